@@ -1,0 +1,1 @@
+"""What every stage needs: errors, atomic writes, digests, manifests and progress."""

@@ -1,0 +1,73 @@
+"""Writing files and folders so that they appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+# Device runners refuse files and folders that group or others may write, whatever the umask.
+FILE_MODE = 0o644
+FOLDER_MODE = 0o755
+PARTIAL_SUFFIX = ".partial"
+
+
+def plain_file_opener(path: str, flags: int) -> int:
+    """An `opener` for `open` that gives a new file no more than FILE_MODE."""
+    return os.open(path, flags, FILE_MODE)
+
+
+def partial_path(path: Path) -> Path:
+    """Where `path` is built. The name is fixed, so the next run clears what a killed one left."""
+    return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def atomic_text(path: Path) -> Iterator[TextIO]:
+    """Write UTF-8 with LF line ends; the file takes its name only if the block succeeds."""
+    partial = partial_path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with open(partial, "w", encoding="utf-8", newline="", opener=plain_file_opener) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that replaces `path` if the block succeeds."""
+    partial = partial_path(path)
+    retired = partial_path(path.with_name(f"{path.name}.old"))
+    remove(partial, retired)
+    partial.mkdir(FOLDER_MODE, parents=True)
+    try:
+        yield partial
+        if os.path.lexists(path):
+            path.rename(retired)
+        partial.rename(path)
+    finally:
+        remove(partial, retired)
+
+
+def remove(*paths: Path) -> None:
+    """Delete files or folders of our own, if they exist. Links are not followed."""
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give a file of our own a second name, with no second copy where the disk allows it."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        shutil.copy(source, target)

@@ -1,0 +1,60 @@
+"""manifest.json: how a result folder was made, and the digest of every file in it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.errors import UserError
+from tensormill.core.records import read_json, write_json
+from tensormill.version import __version__
+
+MANIFEST = "manifest.json"
+FORMAT_VERSION = 1
+_SHA256 = re.compile("[0-9a-f]{64}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    tensormill: str = __version__
+    stage: str
+    fingerprint: str | None  # of the workflow step; the one-off commands have none
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str]
+    summary: Mapping[str, Any]
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, str]  # path inside the folder -> SHA-256
+
+    def write(self, folder: Path) -> None:
+        """Write this last: a folder with a manifest is whole."""
+        write_json(folder / MANIFEST, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise UserError(
+                f"{folder} has no {MANIFEST}, so it is not a finished result. "
+                "Name a folder such as results/images/val/tresnet."
+            )
+        try:
+            document = read_json(path)
+            if document["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{path} has format version {document['format_version']}, and this "
+                    f"tensormill reads up to {FORMAT_VERSION}. Upgrade tensormill."
+                )
+            manifest = cls(**{name: document[name] for name in cls.__dataclass_fields__})
+            if manifest._lists_plain_outputs():
+                return manifest
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            pass
+        raise UserError(f"{path} is damaged or not tensormill's. Copy or make the result again.")
+
+    def _lists_plain_outputs(self) -> bool:
+        return bool(self.outputs) and all(
+            _SHA256.fullmatch(digest) and not {"", ".."} & set(name.split("/"))
+            for name, digest in self.outputs.items()
+        )

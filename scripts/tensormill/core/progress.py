@@ -1,0 +1,33 @@
+"""Progress as whole lines, which stay readable in logs and beside other jobs' lines."""
+
+from time import monotonic
+
+from tensormill.core.console import say
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class Progress:
+    """Says how far a long task has come, every few seconds. A short task says nothing."""
+
+    def __init__(self, task: str, unit: str, total: int | None = None) -> None:
+        self._task = task
+        self._unit = unit
+        self._total = total
+        self._done = 0
+        self._started = self._last_line = monotonic()
+
+    def advance(self, amount: int = 1) -> None:
+        self._done += amount
+        now = monotonic()
+        if now - self._last_line >= _SECONDS_BETWEEN_LINES and self._done:
+            self._last_line = now
+            say(self._line(rate=self._done / (now - self._started)))
+
+    def _line(self, rate: float) -> str:
+        if self._total is None:
+            return f"{self._task}: {self._done:,} {self._unit}, {rate:,.0f}/s"
+        left = max(self._total - self._done, 0) / rate
+        wait = f"{left:.0f} s" if left < 120 else f"{left / 60:.0f} min"
+        done = f"{self._done:,} of {self._total:,} {self._unit}"
+        return f"{self._task}: {done}, {rate:,.0f}/s, {wait} left"

@@ -1,0 +1,29 @@
+"""The JSON that steps hand to one another. Long lists go a record a line, and are streamed."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.atomic import atomic_text
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    with atomic_text(path) as file:
+        json.dump(document, file, indent=2)
+        file.write("\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    with atomic_text(path) as file:
+        file.writelines(json.dumps(record) + "\n" for record in records)
+
+
+def read_records(path: Path, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+    with path.open("rb") as file:
+        yield from map(json.loads, islice(file, start, stop))

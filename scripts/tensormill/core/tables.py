@@ -1,0 +1,37 @@
+"""Tab-separated tables, in the dialect that spreadsheets, pandas and `csv` read by default."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tensormill.core.atomic import atomic_text
+from tensormill.core.phrases import escape_raw_bytes
+
+_HARMLESS = re.compile(r"[-\w./ ]*")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with atomic_text(path) as file:
+        # csv quotes a lone CR only when it is told to quote everything.
+        usual = csv.writer(file, delimiter="\t", lineterminator="\n")
+        quoted = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
+        usual.writerow(header)
+        for row in rows:
+            cells = [_cell(value) for value in row]
+            (quoted if any("\r" in cell for cell in cells) else usual).writerow(cells)
+
+
+def path_cell(path: str) -> str:
+    """A relative path that still opens the same file, and that no spreadsheet will evaluate."""
+    return f"./{path}" if _is_formula(path) else path
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    return escape_raw_bytes(f"'{value}" if _is_formula(value) else value)
+
+
+def _is_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@")) and not _HARMLESS.fullmatch(text)
