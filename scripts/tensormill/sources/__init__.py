@@ -1,0 +1,1 @@
+"""Locations: folders, files and archives, made ready for a stage to read."""

@@ -1,0 +1,29 @@
+"""What the zip and tar readers give to the unpacker."""
+
+from dataclasses import dataclass
+from typing import IO, Literal
+
+EntryKind = Literal["file", "folder", "symlink", "hardlink", "special"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str | bytes  # bytes where the archive does not say how the name is encoded
+    kind: EntryKind
+    size: int = 0
+    content: IO[bytes] | None = None  # readable until the next entry is asked for
+    target: str | bytes = ""  # of a link
+
+
+class ArchiveError(Exception):
+    """The cause and the remedy, worded to follow the archive's name."""
+
+
+class DamageError(ArchiveError):
+    def __init__(self, detail: object) -> None:
+        super().__init__(f"is damaged ({detail}). Download or copy it again.")
+
+
+class TruncationError(ArchiveError):
+    def __init__(self) -> None:
+        super().__init__("is truncated: its end is missing. Download or copy it again.")

@@ -1,0 +1,65 @@
+"""Entry names: decoding them, and keeping them inside the folder."""
+
+import re
+from collections.abc import Callable
+
+from tensormill.core.text import rank_encodings
+from tensormill.sources.entries import ArchiveError
+from tensormill.sources.limits import MAX_FOLDER_DEPTH
+
+_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+
+
+def name_decoder(
+    raw_names: list[bytes], encoding: str | None
+) -> tuple[Callable[[str | bytes], str], set[str]]:
+    """A function that decodes one archive's names, and the set of encodings it has used so far."""
+    # cp437 is the zip standard's own, and decodes anything.
+    encodings = (encoding,) if encoding else rank_encodings(raw_names, western="cp437")
+    used: set[str] = set()
+
+    def decode(name: str | bytes) -> str:
+        if isinstance(name, str) or name.isascii():
+            return known_name(name)
+        for candidate in encodings:
+            try:
+                text = name.decode(candidate)
+            except UnicodeDecodeError:
+                continue
+            used.add(candidate)
+            return text
+        raise ArchiveError(f"has a name that is not in {encoding}: {name!r}. Correct `encoding`.")
+
+    return decode, used
+
+
+def is_known(name: str | bytes) -> bool:
+    """Whether the name can be read without knowing the archive's encoding."""
+    return isinstance(name, str) or name.isascii()
+
+
+def known_name(name: str | bytes) -> str:
+    return name if isinstance(name, str) else name.decode("ascii")
+
+
+def inner_path(name: str) -> str:
+    """The entry's path with forward slashes; empty for the archive's own top.
+
+    Takes decoded text, because the second byte of a GBK character can be a backslash.
+    """
+    path = name.replace("\\", "/")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if _ABSOLUTE.match(path) or ".." in parts:
+        raise leaves_the_folder(name)
+    if "\0" in path:
+        raise ArchiveError(f"has an entry with a NUL in its name: {name}. Make it again.")
+    if len(parts) > MAX_FOLDER_DEPTH:
+        raise ArchiveError(f"has an entry more than {MAX_FOLDER_DEPTH} folders deep. Flatten it.")
+    return "/".join(parts)
+
+
+def leaves_the_folder(name: str) -> ArchiveError:
+    return ArchiveError(
+        f"has an entry that leads outside its folder: {name}. "
+        "Make the archive again with relative paths and no links to elsewhere."
+    )

@@ -1,0 +1,54 @@
+"""Telling what a file is by its first bytes, whatever its name says."""
+
+import re
+import tarfile
+from typing import Literal
+
+HEAD_BYTES = 512
+Kind = Literal["zip", "tar", "gzip", "bzip2", "xz", "zstd"]
+
+_MAGIC: tuple[tuple[bytes, Kind], ...] = (
+    (rb"PK(\x03\x04|\x05\x06|\x07\x08)", "zip"),
+    (rb"\x1f\x8b", "gzip"),
+    (rb"BZh[1-9]1AY", "bzip2"),
+    (rb"\xfd7zXZ\x00", "xz"),
+    (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd"),  # pzstd opens on a skippable frame
+)
+_IMPOSTORS = (
+    (rb"\Z", "is empty. Download or copy it again."),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|title|\?xml)",
+        "is a web page, not an archive: the download probably stopped at a sign-in, quota or "
+        "error page. Download it again in a browser.",
+    ),
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the data. Run `git lfs pull`."),
+    (rb"7z\xbc\xaf\x27\x1c", "is a 7z archive. Unpack it and name the folder instead."),
+    (rb"Rar!\x1a\x07", "is a RAR archive. Unpack it and name the folder instead."),
+)
+_ARCHIVE_NAME = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst|7z|rar)\Z")
+
+
+def archive_kind(head: bytes) -> Kind | None:
+    if _is_tar_header(head):
+        return "tar"
+    return next((kind for magic, kind in _MAGIC if re.match(magic, head)), None)
+
+
+def is_archive_name(name: str) -> bool:
+    return _ARCHIVE_NAME.search(name) is not None
+
+
+def why_not_an_archive(head: bytes) -> str:
+    """The cause and the remedy, to follow the file's name."""
+    return next(
+        (cause for magic, cause in _IMPOSTORS if re.match(magic, head)),
+        "does not start like a zip or tar archive. Download or copy it again.",
+    )
+
+
+def _is_tar_header(head: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(head, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True

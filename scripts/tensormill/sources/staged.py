@@ -1,0 +1,49 @@
+"""A staged location, as later steps see it."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import did_you_mean, examples
+from tensormill.core.records import read_json, write_json
+
+FILES = "files"
+_RECORD = "source.json"
+
+
+@dataclass(frozen=True)
+class Staged:
+    origin: str
+    kind: Literal["folder", "archive", "file"]
+    sha256: str | None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _RECORD, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Staged":
+        return cls(**read_json(folder / _RECORD))
+
+
+def data_root(folder: Path, inside: str | None = None) -> Path:
+    """Where the data of the location staged in `folder` starts.
+
+    An archive's single top folder is stepped into, and `inside` may be given with or without it.
+    """
+    staged = Staged.read(folder)
+    top = Path(staged.origin) if staged.kind == "folder" else folder / FILES
+    starts = [top]
+    if staged.kind == "archive":
+        children = list(top.iterdir())
+        if len(children) == 1 and children[0].is_dir():
+            starts += children
+    if not inside:
+        return starts[-1]
+    for start in starts:
+        if (start / inside).exists():
+            return start / inside
+    names = sorted(os.listdir(starts[-1]))
+    remedy = did_you_mean(inside, names) or f" It holds {examples(names, 8) or 'nothing'}."
+    raise UserError(f"{staged.origin} has no '{inside}', which `inside` names.{remedy}")

@@ -1,0 +1,171 @@
+"""Putting an archive's entries on disk, so that none overwrites another or leaves the folder."""
+
+import errno
+import filecmp
+import os
+import posixpath
+import shutil
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill.core.atomic import link_or_copy
+from tensormill.sources.entries import ArchiveError, DamageError, Entry, EntryKind
+from tensormill.sources.entry_names import (
+    inner_path,
+    is_known,
+    known_name,
+    leaves_the_folder,
+    name_decoder,
+)
+from tensormill.sources.litter import is_litter
+
+_COPY_BYTES = 1 << 18
+Name = str | bytes
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    within: Name
+    name: Name
+    kind: EntryKind
+    target: Name
+    held: Path | None
+
+
+class TreeWriter:
+    """Call `add` for each entry, then `finish`.
+
+    Two kinds of entry wait for `finish`: those whose name is in an unknown encoding, which only all
+    the names together can tell, and links, so that nothing is ever written through one.
+    """
+
+    def __init__(self, root: Path, holding: Path, encoding: str | None) -> None:
+        self._root = root
+        self._holding = holding
+        self._encoding = encoding
+        self._waiting: list[_Waiting] = []
+        self._held = 0
+        self._last_folder = root
+        self.files = 0
+        self.left_out: Counter[str] = Counter()
+        self.encodings: set[str] = set()
+
+    def add(self, entry: Entry, within: Name = "") -> None:
+        """`within` is the folder that stands for the inner archive which holds the entry."""
+        if entry.kind in ("symlink", "hardlink") or not (is_known(entry.name) and is_known(within)):
+            held = self._hold(entry)
+            self._waiting.append(_Waiting(within, entry.name, entry.kind, entry.target, held))
+            return
+        path = _joined(known_name(within), known_name(entry.name))
+        self._place(path, entry.kind, self._hold(entry))
+
+    def finish(self) -> None:
+        names = (name for one in self._waiting for name in (one.within, one.name, one.target))
+        raw_names = [name for name in names if isinstance(name, bytes)]
+        decode, self.encodings = name_decoder(raw_names, self._encoding)
+        symlinks = {}
+        for one in sorted(self._waiting, key=lambda one: one.kind == "hardlink"):
+            path = _joined(decode(one.within), decode(one.name))
+            if one.kind not in ("symlink", "hardlink") or is_litter(path):
+                self._place(path, one.kind, one.held)
+            elif one.kind == "hardlink":
+                original = _joined(decode(one.within), decode(one.target))
+                self._place(path, "file", self._hold_copy(original))
+            else:
+                symlinks[path] = decode(one.target)
+        self._link(symlinks)
+
+    def _next_holding_place(self) -> Path:
+        self._held += 1
+        return self._holding / str(self._held)
+
+    def _hold(self, entry: Entry) -> Path | None:
+        if entry.content is None:
+            return None
+        held = self._next_holding_place()
+        with held.open("wb") as file:
+            shutil.copyfileobj(entry.content, file, _COPY_BYTES)
+        return held
+
+    def _hold_copy(self, path: str) -> Path:
+        if not (self._root / path).is_file():
+            raise DamageError(f"a hard link points to {path}, which it does not hold")
+        held = self._next_holding_place()
+        link_or_copy(self._root / path, held)
+        return held
+
+    def _place(self, path: str, kind: EntryKind, held: Path | None) -> None:
+        target = self._root / path
+        if is_litter(path):
+            if kind != "folder":
+                self.left_out["system file"] += 1
+        elif kind == "folder":
+            self._make_folder(target, path)
+        elif held is None:
+            self.left_out["device or pipe"] += 1
+        else:
+            self._make_folder(target.parent, path)
+            if not os.path.lexists(target):
+                self._rename(held, target, path)
+                return
+            if not (target.is_file() and filecmp.cmp(held, target, shallow=False)):
+                raise _twice(path)
+            self.left_out["repeated entry"] += 1
+        if held is not None:
+            held.unlink()
+
+    def _rename(self, held: Path, target: Path, path: str) -> None:
+        try:
+            held.rename(target)
+        except OSError as error:
+            raise _explained(error, path) from None
+        self.files += 1
+
+    def _make_folder(self, folder: Path, path: str) -> None:
+        if folder != self._last_folder:
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise _explained(error, path) from None
+            self._last_folder = folder
+
+    def _link(self, symlinks: dict[str, str]) -> None:
+        for path in symlinks:  # all folders first, so that no link is made through another
+            self._make_folder((self._root / path).parent, path)
+        for path, target in symlinks.items():
+            reached = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
+            if reached.split("/")[0] in ("", "..") or not target or "\0" in target:
+                raise leaves_the_folder(f"{path} -> {target}")
+            try:
+                (self._root / path).symlink_to(target)
+            except OSError as error:
+                raise _explained(error, path) from None
+        # Links that each look harmless can still lead out together.
+        root = os.path.realpath(self._root)
+        for path, target in symlinks.items():
+            if not Path(os.path.realpath(self._root / path)).is_relative_to(root):
+                raise leaves_the_folder(f"{path} -> {target}")
+
+
+def _joined(within: str, name: str) -> str:
+    folder, path = inner_path(within), inner_path(name)
+    # An inner cat.tar may hold cat/1.jpg as well as 1.jpg.
+    if folder and path.partition("/")[0] == posixpath.basename(folder):
+        path = path.partition("/")[2]
+    return "/".join(filter(None, (folder, path)))
+
+
+def _twice(path: str) -> ArchiveError:
+    return ArchiveError(
+        f"has two different entries at {path or 'its top'}, and one would overwrite the other. "
+        "Make it again with one of them renamed."
+    )
+
+
+def _explained(error: OSError, path: str) -> Exception:
+    if error.errno in (errno.EEXIST, errno.ENOTDIR):
+        return _twice(path)
+    if error.errno == errno.ENAMETOOLONG:
+        return ArchiveError(f"has a name too long for this disk: {path[:80]}... Shorten it.")
+    return error

@@ -1,0 +1,105 @@
+"""Unpacking an archive, and the archives directly inside it."""
+
+import errno
+import io
+import os
+import re
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import byte_size, counted
+from tensormill.core.progress import Progress
+from tensormill.sources.budget import Budget
+from tensormill.sources.decompress import DECOMPRESSION_ERRORS
+from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.sniff import HEAD_BYTES, Kind, archive_kind
+from tensormill.sources.tar_reader import tar_entries
+from tensormill.sources.tree_writer import TreeWriter
+from tensormill.sources.zip_reader import ZipReader, declared_entries
+
+_INNER_TAR = re.compile(r"(?is)(.*[^./\\])\.(tar(\.(gz|bz2|xz|zst))?|tgz)")
+_ENCODING_NAMES = {"gb18030": "GBK", "cp437": "code page 437"}
+
+
+def unpack(
+    archive: Path, kind: Kind, folder: Path, limits: SourceLimits, encoding: str | None = None
+) -> None:
+    """Fill the empty `folder`. An inner `NAME.tar` becomes the folder `NAME`, one level deep."""
+    budget = Budget(limits, folder, f"Unpacking {archive}")
+    with (
+        archive.open("rb") as file,
+        tempfile.TemporaryDirectory(dir=folder.parent) as holding,
+        _blaming(str(archive)),
+    ):
+        writer = TreeWriter(folder, Path(holding), encoding)
+        entries = _open(file, kind, budget)
+        progress = Progress(f"unpack {archive}", "entries")
+        for entry, within in _with_inner_tars(entries, archive):
+            budget.spend(entry.size)
+            writer.add(entry, within)
+            progress.advance()
+        writer.finish()
+
+    left_out = ", ".join(f"{what}: {count:,}" for what, count in writer.left_out.items())
+    say(
+        f"{archive}: unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes)}"
+        + (f"; left out {left_out}" if left_out else "")
+    )
+    if not encoding:
+        for guessed in sorted(writer.encodings & _ENCODING_NAMES.keys()):
+            say(
+                f"{archive}: names were read as {_ENCODING_NAMES[guessed]}. "
+                "If they look wrong, give the source an `encoding`."
+            )
+
+
+def _open(file: IO[bytes], kind: Kind, budget: Budget) -> Iterable[Entry]:
+    """Refuse at once whatever can be known to be too much before unpacking."""
+    if kind == "tar":
+        budget.check_room(os.fstat(file.fileno()).st_size)
+    if kind != "zip":
+        return tar_entries(file, kind)
+    budget.check(declared_entries(file), 0)
+    reader = ZipReader(file)
+    budget.check(len(reader), reader.unpacked_bytes)
+    return reader
+
+
+def _with_inner_tars(entries: Iterable[Entry], outer: Path) -> Iterator[tuple[Entry, str | bytes]]:
+    for entry in entries:
+        name = os.fsdecode(entry.name)
+        named_tar = _INNER_TAR.fullmatch(name)
+        if named_tar and entry.content is not None:
+            head = cast("io.BufferedReader", entry.content).peek(HEAD_BYTES)[:HEAD_BYTES]
+            kind = archive_kind(head)
+            if kind not in (None, "zip"):
+                within = named_tar[1] if isinstance(entry.name, str) else os.fsencode(named_tar[1])
+                yield Entry(within, "folder"), ""
+                with _blaming(f"{name} in {outer}"):
+                    yield from ((inner, within) for inner in tar_entries(entry.content, kind))
+                continue
+        yield entry, ""
+
+
+@contextmanager
+def _blaming(archive: str) -> Iterator[None]:
+    """Word whatever the archive libraries raise as a message about `archive`."""
+    try:
+        yield
+    except ArchiveError as error:
+        raise UserError(f"{archive} {error}") from None
+    except (EOFError, tarfile.TarError, *DECOMPRESSION_ERRORS) as error:
+        cut = isinstance(error, EOFError) or "unexpected end" in str(error)
+        raise UserError(f"{archive} {TruncationError() if cut else DamageError(error)}") from None
+    except OSError as error:
+        # bz2 reports bad data with no errno, and a garbled zip offset makes a seek invalid.
+        if error.errno not in (None, errno.EINVAL):
+            raise
+        raise UserError(f"{archive} {DamageError(error)}") from None
