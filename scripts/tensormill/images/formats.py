@@ -1,0 +1,28 @@
+"""Which files are images."""
+
+import re
+from pathlib import Path
+
+# Pillow's names. It knows many more, some by starting other programs, so these are an allow-list.
+READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+
+_READABLE_SUFFIXES = "jpe?g|jpe|jfif|mpo|a?png|bmp|webp|tiff?|gif|p[bgpn]m"
+# These are samples too, so they are rejected aloud and never passed over as "other files".
+_UNREADABLE_SUFFIXES = "hei[cf]|avif|jxl|jp2|j2k|dcm|dng|cr[23]|nef|arw"
+_IMAGE_NAME = re.compile(rf"(?i)\.({_READABLE_SUFFIXES}|{_UNREADABLE_SUFFIXES})\Z")
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|II[*+]\x00|MM\x00[*+]"
+    rb"|BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\x00\x00\x00|P[56]\s+\d+\s+\d+\s"
+    rb"|....ftyp(hei[cx]|mif1|avif)",
+    re.DOTALL,
+)
+
+
+def is_image(path: Path) -> bool:
+    """True by name or by content. A damaged `x.jpg` is a sample, and so is a JPEG called `x`."""
+    if _IMAGE_NAME.search(path.name):
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _IMAGE_START.match(file.read(32)) is not None
