@@ -1,0 +1,129 @@
+"""The kinds of value that sections share."""
+
+import codecs
+import re
+import unicodedata
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tensormill.sources.location import Location
+
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+_SIZE = re.compile(r"(?i)\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)\s*")
+_REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(?=://)")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_default(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return {} if value is None else value
+        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, value):
+        raise ValueError(
+            "a name becomes a folder that device runners must accept, so use up to 100 of "
+            "A-Z a-z 0-9 _ . - and start with a letter or digit"
+        )
+    return value
+
+
+def _not_boolean(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _folded(value: Any) -> Any:
+    return unicodedata.normalize("NFKC", value).strip().lower() if isinstance(value, str) else value
+
+
+def _byte_count(value: Any) -> Any:
+    if isinstance(value, str) and (size := _SIZE.fullmatch(value)):
+        power = "kmgt".index(size[2].lower()) + 1 if size[2] else 0
+        return round(float(size[1]) * (1024 if size[3] else 1000) ** power)
+    return _not_boolean(value)
+
+
+def _typed_path(value: str) -> str:
+    if not value.strip():
+        raise ValueError("is empty; give a path")
+    if re.search(r"[\x00-\x1f\x85\u2028\u2029]", value):
+        raise ValueError(
+            f"{value!r} has a control character. Inside double quotes YAML reads a backslash as "
+            "an escape: use single quotes or forward slashes"
+        )
+    return value
+
+
+def _local(value: str) -> str:
+    if scheme := _REMOTE.match(value):  # the rest may hold a password, so it is not shown
+        raise ValueError(f"{scheme[0]}:// addresses cannot be read; download it and give its path")
+    return value
+
+
+def _inside(value: str) -> str:
+    parts = [part for part in value.replace("\\", "/").split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError("must stay inside the location; remove the '..'")
+    return "/".join(parts)
+
+
+def _sha256(value: str) -> str:
+    digest = value.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        md5 = " (32 is an MD5)" if len(digest) == 32 else ""
+        raise ValueError(f"expected 64 hexadecimal digits, got {len(digest)} characters{md5}")
+    return digest
+
+
+def _encoding(value: str) -> str:
+    try:
+        b"a.".decode(value)
+    except (LookupError, ValueError):
+        raise ValueError(f"'{value}' is no encoding; try gbk, big5, cp932 or cp437") from None
+    return codecs.lookup(value).name
+
+
+ANY_CASE = BeforeValidator(_folded)  # for a Literal of lower-case words
+Name = Annotated[str, AfterValidator(_name)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+ByteCount = Annotated[
+    int, Field(ge=1), BeforeValidator(_byte_count, json_schema_input_type=int | str)
+]
+TypedPath = Annotated[str, AfterValidator(_typed_path)]
+
+
+class LongLocation(Section):
+    """A folder, a file or an archive, with more said about it."""
+
+    url: Annotated[TypedPath, AfterValidator(_local)]
+    """Its path. A relative one starts from the working directory."""
+    sha256: Annotated[str, AfterValidator(_sha256)] | None = None
+    """Checked before a file or an archive is used."""
+    inside: Annotated[TypedPath, AfterValidator(_inside)] | None = None
+    """The part to use, as a path inside the folder or archive."""
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = None
+    """Of an archive's entry names, where it is neither UTF-8 nor GBK."""
+
+    def plain(self) -> Location:
+        return Location(**self.model_dump())
+
+
+def _long_form(value: Any) -> Any:
+    if isinstance(value, dict | LongLocation):
+        return value
+    if isinstance(value, list):
+        raise ValueError("expected one path, got a list")
+    return {"url": str(value)}
+
+
+AnyLocation = Annotated[
+    LongLocation, BeforeValidator(_long_form, json_schema_input_type=str | LongLocation)
+]

@@ -1,0 +1,113 @@
+"""Reading a config file as people save it, with none of YAML's surprises."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tensormill.core.errors import UserError
+from tensormill.core.text import read_text
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_VALUES = 100_000  # with aliases expanded
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_PASTED_SPACE = re.compile(r"(?m)^[ \xa0]+|(?<=[:,])\xa0|(?<=^-)\xa0|(?<= -)\xa0")
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses deep nesting as it parses, before recursion can run out."""
+
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _at(self.get_mark(), f"nesting is deeper than {MAX_DEPTH} levels")
+        try:
+            return super().compose_node(parent, index)
+        finally:
+            self._depth -= 1
+
+
+class _Builder:
+    """Leaves scalars as text for the schema to read, so `no`, `010` and `1e3` stay as typed."""
+
+    def __init__(self) -> None:
+        self._values = 0
+
+    def build(self, node: yaml.Node, depth: int = 0) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            raise _at(node.start_mark, "there are too many values, or an alias refers to itself")
+        if not re.fullmatch(r"tag:yaml\.org,2002:\w+", node.tag):
+            raise _at(node.start_mark, f"the tag {node.tag} is not supported")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        return None if node.tag == _NULL else node.value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key, value_node in node.value:
+            value = self.build(value_node, depth)
+            if not isinstance(key, yaml.ScalarNode):
+                raise _at(key.start_mark, "a value that starts with a brace needs quotes")
+            if key.tag == _MERGE:
+                for parent in value if isinstance(value, list) else [value]:
+                    if not isinstance(parent, dict):
+                        raise _at(key.start_mark, "<< takes keys and values")
+                    inherited = parent | inherited
+            elif key.value in own:
+                raise _at(key.start_mark, f"'{key.value}' is given twice, and one would be lost")
+            else:
+                own[key.value] = value
+        return inherited | own
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    text = _tidied(read_text(path, MAX_BYTES))
+    try:
+        documents = [_Builder().build(node) for node in yaml.compose_all(text, _Loader)]
+    except yaml.YAMLError as error:
+        raise UserError(f"{path}: {_explained(error, text)}") from None
+    documents = [document for document in documents if document is not None]
+    if len(documents) > 1:
+        raise UserError(f"{path} holds several YAML documents. Remove the `---` between them.")
+    if documents and not isinstance(documents[0], dict):
+        raise UserError(f"{path} must hold sections such as `images:`. See `tensormill init`.")
+    return documents[0] if documents else {}
+
+
+def _tidied(text: str) -> str:
+    """Undo what pasting and editors do, where only one reading is possible. Lines stay in place."""
+    text = re.sub(r"(?m)^```\w*$", "", text)
+    text = _PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text)
+    text = re.sub(r"(?m)(?<![ \t])[ \t]+$", "", text)
+    if not re.search(r"(?m)^ +[^ #]", text):  # tabs alone; mixed with spaces they have no one width
+        text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
+    return text
+
+
+def _at(mark: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _explained(error: yaml.YAMLError, text: str) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return f"{str(error).splitlines()[0]}. Save it as plain text."
+    number, problem = error.problem_mark.line, error.problem or "this is not YAML"
+    if "'\\t'" in problem:
+        return f"line {number + 1}: YAML does not allow a tab here. Use spaces."
+    if "double-quoted" in (error.context or "") and "escape" in problem:
+        return (
+            f"line {number + 1}: inside double quotes a backslash starts an escape. "
+            "Use single quotes or forward slashes."
+        )
+    nearby = text.split("\n")[max(number - 1, 0) : number + 1]
+    if any("\uff1a" in line for line in nearby):
+        return f"line {number + 1}: {problem}. Replace the full-width colon near it with ': '."
+    return f"line {number + 1}: {problem}. Correct that line or the one before it."
