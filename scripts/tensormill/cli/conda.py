@@ -1,0 +1,80 @@
+"""Finding conda, or installing it where there is none.
+
+Run as a module, it prints a PATH that has conda on it.
+"""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from tensormill.cli.home import tools_home
+from tensormill.core.atomic import remove
+from tensormill.core.console import reporting_errors, say
+from tensormill.core.errors import UserError
+
+_OLDEST_FOR_SNAKEMAKE = (24, 7, 1)
+_SPECS = ["conda=26.7"]
+_CONDARC = "channels: [conda-forge]\nchannel_priority: strict\nnotify_outdated_conda: false\n"
+
+
+def path_with_conda() -> str:
+    path = os.environ.get("PATH", os.defpath)
+    prefix = tools_home() / "conda"
+    # Only the link goes on PATH, so that conda's own Python and tools hide nobody's.
+    link = prefix / "entry" / "conda"
+    found = shutil.which("conda")
+    if found and (found == str(link) or _is_recent(found)):
+        return path
+    if not link.exists():
+        _install(prefix, link)
+    return f"{link.parent}{os.pathsep}{path}"
+
+
+def _is_recent(conda: str) -> bool:
+    """False also for micromamba under conda's name, which Snakemake cannot use."""
+    try:
+        answer = subprocess.run([conda, "--version"], capture_output=True, text=True, check=False)
+    except OSError:
+        return False
+    version = re.match(r"conda (\d+)\.(\d+)\.(\d+)", answer.stdout)
+    return version is not None and tuple(map(int, version.groups())) >= _OLDEST_FOR_SNAKEMAKE
+
+
+def _install(prefix: Path, link: Path) -> None:
+    from filelock import FileLock
+
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(prefix.with_suffix(".lock")):
+        if link.exists():
+            return
+        say(f"Installing conda from conda-forge in {prefix} (about a minute, once)")
+        remove(prefix)  # what an interrupted install left
+        try:
+            asyncio.run(_solve_and_link(prefix))
+        except Exception as error:  # rattler's errors share no base class
+            raise UserError(
+                f"conda could not be installed in {prefix} ({type(error).__name__}). Check the "
+                "network and the disk, or put a conda 24.7.1 or newer on PATH."
+            ) from None
+        # rattler leaves no bytecode, and conda starts once for every job.
+        compile_all = [f"{prefix}/bin/python", "-m", "compileall", "-qq", "-j0", f"{prefix}/lib"]
+        subprocess.run(compile_all, check=False, capture_output=True)
+        (prefix / ".condarc").write_text(_CONDARC)
+        link.parent.mkdir()
+        link.symlink_to(prefix / "bin" / "conda")  # last: it marks the install as whole
+
+
+async def _solve_and_link(prefix: Path) -> None:
+    import rattler
+
+    machine = rattler.VirtualPackage.detect()
+    packages = await rattler.solve(["conda-forge"], _SPECS, virtual_packages=machine)
+    await rattler.install(packages, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    with reporting_errors():
+        print(path_with_conda())

@@ -1,0 +1,42 @@
+"""The flags that one-off commands share. They become a config, so that one schema checks both."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from tensormill.config.load import check_config
+from tensormill.config.model import Config
+from tensormill.core.errors import UserError
+from tensormill.sources.location import Location, local_path
+from tensormill.sources.stage import stage
+
+ENTRY = "command"  # the name of the one entry in such a config
+
+
+def add_source_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the source").add_argument
+    add("--inside", metavar="PATH", help="use only this part of it")
+    add("--sha256", help="check the archive's digest first")
+    add("--encoding", help="of the archive's entry names; default: UTF-8 or GBK")
+    add("--max-unpacked-bytes", metavar="SIZE", help="as limits.unpacked_bytes")
+    add("--max-entries", metavar="N", help="as limits.entries")
+
+
+def as_config(
+    command: str, section: str, args: Namespace, keys: dict[str, Any], **others: Any
+) -> Config:
+    """A config whose `section` has one entry: `keys`, and the source that `args` describe."""
+    flags = vars(args)
+    source = {"url": args.source} | {key: flags[key] for key in ("sha256", "inside", "encoding")}
+    limits = {key.removeprefix("max_"): flags[key] for key in flags if key.startswith("max_")}
+    document = {section: {ENTRY: {"source": source, **keys}}, "limits": limits, **others}
+    try:
+        return check_config(document, f"tensormill {command}")
+    except UserError as error:
+        lines = [line.replace(f"{section}.{ENTRY}.", "") for line in (error.message, *error.items)]
+        raise UserError(lines[0], lines[1:]) from None
+
+
+def stage_here(location: Location, config: Config, out: Path) -> None:
+    digests = [location.sha256] if location.sha256 else []
+    stage(local_path(location.url), out, config.limits.of_sources(), digests, location.encoding)

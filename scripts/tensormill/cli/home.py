@@ -1,0 +1,17 @@
+"""Where tensormill's own files are."""
+
+import os
+from pathlib import Path
+
+
+def tools_home() -> Path:
+    """Holds conda and the rules' envs, for all of a user's projects. See profiles/default too."""
+    return Path(os.environ.get("TENSORMILL_HOME") or "~/.cache/tensormill").expanduser().absolute()
+
+
+def workflow_root() -> Path:
+    """The folder of the Snakefile: in a checkout its top, in an installed wheel `workflow/`."""
+    package = Path(__file__).resolve().parents[1]
+    checkout = package.parents[1]
+    in_checkout = package.parent.name == "scripts" and (checkout / "Snakefile").is_file()
+    return checkout if in_checkout else package / "workflow"

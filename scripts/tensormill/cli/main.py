@@ -1,0 +1,34 @@
+"""The `tensormill` command line."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from tensormill.core.console import reporting_errors
+from tensormill.version import __version__
+
+# Each is the module cli/<name>_command.py, with `main(parser, arguments)`. Only the one that is
+# asked for is imported, so no command waits for another's libraries.
+_COMMANDS = {
+    "init": "write a commented config.yaml here",
+    "run": "run the workflow on ./config.yaml; takes Snakemake's targets and flags",
+    "bin": "export images to .bin tensors, with no config",
+    "verify": "check a result folder against its manifest",
+    "schema": "print the JSON Schema of config.yaml",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="tensormill", description="Turn raw ML data into exactly what the next tool needs."
+    )
+    parser.add_argument("--version", action="version", version=f"tensormill {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary)
+    name = parser.parse_args(arguments[:1]).command
+    with reporting_errors():
+        module = importlib.import_module(f"tensormill.cli.{name}_command")
+        module.main(commands.choices[name], arguments[1:])

@@ -1,0 +1,64 @@
+"""What the one-off commands share: an output folder that may be the user's own."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tensormill.core.atomic import PARTIAL_SUFFIX, remove
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.phrases import examples
+from tensormill.core.verify import files_in
+from tensormill.sources.litter import is_litter
+
+_WORK, _LOCK = f".work{PARTIAL_SUFFIX}", f".lock{PARTIAL_SUFFIX}"
+
+
+@contextmanager
+def output_folder(out: Path, stage: str, our_names: Iterable[str]) -> Iterator[Path]:
+    """Claim `out`, and yield a scratch folder on the same disk.
+
+    `out` may hold the user's files, or an earlier result of this stage, which is replaced aloud.
+    Nothing else at `our_names` is ever overwritten.
+    """
+    if out.exists() and not out.is_dir():
+        raise UserError(f"{out} is a file. Name a folder for the result.")
+    created = not out.exists()
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"another tensormill is writing to {out}. Wait for it to end.") from None
+    with lock:
+        try:
+            _require_ours(out, stage, set(our_names))
+            remove(out / _WORK)
+            (out / _WORK).mkdir()
+            yield out / _WORK
+        finally:
+            remove(out / _WORK, out / _LOCK)
+            if created:
+                with suppress(OSError):  # it stays unless it is empty
+                    out.rmdir()
+
+
+def _require_ours(out: Path, stage: str, our_names: set[str]) -> None:
+    taken = our_names & set(os.listdir(out))
+    at_risk = {name for name in taken if not (out / name).is_dir()}
+    for folder in taken - at_risk:
+        at_risk |= {f"{folder}/{name}" for name in files_in(out / folder) if not is_litter(name)}
+    ours: set[str] = set()
+    with suppress(UserError):
+        if (manifest := Manifest.read(out)).stage == stage:
+            ours = {MANIFEST, *manifest.outputs}
+    if foreign := sorted(at_risk - ours):
+        raise UserError(
+            f"{out} holds files that would be overwritten, and that no tensormill manifest lists: "
+            f"{examples(foreign)}. Remove them, or name another folder."
+        )
+    if ours:
+        say(f"{out} holds an earlier result, which this one will replace.")

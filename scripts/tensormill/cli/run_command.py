@@ -1,0 +1,24 @@
+"""`tensormill run`: the bundled workflow, in the user's own directory."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+
+from tensormill.cli.conda import path_with_conda
+from tensormill.cli.home import workflow_root
+from tensormill.core.errors import UserError
+
+_NEED_NO_CONFIG_HERE = ("--configfile", "--directory", "-d", "-h", "--help", "--version")
+
+
+def main(_: ArgumentParser, arguments: list[str]) -> None:
+    """All the arguments are Snakemake's, --help included."""
+    needs_config = not any(word.startswith(_NEED_NO_CONFIG_HERE) for word in arguments)
+    if needs_config and not Path("config.yaml").exists():
+        raise UserError(f"there is no config.yaml in {Path.cwd()}. `tensormill init` writes one.")
+    root = workflow_root()
+    # -P keeps a folder called snakemake, or a yaml.py, in the user's directory from being imported.
+    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(root / "Snakefile")]
+    command += ["--workflow-profile", str(root / "profiles" / "default" / "config.yaml")]
+    os.execve(sys.executable, [*command, *arguments], {**os.environ, "PATH": path_with_conda()})
