@@ -1,0 +1,21 @@
+# tensormill: raw ML data to exactly what the next tool needs. See README.md.
+
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+include: "rules/common.smk"
+include: "rules/sources.smk"
+include: "rules/images_demo.smk"
+include: "rules/images.smk"
+
+
+rule all:
+    """Everything that the config describes."""
+    input:
+        lookup_plan(plan.all_targets),
+
+
+onerror:
+    plan.repeat_errors()

@@ -1,0 +1,8 @@
+# These settings override any --profile, so keep them few.
+__use_yte__: true
+__definitions__:
+  - import os
+software-deployment-method: conda
+# One place a user, so that every project shares its envs and a project can move.
+conda-prefix: ?os.path.join(os.environ.get("TENSORMILL_HOME") or "~/.cache/tensormill", "envs")
+rerun-incomplete: true

@@ -1,0 +1,21 @@
+# Checks the config, and makes the `plan` that every other rule file asks.
+
+import sys
+from pathlib import Path
+
+# The library beside the scripts, so that a checkout needs no installing.
+sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
+
+from tensormill.config.fields import NAME_PATTERN
+from tensormill.plan.wiring import lookup_plan
+from tensormill.plan.workflow import Plan
+
+plan = Plan(workflow, config)
+
+
+wildcard_constraints:
+    source=NAME_PATTERN,
+    dataset=NAME_PATTERN,
+    recipe=NAME_PATTERN,
+    shard=r"\d+",
+    shards=r"\d+",

@@ -1,0 +1,120 @@
+# Exports images as tensors.
+#
+# In:  a staged source
+# Out: results/images/{dataset}/{recipe}/
+
+from tensormill.plan.images import GATHERED, LABELS, LISTING, RESULT, SHARD
+
+
+rule prep_bin:
+    """Export every dataset under `images` with each of its recipes."""
+    input:
+        lookup_plan(plan.images.targets),
+
+
+rule list_images:
+    input:
+        plan.redo_if_stale(plan.images.listing),
+        source=lookup_plan(plan.images.staged),
+    output:
+        directory(LISTING),
+    log:
+        "logs/images/{dataset}/list.log",
+    conda:
+        "../envs/images.yaml"
+    params:
+        run=plan.command(plan.images.listing),
+    message:
+        "Listing the images of {wildcards.dataset}"
+    shell:
+        "{params.run} --source {input.source:q} --out {output:q} --log {log:q}"
+
+
+rule label_images:
+    input:
+        plan.redo_if_stale(plan.images.labels),
+        listing=LISTING,
+    output:
+        directory(LABELS),
+    log:
+        "logs/images/{dataset}/label.log",
+    # No tensor depends on a label, but a mistake in them should show at once.
+    priority: 1
+    conda:
+        "../envs/images.yaml"
+    params:
+        run=plan.command(plan.images.labels),
+    message:
+        "Labelling {wildcards.dataset}"
+    shell:
+        "{params.run} --listing {input.listing:q} --out {output:q} --log {log:q}"
+
+
+rule export_shard:
+    input:
+        plan.redo_if_stale(plan.images.shard),
+        source=lookup_plan(plan.images.staged),
+        listing=LISTING,
+    output:
+        temp(directory(SHARD)),
+    log:
+        "logs/images/{dataset}/{recipe}/shard-{shard}-of-{shards}.log",
+    benchmark:
+        "benchmarks/images/{dataset}/{recipe}/shard-{shard}-of-{shards}.tsv"
+    conda:
+        "../envs/images.yaml"
+    params:
+        run=plan.command(plan.images.shard),
+    message:
+        "Exporting {wildcards.dataset}/{wildcards.recipe}, shard {wildcards.shard}/{wildcards.shards}"
+    shell:
+        "{params.run} --source {input.source:q} --listing {input.listing:q} "
+        "--out {output:q} --log {log:q}"
+
+
+# bin/ is not an output. Snakemake would put a time stamp among the tensors, and would delete a
+# good result before knowing whether the new one succeeds. The plan watches it instead.
+rule gather_tensors:
+    input:
+        plan.redo_if_stale(plan.images.gathered),
+        listing=LISTING,
+        shards=lookup_plan(plan.images.shards),
+    output:
+        directory(GATHERED),
+    log:
+        "logs/images/{dataset}/{recipe}/gather.log",
+    conda:
+        "../envs/images.yaml"
+    params:
+        run=plan.command(plan.images.gathered),
+    message:
+        "Gathering {wildcards.dataset}/{wildcards.recipe}"
+    shell:
+        "{params.run} --listing {input.listing:q} --shards {input.shards:q} "
+        "--out {output:q} --log {log:q}"
+
+
+rule describe_export:
+    input:
+        plan.redo_if_stale(plan.images.result),
+        source=lookup_plan(plan.images.staged),
+        listing=LISTING,
+        labels=LABELS,
+        gathered=GATHERED,
+    output:
+        manifest=Path(RESULT, "manifest.json"),
+        info=Path(RESULT, "prep_bin.info"),
+        samples=Path(RESULT, "samples.tsv"),
+        rejects=Path(RESULT, "rejects.tsv"),
+    log:
+        "logs/images/{dataset}/{recipe}/describe.log",
+    conda:
+        "../envs/images.yaml"
+    params:
+        run=plan.command(plan.images.result),
+    message:
+        "Describing {wildcards.dataset}/{wildcards.recipe}"
+    shell:
+        "{params.run} --source {input.source:q} --listing {input.listing:q} "
+        "--labels {input.labels:q} --gathered {input.gathered:q} "
+        "--manifest {output.manifest:q} --log {log:q}"

@@ -1,0 +1,1 @@
+"""What the rules run and when a result is stale. Imported by the Snakefile, never by a job."""

@@ -1,0 +1,64 @@
+"""Fingerprints of a step's code and of a user's files."""
+
+import ast
+import hashlib
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from tensormill.core.digests import file_digest, value_digest
+from tensormill.sources.walk import is_folder, walk
+
+_PACKAGE = "tensormill"
+
+
+def code_fingerprint(script: Path) -> str:
+    """Covers the script and the library modules that it imports, directly or not, and no others."""
+    found, waiting = {script}, [script]
+    while waiting:
+        fresh = set(_imported_files(waiting.pop(), script.parent)) - found
+        found |= fresh
+        waiting += fresh
+    return value_digest({str(path.relative_to(script.parent)): file_digest(path) for path in found})
+
+
+@cache
+def _imported_files(path: Path, library_root: Path) -> tuple[Path, ...]:
+    files = []
+    for module in _imported_names(ast.parse(path.read_bytes())):
+        parts = module.split(".")
+        if parts[0] == _PACKAGE:
+            for length in range(1, len(parts) + 1):
+                stem = library_root.joinpath(*parts[:length])
+                files += [stem.with_suffix(".py"), stem / "__init__.py"]
+    return tuple(file for file in files if file.is_file())
+
+
+def _imported_names(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def data_fingerprint(path: Path, most_entries: int) -> str:
+    """Changes when any file under `path` is added, removed, renamed, edited or replaced.
+
+    No content is read. The change time gives away even a replacement of equal size and mtime.
+    """
+    if not path.is_dir():
+        return _state(path.stat())
+    digest = hashlib.sha256()
+    for name, entry in walk(path, most_entries):
+        try:
+            state = "folder" if is_folder(entry) else _state(entry.stat())
+        except OSError:
+            state = "broken link"
+        digest.update(os.fsencode(f"{name}\0{state}\0"))
+    return digest.hexdigest()
+
+
+def _state(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

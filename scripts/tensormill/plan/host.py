@@ -1,0 +1,46 @@
+"""The Snakemake run that we are part of.
+
+This is the only module that reaches into Snakemake's `workflow` object, most of which is not a
+documented interface. Each use has a test in tests/workflow.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensormill.config.load import check_config, load_config
+from tensormill.config.model import Config
+
+
+class Host:
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        self._modifier = workflow.modifier  # differs for each `module`, and only while it is parsed
+        self.root = Path(str(workflow.current_basedir)).parent  # we are made in rules/common.smk
+
+    def config(self, given: Mapping[str, Any]) -> Config:
+        """A module's config, else --configfile, else ./config.yaml, else the demo's. Never a mix.
+
+        Files are read again here, because Snakemake lets a repeated key through.
+        """
+        if self._modifier.skip_configfile:
+            return check_config(given, "the module's config")
+        settings = self._workflow.config_settings
+        own = Path("config.yaml")
+        files = settings.configfiles or [own if own.exists() else self.root / own]
+        return load_config([Path(file) for file in files], settings.config)
+
+    def path(self, path: str) -> Path:
+        """Where a path written in a rule really is, given a module's `prefix`."""
+        return Path(self._modifier.path_modifier.replace_prefix(path))
+
+    def is_made_by_rule(self, path: Path) -> bool:
+        return any(rule.is_producer(str(path)) for rule in self._workflow.rules)
+
+    def uses_conda(self) -> bool:
+        methods = self._workflow.deployment_settings.deployment_method
+        return any(str(method) == "conda" for method in methods)
+
+    def force(self, output: Path) -> None:
+        """Have the job that makes `output` run, as --forcerun would."""
+        self._workflow.dag.forcefiles.add(str(output))

@@ -1,0 +1,56 @@
+"""What the plans of all stages share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from tensormill.config.model import Config
+from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import did_you_mean
+from tensormill.plan.fingerprints import code_fingerprint
+from tensormill.plan.host import Host
+from tensormill.plan.step import Step
+
+T = TypeVar("T")
+
+
+class StagePlan(ABC):
+    target: ClassVar[str]  # the rule that asks for all its results
+    section: ClassVar[str]  # of config.yaml
+
+    def __init__(self, host: Host, config: Config) -> None:
+        self._host = host
+        self._config = config
+
+    @abstractmethod
+    def results(self) -> list[str]:
+        """The paths that stand for everything configured; empty if nothing is."""
+
+    def targets(self) -> list[str]:
+        if results := self.results():
+            return results
+        raise UserError(
+            f"{self.target} has nothing to do. Add the `{self.section}:` section to config.yaml."
+        )
+
+    def _step(
+        self, script: str, env: str, output: str, settings: Mapping[str, Any], *before: Step
+    ) -> Step:
+        made_from = [_program(self._host.root, script, env), *(step.fingerprint for step in before)]
+        return Step(script, self._host.path(output), settings, made_from)
+
+    def _entry(self, entries: Mapping[str, T], name: str) -> T:
+        """A wildcard's entry in this stage's section. Users can ask for any path as a target."""
+        if name not in entries:
+            remedy = did_you_mean(name, entries) or " Add it to config.yaml."
+            raise UserError(f"{self.section}.{name} is not in the config.{remedy}")
+        return entries[name]
+
+
+@cache
+def _program(workflow_root: Path, script: str, env: str) -> str:
+    code = code_fingerprint(workflow_root / "scripts" / f"{script}.py")
+    return value_digest([code, file_digest(workflow_root / "envs" / f"{env}.yaml")])

@@ -1,0 +1,67 @@
+"""The plan of one run: every stage's steps, and what a rule needs to run one."""
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensormill.core.console import reporting_errors
+from tensormill.core.errors import UserError
+from tensormill.plan.failures import repeat_errors
+from tensormill.plan.host import Host
+from tensormill.plan.images import ImagePlan
+from tensormill.plan.sources import SourcePlan
+from tensormill.plan.step import Step
+from tensormill.plan.wiring import lookup_plan
+
+StepOf = Callable[..., Step]  # takes a rule's wildcards
+
+
+class Plan:
+    def __init__(self, workflow: Any, given_config: Mapping[str, Any]) -> None:
+        self._started = time.time()
+        self._host = Host(workflow)
+        with reporting_errors():
+            self._config = self._host.config(given_config)
+            self.sources = SourcePlan(self._host, self._config)
+            self.images = ImagePlan(self._host, self._config, self.sources)
+
+    def all_targets(self) -> list[str]:
+        stages = [self.images]
+        if results := [path for stage in stages for path in stage.results()]:
+            return results
+        sections = ", ".join(f"`{stage.section}:`" for stage in stages)
+        raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
+
+    def redo_if_stale(self, step_of: StepOf) -> Callable[[Any], list[str]]:
+        """For `input`. It names no file, but input functions run just before jobs are chosen."""
+
+        def check(**wildcards: str) -> list[str]:
+            step = step_of(**wildcards)
+            if step.is_stale():
+                self._host.force(step.output)
+            return []
+
+        return lookup_plan(check)
+
+    def command(self, step_of: StepOf) -> Callable[[Any, Any], str]:
+        """For `params`: the step's script with its request, quoted for the shell."""
+
+        # Snakemake does not compare a param whose function takes `output`, so installing
+        # elsewhere reruns nothing. The fingerprint covers all that matters here.
+        def command(wildcards: Any, output: Any) -> str:
+            step = lookup_plan(step_of)(wildcards)
+            script = self._host.root / "scripts" / f"{step.script}.py"
+            return f"{self._python()} {shlex.join([str(script), '--request', step.request])}"
+
+        return command
+
+    def repeat_errors(self) -> None:
+        repeat_errors(self._host.path("logs"), self._started)
+
+    def _python(self) -> str:
+        if not self._host.uses_conda():
+            return shlex.quote(sys.executable)
+        # Activation can leave another python first on PATH; -s keeps out ~/.local's packages.
+        return '"$CONDA_PREFIX/bin/python" -s'

@@ -1,0 +1,61 @@
+"""The project as someone outside the checkout gets it."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support.files import REPOSITORY, read_table
+from support.project import run_command
+
+pytestmark = [pytest.mark.workflow, pytest.mark.install]
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a commit, so that uncommitted work is what gets tested."""
+    folder = tmp_path_factory.mktemp("repository")
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=REPOSITORY, text=True).split("\0"):
+        if (REPOSITORY / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, folder / name)
+    run_command("git", "init", cwd=folder)
+    run_command("git", "add", ".", cwd=folder)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    run_command("git", *identity, "commit", "--no-gpg-sign", "-m", "Test", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("venv")
+    run_command(sys.executable, "-m", "venv", folder)
+    return folder / "bin"
+
+
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_init_then_run_exports_the_demo(repository, venv, how, tmp_path):
+    package = f"git+{repository.as_uri()}"
+    if how == "wheel":
+        run_command(sys.executable, "-m", "build", "--outdir", "dist", repository)
+        [package] = Path("dist").glob("*.whl")
+        assert not any("tests/" in name for name in zipfile.ZipFile(package).namelist())
+    run_command(venv / "pip", "uninstall", "--yes", "tensormill")
+    run_command(venv / "pip", "install", package)
+    folder = tmp_path / "any directory"
+    folder.mkdir()
+    bare = {**os.environ, "PATH": os.defpath}  # neither conda nor the checkout's tools
+
+    for arguments in (["init"], ["run", "--cores", "8", "prep_bin"]):
+        run = run_command(venv / "tensormill", *arguments, cwd=folder, env=bare)
+
+    assert "site-packages/tensormill/workflow/Snakefile" in run.output
+    assert "Activating conda environment" in run.output
+    result = folder / "results/images/demo/tresnet"
+    assert [row["label"] for row in read_table(result / "samples.tsv")] == list("000011112222")
+    run_command(venv / "tensormill", "verify", result, env=bare)
