@@ -8,6 +8,7 @@ min_version("9.27")
 include: "rules/common.smk"
 include: "rules/sources.smk"
 include: "rules/images_demo.smk"
+include: "rules/images_listing.smk"
 include: "rules/images.smk"
 
 

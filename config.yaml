@@ -8,7 +8,10 @@ images:
     source: work/demo/shapes.zip
     # The long form: {url: data/val.zip, sha256: 9f86d08..., inside: images/val}
 
-    # Each recipe gives one result folder.
+    # Labels come from class folders, or from a label file or ImageNet's devkit.
+    # labels: data/val_label.txt
+
+    # Each recipe gives one result folder. `tensormill recipes` lists the presets.
     recipes: [tresnet]
 
     # Jobs for each recipe. The bytes never depend on it.
@@ -19,3 +22,8 @@ images:
 
     # The .bin files' folder on the target board, for the paths in prep_bin.info.
     # info_prefix: /home/HwHiAiUser/prep_bin
+
+# Your own recipes, for the list above.
+# recipes:
+#   r18: {timm: resnet18.a1_in1k}
+#   big: {extends: tresnet, size: 448}

@@ -8,4 +8,9 @@ dependencies:
   - libjpeg-turbo =3.2.0
   - pytorch-cpu =2.13.0
   - torchvision =0.28.0=cpu*
-  - timm =1.0.27
+  - huggingface_hub =1.32.0
+  - safetensors =0.8.0
+  - pyyaml =6.0.3
+  - pip
+  - pip:
+      - timm ==1.0.32

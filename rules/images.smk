@@ -1,9 +1,9 @@
 # Exports images as tensors.
 #
-# In:  a staged source
+# In:  a staged source, its listing and its labels
 # Out: results/images/{dataset}/{recipe}/
 
-from tensormill.plan.images import GATHERED, LABELS, LISTING, RESULT, SHARD
+from tensormill.plan.images import GATHERED, LABELS, LISTING, PREPARED, RESULT, SHARD, TIMM
 
 
 rule prep_bin:
@@ -12,42 +12,43 @@ rule prep_bin:
         lookup_plan(plan.images.targets),
 
 
-rule list_images:
+rule ask_timm:
     input:
-        plan.redo_if_stale(plan.images.listing),
-        source=lookup_plan(plan.images.staged),
+        plan.redo_if_stale(plan.images.timm),
     output:
-        directory(LISTING),
+        directory(TIMM),
     log:
-        "logs/images/{dataset}/list.log",
-    conda:
-        "../envs/images.yaml"
-    params:
-        run=plan.command(plan.images.listing),
-    message:
-        "Listing the images of {wildcards.dataset}"
-    shell:
-        "{params.run} --source {input.source:q} --out {output:q} --log {log:q}"
-
-
-rule label_images:
-    input:
-        plan.redo_if_stale(plan.images.labels),
-        listing=LISTING,
-    output:
-        directory(LABELS),
-    log:
-        "logs/images/{dataset}/label.log",
-    # No tensor depends on a label, but a mistake in them should show at once.
+        "logs/timm/{recipe}.log",
     priority: 1
     conda:
+        "../envs/torch.yaml"
+    params:
+        run=plan.command(plan.images.timm),
+    message:
+        "Asking timm for the recipe {wildcards.recipe}"
+    shell:
+        "{params.run} --out {output:q} --log {log:q}"
+
+
+# Temporary, so that the disk is checked again before every export.
+rule prepare_export:
+    input:
+        plan.redo_if_stale(plan.images.prepared),
+        listing=LISTING,
+        timm=lookup_plan(plan.images.timm_settings),
+    output:
+        temp(directory(PREPARED)),
+    log:
+        "logs/images/{dataset}/{recipe}/prepare.log",
+    conda:
         "../envs/images.yaml"
     params:
-        run=plan.command(plan.images.labels),
+        run=plan.command(plan.images.prepared),
     message:
-        "Labelling {wildcards.dataset}"
+        "Preparing {wildcards.dataset}/{wildcards.recipe}"
     shell:
-        "{params.run} --listing {input.listing:q} --out {output:q} --log {log:q}"
+        "{params.run} --listing {input.listing:q} --timm {input.timm:q} "
+        "--out {output:q} --log {log:q}"
 
 
 rule export_shard:
@@ -55,6 +56,7 @@ rule export_shard:
         plan.redo_if_stale(plan.images.shard),
         source=lookup_plan(plan.images.staged),
         listing=LISTING,
+        prepared=PREPARED,
     output:
         temp(directory(SHARD)),
     log:
@@ -62,14 +64,14 @@ rule export_shard:
     benchmark:
         "benchmarks/images/{dataset}/{recipe}/shard-{shard}-of-{shards}.tsv"
     conda:
-        "../envs/images.yaml"
+        plan.env(plan.images.shard)
     params:
         run=plan.command(plan.images.shard),
     message:
         "Exporting {wildcards.dataset}/{wildcards.recipe}, shard {wildcards.shard}/{wildcards.shards}"
     shell:
         "{params.run} --source {input.source:q} --listing {input.listing:q} "
-        "--out {output:q} --log {log:q}"
+        "--prepared {input.prepared:q} --out {output:q} --log {log:q}"
 
 
 # bin/ is not an output. Snakemake would put a time stamp among the tensors, and would delete a

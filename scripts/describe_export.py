@@ -1,16 +1,14 @@
-"""Write an export's .info file, labels, tables and manifest."""
+"""Write an export's lists, labels, tables, other forms and manifest."""
 
+from tensormill.core.console import say
 from tensormill.core.job import job
-from tensormill.images.describe import Export, describe
-from tensormill.images.labelling import Labelling
+from tensormill.images.labels.labelling import Labelling
 from tensormill.images.listing import Listing
-from tensormill.sources.staged import Staged
+from tensormill.images.outputs.describe import describe
+from tensormill.images.outputs.exported import Export
 
 with job("source", "listing", "labels", "gathered", "manifest") as args:
-    export = Export(
-        Staged.read(args.source),
-        Listing.read(args.listing),
-        Labelling.read(args.labels),
-        args.gathered,
-    )
-    describe(export, args.manifest.parent, args.settings, args.fingerprint)
+    listing, labelling = Listing.read(args.listing), Labelling.read(args.labels)
+    result = args.manifest.parent
+    export = Export(args.source, listing, labelling, args.gathered, result, result)
+    say(*describe(export, args.settings, args.fingerprint))

@@ -3,10 +3,8 @@
 from tensormill.core.job import job
 from tensormill.images.export import export_shard
 from tensormill.images.listing import Listing
-from tensormill.images.recipe import Recipe
 from tensormill.sources.staged import data_root
 
-with job("source", "listing", work_folder="out") as args:
+with job("source", "listing", "prepared", work_folder="out") as args:
     root = data_root(args.source, args.settings.pop("inside"))
-    recipe = Recipe(**args.settings.pop("recipe"))
-    export_shard(root, Listing.read(args.listing), args.out, recipe=recipe, **args.settings)
+    export_shard(root, Listing.read(args.listing), args.prepared, args.out, **args.settings)

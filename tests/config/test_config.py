@@ -52,7 +52,7 @@ def dataset(keys):
         (CLEAN + "  val:\n    source: other\n", "line 6: 'val' is given twice"),
         ("images:\n  val:\n\tsource: 1", "line 3: YAML does not allow a tab"),
         ("images: {}\n---\nlimits: {}", "several YAML documents"),
-        ("- a", "must hold sections"),
+        ("- a", "must hold keys"),
         ("a: !!python/name:os.system", "is not supported"),
         ("a: " + "[" * 5000, "deeper than 20 levels"),
         ("a: &a [*a]", "an alias refers to itself"),

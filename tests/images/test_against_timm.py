@@ -28,3 +28,24 @@ def test_order_labels_and_bytes_equal_timm(cli, tmp_path):
     ours = [[row["source"], int(row["label"]), sha256(f"out/bin/{row['bin']}")] for row in rows]
     assert len(ours) == len(sizes)
     assert ours == ask_oracle("envs/torch.yaml", "timm_folder.py", source, tmp_path)
+
+
+def test_every_distinct_timm_setting_and_the_torchvision_presets(tmp_path):
+    # Sides that make a half pixel, where rounding rules part.
+    sizes = [(500, 375), (333, 500), (256, 256), (512, 257), (40, 25), (301, 200)]
+    files = {f"{seed}.png": encoded(noise(seed, size), "PNG") for seed, size in enumerate(sizes)}
+    changes = [
+        {"crop_mode": mode, "size": size, "filter": filter_, "crop_pct": share}
+        for mode in ("center", "squash", "border")
+        for size in ([96, 96], [75, 128], [128, 75])
+        for filter_ in ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
+        for share in (0.9, 1.0, 1.15)
+    ]
+    changes.append({"crop_mode": "border", "mean": [0.1, 0.5, 0.9], "std": [0.3, 0.2, 0.1]})
+    question = {"images": sorted(write_tree(tmp_path / "in", files).iterdir()), "changes": changes}
+
+    answer = ask_oracle("envs/torch.yaml", "timm_recipes.py", question, tmp_path)
+
+    cases = answer["models"] | answer["others"]
+    assert [case for case, (ours, theirs) in cases.items() if ours != theirs] == []
+    assert len({ours for ours, _ in answer["models"].values()}) > 100

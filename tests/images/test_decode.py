@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support.files import encoded, noise
-from tensormill.images.decode import decode
-from tensormill.images.limits import UnusableImageError
+from tensormill.pictures.decode import decode
+from tensormill.pictures.limits import UnusableImageError
 
 KINDS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM"]
 

@@ -1,10 +1,14 @@
 """Archives as other tools write them."""
 
+import gzip
 import io
 import struct
 import tarfile
 import zipfile
 import zlib
+
+import numpy as np
+from scipy.io import savemat
 
 
 def zip_bytes(files, method=zipfile.ZIP_DEFLATED):
@@ -42,3 +46,14 @@ def tar_bytes(files, **options):
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))
     return data.getvalue()
+
+
+def devkit(truth):
+    """As in the real one, ids are not in wnid order, and ancestors follow the leaves."""
+    fields = ["ILSVRC2012_ID", "WNID", "words", "num_children"]
+    rows = [(1, "n02119789", "kit fox", 0), (2, "n01440764", "tench", 0)]
+    rows += [(3, "n01751748", "sea snake", 0), (4, "n00001740", "entity", 3)]
+    meta = io.BytesIO()
+    savemat(meta, {"synsets": np.array(rows, [(name, "O") for name in fields])[:, None]})
+    files = {"meta.mat": meta.getvalue(), "ILSVRC2012_validation_ground_truth.txt": truth}
+    return gzip.compress(tar_bytes({f"devkit/data/{name}": data for name, data in files.items()}))

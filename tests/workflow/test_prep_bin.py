@@ -34,7 +34,7 @@ def test_the_public_photos_give_timms_digests(project, public_data, shards, cli)
 def test_every_job_shows_before_anything_runs(project):
     shutil.copy(REPOSITORY / "config.yaml", ".")
     single = ["make_demo_images", "stage_source", "list_images", "label_images"]
-    single += ["gather_tensors", "describe_export", "all"]
+    single += ["prepare_export", "gather_tensors", "describe_export", "all"]
     assert project.run("-n").jobs == dict.fromkeys(single, 1) | {"export_shard": 4}
     assert project.run("prep_bin", "--dag").output.count('label = "export_shard') == 4
     assert sorted(os.listdir()) == [".snakemake", "config.yaml"]

@@ -13,7 +13,7 @@ from support.project import Project, copy_workflow
 pytestmark = pytest.mark.workflow
 
 DESCRIBE = {"describe_export"}
-EXPORT = DESCRIBE | {"export_shard", "gather_tensors"}
+EXPORT = DESCRIBE | {"prepare_export", "export_shard", "gather_tensors"}
 EVERYTHING = EXPORT | {"stage_source", "list_images", "label_images"}
 VAL = {"source": "data", "shards": 2}
 
@@ -73,6 +73,8 @@ def test_moving_the_project_or_the_workflow_reruns_nothing(project, tmp_path):
     ("settings", "rules"),
     [
         ({"images": {"val": VAL | {"info_prefix": "/board"}}}, DESCRIBE),
+        ({"images": {"val": VAL | {"outputs": ["npy"], "calibration": {"count": 2}}}}, DESCRIBE),
+        ({"images": {"val": VAL}, "recipes": {"unused": {"extends": "yolo"}}}, set()),
         ({"images": {"val": VAL | {"labels": "none"}}}, DESCRIBE | {"label_images"}),
         ({"images": {"val": VAL}, "limits": {"image_pixels": 99}}, EXPORT),
     ],
@@ -86,8 +88,8 @@ def test_a_setting_reruns_what_depends_on_it_even_with_no_records(project, setti
 @pytest.mark.parametrize(
     ("file", "rules"),
     [
-        ("scripts/tensormill/images/transform.py", EXPORT),
-        ("scripts/tensormill/images/runner_lists.py", DESCRIBE),
+        ("scripts/tensormill/recipes/apply.py", EXPORT),
+        ("scripts/tensormill/images/outputs/runner_lists.py", DESCRIBE),
         ("scripts/describe_export.py", DESCRIBE),
         ("scripts/tensormill/sources/zip_reader.py", EVERYTHING),
         ("scripts/tensormill/cli/main.py", set()),

@@ -1,41 +1,66 @@
 """`tensormill bin`: the steps of prep_bin in one command, with no config file and no conda."""
 
+import importlib.util
 import os
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
-from tensormill.cli.one_off import output_folder
+from tensormill.cli.one_off import move_into_place, output_folder
+from tensormill.config.images import LABEL_KEYS
 from tensormill.config.model import Config
-from tensormill.images.describe import Export, describe
+from tensormill.config.recipes import recipe_spec
+from tensormill.config.yaml_file import parse_yaml
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
 from tensormill.images.export import export_shard
 from tensormill.images.gather import gather
-from tensormill.images.label import label_images
-from tensormill.images.labelling import Labelling
+from tensormill.images.labels.assign import label_images
+from tensormill.images.labels.labelling import Labelling
 from tensormill.images.listing import Listing
-from tensormill.images.recipe import DEFAULT_PRESET, PRESETS
+from tensormill.images.outputs.describe import describe
+from tensormill.images.outputs.exported import Export
+from tensormill.images.prepare import prepare_export
 from tensormill.images.result_files import BIN, DESCRIPTIONS
 from tensormill.images.scan import list_images
+from tensormill.recipes.presets import DEFAULT_PRESET
+from tensormill.recipes.resolve import resolve
+from tensormill.recipes.steps import uses_opencv
 from tensormill.sources.location import local_path, require_apart, require_existing
-from tensormill.sources.staged import Staged, data_root
+from tensormill.sources.staged import data_root
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("source", metavar="SRC", help="a folder or an archive of images")
     add("out", metavar="OUT", type=Path, help="the result folder")
-    add("--recipe", default=DEFAULT_PRESET, help="default: %(default)s")
-    add("--labels", help="none, to take no labels from class folders")
+    recipe_help = "a preset, or one as in config.yaml: '{extends: yolo, size: 416}'"
+    add("--recipe", default=DEFAULT_PRESET, help=f"{recipe_help}; default: %(default)s")
+    add("--outputs", type=lambda text: text.split(","), help="any of original-size,jpg,npy,qnn")
+    add("--calibration", metavar="N", help="a count, or '{count: 64, batch: 8, seed: 1}'")
     add("--on-error", choices=("fail", "skip"), help="for unusable images; default: fail")
     add("--info-prefix", metavar="DIR", help="the .bin files' folder on the target board")
     add("--max-image-pixels", metavar="N", help="as limits.image_pixels")
     add("-j", "--jobs", type=int, metavar="N", help="processes; default: one for each core")
+    add = parser.add_argument_group("labels").add_argument
+    add("--labels", metavar="FILE", help="a label file, a devkit or none; default: class folders")
+    add("--classes", metavar="FILE", help="a class list or a devkit, which fixes the indexes")
+    add("--label-column", metavar="NAME", help="where several could be meant")
+    add("--unlabelled", choices=("fail", "keep"), help="for images with no label; default: fail")
     add_source_flags(parser)
     args = parser.parse_args(arguments)
-    keys = {key: getattr(args, key) for key in ("labels", "on_error", "info_prefix")}
-    keys |= {"recipes": [args.recipe], "shards": args.jobs or _usable_cores()}
-    _export(as_config("bin", "images", args, keys), args.out)
+    _export(_as_config(args), args.out)
+
+
+def _as_config(args: Namespace) -> Config:
+    keys = {key: getattr(args, key) for key in (*LABEL_KEYS, "outputs", "on_error", "info_prefix")}
+    recipes = {"custom": parse_yaml(args.recipe, "--recipe")} if ":" in args.recipe else {}
+    keys |= {"recipes": [*recipes] or [args.recipe], "shards": args.jobs or _usable_cores()}
+    if text := args.calibration:
+        keys["calibration"] = parse_yaml(text, "--calibration") if ":" in text else {"count": text}
+    return as_config("bin", "images", args, keys, recipes=recipes)
 
 
 def _usable_cores() -> int:
@@ -44,36 +69,62 @@ def _usable_cores() -> int:
 
 def _export(config: Config, out: Path) -> None:
     dataset = config.images[ENTRY]
-    source = local_path(dataset.source.url)
-    require_existing(source)
-    require_apart(source, out)
-    require_apart(out / BIN, source)
+    [name], locations = dataset.recipes, dict(dataset.locations())
+    spec = recipe_spec(name, config.recipes)
+    timm = _require_libraries(spec)
+    for location in locations.values():
+        source = local_path(location.url)
+        require_existing(source)
+        require_apart(source, out)
+        for ours in (BIN, *DESCRIPTIONS):
+            require_apart(out / ours, source)
 
     with output_folder(out, "images", (BIN, *DESCRIPTIONS)) as work:
-        staged, listed, labelled = work / "source", work / "listing", work / "labels"
-        stage_here(dataset.source.plain(), config, staged)
-        list_images(staged, listed, dataset.source.inside, config.limits.entries)
-        listing = Listing.read(listed)
-        label_images(listing, labelled, use_folders=dataset.labels is None)
-        shards = _export_shards(config, data_root(staged, dataset.source.inside), listing, work)
-        gather(listing, shards, work / "gathered", out, skip=dataset.on_error == "skip")
-        export = Export(Staged.read(staged), listing, Labelling.read(labelled), work / "gathered")
-        describe(export, out, config.export_settings(ENTRY, dataset.recipes[0]))
+        for key, location in locations.items():
+            stage_here(location, config, work / key)
+        list_images(work / "source", work / "listing", dataset.source.inside, config.limits.entries)
+        listing = Listing.read(work / "listing")
+        staged = {key: work / key for key in dataset.label_locations()}
+        label_images(listing, work / "labelled", staged, dataset.model_dump(include=LABEL_KEYS))
+        prepare_export(listing, work / "prepared", name, spec, timm, "npy" in dataset.outputs)
+        shards = _export_shards(config, listing, work)
+        # Built aside, so that an output which is refused leaves an earlier result whole.
+        result = work / "result"
+        gather(listing, shards, work / "gathered", result, skip=dataset.on_error == "skip")
+        labelling = Labelling.read(work / "labelled")
+        export = Export(work / "source", listing, labelling, work / "gathered", result, out)
+        summary = describe(export, config.export_settings(ENTRY, name))
+        move_into_place(result, out, (*DESCRIPTIONS, BIN))
+    say(*summary)
 
 
-def _export_shards(config: Config, root: Path, listing: Listing, work: Path) -> list[Path]:
+def _require_libraries(spec: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns timm's settings, if the recipe takes them."""
+    needed = {"cv2": "opencv-python-headless"} if uses_opencv(resolve(spec)) else {}
+    for module, package in (needed | ({"timm": "timm"} if "timm" in spec else {})).items():
+        if importlib.util.find_spec(module) is None:
+            raise UserError(
+                f"this recipe needs {package}. Install it with pip, or use the workflow "
+                "(`tensormill init`), which sets it up in an env of its own."
+            )
+    if "timm" not in spec:
+        return None
+    from tensormill.recipes.timm_lookup import timm_settings
+
+    return timm_settings(**spec["timm"])
+
+
+def _export_shards(config: Config, listing: Listing, work: Path) -> list[Path]:
     dataset = config.images[ENTRY]
+    root = data_root(work / "source", dataset.source.inside)
     count = min(dataset.shards, listing.count)
     folders = [work / f"shard-{shard}" for shard in range(1, count + 1)]
     with ProcessPoolExecutor(count) as pool:
         jobs = [
             pool.submit(
                 export_shard,
-                root,
-                listing,
-                folder,
+                *(root, listing, work / "prepared", folder),
                 name=dataset.recipes[0],
-                recipe=PRESETS[dataset.recipes[0]],
                 shard=shard,
                 shards=count,
                 max_pixels=config.limits.image_pixels,

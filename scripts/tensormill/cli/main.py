@@ -14,6 +14,7 @@ _COMMANDS = {
     "init": "write a commented config.yaml here",
     "run": "run the workflow on ./config.yaml; takes Snakemake's targets and flags",
     "bin": "export images to .bin tensors, with no config",
+    "recipes": "list the presets, and config.yaml's recipes, with their steps",
     "verify": "check a result folder against its manifest",
     "schema": "print the JSON Schema of config.yaml",
 }

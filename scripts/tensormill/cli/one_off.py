@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tensormill.core.atomic import PARTIAL_SUFFIX, remove
+from tensormill.core.atomic import PARTIAL_SUFFIX, narrow_mode, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, Manifest
@@ -44,6 +44,14 @@ def output_folder(out: Path, stage: str, our_names: Iterable[str]) -> Iterator[P
             if created:
                 with suppress(OSError):  # it stays unless it is empty
                     out.rmdir()
+
+
+def move_into_place(built: Path, out: Path, our_names: Iterable[str]) -> None:
+    """The old manifest goes first and the new one comes last, so neither stands beside a mix."""
+    remove(out / MANIFEST, *(out / name for name in our_names))
+    for path in sorted(built.iterdir(), key=lambda path: path.name == MANIFEST):
+        path.rename(out / path.name)
+    narrow_mode(out)
 
 
 def _require_ours(out: Path, stage: str, our_names: set[str]) -> None:

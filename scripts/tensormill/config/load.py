@@ -24,7 +24,7 @@ def load_config(files: Sequence[Path], overrides: Mapping[str, Any] | None = Non
 def check_config(document: Mapping[str, Any], origin: str) -> Config:
     try:
         config = Config.model_validate(document)
-        problems = list(config.dangling_names())
+        problems = list(config.problems())
     except ValidationError as error:
         problems = list(problem_lines(Config, error))
     if len(problems) == 1:

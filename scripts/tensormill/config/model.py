@@ -1,14 +1,13 @@
 """The whole of config.yaml."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.images import Dataset
-from tensormill.core.phrases import did_you_mean
-from tensormill.images.limits import DEFAULT_MAX_PIXELS
-from tensormill.images.recipe import PRESETS
+from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
+from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
+from tensormill.recipes.presets import PRESETS
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 
@@ -32,25 +31,29 @@ class Config(Section):
 
     images: dict[Name, Dataset] = {}
     """Datasets for the prep_bin target, by name."""
+    recipes: dict[Name, Recipe] = {}
+    """Your own recipes, by name."""
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         """Every location, with the path of its key."""
         for name, dataset in self.images.items():
-            yield f"images.{name}.source", dataset.source.plain()
+            yield from ((f"images.{name}.{key}", one) for key, one in dataset.locations())
 
     def export_settings(self, dataset: str, recipe: str) -> dict[str, Any]:
         """What decides one result folder, as its manifest records it."""
         settings = self.images[dataset].model_dump(exclude={"recipes", "shards"})
-        return settings | {"recipe_name": recipe, "recipe": asdict(PRESETS[recipe])}
+        timm = recipe_spec(recipe, self.recipes).get("timm", {}).get("name")
+        return settings | {"recipe": recipe, "timm": timm}
 
-    def dangling_names(self) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
+        """What no one value shows: dangling names and impossible recipes."""
+        yield from recipe_problems(self.recipes)
         for name, dataset in self.images.items():
             for place, recipe in enumerate(dataset.recipes):
                 key = f"images.{name}.recipes[{place}]"
-                if recipe not in PRESETS:
-                    remedy = did_you_mean(recipe, PRESETS) or f" There are: {', '.join(PRESETS)}."
-                    yield f"{key}: there is no recipe '{recipe}'.{remedy}"
+                if recipe not in PRESETS and recipe not in self.recipes:
+                    yield f"{key}: {no_such_recipe(recipe, self.recipes)}"
                 elif recipe in dataset.recipes[:place]:
                     yield f"{key}: '{recipe}' is listed twice. Remove one."
 

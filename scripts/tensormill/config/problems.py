@@ -4,6 +4,7 @@ import re
 import reprlib
 import types
 import typing
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,16 +27,28 @@ _EXPECTED = {
 
 def problem_lines(model: type[BaseModel], error: ValidationError) -> Iterator[str]:
     findings = error.errors()
+    # A list whose entries are all wrong is not also too short.
+    with_entries = {one["loc"][:length] for one in findings for length in range(len(one["loc"]))}
+    findings = [
+        one for one in findings if one["type"] != "too_short" or one["loc"] not in with_entries
+    ]
     # `sorce:` is one mistake, not an unknown key and a missing one.
     misspelt = {
         (one["loc"][:-1], did_you_mean(str(one["loc"][-1]), _keys_at(model, one["loc"][:-1])))
         for one in findings
         if one["type"] == "extra_forbidden"
     }
+    lines = []
     for one in findings:
         parent, key = one["loc"][:-1], str(one["loc"][-1]) if one["loc"] else ""
         if one["type"] != "missing" or (parent, did_you_mean(key, [key])) not in misspelt:
-            yield f"{_key_path(one['loc'])}: {_cause(model, one)}"
+            lines.append((one["loc"], _cause(model, one)))
+    # `size: big` stands for [big, big], and is one mistake too.
+    repeats = Counter((place[:-1], cause) for place, cause in lines if isinstance(place[-1], int))
+    yield from dict.fromkeys(
+        f"{_key_path(place[:-1] if repeats[place[:-1], cause] > 1 else place)}: {cause}"
+        for place, cause in lines
+    )
 
 
 def _key_path(location: tuple[int | str, ...]) -> str:

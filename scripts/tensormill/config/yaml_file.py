@@ -69,16 +69,20 @@ class _Builder:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    text = _tidied(read_text(path, MAX_BYTES))
+    return parse_yaml(read_text(path, MAX_BYTES), str(path))
+
+
+def parse_yaml(text: str, origin: str) -> dict[str, Any]:
+    text = _tidied(text)
     try:
         documents = [_Builder().build(node) for node in yaml.compose_all(text, _Loader)]
     except yaml.YAMLError as error:
-        raise UserError(f"{path}: {_explained(error, text)}") from None
+        raise UserError(f"{origin}: {_explained(error, text)}") from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
-        raise UserError(f"{path} holds several YAML documents. Remove the `---` between them.")
+        raise UserError(f"{origin} holds several YAML documents. Remove the `---` between them.")
     if documents and not isinstance(documents[0], dict):
-        raise UserError(f"{path} must hold sections such as `images:`. See `tensormill init`.")
+        raise UserError(f"{origin} must hold keys and values, written as `key: value`.")
     return documents[0] if documents else {}
 
 

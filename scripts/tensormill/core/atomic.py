@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -16,6 +16,12 @@ PARTIAL_SUFFIX = ".partial"
 def plain_file_opener(path: str, flags: int) -> int:
     """An `opener` for `open` that gives a new file no more than FILE_MODE."""
     return os.open(path, flags, FILE_MODE)
+
+
+def narrow_mode(folder: Path) -> None:
+    """Take away write access for group and others, from a folder that is ours to change."""
+    with suppress(PermissionError):
+        folder.chmod(folder.stat().st_mode & 0o7000 | folder.stat().st_mode & FOLDER_MODE)
 
 
 def partial_path(path: Path) -> Path:

@@ -25,13 +25,14 @@ _TWO_BYTE_WORD = re.compile(
 _LONE_ACCENT = re.compile(rb"(?<=[A-Za-z])[\x80-\xff](?![\x80-\xff\\])")
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """The file's text, with LF line ends and no byte-order mark."""
+def read_text(path: Path, most_bytes: int, origin: str = "") -> str:
+    """The file's text, with LF line ends and no byte-order mark. Messages call it `origin`."""
+    origin = origin or str(path)
     with path.open("rb") as file:
         data = file.read(most_bytes + 1)
     if len(data) > most_bytes:
         raise UserError(
-            f"{path} is over the {byte_size(most_bytes)} that a file of this kind may have. "
+            f"{origin} is over the {byte_size(most_bytes)} that a file of this kind may have. "
             "Check that it is the right file."
         )
     for encoding in _likely_encodings(data):
@@ -43,14 +44,16 @@ def read_text(path: Path, most_bytes: int) -> str:
             # Joined files have marks in the middle, and DOS tools end a file with Ctrl-Z.
             text = text.replace("\ufeff", "").rstrip("\x1a")
             return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise UserError(f"{path} is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8 text.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{origin} has a NUL byte on line {line}. Save it as plain text.")
+    raise UserError(f"{origin} is not text in UTF-8, UTF-16 or GBK. Save it as UTF-8 text.")
 
 
 def _likely_encodings(data: bytes) -> tuple[str, ...]:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return (encoding,)
-    if b"\0" in data:
+    if 16 * data.count(0) > len(data):  # a stray NUL does not make it UTF-16
         return ("utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be",)
     return rank_encodings([data], western="cp1252")
 

@@ -3,6 +3,7 @@
 import hashlib
 import platform
 from collections.abc import Iterator
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -11,22 +12,22 @@ from PIL import features
 
 from tensormill.core.atomic import plain_file_opener
 from tensormill.core.progress import Progress
-from tensormill.core.records import write_json, write_records
-from tensormill.images.decode import decode
-from tensormill.images.limits import UnusableImageError
+from tensormill.core.records import read_json, write_json, write_records
 from tensormill.images.listing import Listing
-from tensormill.images.outcomes import OUTCOMES, TENSORS, VERSIONS, Outcome, Tensor
-from tensormill.images.recipe import Recipe
-from tensormill.images.transform import to_tensor
+from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, Tensor
+from tensormill.images.prepare import RECIPE, read_recipe
+from tensormill.pictures.limits import UnusableImageError
+from tensormill.recipes.apply import apply
+from tensormill.recipes.steps import Recipe, uses_opencv
 
 
 def export_shard(
     root: Path,
     listing: Listing,
+    prepared: Path,
     out: Path,
     *,
     name: str,
-    recipe: Recipe,
     shard: int,
     shards: int,
     max_pixels: int,
@@ -35,6 +36,7 @@ def export_shard(
 
     An unusable image is recorded and not raised, so that one run can list all of them.
     """
+    recipe = read_recipe(prepared)
     start, stop = (listing.count * place // shards for place in (shard - 1, shard))
     progress = Progress(f"{name} shard {shard}/{shards}", "images", stop - start)
     (out / TENSORS).mkdir(parents=True)
@@ -51,7 +53,8 @@ def export_shard(
             progress.advance()
 
     write_records(out / OUTCOMES, outcomes())
-    write_json(out / VERSIONS, _versions())
+    record = read_json(prepared / RECIPE)
+    write_json(out / RECIPE, record | {"versions": _versions(recipe) | record["versions"]})
 
 
 def _export(source: Path, target: Path, recipe: Recipe, max_pixels: int) -> Tensor:
@@ -59,26 +62,34 @@ def _export(source: Path, target: Path, recipe: Recipe, max_pixels: int) -> Tens
         if not source.is_file():
             raise UnusableImageError("a broken link, or not a regular file")
         with source.open("rb") as file:
-            decoded = decode(file, max_pixels)
+            made = apply(recipe, file, max_pixels)
             file.seek(0)
             source_digest = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise UnusableImageError(f"cannot be read ({error.strerror})") from None
-    data = to_tensor(decoded.image, recipe, max_pixels).data
     with open(target, "xb", opener=plain_file_opener) as file:
-        file.write(data)
+        file.write(made.tensor.data)
     return Tensor(
-        sha256=hashlib.sha256(data).hexdigest(),
+        sha256=hashlib.sha256(made.tensor.data).hexdigest(),
+        size=made.size,
+        placement=astuple(made.placement),
         source_sha256=source_digest,
-        source_size=decoded.image.size,
-        notes=decoded.notes,
+        source_format=made.decoded.format,
+        source_size=made.decoded_size,
+        upright_size=made.decoded.upright_size[::-1],
+        notes=made.decoded.notes,
     )
 
 
-def _versions() -> dict[str, str]:
-    return {
+def _versions(recipe: Recipe) -> dict[str, str]:
+    versions = {
         "python": platform.python_version(),
         "numpy": np.__version__,
         "pillow": pillow_version,
         "libjpeg-turbo": features.version("libjpeg_turbo") or "none",
     }
+    if uses_opencv(recipe):
+        from tensormill.recipes import opencv
+
+        versions["opencv"] = opencv.VERSION
+    return versions

@@ -6,13 +6,19 @@ from typing import NotRequired, TypedDict
 
 from tensormill.core.records import read_records
 
-OUTCOMES, VERSIONS, TENSORS = "outcomes.jsonl", "versions.json", "bin"
+OUTCOMES, TENSORS = "outcomes.jsonl", "bin"
 
 
 class Tensor(TypedDict):
+    """Sizes are height, width."""
+
     sha256: str
+    size: tuple[int, int]
+    placement: tuple[float, float, float, float]  # the fields of a Placement
     source_sha256: str
-    source_size: tuple[int, int]  # width, height
+    source_format: str
+    source_size: tuple[int, int]  # as decoded
+    upright_size: tuple[int, int]
     notes: list[str]
 
 

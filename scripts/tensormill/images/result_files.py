@@ -1,22 +1,50 @@
-"""The names in an export's result folder."""
+"""The names in an export's result folder, and clearing them."""
 
+import re
+from pathlib import Path
+
+from tensormill.core.atomic import remove
+from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST
+from tensormill.core.phrases import examples
+from tensormill.core.verify import files_in
+from tensormill.sources.litter import is_litter
 
-BIN = "bin"
-INFO = "prep_bin.info"
-VAL_LABELS = "val_label.txt"
-SAMPLES_TABLE = "samples.tsv"
-REJECTS_TABLE = "rejects.tsv"
-IGNORED_TABLE = "ignored.tsv"
-CLASSES_TABLE = "classes.tsv"
-
-# What describes bin/, and so must never outlive it. The manifest goes first.
-DESCRIPTIONS = (
-    MANIFEST,
-    INFO,
-    VAL_LABELS,
-    SAMPLES_TABLE,
-    REJECTS_TABLE,
-    IGNORED_TABLE,
-    CLASSES_TABLE,
+BIN, NPY, JPG, CALIBRATION = "bin", "npy", "jpg", "calibration"
+INFO, ORIGINAL_INFO, JPG_INFO = "prep_bin.info", "original_size.info", "jpg.info"
+VAL_LABELS, VAL_MAP, QNN_LIST, AIPP_CONFIG = (
+    "val_label.txt",
+    "val_map.txt",
+    "input_list.txt",
+    "aipp.cfg",
 )
+SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE = "samples.tsv", "rejects.tsv", "ignored.tsv"
+CLASSES_TABLE, UNMATCHED_TABLE = "classes.tsv", "unmatched_labels.tsv"
+
+# What is made from bin/, and so must never outlive it. The manifest goes first.
+DESCRIPTIONS = (
+    *(MANIFEST, INFO, ORIGINAL_INFO, JPG_INFO, VAL_LABELS, VAL_MAP, QNN_LIST, AIPP_CONFIG),
+    *(SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE, CLASSES_TABLE, UNMATCHED_TABLE),
+    *(NPY, JPG, CALIBRATION),
+)
+_OUR_FILES = {
+    BIN: r"[^/]+\.bin",
+    NPY: r"[^/]+\.npy",
+    JPG: r"[\w-]+\.jpg",
+    CALIBRATION: r"(bin|batches)/[^/]+\.bin|samples\.tsv|input_list\.txt",
+}
+
+
+def require_only_our_files(result: Path) -> None:
+    """Refuse to replace a folder in which the user has put something."""
+    for folder, pattern in _OUR_FILES.items():
+        names = (name for name in files_in(result / folder) if not is_litter(name))
+        if others := sorted(name for name in names if not re.fullmatch(pattern, name)):
+            raise UserError(
+                f"{result / folder} is about to be replaced, but holds files that tensormill did "
+                f"not write: {examples(others)}. Move them elsewhere and run again."
+            )
+
+
+def remove_descriptions(result: Path) -> None:
+    remove(*(result / name for name in DESCRIPTIONS))

@@ -9,9 +9,9 @@ from tensormill.core.errors import UserError
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.core.records import write_json, write_records
-from tensormill.images.formats import is_image
 from tensormill.images.listing import IGNORED, SAMPLES, SUMMARY, Ignored, Sample
 from tensormill.images.stems import assign_stems
+from tensormill.pictures.formats import is_image
 from tensormill.sources.litter import is_litter
 from tensormill.sources.sniff import is_archive_name
 from tensormill.sources.staged import Staged, data_root

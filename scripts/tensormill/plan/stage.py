@@ -39,8 +39,10 @@ class StagePlan(ABC):
     def _step(
         self, script: str, env: str, output: str, settings: Mapping[str, Any], *before: Step
     ) -> Step:
-        made_from = [_program(self._host.root, script, env), *(step.fingerprint for step in before)]
-        return Step(script, self._host.path(output), settings, made_from)
+        env_file = self._host.root / "envs" / f"{env}.yaml"
+        program = _program(self._host.root / "scripts" / f"{script}.py", env_file)
+        made_from = [program, *(step.fingerprint for step in before)]
+        return Step(script, env_file, self._host.path(output), settings, made_from)
 
     def _entry(self, entries: Mapping[str, T], name: str) -> T:
         """A wildcard's entry in this stage's section. Users can ask for any path as a target."""
@@ -51,6 +53,5 @@ class StagePlan(ABC):
 
 
 @cache
-def _program(workflow_root: Path, script: str, env: str) -> str:
-    code = code_fingerprint(workflow_root / "scripts" / f"{script}.py")
-    return value_digest([code, file_digest(workflow_root / "envs" / f"{env}.yaml")])
+def _program(script: Path, env_file: Path) -> str:
+    return value_digest([code_fingerprint(script), file_digest(env_file)])

@@ -18,6 +18,7 @@ from tensormill.core.verify import files_in
 @dataclass(frozen=True)
 class Step:
     script: str  # scripts/<script>.py
+    env: Path
     output: Path  # a folder under work/, or a result's manifest.json
     settings: Mapping[str, Any]
     made_from: Sequence[str]  # fingerprints of its program, its data and the steps before it

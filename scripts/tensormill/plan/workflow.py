@@ -57,6 +57,10 @@ class Plan:
 
         return command
 
+    def env(self, step_of: StepOf) -> Callable[[Any], str]:
+        """For `conda`, in a rule whose env depends on the config."""
+        return lookup_plan(lambda **wildcards: str(step_of(**wildcards).env))
+
     def repeat_errors(self) -> None:
         repeat_errors(self._host.path("logs"), self._started)
 

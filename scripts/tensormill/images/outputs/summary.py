@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.phrases import counted, examples
-from tensormill.images.labelling import Labelling
+from tensormill.images.labels.labelling import Labelling
 from tensormill.images.listing import Listing
 from tensormill.images.outcomes import Outcome
 from tensormill.images.result_files import IGNORED_TABLE, REJECTS_TABLE, SAMPLES_TABLE
@@ -14,6 +14,7 @@ from tensormill.images.stems import own_stem
 
 _NOTES = {
     "exif": "with an EXIF rotation that was not applied",
+    "rotated": "rotated as their EXIF data says",
     "16-bit": "in 16-bit grey, scaled to 8 bits",
     "alpha": "with transparency, which was dropped",
     "frames": "with several frames, of which the first was taken",
@@ -43,7 +44,7 @@ class Summary:
             "exported": self._listing.count - rejected,
             "rejected": rejected,
             "ignored_files": len(self._ignored),
-            "classes": len(self._labelling.classes),
+            "classes": self._labelling.class_count,
             "notes": {note: self._counts[note] for note in _NOTES if note != "rejected"},
         }
 
@@ -62,7 +63,7 @@ class Summary:
     def _labels_line(self) -> str:
         if self._labelling.method == "none":
             return "no labels"
-        classes = counted(len(self._labelling.classes), "class", "classes")
+        classes = counted(self._labelling.class_count, "class", "classes")
         return f"labels from {self._labelling.method}: {classes}"
 
 

@@ -9,7 +9,8 @@ READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _READABLE_SUFFIXES = "jpe?g|jpe|jfif|mpo|a?png|bmp|webp|tiff?|gif|p[bgpn]m"
 # These are samples too, so they are rejected aloud and never passed over as "other files".
 _UNREADABLE_SUFFIXES = "hei[cf]|avif|jxl|jp2|j2k|dcm|dng|cr[23]|nef|arw"
-_IMAGE_NAME = re.compile(rf"(?i)\.({_READABLE_SUFFIXES}|{_UNREADABLE_SUFFIXES})\Z")
+IMAGE_SUFFIX = rf"\.(?:{_READABLE_SUFFIXES}|{_UNREADABLE_SUFFIXES})"
+_IMAGE_NAME = re.compile(rf"(?i){IMAGE_SUFFIX}\Z")
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|II[*+]\x00|MM\x00[*+]"
     rb"|BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\x00\x00\x00|P[56]\s+\d+\s+\d+\s"
@@ -18,9 +19,15 @@ _IMAGE_START = re.compile(
 )
 
 
+def image_suffix(name: str) -> str:
+    """The name's extension if it is an image's, else empty."""
+    suffix = _IMAGE_NAME.search(name)
+    return suffix[0] if suffix else ""
+
+
 def is_image(path: Path) -> bool:
     """True by name or by content. A damaged `x.jpg` is a sample, and so is a JPEG called `x`."""
-    if _IMAGE_NAME.search(path.name):
+    if image_suffix(path.name):
         return True
     if not path.is_file():
         return False

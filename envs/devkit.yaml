@@ -1,0 +1,7 @@
+# Reading meta.mat in ImageNet's devkit.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - scipy =1.17.1

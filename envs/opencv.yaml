@@ -1,0 +1,11 @@
+# Recipes that use OpenCV. Its makers' build is what people's own scripts run, and it is small.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - pillow =12.3.0
+  - libjpeg-turbo =3.2.0
+  - pip
+  - pip:
+      - opencv-python-headless ==5.1.0.95

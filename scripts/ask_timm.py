@@ -1,0 +1,9 @@
+"""Record the data settings of a pretrained timm model."""
+
+from tensormill.core.job import job
+from tensormill.core.records import write_json
+from tensormill.images.prepare import TIMM_SETTINGS
+from tensormill.recipes.timm_lookup import timm_settings
+
+with job(work_folder="out") as args:
+    write_json(args.out / TIMM_SETTINGS, timm_settings(**args.settings))

@@ -1,0 +1,31 @@
+"""`tensormill recipes`: the presets and this directory's recipes, as steps that can be pasted."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from tensormill.config.load import load_config
+from tensormill.config.recipes import no_such_recipe, recipe_spec
+from tensormill.core.errors import UserError
+from tensormill.recipes.check import check
+from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.resolve import resolve
+from tensormill.recipes.spelling import step_lines
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("names", metavar="NAME", nargs="*", help="default: all")
+    names = parser.parse_args(arguments).names
+    own = load_config([Path("config.yaml")]).recipes if Path("config.yaml").exists() else {}
+    for name in names or [*PRESETS, *own]:
+        if name not in PRESETS and name not in own:
+            raise UserError(no_such_recipe(name, own))
+        spec = recipe_spec(name, own)
+        if "timm" in spec:
+            print(
+                f"{name}:  # timm gives the steps of {spec['timm']['name']} when it is exported\n"
+            )
+            continue
+        recipe = resolve(spec)
+        purpose = PRESETS[name].purpose if name in PRESETS else "from config.yaml"
+        print(f"{name}:  # {check(recipe)}; {purpose}\n  steps:")
+        print(*(f"    - {line}" for line in step_lines(recipe)), "", sep="\n")

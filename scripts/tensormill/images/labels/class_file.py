@@ -1,0 +1,127 @@
+"""Reading a class list, in any of the forms that people keep one in."""
+
+import json
+import re
+from collections.abc import Callable
+from itertools import product
+
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import examples
+from tensormill.images.labels import cells
+from tensormill.images.labels.class_list import ClassList
+from tensormill.images.labels.splitting import delimited_splitters, numbered_lines
+
+_SEPARATORS = r"[\s,;:|\uff0c\uff1a]+"
+_INDEX_FIRST = re.compile(rf"[{{\s]*\"?([0-9]{{1,9}})(?:\.0+)?\"?\.?{_SEPARATORS}(.+?)[,}}\s]*")
+_INDEX_LAST = re.compile(r"(.*[^\s,;:|])[\s,;:|]{1,20}\"?([0-9]{1,9})(?:\.0+)?\"?")
+_HEADINGS = re.compile(r"(?i)names?|index|idx|id|words|description")
+
+
+def read_class_list(origin: str, text: str) -> ClassList:
+    entries = _from_json(origin, text) or _from_table(origin, text) or _from_lines(origin, text)
+    if not entries:
+        raise UserError(f"{origin} lists no classes. Give it one a line, in the model's order.")
+    return ClassList(origin, entries)
+
+
+def _from_json(origin: str, text: str) -> list[str] | None:
+    """A list of names, {name: index}, {index: name}, or Keras's {index: [wnid, name]}."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(document, list):
+        return [_json_name(origin, value) for value in document]
+    if not isinstance(document, dict):
+        return None
+    if all(isinstance(value, int) for value in document.values()):
+        return _in_order(origin, [(index, name) for name, index in document.items()])
+    pairs = [(cells.as_index(key), _json_name(origin, value)) for key, value in document.items()]
+    return _in_order(origin, [(-1 if index is None else index, name) for index, name in pairs])
+
+
+def _json_name(origin: str, value: object) -> str:
+    parts = value if isinstance(value, list) else [value]
+    if not all(isinstance(part, str | int) for part in parts):
+        raise UserError(f"{origin} is JSON, but not a list of classes. Give one class a line.")
+    return " ".join(map(str, parts))
+
+
+def _from_table(origin: str, text: str) -> list[str] | None:
+    """Columns under a header: the classes' names, perhaps their indexes, perhaps others."""
+    lines = [line for _, line in numbered_lines(text)]
+    for top, split in product(range(min(len(lines), 5)), delimited_splitters(text)):
+        header = split(lines[top])
+        headed = [column for column, cell in enumerate(header) if _is_heading(cell)]
+        if headed and sum(map(bool, header)) > 1:
+            break
+    else:
+        return None
+    rows = [row for row in map(split, lines[top + 1 :]) if row != header]
+    if any(len(row) <= headed[-1] for row in rows):
+        raise UserError(f"{origin} has a row with too few cells. Give one whole class a line.")
+    columns = {column: [row[column] for row in rows] for column in headed}
+    numbers = [c for c in headed if None not in map(cells.as_index, columns[c])]
+    texts = [columns[c] for c in headed if c not in numbers and all(columns[c])]
+    if rows and (not texts or len(numbers) > 1):
+        raise UserError(f"{origin} needs a column headed `name`, and at most one of indexes.")
+    texts.sort(key=lambda column: not all(map(cells.leading_wnid, column)))
+    names = [
+        " ".join(parts) if _has_wnid(parts[0]) else parts[0] for parts in zip(*texts, strict=True)
+    ]
+    if len(numbers) != 1:
+        return names
+    indexes = (cells.as_index(cell) or 0 for cell in columns[numbers[0]])
+    return _in_order(origin, list(zip(indexes, names, strict=True)))
+
+
+def _from_lines(origin: str, text: str) -> list[str]:
+    numbered = [(n, line.strip(" \t,;|")) for n, line in numbered_lines(text)]
+    numbered = [(n, line) for n, line in numbered if not line.startswith(("# ", "//"))]
+    lines = [line for _, line in numbered]
+    # Where classes carry their indexes, a title cannot shift them.
+    for pattern, (index, name) in ((_INDEX_FIRST, (1, 2)), (_INDEX_LAST, (2, 1))):
+        if entries := _after_titles(lines, pattern.fullmatch):
+            matches = filter(None, map(pattern.fullmatch, entries))
+            pairs = [(int(match[index]), cells.clean(match[name])) for match in matches]
+            # "zone 1", "zone 2" are names that happen to end in a number.
+            if pattern is _INDEX_FIRST or len({name for _, name in pairs}) > 1:
+                return _in_order(origin, pairs)
+    headings = [place for place, line in enumerate(lines[:5]) if _is_heading(line)]
+    if headings and (headings[0] == 0 or _after_titles(lines, _has_wnid)):
+        numbered = [(n, line) for n, line in numbered[headings[0] :] if line != lines[headings[0]]]
+    numbers, lines = [number for number, _ in numbered], [line for _, line in numbered]
+    spaced = len(numbers) > 2 and numbers[1] - numbers[0] > numbers[2] - numbers[1]
+    wnids = _after_titles(lines, _has_wnid)
+    if len(wnids) < len(lines) and (wnids or spaced):
+        raise UserError(
+            f"{origin}: line {numbers[0]} is unlike the rest, and may be a title or class 0. "
+            "Remove it, or put each class's index in front of it."
+        )
+    return [cells.clean(line) for line in lines]
+
+
+def _has_wnid(line: str) -> bool:
+    return cells.leading_wnid(cells.clean(line)) is not None
+
+
+def _after_titles(lines: list[str], has_form: Callable[[str], object]) -> list[str]:
+    """The lines, if all but a few leading ones have the form; else none."""
+    start = next((place for place, line in enumerate(lines[:5]) if has_form(line)), len(lines))
+    rest = [line for line in lines[start:] if line not in lines[:start]]
+    return rest if len(rest) > 1 and all(map(has_form, rest)) else []
+
+
+def _is_heading(cell: str) -> bool:
+    word = cells.clean(cell)
+    return word.lower() != "y" and bool(cells.is_label_heading(word) or _HEADINGS.fullmatch(word))
+
+
+def _in_order(origin: str, pairs: list[tuple[int, str]]) -> list[str]:
+    names = dict(pairs)
+    if wrong := [str(index) for index in range(len(pairs)) if index not in names]:
+        raise UserError(
+            f"{origin} numbers its classes, but not 0 to {len(pairs) - 1} once each (it lacks "
+            f"{examples(wrong)}). Number them as the model does, or give names alone, in order."
+        )
+    return [names[index] for index in range(len(pairs))]

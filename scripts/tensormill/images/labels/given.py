@@ -1,0 +1,47 @@
+"""A staged label file, class list or devkit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import examples
+from tensormill.core.text import read_text
+from tensormill.core.verify import files_in
+from tensormill.images.labels.cells import MAX_FILE_BYTES
+from tensormill.images.labels.devkit import META, TRUTH, Devkit
+from tensormill.sources.litter import is_litter
+from tensormill.sources.staged import Staged, data_root
+
+_SPREADSHEET_PARTS = {"xl/workbook.xml", "content.xml"}
+
+
+@dataclass(frozen=True)
+class Given:
+    origin: str
+    content: Devkit | str
+    sha256: str
+
+    @classmethod
+    def read(cls, staged: Path, inside: str | None) -> "Given":
+        record, root = Staged.read(staged), data_root(staged, inside)
+        origin = f"{inside} in {record.origin}" if inside else record.origin
+        if devkit := Devkit.find(origin, root):
+            parts = [devkit.folder / name for name in (META, TRUTH)]
+            digests = [file_digest(part) for part in parts if part.is_file()]
+            return cls(origin, devkit, record.sha256 or value_digest(digests))
+        file = root if root.is_file() else root / _only_file(origin, root)
+        return cls(origin, read_text(file, MAX_FILE_BYTES, origin), file_digest(file))
+
+
+def _only_file(origin: str, root: Path) -> str:
+    names = sorted(name for name in files_in(root) if not is_litter(name))
+    if _SPREADSHEET_PARTS.intersection(names):
+        raise UserError(f"{origin} is a workbook. Save the sheet as CSV, and name that.")
+    if len(names) != 1:
+        texts = [name for name in names if name.lower().endswith((".txt", ".csv", ".tsv"))]
+        raise UserError(
+            f"{origin} is neither one file nor ImageNet's devkit. Choose a file with `inside`; "
+            f"it holds {examples(texts or names, 5) or 'none'}."
+        )
+    return names[0]

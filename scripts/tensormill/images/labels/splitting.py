@@ -1,0 +1,49 @@
+"""The ways in which a line of a label file or a class list may be cut into cells."""
+
+import csv
+import re
+from collections.abc import Callable
+
+from tensormill.images.labels.cells import clean
+from tensormill.pictures.formats import IMAGE_SUFFIX
+
+Splitter = Callable[[str], list[str]]
+MAX_LINE_LENGTH = 100_000
+_AFTER_FILE_NAME = re.compile(rf"(?i)(.*?{IMAGE_SUFFIX}[\"']?)[:\uff1a]?\s+(.*)")
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """Without blank lines, rules, and the `sep=;` that is meant for Excel."""
+    lines = enumerate((line[:MAX_LINE_LENGTH] for line in text.split("\n")), 1)
+    empty = re.compile(r"[\s,;|\"=:-]*|\"?sep=.\"?[\s,;]*|```\w*")
+    return [(number, line) for number, line in lines if not empty.fullmatch(line)]
+
+
+def splitters(text: str) -> list[Splitter]:
+    """Those that could apply to `text`, the likeliest first."""
+    return [*delimited_splitters(text), _after_file_name, _by_spaces]
+
+
+def delimited_splitters(text: str) -> list[Splitter]:
+    return [_by(delimiter) for delimiter in "\t,;|\uff0c\uff1b" if delimiter in text]
+
+
+def _by(delimiter: str) -> Splitter:
+    def split(line: str) -> list[str]:
+        # A line at a time, so that one stray quote cannot swallow the rows after it.
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        if len(cells) == 1 and delimiter in cells[0]:  # Excel quotes a row that it did not split
+            cells = next(csv.reader(cells, delimiter=delimiter, skipinitialspace=True))
+        return [clean(cell) for cell in cells]
+
+    return split
+
+
+def _after_file_name(line: str) -> list[str]:
+    """Both the name and the label may hold spaces."""
+    named = _AFTER_FILE_NAME.fullmatch(line.strip())
+    return [clean(cell) for cell in (named.groups() if named else line.split(None, 1))]
+
+
+def _by_spaces(line: str) -> list[str]:
+    return [clean(cell) for cell in line.split()]

@@ -1,0 +1,1 @@
+"""Everything in an export but its .bin files."""

@@ -1,0 +1,1 @@
+"""Image files and class folders, for every stage that reads them."""

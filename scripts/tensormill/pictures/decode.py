@@ -1,0 +1,100 @@
+"""Image files to 8-bit pixels, with Pillow."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from tensormill.pictures.formats import READABLE
+from tensormill.pictures.limits import UnusableImageError, require_within
+
+Image.MAX_IMAGE_PIXELS = None  # limits.image_pixels takes its place
+
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    image: Image.Image
+    notes: list[str]  # what about the file did not reach the pixels as it was
+    format: str
+    upright_size: tuple[int, int]  # width and height with the EXIF rotation applied
+
+
+def decode(
+    file: BinaryIO, max_pixels: int, mode: str = "RGB", exif: bool = False, draft: bool = False
+) -> Decoded:
+    """Pixels as `Image.convert` gives them, except that deep grey is scaled, not clipped.
+
+    With `draft` a JPEG is read to its end but at an eighth of its size, which is quicker.
+    """
+    with _explaining_failures(file):
+        image = Image.open(file, formats=READABLE)
+        require_within(*image.size, max_pixels)
+        full_size = image.size
+        reduced = draft and image.draft(None, (1, 1)) is not None
+        image.load()
+        width, height = full_size if reduced else image.size
+        pixels = _to_8_bits(image).convert(mode)
+        orientation = _orientation(image)
+        notes = _notes(image)
+    if orientation != 1:
+        notes.append("rotated" if exif else "exif")
+        pixels = pixels.transpose(_TO_UPRIGHT[orientation]) if exif else pixels
+    upright_size = (height, width) if orientation >= 5 else (width, height)
+    return Decoded(pixels, notes, image.format or "", upright_size)
+
+
+@contextmanager
+def _explaining_failures(file: BinaryIO) -> Iterator[None]:
+    try:
+        # Pillow warns of flaws in metadata, with no file name, a line an image.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except UnidentifiedImageError:
+        file.seek(0)
+        raise UnusableImageError(
+            "not a JPEG, PNG, BMP, WebP, TIFF, GIF or PNM image" if file.read(1) else "empty file"
+        ) from None
+    except (UnusableImageError, MemoryError):
+        raise
+    except Exception as error:  # Pillow's plugins raise all kinds on damaged data
+        cause = "truncated" if "truncated" in str(error).lower() else f"damaged ({error})"
+        raise UnusableImageError(cause) from None
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    if not image.mode.startswith(("I", "F")):
+        return image
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise UnusableImageError("float, signed or 32-bit pixels have no fixed range")
+    # The top byte, as Pillow and OpenCV take from 16-bit colour. A TIFF may have 12 bits.
+    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+    return Image.fromarray((np.asarray(image) >> (bits - 8)).astype(np.uint8))
+
+
+def _orientation(image: Image.Image) -> int:
+    with suppress(Exception):  # damaged metadata leaves the pixels good
+        if (orientation := image.getexif().get(ExifTags.Base.Orientation)) in _TO_UPRIGHT:
+            return int(orientation)
+    return 1
+
+
+def _notes(image: Image.Image) -> list[str]:
+    notes = ["16-bit"] * image.mode.startswith("I") + ["alpha"] * image.has_transparency_data
+    with suppress(Exception):  # a damaged later frame leaves the first good
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            notes.append("frames")
+    return notes

@@ -1,0 +1,1 @@
+"""Recipes: what is done to an image, step by step."""

@@ -1,0 +1,165 @@
+"""`extends`: one-line changes to a recipe."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tensormill.recipes.check import check
+from tensormill.recipes.presets import reciprocals
+from tensormill.recipes.steps import (
+    Aipp,
+    Arithmetic,
+    Cast,
+    Crop,
+    Decode,
+    Dtype,
+    Layout,
+    Pad,
+    Recipe,
+    RecipeError,
+    Resize,
+    Size,
+    Step,
+    Values,
+    find,
+)
+
+
+def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    for key, change in _CHANGES.items():  # in this order, whatever the user's
+        if key in changes:
+            try:
+                recipe = change(recipe, changes[key])
+            except RecipeError as error:
+                raise RecipeError(f"{key}: {error}") from None
+    return recipe
+
+
+def _setting(field: str, *kinds: type[Step]) -> Callable[[Recipe, Any], Recipe]:
+    def change(recipe: Recipe, value: Any) -> Recipe:
+        if not any(isinstance(step, kinds) for step in recipe):
+            raise RecipeError(f"the recipe has no {kinds[0].__name__.lower()} step to change")
+        return tuple(replace(s, **{field: value}) if isinstance(s, kinds) else s for s in recipe)
+
+    return change
+
+
+def _size(recipe: Recipe, size: Size) -> Recipe:
+    """Every size keeps its proportion to the tensor's: 256 and 224 become 512 and 448."""
+    old = check(recipe).size
+    if old is None:
+        raise RecipeError("the recipe has no one size; change `resize` instead")
+
+    def scaled(sides: Size) -> Size:
+        return max(sides[0] * size[0] // old[0], 1), max(sides[1] * size[1] // old[1], 1)
+
+    def step_scaled(step: Step) -> Step:
+        if isinstance(step, Aipp):
+            return replace(step, crop=scaled(step.crop))
+        if isinstance(step, Resize):
+            return _with_box(step, scaled(step.size))
+        if isinstance(step, Crop | Pad) and step.size:
+            return replace(step, size=scaled(step.size))
+        return step
+
+    recipe = tuple(map(step_scaled, recipe))
+    if check(recipe).size != size:
+        raise RecipeError("the recipe's padding does not allow that size")
+    return recipe
+
+
+def _with_box(step: Resize, box: Size) -> Resize:
+    if step.rule == "short-side" and box[0] != box[1]:  # as timm does
+        return replace(step, size=box, rule="cover", rounding="half-even", divide=True)
+    return replace(step, size=box)
+
+
+def _resize(recipe: Recipe, box: Size) -> Recipe:
+    recipe = _setting("size", Resize)(recipe, box)
+    return tuple(_with_box(step, box) if isinstance(step, Resize) else step for step in recipe)
+
+
+def _normalising(recipe: Recipe) -> tuple[int, bool]:
+    """Where the mean is or would be subtracted, and whether values run from 0 to 1 there."""
+    casts = [place for place, step in enumerate(recipe) if isinstance(step, Cast)]
+    if not casts:
+        raise RecipeError("the recipe gives raw pixels; add `dtype: float32` too")
+    to_unit = (Arithmetic("divide", (255,)), Arithmetic("multiply", (1 / 255,)))
+    unit = recipe[casts[0] + 1] in to_unit
+    place = casts[0] + 1 + unit
+    run = 1 if _operator(recipe[place]) == "subtract" else 0
+    run += _operator(recipe[place + run]) in ("divide", "multiply")
+    if find(recipe[place + run :], Arithmetic):
+        raise RecipeError("the recipe's arithmetic is not one mean and one std; write `steps`")
+    return place, unit
+
+
+def _operator(step: Step) -> str | None:
+    return step.operator if isinstance(step, Arithmetic) else None
+
+
+def _require_scale(values: Values, unit: bool) -> None:
+    if unit and max(values) > 2:
+        raise RecipeError("this recipe's values run from 0 to 1 here; divide yours by 255")
+    if not unit and 0 < max(values) < 1:
+        raise RecipeError("this recipe's values run from 0 to 255 here; multiply yours by 255")
+
+
+def _mean(recipe: Recipe, mean: Values) -> Recipe:
+    if find(recipe, Aipp):
+        return _setting("mean", Aipp)(recipe, mean)
+    place, unit = _normalising(recipe)
+    _require_scale(mean, unit)
+    end = place + (_operator(recipe[place]) == "subtract")
+    return (*recipe[:place], Arithmetic("subtract", mean), *recipe[end:])
+
+
+def _std(recipe: Recipe, std: Values) -> Recipe:
+    if not 1e-30 < min(std) <= max(std) < 1e30:
+        raise RecipeError("must be above 0, and of a size that float32 holds")
+    if find(recipe, Aipp):
+        return _setting("std", Aipp)(recipe, std)
+    place, unit = _normalising(recipe)
+    _require_scale(std, unit)
+    place += _operator(recipe[place]) == "subtract"
+    old = _operator(recipe[place])
+    step = Arithmetic("divide", std)
+    if old == "multiply":
+        step = Arithmetic("multiply", reciprocals(std))
+    return (*recipe[:place], step, *recipe[place + (old is not None) :])
+
+
+def _scale(recipe: Recipe, top: int) -> Recipe:
+    """Pixel values from 0 to 1 or from 0 to 255, with no mean or std."""
+    kept = tuple(step for step in recipe if not isinstance(step, Arithmetic))
+    place = _normalising(recipe)[0]
+    place -= len(find(recipe[:place], Arithmetic))
+    return (*kept[:place], *[Arithmetic("divide", (255,))] * (top == 1), *kept[place:])
+
+
+def _dtype(recipe: Recipe, dtype: Dtype) -> Recipe:
+    """A last cast, so that the arithmetic keeps its precision."""
+    if [Cast("uint8"), *find(recipe, Cast)][-1].dtype == dtype:
+        return recipe
+    place = recipe.index(find(recipe, Layout)[0])
+    return (*recipe[:place], Cast(dtype), *recipe[place:])
+
+
+_CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {
+    "size": _size,
+    "resize": _resize,
+    "rule": _setting("rule", Resize),
+    "filter": _setting("filter", Resize),
+    "library": _setting("library", Decode, Resize),
+    "color": _setting("color", Decode),
+    "exif": _setting("exif", Decode),
+    "crop_rounding": _setting("rounding", Crop),
+    "pad_value": _setting("value", Pad),
+    "pad_anchor": _setting("anchor", Pad),
+    "aipp_crop": _setting("crop", Aipp),
+    "dtype": _dtype,
+    "scale": _scale,
+    "mean": _mean,
+    "std": _std,
+    "layout": _setting("order", Layout),
+}

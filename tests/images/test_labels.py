@@ -1,0 +1,214 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.archives import devkit, zip_bytes
+from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
+from tensormill.core.errors import UserError
+from tensormill.images.labels.class_file import read_class_list
+from tensormill.images.labels.from_file import labels_from_file
+from tensormill.images.labels.given import Given
+
+SOURCES = ["a.jpg", "b c.JPEG", "sub/猫.png"]
+WNIDS = "n00000003 tench, Tinca tinca\nn00000001 crane\nn00000007 white shark\nn00000005 crane\n"
+
+
+def read(text, sources=SOURCES, classes=None, column=None, keep=False):
+    listed = classes and read_class_list("classes.txt", classes)
+    return labels_from_file(Given("labels.txt", text, ""), sources, listed, column, keep)
+
+
+def refusal(text, **options):
+    with pytest.raises(UserError) as error:
+        read(text, **options)
+    return str(error.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.jpg 5\nb c.JPEG 0\n猫.png 12",
+        "a.jpg\t5\t\n\n\nb c.JPEG\t0\t\n\t\t\nsub/猫.png\t12\t\n",
+        "image,label\n猫.png,12\na.jpg,5\nb c.JPEG,0\n",
+        'sep=;\n"Label";"File name"\n"5,0";"a.jpg"\n"0,0";"b c.JPEG"\n"12,0";"猫.png"\n',
+        "Validation labels, 2026\n\nimage,label\na.jpg,5.0\nb c.JPEG,0.0\nimage,label\n猫.png,12.0",
+        "# made by a script\nD:\\data\\a.jpg 5\n./b c.JPEG   0\n# end\nval\\sub\\猫.png 12",
+        ",path,target,split\n0,a,5,val\n1,B C,0,val\n2,猫,12,val\n",
+        "文件名，类别\nA.JPG，５\nb c.jpg，０\n猫.png，１２",
+        "file,class_name,label\na.jpg,cat,5\nb c.JPEG,dog,0\n猫.png,eel,12",
+        "| image | label |\n|---|---|\n| a.jpg | 5 |\n| b c.JPEG | 0 |\n| 猫.png | 12 |",
+        '"a.jpg,5"\n"b c.JPEG,0"\n"猫.png,12"\n"a.jpg,5"',
+        "a.jpg 5.000000e+00\nb c.JPEG 0.000000e+00\n猫.png 1.2E+01",
+        "a.png 9\na.jpg 5\nb c.JPEG 0\n猫.png 12\nTotal: four\n",
+    ],
+    ids=lambda _: "",
+)
+def test_any_layout_gives_the_same_labels(text):
+    assert read(text).of_samples == [5, 0, 12]
+
+
+@given(
+    st.lists(st.integers(0, 30), min_size=3, max_size=12),
+    st.sampled_from([" ", "\t", ",", "; ", "|"]),
+    st.sampled_from(["{}.jpg", "{:03}.jpg", "img_{}", "x\\{}.PNG"]),
+    st.booleans(),
+    st.randoms(),
+)
+def test_numbered_images_are_not_confused_with_labels(labels, separator, form, swap, chance):
+    names = [form.format(number) for number in range(len(labels))]
+    sources = [name.removeprefix("x\\") + ".jpg" * ("." not in name) for name in names]
+    rows = [(name, str(label)) for name, label in zip(names, labels, strict=True)]
+    chance.shuffle(rows)
+    text = "\n".join(separator.join(row[::-1] if swap else row) for row in rows)
+    assert read(text, sources).of_samples == labels
+
+
+@given(st.text('a.jpg,;\t "\n015#', max_size=40))
+def test_any_text_gives_labels_or_a_message(text):
+    try:
+        assert len(read(text + "\na.jpg", ["a.jpg"]).of_samples) == 1
+        assert read_class_list("classes.txt", text).names
+    except UserError as error:
+        message = error.message
+    else:
+        return
+    assert message.startswith(("labels.txt", "classes.txt"))
+
+
+def test_names_are_numbered_over_the_whole_file():
+    labels = read("a.jpg white shark\nb c.JPEG cat 10\n猫.png cat 2\nabsent.jpg ant")
+    assert labels.classes == ["ant", "cat 2", "cat 10", "white shark"]
+    assert labels.of_samples == [3, 2, 1]
+    assert [row["image"] for row in labels.unmatched] == ["absent.jpg"]
+
+
+def test_kaggles_solution_file():
+    text = (
+        "ImageId,PredictionString\nval_9,n00000001 1 2 3 4 \nval_2,n00000007 85 1 499 272 \n"
+        "val_1,n00000003 0 1 2 3 n00000003 4 5 6 7 \n"
+    )
+    sources = ["val/val_1.JPEG", "val/val_2.JPEG"]
+    assert read(text, sources).of_samples == [1, 2]
+    assert read(text, sources, classes=WNIDS).of_samples == [0, 2]
+    assert "3 wnids were numbered from 0, not as in ImageNet" in read(text, sources).notes[0]
+
+
+def test_a_class_list_takes_indexes_wnids_names_and_synonyms():
+    text = "a.jpg\tTinca_tinca\nb c.JPEG\tn00000005\n猫.png\t2\n"
+    assert read(text, classes=WNIDS).of_samples == [0, 3, 2]
+    assert "'crane' fits classes 1, 3" in refusal(text.replace("2", "crane"), classes=WNIDS)
+    assert "line 3: '4' is not listed" in refusal(text.replace("2", "4"), classes=WNIDS)
+    assert "Did you mean 'cat'?" in refusal("a.jpg catt", classes="dog\ncat")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "dog\nsea lion\ncat\n",
+        "class\ndog,\n\n\nsea lion,\n\n\ncat,",
+        "# my classes\n\n'dog'\n'sea lion'\n'cat'",
+        "My classes\nindex,name\n2,cat\n0,dog\n1,sea lion",
+        "name;id;checked\ncat;2;yes\ndog;0;no\nsea lion;1;no",
+        "dog\t0\ncat\t2\nsea lion\t1",
+        "{0: 'dog',\n 1: 'sea lion',\n 2: 'cat'}",
+        '["dog", "sea lion", "cat"]',
+        '{"cat": 2, "dog": 0, "sea lion": 1}',
+        '{"2": "cat", "0": "dog", "1": "sea lion"}',
+    ],
+    ids=lambda _: "",
+)
+def test_forms_of_class_list(text):
+    assert read_class_list("classes.txt", text).names == ["dog", "sea lion", "cat"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1 dog\n2 cat", "not 0 to 1 once each"),
+        ("My classes\n\ndog\ncat", "may be a title or class 0"),
+        ("background\nn00000001 dog\nn00000002 cat", "may be a title or class 0"),
+        ("\n", "lists no classes"),
+    ],
+)
+def test_a_doubtful_class_list_is_refused(text, message):
+    with pytest.raises(UserError, match=message):
+        read_class_list("classes.txt", text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.jpg 1\nb c.JPEG n/a", "no label for 2 images of 3. Add them"),
+        ("a.jpg 1\nb c.JPEG 1\n猫.png 1\nx/a.jpg 2", "a.jpg: '1' on line 1, '2' on line 4"),
+        ("a.jpg 1\nb c.JPEG -1\n猫.png 1", "line 2: '-1'"),
+        ("a.jpg 0.5\nb c.JPEG 1.5\n猫.png 2.5", "must all be whole numbers"),
+        ("a.jpg 1\nb c.JPEG 2\n猫.png dog", "line 3: 'dog'"),
+        ("a.jpg cat\nb c.JPEG Cat\n猫.png dog", "line 1: 'cat' and line 2: 'Cat'"),
+        ("a.jpg,1\nb c.JPEG,1,000\n猫.png,1", "line 2 has more cells"),
+        ("a.jpg,1,7\nb c.JPEG,1,8\n猫.png,1,9", "Name one as `label_column`"),
+        ("a.jpg 1\nb c.JPEG 1\n狗.png 1", "labels with no image (狗.png on line 3)"),
+        ("490\n361\n171\n", "name the whole devkit"),
+        ("x.jpg 1\ny.jpg 2", "no line with both an image of the dataset and a label"),
+        ("\n\n", "is empty"),
+    ],
+)
+def test_refusals_name_the_cause(text, message):
+    assert message in refusal(text)
+
+
+def test_one_name_for_several_images_needs_its_folder():
+    sources = ["cat/001.jpg", "dog/001.jpg"]
+    assert "001.jpg could be cat/001.jpg, dog/001.jpg" in refusal("001.jpg 1", sources=sources)
+    assert read("dog\\001.jpg 1\nval/cat/001.jpg 2", sources).of_samples == [2, 1]
+
+
+def test_a_column_can_be_named():
+    text = "file,coarse,fine\na.jpg,1,7\nb c.JPEG,1,8\n猫.png,1,9"
+    assert read(text, column="Fine").of_samples == read(text, column="3").of_samples == [7, 8, 9]
+    assert "Did you mean 'fine'?" in refusal(text, column="fin")
+
+
+def test_the_result_names_what_does_not_match(cli):
+    write_tree("data", jpegs("猫.jpg", "b.jpg"))
+    Path("labels.csv").write_bytes("图片;标签\r\n猫.jpg;7\r\nabsent.jpg;3\r\n".encode("gbk"))
+    assert "\n  b.jpg\n" in cli.refuses("bin", "data", "out", "--labels", "labels.csv")
+
+    printed = cli("bin", "data", "out", "--labels", "labels.csv", "--unlabelled", "keep")
+
+    assert labels_by_source("out") == {"b.jpg": "", "猫.jpg": "7"}
+    assert "1 image exported with no label: b.jpg" in printed
+    assert "1 label with no image (see unmatched_labels.tsv): absent.jpg" in printed
+    assert read_table("out/unmatched_labels.tsv") == [
+        {"line": "3", "image": "absent.jpg", "label": "3"}
+    ]
+    inputs = json.loads(Path("out/manifest.json").read_text())["inputs"]
+    assert inputs["labels"] == {"path": "labels.csv", "sha256": sha256("labels.csv")}
+
+
+def test_a_class_list_fixes_the_folders_of_a_subset(cli):
+    write_tree(".", jpegs("data/n00000007_shark/a.jpg") | {"classes.txt": WNIDS.encode()})
+    cli("bin", "data", "out", "--classes", "classes.txt")
+    assert Path("out/val_label.txt").read_text() == "a.jpg 2\n"
+    write_tree("data", jpegs("n00000009/b.jpg"))
+    assert "'n00000009' is not listed" in cli.refuses(
+        "bin", "data", "out", "--classes", "classes.txt"
+    )
+
+
+def test_a_workbook_is_refused(cli):
+    write_tree(".", jpegs("data/a.jpg") | {"l.xlsx": zip_bytes({"xl/workbook.xml": b"", "x": b""})})
+    assert "Save the sheet as CSV" in cli.refuses("bin", "data", "out", "--labels", "l.xlsx")
+
+
+def test_devkit_ids_go_through_meta_mat(cli):
+    write_tree("val", jpegs("ILSVRC2012_val_00000001.JPEG", "ILSVRC2012_val_00000003.JPEG"))
+    write_tree(".", {"devkit.tar.gz": devkit(b"3\n2\n1\n"), "bad.tar.gz": devkit(b"3\n4\n")})
+    cli("bin", "val", "out", "--labels", "devkit.tar.gz")
+    assert list(labels_by_source("out").values()) == ["1", "2"]
+    assert "entry 2 of" in cli.refuses("bin", "val", "out", "--labels", "bad.tar.gz")
+
+    cli("bin", write_tree("train", jpegs("n02119789/a.jpg")), "out", "--classes", "devkit.tar.gz")
+    assert Path("out/val_label.txt").read_text() == "a.jpg 2\n"
