@@ -10,6 +10,8 @@ include: "rules/sources.smk"
 include: "rules/images_demo.smk"
 include: "rules/images_listing.smk"
 include: "rules/images.smk"
+include: "rules/images_report.smk"
+include: "rules/scoring.smk"
 
 
 rule all:

@@ -17,5 +17,6 @@ wildcard_constraints:
     source=NAME_PATTERN,
     dataset=NAME_PATTERN,
     recipe=NAME_PATTERN,
+    score=NAME_PATTERN,
     shard=r"\d+",
     shards=r"\d+",

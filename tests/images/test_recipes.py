@@ -140,7 +140,6 @@ def test_colours_and_padding_before_or_after_normalising():
         ("steps: [divide: 255, layout: chw]", "put `cast: float32` before it"),
         ("steps: [cast: float16, multiply: 300, layout: chw]", "do not fit float16"),
         ("steps: [cast: float16, divide: 1e-9, layout: chw]", "a value is 0 in float16"),
-        ("steps: [cast: float64, layout: chw]", "float64 is for arithmetic only"),
         ("steps: [{cast: float32, layout: chw}]", "steps[0]: a step is one operation"),
         ("steps: [resise: {}, layout: chw]", "Did you mean 'resize'?"),
         ("steps: [pad: {}, layout: chw]", "give a size or a multiple"),

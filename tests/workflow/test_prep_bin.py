@@ -34,8 +34,8 @@ def test_the_public_photos_give_timms_digests(project, public_data, shards, cli)
 def test_every_job_shows_before_anything_runs(project):
     shutil.copy(REPOSITORY / "config.yaml", ".")
     single = ["make_demo_images", "stage_source", "list_images", "label_images"]
-    single += ["prepare_export", "gather_tensors", "describe_export", "all"]
-    assert project.run("-n").jobs == dict.fromkeys(single, 1) | {"export_shard": 4}
+    single += ["prepare_export", "gather_tensors", "describe_export", "write_report", "prep_bin"]
+    assert project.run("prep_bin", "-n").jobs == dict.fromkeys(single, 1) | {"export_shard": 4}
     assert project.run("prep_bin", "--dag").output.count('label = "export_shard') == 4
     assert sorted(os.listdir()) == [".snakemake", "config.yaml"]
     envs = project.run("prep_bin", "--list-conda-envs").output
@@ -144,7 +144,9 @@ def test_jobs_use_their_own_env_whatever_is_on_path(project):
     os.chmod("first/python", 0o755)
     project.configure(images={"val": {"source": "data", "shards": 1}})
     script = 'source "$(conda info --base)/bin/activate"; PATH="$PWD/first:$PATH" "$@"'
-    run_command("bash", "-c", script, "-", REPOSITORY / "run", "tensormill", "run", "-c2")
+    run_command(
+        "bash", "-c", script, "-", REPOSITORY / "run", "tensormill", "run", "-c2", "prep_bin"
+    )
     pins = (REPOSITORY / "envs" / "images.yaml").read_text()
     versions = json.loads((project.result() / "manifest.json").read_text())["versions"]
     assert all(f"{name} ={version}" in pins for name, version in versions.items())

@@ -12,7 +12,7 @@ from support.project import Project, copy_workflow
 
 pytestmark = pytest.mark.workflow
 
-DESCRIBE = {"describe_export"}
+DESCRIBE = {"describe_export", "write_report"}
 EXPORT = DESCRIBE | {"prepare_export", "export_shard", "gather_tensors"}
 EVERYTHING = EXPORT | {"stage_source", "list_images", "label_images"}
 VAL = {"source": "data", "shards": 2}

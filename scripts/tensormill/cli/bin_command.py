@@ -1,7 +1,6 @@
 """`tensormill bin`: the steps of prep_bin in one command, with no config file and no conda."""
 
 import importlib.util
-import os
 from argparse import ArgumentParser, Namespace
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,6 +13,7 @@ from tensormill.config.model import Config
 from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.console import say
+from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.images.export import export_shard
 from tensormill.images.gather import gather
@@ -28,6 +28,8 @@ from tensormill.images.scan import list_images
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import uses_opencv
+from tensormill.scoring.report.page import write_report
+from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.location import local_path, require_apart, require_existing
 from tensormill.sources.staged import data_root
 
@@ -57,14 +59,10 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 def _as_config(args: Namespace) -> Config:
     keys = {key: getattr(args, key) for key in (*LABEL_KEYS, "outputs", "on_error", "info_prefix")}
     recipes = {"custom": parse_yaml(args.recipe, "--recipe")} if ":" in args.recipe else {}
-    keys |= {"recipes": [*recipes] or [args.recipe], "shards": args.jobs or _usable_cores()}
+    keys |= {"recipes": [*recipes] or [args.recipe], "shards": args.jobs or usable_cores()}
     if text := args.calibration:
         keys["calibration"] = parse_yaml(text, "--calibration") if ":" in text else {"count": text}
     return as_config("bin", "images", args, keys, recipes=recipes)
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _export(config: Config, out: Path) -> None:
@@ -94,6 +92,8 @@ def _export(config: Config, out: Path) -> None:
         labelling = Labelling.read(work / "labelled")
         export = Export(work / "source", listing, labelling, work / "gathered", result, out)
         summary = describe(export, config.export_settings(ENTRY, name))
+        root = data_root(work / "source", dataset.source.inside)
+        write_report(TensorFolder(result), root, str(out))
         move_into_place(result, out, (*DESCRIPTIONS, BIN))
     say(*summary)
 

@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": "run the workflow on ./config.yaml; takes Snakemake's targets and flags",
     "bin": "export images to .bin tensors, with no config",
     "recipes": "list the presets, and config.yaml's recipes, with their steps",
+    "diff": "say why another script's .bin files differ from an export",
     "verify": "check a result folder against its manifest",
     "schema": "print the JSON Schema of config.yaml",
 }

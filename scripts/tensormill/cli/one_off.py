@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from tensormill.core.atomic import PARTIAL_SUFFIX, narrow_mode, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.phrases import examples
 from tensormill.core.verify import files_in
 from tensormill.sources.litter import is_litter
@@ -62,7 +62,7 @@ def _require_ours(out: Path, stage: str, our_names: set[str]) -> None:
     ours: set[str] = set()
     with suppress(UserError):
         if (manifest := Manifest.read(out)).stage == stage:
-            ours = {MANIFEST, *manifest.outputs}
+            ours = {MANIFEST, REPORT, *manifest.outputs}
     if foreign := sorted(at_risk - ours):
         raise UserError(
             f"{out} holds files that would be overwritten, and that no tensormill manifest lists: "

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
+    PlainSerializer,
     ValidatorFunctionWrapHandler,
     WrapSerializer,
     WrapValidator,
@@ -48,6 +49,16 @@ LocationOrNone = Annotated[
 ]
 
 
+CountOrAll = Annotated[
+    Count,
+    WrapValidator(
+        lambda value, as_count: "all" if str(value).lower() == "all" else as_count(value),
+        json_schema_input_type=int | Literal["all"],
+    ),
+    PlainSerializer(lambda value: value),
+]
+
+
 class Calibration(Section):
     """A seeded, class-balanced subset."""
 
@@ -61,6 +72,14 @@ class Calibration(Section):
         if self.batch and self.count % self.batch:
             raise ValueError(f"count ({self.count}) must be a multiple of batch ({self.batch})")
         return self
+
+
+class Parity(Section):
+    """Which images the parity target compares."""
+
+    samples: CountOrAll = 64
+    """A number, or `all`."""
+    seed: int = 0
 
 
 class Dataset(Section):
@@ -81,6 +100,7 @@ class Dataset(Section):
     outputs: list[Output] = []
     """More forms of the same export."""
     calibration: Calibration | None = None
+    parity: Parity = Parity()
     shards: Annotated[Count, Field(le=MAX_SHARDS, json_schema_extra={"maximum": MAX_SHARDS})] = 8
     """Jobs for each recipe. The bytes never depend on it."""
     on_error: Annotated[Literal["fail", "skip"], ANY_CASE] = "fail"

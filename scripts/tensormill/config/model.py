@@ -6,6 +6,7 @@ from typing import Any
 from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.images import Dataset
 from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
+from tensormill.config.scores import Score, score_problems
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import PRESETS
 from tensormill.sources.limits import SourceLimits
@@ -33,6 +34,8 @@ class Config(Section):
     """Datasets for the prep_bin target, by name."""
     recipes: dict[Name, Recipe] = {}
     """Your own recipes, by name."""
+    scores: dict[Name, Score] = {}
+    """Accuracy of models and devices on the exports, by name."""
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:
@@ -40,15 +43,23 @@ class Config(Section):
         for name, dataset in self.images.items():
             yield from ((f"images.{name}.{key}", one) for key, one in dataset.locations())
 
+        for name, score in self.scores.items():
+            yield from ((f"scores.{name}.{key}", one) for key, one in score.locations())
+
+    def exports(self) -> list[tuple[str, str]]:
+        """Each dataset with each of its recipes."""
+        return [(name, recipe) for name, one in self.images.items() for recipe in one.recipes]
+
     def export_settings(self, dataset: str, recipe: str) -> dict[str, Any]:
         """What decides one result folder, as its manifest records it."""
-        settings = self.images[dataset].model_dump(exclude={"recipes", "shards"})
+        settings = self.images[dataset].model_dump(exclude={"recipes", "shards", "parity"})
         timm = recipe_spec(recipe, self.recipes).get("timm", {}).get("name")
         return settings | {"recipe": recipe, "timm": timm}
 
     def problems(self) -> Iterator[str]:
         """What no one value shows: dangling names and impossible recipes."""
         yield from recipe_problems(self.recipes)
+        yield from score_problems(self.scores, list(map("/".join, self.exports())))
         for name, dataset in self.images.items():
             for place, recipe in enumerate(dataset.recipes):
                 key = f"images.{name}.recipes[{place}]"

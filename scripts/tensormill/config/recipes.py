@@ -72,6 +72,8 @@ class Resize(Section):
 class Crop(Section):
     size: Size
     rounding: Rounding = steps.Crop.rounding
+    offset: tuple[int, int] = steps.Crop.offset
+    """Pixels down and right of the centre."""
 
 
 class Pad(Section):
@@ -131,7 +133,9 @@ class Recipe(Section):
     library: Library | None = None
     color: Color | None = None
     exif: bool | None = None
+    resize_rounding: Rounding | None = None
     crop_rounding: Rounding | None = None
+    crop_offset: tuple[int, int] | None = None
     pad_value: Values | None = None
     pad_anchor: Anchor | None = None
     aipp_crop: Size | None = None

@@ -11,6 +11,7 @@ from tensormill.core.records import read_json, write_json
 from tensormill.version import __version__
 
 MANIFEST = "manifest.json"
+REPORT = "report.html"  # beside a manifest but not in it, since later steps add to it
 FORMAT_VERSION = 1
 _SHA256 = re.compile("[0-9a-f]{64}")
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tensormill.core.atomic import atomic_text
@@ -20,6 +20,18 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         for row in rows:
             cells = [_cell(value) for value in row]
             (quoted if any("\r" in cell for cell in cells) else usual).writerow(cells)
+
+
+def read_table(path: Path) -> Iterator[dict[str, str]]:
+    """One of our own tables, a row at a time."""
+    with path.open(encoding="utf-8", newline="") as file:
+        yield from csv.DictReader(file, delimiter="\t")
+
+
+def path_of_cell(cell: str) -> str:
+    """Undoes `path_cell`, and the spelling of bytes that are not UTF-8."""
+    raw = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), cell)
+    return raw.removeprefix("./")
 
 
 def path_cell(path: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
@@ -30,7 +30,7 @@ def verify(folder: Path) -> int:
         progress.advance()
 
     our_folders = tuple({name.split("/")[0] + "/" for name in outputs if "/" in name})
-    unlisted = sorted(present - outputs.keys() - {MANIFEST}, key=natural_key)
+    unlisted = sorted(present - outputs.keys() - {MANIFEST, REPORT}, key=natural_key)
     problems += [f"extra: {name}" for name in unlisted if name.startswith(our_folders)]
     if others := [name for name in unlisted if not name.startswith(our_folders)]:
         say(f"{folder}: not in the manifest, so not checked: {examples(others)}")

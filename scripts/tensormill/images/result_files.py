@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tensormill.core.atomic import remove
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST
+from tensormill.core.manifest import MANIFEST, REPORT
 from tensormill.core.phrases import examples
 from tensormill.core.verify import files_in
 from tensormill.sources.litter import is_litter
@@ -25,7 +25,7 @@ CLASSES_TABLE, UNMATCHED_TABLE = "classes.tsv", "unmatched_labels.tsv"
 DESCRIPTIONS = (
     *(MANIFEST, INFO, ORIGINAL_INFO, JPG_INFO, VAL_LABELS, VAL_MAP, QNN_LIST, AIPP_CONFIG),
     *(SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE, CLASSES_TABLE, UNMATCHED_TABLE),
-    *(NPY, JPG, CALIBRATION),
+    *(NPY, JPG, CALIBRATION, REPORT),
 )
 _OUR_FILES = {
     BIN: r"[^/]+\.bin",

@@ -10,7 +10,7 @@ from tensormill.config.images import LABEL_KEYS, Dataset
 from tensormill.config.model import Config
 from tensormill.config.recipes import recipe_spec
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.records import read_json
 from tensormill.images.gather import TALLY
 from tensormill.images.result_files import BIN
@@ -42,9 +42,9 @@ class ImagePlan(StagePlan):
 
     def results(self) -> list[str]:
         return [
-            f"{RESULT}/{MANIFEST}".format(dataset=name, recipe=recipe)
-            for name, dataset in self._config.images.items()
-            for recipe in dataset.recipes
+            f"{RESULT}/{file}".format(dataset=dataset, recipe=recipe)
+            for dataset, recipe in self._config.exports()
+            for file in (MANIFEST, REPORT)
         ]
 
     def staged(self, dataset: str, **_: str) -> str:
@@ -131,6 +131,11 @@ class ImagePlan(StagePlan):
         before = self.gathered(dataset, recipe), self.labels(dataset)
         settings = self._config.export_settings(dataset, recipe)
         return self._step("describe_export", "images", output, settings, *before)
+
+    def report(self, dataset: str, recipe: str) -> Step:
+        output = f"{RESULT}/{REPORT}".format(dataset=dataset, recipe=recipe)
+        settings = {"title": f"{dataset}/{recipe}", "results": str(self._host.path("results"))}
+        return self._step("write_report", "images", output, settings)
 
     def _dataset(self, name: str) -> Dataset:
         return self._entry(self._config.images, name)

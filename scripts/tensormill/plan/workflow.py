@@ -11,6 +11,7 @@ from tensormill.core.errors import UserError
 from tensormill.plan.failures import repeat_errors
 from tensormill.plan.host import Host
 from tensormill.plan.images import ImagePlan
+from tensormill.plan.scoring import ParityPlan, ScorePlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.step import Step
 from tensormill.plan.wiring import lookup_plan
@@ -26,12 +27,14 @@ class Plan:
             self._config = self._host.config(given_config)
             self.sources = SourcePlan(self._host, self._config)
             self.images = ImagePlan(self._host, self._config, self.sources)
+            self.parity = ParityPlan(self._host, self._config, self.images)
+            self.scores = ScorePlan(self._host, self._config, self.sources, self.images)
 
     def all_targets(self) -> list[str]:
-        stages = [self.images]
+        stages = [self.images, self.parity, self.scores]
         if results := [path for stage in stages for path in stage.results()]:
             return results
-        sections = ", ".join(f"`{stage.section}:`" for stage in stages)
+        sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in stages))
         raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
 
     def redo_if_stale(self, step_of: StepOf) -> Callable[[Any], list[str]]:

@@ -40,10 +40,22 @@ class Prepared:
 
 
 def apply(recipe: Recipe, file: BinaryIO, max_pixels: int) -> Prepared:
-    pixels, decoded = _decode(find(recipe, Decode)[0], file, max_pixels)
-    size = decoded_size = _size(pixels)
+    pixels, decoded = decode_step(find(recipe, Decode)[0], file, max_pixels)
+    made, placement = transform(pixels, recipe, max_pixels)
+    return Prepared(laid_out(made, recipe), _size(made), decoded, _size(pixels), placement)
+
+
+def laid_out(pixels: Pixels, recipe: Recipe) -> NDArray[Any]:
+    array = as_array(pixels)
+    chw = find(recipe, Layout)[0].order == "chw"
+    return np.ascontiguousarray(array.transpose(2, 0, 1) if chw else array)
+
+
+def transform(pixels: Pixels, steps: Recipe, max_pixels: int) -> tuple[Pixels, Placement]:
+    """All the steps between decoding and the layout."""
+    size = _size(pixels)
     placement = Placement(0, 0, *size)
-    for step in recipe:
+    for step in steps:
         match step:
             case Resize():
                 new = _within(geometry.resized(step, size), max_pixels, " after resizing")
@@ -56,30 +68,28 @@ def apply(recipe: Recipe, file: BinaryIO, max_pixels: int) -> Prepared:
                 top, left = geometry.pad_origin(step, size)
                 pixels, placement = _pad(pixels, new, top, left, step), placement.moved(top, left)
             case _:
-                pixels = change_values(pixels, step)
+                pixels = _change_values(pixels, step)
         size = _size(pixels)
-    array = _array(pixels)
-    tensor = array.transpose(2, 0, 1) if find(recipe, Layout)[0].order == "chw" else array
-    return Prepared(np.ascontiguousarray(tensor), size, decoded, decoded_size, placement)
+    return pixels, placement
 
 
-def change_values(pixels: Pixels, step: Step) -> Pixels:
+def _change_values(pixels: Pixels, step: Step) -> Pixels:
     if isinstance(step, Cast):
         # Held a channel at a time, since arithmetic along a last axis of three is slow.
-        planes = np.ascontiguousarray(_array(pixels).transpose(2, 0, 1), dtype=step.dtype)
+        planes = np.ascontiguousarray(as_array(pixels).transpose(2, 0, 1), dtype=step.dtype)
         return planes.transpose(1, 2, 0)
     if isinstance(step, Arithmetic):
-        planes = _array(pixels).transpose(2, 0, 1)
+        planes = as_array(pixels).transpose(2, 0, 1)
         values = np.array(step.values, planes.dtype).reshape(-1, 1, 1)
         result: NDArray[Any] = OPERATORS[step.operator](planes, values)
         return result.transpose(1, 2, 0)
     return pixels
 
 
-def _decode(step: Decode, file: BinaryIO, max_pixels: int) -> tuple[Pixels, Decoded]:
+def decode_step(step: Decode, file: BinaryIO, max_pixels: int) -> tuple[Pixels, Decoded]:
     if step.library == "pillow":
         decoded = decode(file, max_pixels, "L" if step.color == "grey" else "RGB", step.exif)
-        return _array(decoded.image)[..., ::-1] if step.color == "bgr" else decoded.image, decoded
+        return as_array(decoded.image)[..., ::-1] if step.color == "bgr" else decoded.image, decoded
     from tensormill.recipes import opencv
 
     # OpenCV fills the missing part of a damaged image with grey, so Pillow vouches for it first.
@@ -99,7 +109,7 @@ def _resize(pixels: Pixels, size: Size, step: Resize) -> Pixels:
     if step.library == "opencv":
         from tensormill.recipes import opencv
 
-        return opencv.resize(_array(pixels), size, step.filter)
+        return opencv.resize(as_array(pixels), size, step.filter)
     if not isinstance(pixels, Image.Image):
         pixels = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     return pixels.resize(size[::-1], Image.Resampling[step.filter.upper()])
@@ -115,14 +125,14 @@ def _crop(pixels: Pixels, top: int, left: int, step: Crop) -> Pixels:
 
 
 def _pad(pixels: Pixels, size: Size, top: int, left: int, step: Pad) -> Pixels:
-    array = _array(pixels)
+    array = as_array(pixels)
     canvas = np.empty_like(array, shape=(*size, array.shape[2]))
     canvas[...] = step.value
     canvas[top : top + array.shape[0], left : left + array.shape[1]] = array
     return canvas
 
 
-def _array(pixels: Pixels) -> NDArray[Any]:
+def as_array(pixels: Pixels) -> NDArray[Any]:
     return np.atleast_3d(np.asarray(pixels))
 
 

@@ -29,6 +29,9 @@ def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     for key, change in _CHANGES.items():  # in this order, whatever the user's
         if key in changes:
             try:
+                # With `scale` the user has said which scale they mean.
+                if key in ("mean", "std") and "scale" not in changes and not find(recipe, Aipp):
+                    _require_scale(changes[key], unit=_normalising(recipe)[1])
                 recipe = change(recipe, changes[key])
             except RecipeError as error:
                 raise RecipeError(f"{key}: {error}") from None
@@ -108,8 +111,7 @@ def _require_scale(values: Values, unit: bool) -> None:
 def _mean(recipe: Recipe, mean: Values) -> Recipe:
     if find(recipe, Aipp):
         return _setting("mean", Aipp)(recipe, mean)
-    place, unit = _normalising(recipe)
-    _require_scale(mean, unit)
+    place, _ = _normalising(recipe)
     end = place + (_operator(recipe[place]) == "subtract")
     return (*recipe[:place], Arithmetic("subtract", mean), *recipe[end:])
 
@@ -119,8 +121,7 @@ def _std(recipe: Recipe, std: Values) -> Recipe:
         raise RecipeError("must be above 0, and of a size that float32 holds")
     if find(recipe, Aipp):
         return _setting("std", Aipp)(recipe, std)
-    place, unit = _normalising(recipe)
-    _require_scale(std, unit)
+    place, _ = _normalising(recipe)
     place += _operator(recipe[place]) == "subtract"
     old = _operator(recipe[place])
     step = Arithmetic("divide", std)
@@ -132,8 +133,7 @@ def _std(recipe: Recipe, std: Values) -> Recipe:
 def _scale(recipe: Recipe, top: int) -> Recipe:
     """Pixel values from 0 to 1 or from 0 to 255, with no mean or std."""
     kept = tuple(step for step in recipe if not isinstance(step, Arithmetic))
-    place = _normalising(recipe)[0]
-    place -= len(find(recipe[:place], Arithmetic))
+    place, _ = _normalising(kept)
     return (*kept[:place], *[Arithmetic("divide", (255,))] * (top == 1), *kept[place:])
 
 
@@ -153,7 +153,9 @@ _CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {
     "library": _setting("library", Decode, Resize),
     "color": _setting("color", Decode),
     "exif": _setting("exif", Decode),
+    "resize_rounding": _setting("rounding", Resize),
     "crop_rounding": _setting("rounding", Crop),
+    "crop_offset": _setting("offset", Crop),
     "pad_value": _setting("value", Pad),
     "pad_anchor": _setting("anchor", Pad),
     "aipp_crop": _setting("crop", Aipp),

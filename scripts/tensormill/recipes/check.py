@@ -36,7 +36,7 @@ _ANY = 10**9  # as a side: no upper bound
 _ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
 _LARGEST = {"uint8": 255.999, "float16": 65504.0, "float32": 3.4e38, "float64": 1.7e308}
 _SMALLEST = {"float16": 6e-8, "float32": 1.5e-45, "float64": 5e-324}
-_FILTERS = {
+FILTERS = {
     "pillow": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
     "opencv": ("nearest", "bilinear", "bicubic", "lanczos", "area"),
 }
@@ -78,8 +78,6 @@ def check(recipe: Recipe) -> TensorKind:
             state.follow(step)
         except RecipeError as error:
             raise RecipeError(f"{next(iter(to_json((step,))[0]))}: {error}") from None
-    if state.dtype == "float64":
-        raise RecipeError("float64 is for arithmetic only; end with a cast to float32 or less")
     if find(recipe[:-1], Aipp):
         raise RecipeError("aipp comes once, after the layout")
     return state.kind()
@@ -122,8 +120,8 @@ class _State:
             )
 
     def _resize(self, step: Resize) -> None:
-        if step.filter not in _FILTERS[step.library]:
-            filters = ", ".join(_FILTERS[step.library])
+        if step.filter not in FILTERS[step.library]:
+            filters = ", ".join(FILTERS[step.library])
             raise RecipeError(f"{step.library} has no {step.filter} filter, only {filters}")
         if self.dtype not in (("uint8",) if step.library == "pillow" else ("uint8", "float32")):
             raise RecipeError(f"{step.library} cannot resize {self.dtype}; move the cast after it")

@@ -42,7 +42,11 @@ def resized(step: Resize, size: Size) -> Size:
 
 
 def crop_origin(step: Crop, size: Size) -> Size:
-    top, left = (_ROUND[step.rounding]((a - b) / 2) for a, b in zip(size, step.size, strict=True))
+    """The offset moves it only as far as the image reaches."""
+    top, left = (
+        max(min(_ROUND[step.rounding]((has - kept) / 2) + offset, has - kept), 0)
+        for has, kept, offset in zip(size, step.size, step.offset, strict=True)
+    )
     return top, left
 
 

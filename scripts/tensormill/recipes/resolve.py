@@ -3,7 +3,7 @@
 A `spec` is JSON: `steps` or `timm` to start from, and the `changes` of each `extends` in turn.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tensormill.recipes.changes import changed
@@ -19,15 +19,7 @@ def resolve(spec: Mapping[str, Any], timm_settings: Mapping[str, Any] = TIMM_DEF
     """With no `timm_settings`, a timm recipe is a likeness, good for finding mistakes early."""
     all_changes = [as_tuples(changes) for changes in spec["changes"]]
     if "timm" in spec:
-        settings = dict(timm_settings)
-        for changes in all_changes:
-            settings |= {
-                new: changes.pop(key) for key, new in _TIMM_NAMES.items() if key in changes
-            }
-            if "size" in changes:
-                settings["input_size"] = (settings["input_size"][0], *changes.pop("size"))
-            if "mean" in changes and max(changes["mean"]) <= 1:  # it is the border's colour too
-                settings["mean"] = changes["mean"]
+        settings, all_changes = with_timm_changes(timm_settings, all_changes)
         if min(settings["input_size"][1:]) < settings["crop_pct"]:
             raise RecipeError("crop_pct leaves no pixel at that size")
         recipe = timm_recipe(settings)
@@ -40,3 +32,17 @@ def resolve(spec: Mapping[str, Any], timm_settings: Mapping[str, Any] = TIMM_DEF
         recipe = changed(recipe, changes)
     check(recipe)
     return recipe
+
+
+def with_timm_changes(
+    timm_settings: Mapping[str, Any], all_changes: Iterable[Mapping[str, Any]]
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """timm's settings after the changes that are its own, and the changes that are left."""
+    settings, left = dict(timm_settings), [dict(changes) for changes in all_changes]
+    for changes in left:
+        settings |= {new: changes.pop(key) for key, new in _TIMM_NAMES.items() if key in changes}
+        if "size" in changes:
+            settings["input_size"] = (settings["input_size"][0], *changes.pop("size"))
+        if "mean" in changes and 0 <= min(changes["mean"]) <= max(changes["mean"]) <= 1:
+            settings["mean"] = changes["mean"]  # it is the border's colour too
+    return settings, left

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensormill.recipes.steps import Recipe, to_json
 
+_UNREMARKABLE = (("divide", False), ("offset", (0, 0)))
 _ONE_MEANS_ALL = frozenset({"size", "resize", "crop"})
 
 
@@ -14,7 +15,7 @@ def step_lines(recipe: Recipe) -> list[str]:
 
 def flow_yaml(value: Any, key: str = "") -> str:
     if isinstance(value, Mapping):
-        said = {k: v for k, v in value.items() if (k, v) != ("divide", False)}
+        said = {k: v for k, v in value.items() if v is not None and (k, v) not in _UNREMARKABLE}
         return "{" + ", ".join(f"{k}: {flow_yaml(v, k)}" for k, v in said.items()) + "}"
     if isinstance(value, list | tuple):
         if len(value) == 1 or (key in _ONE_MEANS_ALL and len(set(value)) == 1):

@@ -41,6 +41,7 @@ class Resize:
 class Crop:
     size: Size
     rounding: Rounding = "half-even"
+    offset: tuple[int, int] = (0, 0)  # down, right
 
 
 @dataclass(frozen=True)

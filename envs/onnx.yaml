@@ -1,0 +1,9 @@
+# Running ONNX models on the CPU.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - pip
+  - pip:
+      - onnxruntime ==1.32.0

@@ -1,0 +1,1 @@
+"""Proving an export: parity, accuracy, device results, diff and the report."""

@@ -1,0 +1,1 @@
+"""`tensormill diff`: why someone else's .bin files differ from ours."""

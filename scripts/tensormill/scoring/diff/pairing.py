@@ -1,0 +1,68 @@
+"""Pairing someone else's files with our samples, by the names that scripts tend to give them."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill.core.errors import UserError
+from tensormill.core.natural import natural_key
+from tensormill.core.phrases import examples
+from tensormill.scoring.tensor_folder import Sample, TensorFolder
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.litter import is_litter
+from tensormill.sources.location import require_existing
+from tensormill.sources.walk import is_folder, walk
+
+_TENSOR = re.compile(r"(?is)(.+)\.(bin|raw)")
+_NAMINGS: tuple[Callable[[Sample], str], ...] = (
+    lambda one: one.stem,
+    lambda one: posixpath.splitext(one.source)[0],
+    lambda one: posixpath.splitext(one.source)[0].replace("/", "_"),
+    lambda one: posixpath.basename(one.source),
+    lambda one: posixpath.splitext(posixpath.basename(one.source))[0],
+    lambda one: posixpath.basename(one.source).split(".")[0],
+)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    pairs: dict[Sample, Path]
+    missing: list[Sample]
+    extra: list[str]
+    shared: list[str]  # names that several of our samples would have had in their scheme
+
+
+def pair_files(ours: TensorFolder, theirs: Path) -> Pairing:
+    require_existing(theirs)
+    if not theirs.is_dir():
+        raise UserError(f"{theirs} is a file. Name the folder that holds their .bin files.")
+    folder = theirs / "bin" if (theirs / "bin").is_dir() else theirs
+    files = {
+        tensor[1]: name
+        for name, entry in walk(folder, SourceLimits.entries)
+        if (tensor := _TENSOR.fullmatch(name)) and not (is_folder(entry) or is_litter(name))
+    }
+    unused, pairs, shared = dict(files), {}, set()
+    for naming in _NAMINGS:
+        claims = defaultdict(list)
+        for sample in ours.samples:
+            claims[naming(sample)].append(sample)
+        for name, samples in claims.items():
+            if name in unused and len(samples) > 1:
+                shared.add(unused[name])
+            elif name in unused and samples[0] not in pairs:
+                pairs[samples[0]] = folder / unused.pop(name)
+    if not pairs and not shared:
+        raise UserError(
+            f"{theirs} has no .bin file named after a sample, such as {ours.samples[0].stem}.bin; "
+            f"it holds {examples(sorted(files.values())) or 'none'}. Check both folders."
+        )
+    return Pairing(
+        {one: pairs[one] for one in ours.samples if one in pairs},
+        [one for one in ours.samples if one not in pairs],
+        sorted(set(unused.values()) - shared, key=natural_key),
+        sorted(shared & set(unused.values()), key=natural_key),
+    )

@@ -1,0 +1,52 @@
+"""The few samples that explanations are tried on."""
+
+import io
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
+from tensormill.recipes.apply import Pixels, as_array, decode_step, transform
+from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, find
+from tensormill.recipes.values import ValueMap
+from tensormill.scoring.tensor_folder import Sample, TensorFolder
+
+
+class Probe:
+    """One of their files, and what any recipe makes of the same image."""
+
+    def __init__(
+        self, ours: TensorFolder, sample: Sample, theirs: Path, original: Path | None
+    ) -> None:
+        self.sample = sample
+        self.theirs = theirs.read_bytes()
+        self._ours = ours
+        self._original = original
+        self._decoded = lru_cache(2)(self._decode)
+        self._resized = lru_cache(32)(self._resize)
+
+    def made_by(self, recipe: Recipe) -> NDArray[Any]:
+        """Height x width x channels. With no original, our own geometry is all there is."""
+        if self._original is None:
+            pixels = ValueMap.of(self._ours.recipe).pixels(self._ours.channels_last(self.sample))
+            swapped = find(recipe, Decode)[0].color != self._ours.kind.color
+            steps: Recipe = tuple(s for s in recipe if not isinstance(s, Resize | Crop | Pad))
+            start: Pixels = pixels[..., ::-1] if swapped else pixels
+        else:
+            head = 2 if isinstance(recipe[1], Resize) else 1
+            start, steps = self._resized(recipe[:head]), recipe[head:]
+        return as_array(transform(start, steps, DEFAULT_MAX_PIXELS)[0])
+
+    def forget(self) -> None:
+        """A decoded photo can take 50 MB."""
+        self._decoded.cache_clear()
+        self._resized.cache_clear()
+
+    def _decode(self, step: Decode) -> Pixels:
+        data = self._original.read_bytes() if self._original else b""
+        return decode_step(step, io.BytesIO(data), DEFAULT_MAX_PIXELS)[0]
+
+    def _resize(self, head: Recipe) -> Pixels:
+        return transform(self._decoded(find(head, Decode)[0]), head, DEFAULT_MAX_PIXELS)[0]

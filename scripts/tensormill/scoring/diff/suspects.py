@@ -1,0 +1,105 @@
+"""The ways in which another script may decode, resize, crop or pad differently."""
+
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from tensormill.recipes.check import FILTERS, check
+from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, Size, find
+
+HAS_OPENCV = importlib.util.find_spec("cv2") is not None
+_ROUNDINGS = ("floor", "half-even", "half-up", "ceil")
+_CROP_SHARES = (0.875, 0.9, 0.95, 1.0)
+_LIBRARY_NAMES = {"pillow": "Pillow", "opencv": "OpenCV"}
+
+
+@dataclass(frozen=True)
+class Suspect:
+    cause: str
+    changes: dict[str, Any]
+    weight: int = 1  # of two explanations that fit, the lighter is given
+
+
+def geometries(recipe: Recipe, any_rotated: bool) -> list[tuple[Suspect, ...]]:
+    """At most one suspect of each kind that moves pixels, the simplest combinations first."""
+    kinds = [_exif(recipe) if any_rotated else (), _sizes(recipe), _placements(recipe)]
+    choices = product(*([None, *kind] for kind in kinds))
+    combined = (tuple(one for one in choice if one is not None) for choice in choices)
+    return sorted(combined, key=lambda suspects: sum(one.weight for one in suspects))
+
+
+def _exif(recipe: Recipe) -> Iterator[Suspect]:
+    applied = find(recipe, Decode)[0].exif
+    who = "we apply it and they do not" if applied else "they apply it and we do not"
+    yield Suspect(f"EXIF rotation: {who}", {"exif": not applied})
+
+
+def resamplers(recipe: Recipe) -> Iterator[Suspect]:
+    for ours in find(recipe, Resize)[:1]:
+        for library, filters in FILTERS.items():
+            for filter_ in filters if HAS_OPENCV or library == "pillow" else ():
+                theirs = {"library": library, "filter": filter_}
+                changes = {k: value for k, value in theirs.items() if value != getattr(ours, k)}
+                cause = (
+                    f"another resize {' and '.join(changes)}: theirs is {_LIBRARY_NAMES[library]} "
+                    f"{filter_}, ours {_LIBRARY_NAMES[ours.library]} {ours.filter}"
+                )
+                if changes:
+                    yield Suspect(cause, changes, len(changes))
+
+
+def _sizes(recipe: Recipe) -> Iterator[Suspect]:
+    size, resizes = check(recipe).size, find(recipe, Resize)
+    if size is None or not resizes:
+        return
+    ours = resizes[0]
+    boxes = [(int(size[0] / share), int(size[1] / share)) for share in _CROP_SHARES]
+    boxes += [(side, side) for side in (232, 236, 256, 288, 342) if side >= max(size)]
+    boxes += [(ours.size[0] + step, ours.size[1] + step) for step in (-1, 1)]
+    others = [box for box in dict.fromkeys(boxes) if box != ours.size and find(recipe, Crop)]
+    if ours.rule == "stretch":
+        kept = "stretch against crop: they keep the aspect ratio and crop, we stretch"
+        yield Suspect(kept, {"rule": "short-side"})
+    else:
+        for box in dict.fromkeys([size, ours.size]):
+            cause = f"stretch against crop: they stretch to {_shown(box)}, we keep the aspect ratio"
+            yield Suspect(
+                cause, {"rule": "stretch"} | ({"resize": box} if box != ours.size else {})
+            )
+    for box in others:
+        cause = f"another size before the crop: theirs is {_shown(box)}, ours {_shown(ours.size)}"
+        yield Suspect(cause, {"resize": box}, 2)
+    for rounding in _ROUNDINGS:
+        if rounding != ours.rounding:
+            cause = f"the resized side is off by a pixel: they round {rounding}, we {ours.rounding}"
+            yield Suspect(cause, {"resize_rounding": rounding}, 2)
+
+
+def _placements(recipe: Recipe) -> Iterator[Suspect]:
+    for crop in find(recipe, Crop)[:1]:
+        for rounding in ("floor", "half-even", "ceil"):
+            if rounding != crop.rounding:
+                cause = (
+                    f"a crop off by a pixel: they round its offset {rounding}, we {crop.rounding}"
+                )
+                yield Suspect(cause, {"crop_rounding": rounding})
+        for rounding, down, right in product(
+            {crop.rounding: 0, "floor": 0}, (0, 1, -1), (0, 1, -1)
+        ):
+            changes = {"crop_offset": (crop.offset[0] + down, crop.offset[1] + right)}
+            other = {} if rounding == crop.rounding else {"crop_rounding": rounding}
+            if down or right:
+                cause = f"a crop off by a pixel: theirs lies {down:+} down and {right:+} right"
+                yield Suspect(cause, changes | other, 2 + len(other))
+    for pad in find(recipe, Pad)[:1]:
+        anchor = "top-left" if pad.anchor == "center" else "center"
+        yield Suspect(f"another padding: their image lies at the {anchor}", {"pad_anchor": anchor})
+        for value in (0, 114, 127, 128, 255):
+            if pad.value != (value,):
+                yield Suspect(f"another padding: theirs is {value}", {"pad_value": (value,)})
+
+
+def _shown(size: Size) -> str:
+    return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"

@@ -1,0 +1,1 @@
+"""An export's report.html."""

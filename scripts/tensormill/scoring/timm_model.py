@@ -1,0 +1,53 @@
+"""A pretrained timm classifier."""
+
+import hashlib
+from typing import Any
+
+import timm
+import torch
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.recipes.timm_lookup import pretrained_config, timm_settings
+from tensormill.recipes.timm_steps import timm_recipe
+from tensormill.recipes.values import ValueMap
+from tensormill.scoring.predict import Model, misfit
+from tensormill.scoring.tensor_folder import TensorFolder
+
+
+def load_timm(name: str, export: TensorFolder) -> Model:
+    config = pretrained_config(name)
+    _require_fit(name, config, export)  # before any download
+    try:
+        model = timm.create_model(name, pretrained=True).eval()
+    except Exception as error:  # the hub's errors can hold addresses with tokens, so only the kind
+        raise UserError(
+            f"the weights of {name} could not be loaded ({type(error).__name__}). Check the "
+            "network, or set HF_ENDPOINT to a mirror, or export the model and give it as `onnx`."
+        ) from None
+    weights = hashlib.sha256()
+    for value in model.state_dict().values():
+        weights.update(value.contiguous().numpy().tobytes())
+
+    def run(batch: Any) -> Any:
+        with torch.inference_mode():
+            return model(torch.from_numpy(batch)).numpy()
+
+    versions = {"timm": timm.__version__, "torch": str(torch.__version__)}
+    return Model(name, run, versions, weights.hexdigest())
+
+
+def _require_fit(name: str, config: dict[str, Any], export: TensorFolder) -> None:
+    if not config.get("num_classes"):
+        raise UserError(f"{name} has no classifier, so it cannot be scored. Name a fine-tuned one.")
+    kind = export.kind
+    shapes = [tuple(config[key]) for key in ("input_size", "test_input_size") if config.get(key)]
+    if kind.dtype != "float32" or kind.size is None or kind.shape(kind.size) not in shapes:
+        wanted = " or ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes))
+        raise misfit(name, f"float32 {wanted}", export)
+    own = ValueMap.of(timm_recipe(timm_settings(name, test_size=False)))
+    if kind.color == "bgr" or not own.is_near(ValueMap.of(export.recipe), levels=1):
+        say(
+            f"{name} expects RGB with mean {list(config['mean'])} and std {list(config['std'])}, "
+            f"which {export.folder} does not have. The recipe {{timm: {name}}} does."
+        )
