@@ -1,0 +1,107 @@
+"""The kinds of checkpoint, and which files in a folder make one."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tensormill.core.errors import UserError
+from tensormill.core.text import read_text
+from tensormill.sources.litter import is_litter
+
+TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends an index, and a V1 file
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+INDEX = ".index"
+DATA_SHARD = re.compile(r"(?s)(.+)\.data-(\d{5})-of-(\d{5})")
+V1_SHARD = re.compile(r"(?s)(.+)-(\d{5})-of-(\d{5})")
+KERAS_MAP = ".weights.json"
+_KERAS_SUFFIXES = (".h5", ".hdf5", ".keras", KERAS_MAP)
+_KERAS_SHARD = re.compile(r"(?s)(.+)_\d{5}\.weights\.h5")
+# Only these are opened to look for V1's magic, so a folder of images costs one listing.
+_MAYBE_V1 = re.compile(r"(?s)[^.]+|.*ckpt.*|.*\d")
+_MOST_MAP_BYTES = 50_000_000
+
+Kind = Literal["bundle", "v1", "keras"]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    kind: Kind
+    path: Path  # TensorFlow's prefix, or the Keras file
+    files: tuple[Path, ...]  # those that exist, of all that would be read
+    notes: tuple[str, ...] = ()  # how it was chosen, where the user should know
+
+
+def checkpoints_in(folder: Path, names: list[str]) -> list[Checkpoint]:
+    """Those that the files called `names` belong to. Incomplete ones count, to be refused later."""
+    present = set(names)
+    groups: dict[tuple[str, Kind], list[Path]] = defaultdict(list)
+    for name in sorted(names):
+        if not is_litter(name) and (owner := _owner(name, present)):
+            groups[owner].append(folder / name)
+    found = [
+        Checkpoint(kind, folder / stem, tuple(files)) for (stem, kind), files in groups.items()
+    ]
+    return [one for one in found if _is_genuine(one, present)]
+
+
+def _owner(name: str, present: set[str]) -> tuple[str, Kind] | None:
+    if shard := DATA_SHARD.fullmatch(name):
+        return shard[1], "bundle"
+    if name.endswith(INDEX) and name != INDEX:
+        return name.removesuffix(INDEX), "bundle"
+    if (shard := _KERAS_SHARD.fullmatch(name)) and shard[1] + KERAS_MAP in present:
+        return shard[1] + KERAS_MAP, "keras"
+    if name.lower().endswith(_KERAS_SUFFIXES):
+        return name, "keras"
+    if shard := V1_SHARD.fullmatch(name):
+        return shard[1], "v1"
+    if name + INDEX not in present and (_MAYBE_V1.fullmatch(name) or f"{name}.meta" in present):
+        return name, "v1"
+    return None
+
+
+def _is_genuine(checkpoint: Checkpoint, present: set[str]) -> bool:
+    """Other tools write `.index` files too, and TFRecord shards are named as V1's are."""
+    if checkpoint.kind == "keras" or f"{checkpoint.path.name}.meta" in present:
+        return True
+    files = checkpoint.files
+    return any(DATA_SHARD.fullmatch(file.name) for file in files) or any(map(is_table, files[:2]))
+
+
+def is_table(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size < len(TABLE_MAGIC) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        file.seek(-len(TABLE_MAGIC), os.SEEK_END)
+        return file.read() == TABLE_MAGIC
+
+
+def keras_shards(weight_map: Path) -> list[Path]:
+    """The files that a sharded Keras checkpoint's `.weights.json` lists."""
+    try:
+        listed = json.loads(read_text(weight_map, _MOST_MAP_BYTES))["weight_map"].values()
+        names = {name for one in listed for name in ([one] if isinstance(one, str) else one)}
+        return [weight_map.with_name(name) for name in sorted(names)]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise UserError(f"{weight_map} is not Keras's map of shards. Copy it again.") from None
+
+
+def require_files(checkpoint: Path, files: list[Path]) -> None:
+    if missing := [file for file in files if not file.is_file()]:
+        others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        raise UserError(
+            f"{missing[0]} is missing{others}. Copy every file of {checkpoint.name} there."
+        )
+
+
+def why_unrecognised(path: Path, expected: str) -> UserError:
+    with path.open("rb") as file:
+        head = file.read(64)
+    if head.startswith(b"version https://git-lfs"):
+        return UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    cause = f"is cut short, or is not {expected}" if head else "is empty"
+    return UserError(f"{path} {cause}. Check that it is the right file, or copy it again.")

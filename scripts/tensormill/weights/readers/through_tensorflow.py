@@ -1,0 +1,85 @@
+"""`reader: tensorflow`: TensorFlow's own reading, a whole tensor at a time."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # or it announces itself
+import tensorflow as tf
+
+from tensormill.core.errors import UserError
+from tensormill.weights.checkpoint import DATA_SHARD, INDEX, V1_SHARD, Checkpoint, require_files
+from tensormill.weights.readers.bundle import no_array_form
+from tensormill.weights.readers.index import TYPE_NAMES
+from tensormill.weights.readers.table import open_table
+from tensormill.weights.tensor import DTYPES, Array, Contents, Tensor, blocks_of
+
+
+@contextmanager
+def open_with_tensorflow(checkpoint: Checkpoint) -> Iterator[Contents]:
+    _require_sound(checkpoint)
+    # TensorFlow takes a path for a glob pattern, so it is shown links with plain names.
+    with tempfile.TemporaryDirectory() as folder:
+        alias = os.path.join(folder, "checkpoint")
+        for file in checkpoint.files:
+            os.symlink(file.absolute(), alias + file.name.removeprefix(checkpoint.path.name))
+        pattern = f"{alias}*" if checkpoint.kind == "v1" else alias
+        blaming = partial(_blaming, checkpoint.path, alias)
+        with blaming("it"):
+            reader = tf.train.load_checkpoint(pattern)
+            shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+
+        def blocks(name: str, dtype: str) -> Iterator[Array]:
+            # The op reads V1's partitioned variables, which the reader's get_tensor refuses.
+            with blaming(f"the tensor {name}"):
+                [value] = tf.raw_ops.RestoreV2(
+                    prefix=pattern,
+                    tensor_names=[name],
+                    shape_and_slices=[""],
+                    dtypes=[dtypes[name]],
+                )
+            yield from blocks_of(np.asarray(value.numpy(), DTYPES[dtype]), dtype)
+
+        contents = Contents()
+        for name, shape in shapes.items():
+            dtype = TYPE_NAMES.get(dtypes[name].as_datatype_enum, dtypes[name].name)
+            if dtype in DTYPES:
+                tensor = Tensor(name, dtype, tuple(shape), partial(blocks, name, dtype))
+                contents.tensors.append(tensor)
+            else:
+                contents.skipped[name] = no_array_form(dtype)
+        yield contents
+
+
+def _require_sound(checkpoint: Checkpoint) -> None:
+    """TensorFlow passes over a missing V1 shard, and may abort on a damaged table."""
+    prefix, is_v1 = checkpoint.path, checkpoint.kind == "v1"
+    tables = list(checkpoint.files) if is_v1 else [Path(f"{prefix}{INDEX}")]
+    require_files(prefix, tables)
+    for file in checkpoint.files[:1]:
+        if shard := (V1_SHARD if is_v1 else DATA_SHARD).fullmatch(file.name):
+            start = file.name[: shard.start(2)]
+            names = (f"{start}{n:05}-of-{shard[3]}" for n in range(int(shard[3])))
+            require_files(prefix, [file.with_name(name) for name in names])
+    for path in tables:
+        with open_table(path, "a checkpoint") as table:
+            for _ in table.blocks():
+                pass
+
+
+@contextmanager
+def _blaming(prefix: Path, alias: str, part: str) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.OpError, RuntimeError, ValueError, KeyError) as error:
+        cause = str(getattr(error, "message", error)).rpartition("}} ")[2].partition(" [Op:")[0]
+        raise UserError(
+            f"{prefix}: TensorFlow cannot read {part} ({cause.replace(alias, prefix.name)}). "
+            "If the checkpoint is damaged, copy or download it again."
+        ) from None

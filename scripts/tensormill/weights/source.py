@@ -1,0 +1,69 @@
+"""A conversion's source: a checkpoint where it is, or in an archive that was staged."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.staged import FILES, Staged, data_root
+from tensormill.weights.checkpoint import Checkpoint
+from tensormill.weights.locate import locate
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    inside: str | None = None
+    staged: Path | None = None
+    avoid: Collection[Path] = ()
+    most_entries: int = SourceLimits.entries
+
+    def as_record(self) -> dict[str, Any]:
+        """What a job needs to be told, in JSON's types."""
+        paths = {"path": str(self.path), "avoid": [str(folder) for folder in self.avoid]}
+        return paths | {"inside": self.inside, "most_entries": self.most_entries}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], staged: Path | None) -> "Source":
+        avoid = [Path(folder) for folder in record["avoid"]]
+        return cls(Path(record["path"]), record["inside"], staged, avoid, record["most_entries"])
+
+    def checkpoint(self) -> Checkpoint:
+        start = self.path
+        if self.staged and Staged.read(self.staged).kind == "file":
+            start = self.staged / FILES / self.path.name
+        elif self.staged:
+            start = data_root(self.staged)
+            # `inside` may be a prefix, which is no file, and may start with the top folder.
+            first = (self.inside or "").partition("/")[0]
+            if first and (self.staged / FILES / first).exists():
+                start = self.staged / FILES
+        if self.inside and start.is_file():
+            raise UserError(f"{start} is no folder or archive, so it has no `inside`. Remove that.")
+        found = locate(start / (self.inside or ""), self.avoid, self.most_entries)
+        return replace(found, notes=tuple(map(self.as_typed, found.notes)))
+
+    @contextmanager
+    def opened(self) -> Iterator[Checkpoint]:
+        """Errors in the block name an archive's files by the archive, not by their copies."""
+        try:
+            checkpoint = self.checkpoint()
+            say(*checkpoint.notes)
+            yield checkpoint
+        except UserError as error:
+            raise UserError(self.as_typed(error.message), error.items) from None
+
+    def as_typed(self, text: str) -> str:
+        if self.staged is None:
+            return text
+        is_copy = Staged.read(self.staged).kind == "file"
+        return text.replace(
+            str(self.staged / FILES), str(self.path.parent if is_copy else self.path)
+        )
+
+    def sha256(self) -> str | None:
+        return Staged.read(self.staged).sha256 if self.staged else None
