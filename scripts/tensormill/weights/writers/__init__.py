@@ -1,0 +1,1 @@
+"""Writing weight files, a block at a time."""
