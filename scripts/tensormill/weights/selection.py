@@ -1,0 +1,43 @@
+"""Which tensors are converted."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import did_you_mean, examples
+from tensormill.weights.optimizer import optimizer_state
+from tensormill.weights.options import Options
+from tensormill.weights.tensor import Contents
+
+
+def select(contents: Contents, options: Options) -> None:
+    names = [tensor.name for tensor in contents.tensors]
+    if options.drop_optimizer or options.preset:
+        state = optimizer_state(contents.tensors)
+        contents.keep(lambda name: name not in state, "optimizer state")
+    included: set[str] = set()
+    for pattern in options.include:
+        if not (found := matching(pattern, names)):
+            raise matches_nothing("include", pattern, names)
+        included |= found
+    if options.include:
+        contents.keep(included.__contains__, "not included")
+    excluded: set[str] = set()
+    for pattern in options.exclude:
+        if not (found := matching(pattern, [*names, *contents.skipped])):
+            say(f"exclude: '{pattern}' matches no tensor.")
+        excluded |= found
+    contents.keep(lambda name: name not in excluded, "excluded")
+    if not contents.tensors:
+        raise UserError("no tensor is left. Loosen `include`, `exclude` or `drop_optimizer`.")
+
+
+def matching(pattern: str, names: Sequence[str]) -> set[str]:
+    """A shell pattern for the whole name, or the name itself, brackets and all."""
+    return {name for name in names if name == pattern or fnmatchcase(name, pattern)}
+
+
+def matches_nothing(key: str, pattern: str, names: Sequence[str]) -> UserError:
+    remedy = did_you_mean(pattern, names) or f" Correct it to fit names such as {examples(names)}."
+    return UserError(f"{key}: '{pattern}' matches no tensor.{remedy}")
