@@ -1,0 +1,14 @@
+# TensorFlow itself, for `reader: tensorflow`. The tests' oracle runs here too.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - pip =26.2.1
+  - pip:
+      - tensorflow-cpu==2.22.0
+      - keras==3.16.0
+      - numpy==2.4.6
+      - h5py==3.14.0
+      - ml_dtypes==0.5.4
+      - cramjam==2.11.0
+      - google-crc32c==1.8.0

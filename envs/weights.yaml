@@ -1,0 +1,10 @@
+# Checkpoints to weight files, with no TensorFlow.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - cramjam =2.11.0
+  - google-crc32c =1.8.0
+  - h5py =3.16.0
+  - ml_dtypes =0.5.4

@@ -1,0 +1,103 @@
+"""`tensormill weights`: one conversion, with no config file."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import tempfile
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
+from tensormill.cli.home import workflow_root
+from tensormill.cli.one_off import output_folder
+from tensormill.cli.rule_env import rule_python
+from tensormill.config.model import Config
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST
+from tensormill.sources.location import local_path
+from tensormill.weights.convert import convert, convert_to_file
+from tensormill.weights.locate import needs_staging
+from tensormill.weights.options import RESULT_FILES, WEIGHT_FILES, Cast, Preset, Reader
+from tensormill.weights.source import Source
+
+_SUFFIXES = {f".{form}": form for form in WEIGHT_FILES} | {".pkl": "pickle"}
+_SAME_KEYS = ("protocol", "reader", "include", "exclude", "drop_optimizer", "preset", "cast")
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("source", metavar="IN", help="a checkpoint's prefix, file, folder or archive")
+    add("out", metavar="OUT", type=Path, help="the result folder, or one file such as bert.pickle")
+    add("--format", action="append", choices=WEIGHT_FILES, help="repeatable; default: pickle")
+    add("--protocol", choices=("2", "4"), help="of the pickle; default: 2; 4 is quicker")
+    add("--reader", choices=get_args(Reader), help="V1 checkpoints need tensorflow")
+    add("--include", action="append", metavar="PATTERN", help="keep only such names; repeatable")
+    add("--exclude", action="append", metavar="PATTERN", help="leave out such names; repeatable")
+    add("--drop-optimizer", action="store_true", help="leave out its slots and counters")
+    add("--preset", choices=get_args(Preset), help="rename and transpose for that library")
+    add("--rename", action="append", nargs=2, metavar=("REGEX", "TO"), help="repeatable")
+    add("--transpose", action="append", metavar="PATTERN[=AXES]", help="such as '*/kernel=3,2,0,1'")
+    add("--cast", choices=get_args(Cast), help="the type for all floating-point tensors")
+    add_source_flags(parser)
+    args = parser.parse_args(arguments)
+    only_format = None if args.out.is_dir() else _SUFFIXES.get(args.out.suffix.lower())
+    config = as_config("weights", "weights", args, _keys(args, only_format))
+    if only_format is None:
+        with output_folder(args.out, "weights", (*RESULT_FILES, MANIFEST)) as work:
+            _convert(config, args.out / MANIFEST, work)
+        return
+    if os.path.lexists(args.out):
+        raise UserError(f"{args.out} exists already. Remove it, or name another file.")
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".work", dir=args.out.parent) as folder:
+        _convert(config, args.out, Path(folder))
+
+
+def _keys(args: Namespace, only_format: str | None) -> dict[str, Any]:
+    if only_format and args.format not in (None, [only_format]):
+        raise UserError(f"{args.out} is one {only_format} file. Drop --format, or name a folder.")
+    transposes = (rule.partition("=") for rule in args.transpose or ())
+    return {key: getattr(args, key) for key in _SAME_KEYS} | {
+        "formats": [only_format] if only_format else args.format,
+        "rename": [{"pattern": pattern, "to": to} for pattern, to in args.rename or ()],
+        "transpose": [
+            {"match": match, "axes": axes.split(",") if axes else None}
+            for match, _, axes in transposes
+        ],
+    }
+
+
+def _convert(config: Config, out: Path, work: Path) -> None:
+    """`out` is a result's manifest, or a single weight file."""
+    entry = config.weights[ENTRY]
+    location, settings = entry.source.plain(), entry.model_dump()
+    source = Source(local_path(location.url), location.inside, most_entries=config.limits.entries)
+    if needs_staging(source.path, location.sha256):
+        stage_here(location, config, work / "source")
+        source = replace(source, staged=work / "source")
+    if entry.reader == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
+        _convert_in_tensorflow_env(source, out, settings, work)
+    elif out.name == MANIFEST:
+        convert(source, out.parent, settings)
+    else:
+        convert_to_file(source, out, settings)
+
+
+def _convert_in_tensorflow_env(
+    source: Source, out: Path, settings: dict[str, Any], work: Path
+) -> None:
+    source.checkpoint()  # a wrong path should not wait for a download
+    say("Using TensorFlow's conda env. Its first use takes a few minutes, and 1.7 GB.")
+    request = {"fingerprint": None, "settings": settings | {"where": source.as_record()}}
+    script = workflow_root() / "scripts" / "convert_weights.py"
+    command = [str(rule_python("tensorflow")), "-s", str(script), "--request", json.dumps(request)]
+    command += ["--out", os.path.join(".", out), "--log", str(work.absolute() / "log"), "--staged"]
+    command += [os.path.join(".", source.staged)] if source.staged else []
+    if status := subprocess.run(command, check=False).returncode:
+        if status < 0:
+            raise UserError(f"TensorFlow was killed by signal {-status}. It may need more memory.")
+        raise SystemExit(status)

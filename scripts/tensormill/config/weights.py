@@ -1,0 +1,88 @@
+"""The `weights` section."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tensormill.config.fields import ANY_CASE, AnyLocation, Section
+from tensormill.weights.options import Cast, Format, Preset, Reader
+
+
+def _protocol(value: Any) -> Any:
+    return {"2": 2, "4": 4}.get(value.strip(), value) if isinstance(value, str) else value
+
+
+def _listed_once(formats: list[Format]) -> list[Format]:
+    if len(set(formats)) < len(formats):
+        raise ValueError("a format is listed twice; remove one")
+    return formats
+
+
+def _permutation(axes: list[int]) -> list[int]:
+    if not axes or sorted(axes) != list(range(len(axes))):
+        raise ValueError("must list each axis once, counting from 0, such as [3, 2, 0, 1]")
+    return axes
+
+
+def _long_form(value: Any) -> Any:
+    return {"match": value} if isinstance(value, str) else value
+
+
+class RenameRule(Section):
+    """Replaces every match in every name, as Python's re.sub does."""
+
+    pattern: Annotated[str, Field(min_length=1)]
+    """A regular expression."""
+    to: str
+    r"""Its replacement, in which \1 is the first group."""
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        try:
+            re.sub(self.pattern, self.to, "")
+        except (re.error, IndexError, OverflowError, RecursionError) as error:
+            raise ValueError(f"this is not a regular expression's rule: {error}") from None
+        return self
+
+
+class TransposeRule(Section):
+    """Reorders the axes of some tensors."""
+
+    match: str
+    """A shell pattern for the checkpoint's names."""
+    axes: Annotated[list[int], AfterValidator(_permutation)] = [1, 0]
+    """As numpy.transpose takes them."""
+
+
+class Conversion(Section):
+    """A checkpoint to convert."""
+
+    source: AnyLocation
+    """A checkpoint's prefix, any of its files, its folder, a Keras file, or an archive."""
+    formats: Annotated[
+        list[Annotated[Format, ANY_CASE]], Field(min_length=1), AfterValidator(_listed_once)
+    ] = ["pickle"]
+    """Each gives a file called weights.<format>."""
+    protocol: Annotated[Literal[2, 4], BeforeValidator(_protocol)] = 2
+    """Of weights.pickle. 4 is quicker and smaller."""
+    reader: Annotated[Reader, ANY_CASE] = "builtin"
+    """V1 checkpoints need tensorflow, which gets an env of its own."""
+    include: list[str] = []
+    """Shell patterns for the names to keep. By default all are kept."""
+    exclude: list[str] = []
+    """Shell patterns for the names to leave out."""
+    drop_optimizer: bool = False
+    """Leave out the optimiser's slots and counters."""
+    preset: Annotated[Preset, ANY_CASE] | None = None
+    """Rename and transpose BERT for another library. It drops the optimiser too."""
+    rename: list[RenameRule] = []
+    """Applied in order, after the preset."""
+    transpose: list[
+        Annotated[
+            TransposeRule, BeforeValidator(_long_form, json_schema_input_type=str | TransposeRule)
+        ]
+    ] = []
+    """A pattern alone swaps the two axes of matrices."""
+    cast: Annotated[Cast, ANY_CASE] | None = None
+    """The type for all floating-point tensors."""

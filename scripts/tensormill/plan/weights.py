@@ -1,0 +1,99 @@
+"""The step from a checkpoint to a result folder of weight files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from tensormill.config.model import Config
+from tensormill.config.weights import Conversion
+from tensormill.core.digests import value_digest
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST
+from tensormill.plan.fingerprints import data_fingerprint
+from tensormill.plan.host import Host
+from tensormill.plan.sources import DEMO, SourcePlan
+from tensormill.plan.stage import StagePlan
+from tensormill.plan.step import Step
+from tensormill.sources.location import local_path
+from tensormill.weights.locate import needs_staging
+from tensormill.weights.source import Source
+
+DEMO_CHECKPOINT = f"{DEMO}/bert.zip"
+WEIGHTS = "results/weights/{conversion}"
+_OUR_FOLDERS = ("work/sources", "results/images", "results/weights")  # no search looks in these
+
+
+class WeightsPlan(StagePlan):
+    """Only archives are staged: a prefix is no file, and an index needs its neighbours."""
+
+    target, section = "weights", "weights"
+
+    def __init__(self, host: Host, config: Config, sources: SourcePlan) -> None:
+        super().__init__(host, config)
+        self._sources = sources
+        self._staged = set()
+        for name, conversion in config.weights.items():
+            with _blaming_source(name):
+                if needs_staging(self._path(name), conversion.source.sha256):
+                    sources.add(f"weights.{name}.source", conversion.source.plain())
+                    self._staged.add(name)
+        self.result = cache(self._converting)  # it searches the user's folder
+
+    def results(self) -> list[str]:
+        return [f"{WEIGHTS}/{MANIFEST}".format(conversion=name) for name in self._config.weights]
+
+    def staged(self, conversion: str) -> list[str]:
+        location = self._conversion(conversion).source.plain()
+        return [self._sources.staged(location)] if conversion in self._staged else []
+
+    def made_by_rule(self, conversion: str) -> list[str]:
+        path = self._path(conversion)
+        return (
+            [str(path)] if not self.staged(conversion) and self._host.is_made_by_rule(path) else []
+        )
+
+    def env(self, conversion: str) -> str:
+        return "tensorflow" if self._conversion(conversion).reader == "tensorflow" else "weights"
+
+    def demo(self) -> Step:
+        return self._step("make_demo_checkpoint", "weights", DEMO_CHECKPOINT, {})
+
+    def _converting(self, conversion: str) -> Step:
+        entry = self._conversion(conversion)
+        output = f"{WEIGHTS}/{MANIFEST}".format(conversion=conversion)
+        step = self._step("convert_weights", self.env(conversion), output, entry.model_dump())
+        avoid = [self._host.path(folder) for folder in _OUR_FOLDERS]
+        source = Source(
+            self._path(conversion), entry.source.inside, None, avoid, self._config.limits.entries
+        )
+        return replace(
+            step,
+            made_from=[*step.made_from, self._data_fingerprint(conversion, source)],
+            arrangements={"where": source.as_record()},
+        )
+
+    def _data_fingerprint(self, conversion: str, source: Source) -> str:
+        """Of the checkpoint that the source leads to now, and of nothing else in its folder."""
+        if self.staged(conversion):
+            return self._sources.step_of(self._conversion(conversion).source.plain()).fingerprint
+        if self.made_by_rule(conversion):  # it may not exist yet, and is Snakemake's to watch
+            return ""
+        with _blaming_source(conversion):
+            files = [file for file in source.checkpoint().files if file.is_file()]
+        return value_digest({str(file): data_fingerprint(file, 1) for file in files})
+
+    def _conversion(self, name: str) -> Conversion:
+        return self._entry(self._config.weights, name)
+
+    def _path(self, conversion: str) -> Path:
+        return local_path(self._conversion(conversion).source.url)
+
+
+@contextmanager
+def _blaming_source(conversion: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"weights.{conversion}.source: {error.message}", error.items) from None
