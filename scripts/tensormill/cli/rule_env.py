@@ -28,7 +28,7 @@ def rule_python(env: str) -> Path:
         Path(folder, "Snakefile").write_text(_SNAKEFILE)
         command = [sys.executable, "-P", "-m", "snakemake", "--cores", "1", "--sdm", "conda"]
         run = subprocess.run(
-            [*command, "--conda-prefix", str(tools_home() / "envs")],
+            [*command, "--profile", "none", "--conda-prefix", str(tools_home() / "envs")],
             cwd=folder,
             env={**os.environ, "PATH": path_with_conda()},
             stdout=subprocess.PIPE,

@@ -54,6 +54,7 @@ def load_tf_checkpoint(
         ):
             if output_path is not None:
                 _require_no_input(Path(output_path), [source.path, *checkpoint.files])
+            contents.require_known_types()
             arrays = {tensor.name: _as_pickled(tensor) for tensor in contents.tensors}
     _remark(source.path, contents)
     if output_path is not None:
@@ -82,7 +83,7 @@ def save_pickled_tf_checkpoint(
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as {path / 'weights.pickle'}.")
     tensors = [_as_tensor(name, value) for name, value in name_to_array.items()]
-    with writing(tensors, {"pickle": path}, protocol):
+    with writing(tensors, {"pickle": path}, protocol, hashed=False):
         if path.exists():
             say(f"{path} exists already, and is replaced.")
     _remark(path, Contents(tensors))

@@ -86,6 +86,10 @@ def keras_shards(weight_map: Path) -> list[Path]:
         listed = json.loads(read_text(weight_map, _MOST_MAP_BYTES))["weight_map"].values()
         names = {name for one in listed for name in ([one] if isinstance(one, str) else one)}
         return [weight_map.with_name(name) for name in sorted(names)]
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{weight_map} is not JSON at line {error.lineno}: {error.msg}. Copy it again."
+        ) from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise UserError(f"{weight_map} is not Keras's map of shards. Copy it again.") from None
 

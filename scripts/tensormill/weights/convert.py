@@ -29,7 +29,7 @@ def convert(
     files = {form: out / WEIGHT_FILES[form] for form in options.formats}
     out.mkdir(parents=True, exist_ok=True)
     with _prepared(source, options, out) as (checkpoint, contents):
-        with writing(contents.tensors, files, options.protocol) as digests:
+        with writing(contents.tensors, files, options.protocol, hashed=True) as digests:
             inputs = _inputs(source, checkpoint)
             remove(out / MANIFEST)
             write_tables(out, contents, options.formats, digests.tensors)
@@ -59,7 +59,7 @@ def convert_to_file(source: Source, out: Path, settings: Mapping[str, Any]) -> N
     options = Options.from_settings(settings)
     with (
         _prepared(source, options, out.parent) as (checkpoint, contents),
-        writing(contents.tensors, {options.formats[0]: out}, options.protocol),
+        writing(contents.tensors, {options.formats[0]: out}, options.protocol, hashed=False),
     ):
         pass
     _announce(str(out), source, checkpoint, contents, options)

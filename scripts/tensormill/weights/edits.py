@@ -13,7 +13,7 @@ from tensormill.core.phrases import counted, examples
 from tensormill.weights.options import Options, Preset, Rename
 from tensormill.weights.presets import Counterpart, counterpart
 from tensormill.weights.selection import matches_nothing, matching
-from tensormill.weights.tensor import DTYPES, FLOATS, Array, Tensor, blocks_of
+from tensormill.weights.tensor import FLOATS, Array, Tensor, blocks_of, numpy_type
 
 
 def edited(tensors: Sequence[Tensor], options: Options) -> list[Tensor]:
@@ -95,7 +95,7 @@ def _cast(tensor: Tensor, dtype: str) -> Tensor:
     def blocks() -> Iterator[Array]:
         for block in tensor.blocks():
             with np.errstate(all="ignore"):
-                narrowed = block.astype(DTYPES[dtype])
+                narrowed = block.astype(numpy_type(dtype))
                 lost = block[np.isinf(narrowed) & np.isfinite(block)]
             if len(lost):
                 raise UserError(

@@ -97,10 +97,10 @@ class _Search:
         self._seen.add(os.path.realpath(folder))
         found = self._under(folder, 0)
         if len(found) > 1:
-            notes = dict.fromkeys(note for one in found for note in one.notes)
+            shared = [note for note in found[0].notes if all(note in one.notes for one in found)]
             raise UserError(
                 f"{folder} holds {counted(len(found), 'checkpoint')}. "
-                + "".join(f"{note} " for note in list(notes)[:1] if not note.endswith("taken."))
+                + "".join(f"{note} " for note in shared)
                 + "Name one of these, as the source or with `inside`:",
                 sorted((str(one.path.relative_to(folder)) for one in found), key=natural_key),
             )

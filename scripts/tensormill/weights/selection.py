@@ -31,6 +31,7 @@ def select(contents: Contents, options: Options) -> None:
     contents.keep(lambda name: name not in excluded, "excluded")
     if not contents.tensors:
         raise UserError("no tensor is left. Loosen `include`, `exclude` or `drop_optimizer`.")
+    contents.require_known_types()
 
 
 def matching(pattern: str, names: Sequence[str]) -> set[str]:

@@ -3,32 +3,41 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from tensormill.core.errors import UserError
 
 Array = NDArray[Any]
 
 BLOCK_BYTES = 1 << 20
 MAX_RANK = 32  # NumPy 1's own limit
 STRING = "string"
+_NO_ARRAY_FORM = ("variant", "resource", "null")  # the last is HDF5's, with not even a shape
 
 # The types that NumPy knows only with ml_dtypes. float32 holds each of their values exactly.
 EXTENDED_FLOATS = ("bfloat16", "float8_e5m2", "float8_e4m3fn")
 FLOATS = ("float16", "float32", "float64", *EXTENDED_FLOATS)
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
-DTYPES: dict[str, np.dtype[Any]] = {STRING: np.dtype(object)} | {
-    name: np.dtype(getattr(ml_dtypes, name, name)).newbyteorder("<")
-    for name in (*FLOATS, *_INTEGERS, "bool", "complex64", "complex128")
-}
+DTYPES = frozenset((*FLOATS, *_INTEGERS, "bool", "complex64", "complex128", STRING))
+
+
+@cache
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    if dtype in EXTENDED_FLOATS:
+        import ml_dtypes  # it takes half a second, which most checkpoints need not spend
+
+        return np.dtype(cast("type[np.generic]", getattr(ml_dtypes, dtype)))
+    return np.dtype(object if dtype == STRING else dtype).newbyteorder("<")
 
 
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    dtype: str  # a key of DTYPES
+    dtype: str  # one of DTYPES, once Contents has checked it
     shape: tuple[int, ...]
     # Flat, contiguous runs of the values in row-major order. A string is a `bytes` object.
     # Checksums are compared as the last block is read, so always read them all.
@@ -42,10 +51,10 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * DTYPES[self.dtype].itemsize
+        return self.size * numpy_type(self.dtype).itemsize
 
     def whole(self) -> Array:
-        values, filled = np.empty(self.size, DTYPES[self.dtype]), 0
+        values, filled = np.empty(self.size, numpy_type(self.dtype)), 0
         for block in self.blocks():
             values[filled : filled + len(block)] = block
             filled += len(block)
@@ -60,6 +69,17 @@ class Contents:
     tensors: list[Tensor] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # name -> why
 
+    def add(self, tensor: Tensor) -> None:
+        if tensor.dtype in _NO_ARRAY_FORM:
+            self.skipped[tensor.name] = f"no array form ({tensor.dtype})"
+        else:
+            self.tensors.append(tensor)
+
+    def require_known_types(self) -> None:
+        """Such a tensor holds numbers, so it is left out only on request."""
+        if unknown := [f"{t.name}: {t.dtype}" for t in self.tensors if t.dtype not in DTYPES]:
+            raise UserError("these tensors' types cannot be converted. `exclude` them:", unknown)
+
     def keep(self, wanted: Callable[[str], bool], otherwise: str) -> None:
         self.skipped |= {one.name: otherwise for one in self.tensors if not wanted(one.name)}
         self.tensors = [one for one in self.tensors if one.name not in self.skipped]
@@ -67,7 +87,7 @@ class Contents:
 
 def blocks_of(array: Any, dtype: str) -> Iterator[Array]:
     """Blocks from anything that slices as an array does, such as a view or an HDF5 dataset."""
-    kind = DTYPES[dtype]
+    kind = numpy_type(dtype)
     if not array.shape:
         yield np.array([array[()]], kind)
     elif array.size:

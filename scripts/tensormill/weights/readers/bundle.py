@@ -12,7 +12,7 @@ from tensormill.core.errors import UserError
 from tensormill.weights.checkpoint import INDEX, require_files, why_unrecognised
 from tensormill.weights.readers.index import Index, Piece, Variable, read_index
 from tensormill.weights.readers.shard import EntryReader
-from tensormill.weights.tensor import BLOCK_BYTES, DTYPES, Array, Contents, Tensor
+from tensormill.weights.tensor import BLOCK_BYTES, Array, Contents, Tensor, numpy_type
 
 
 def read_bundle(prefix: Path) -> Contents:
@@ -25,16 +25,9 @@ def read_bundle(prefix: Path) -> Contents:
     _require_whole(index, index_path, shards)
     contents = Contents()
     for variable in index.variables:
-        if variable.dtype in DTYPES:
-            blocks = partial(_blocks, variable, shards, index_path)
-            contents.tensors.append(Tensor(variable.name, variable.dtype, variable.shape, blocks))
-        else:
-            contents.skipped[variable.name] = no_array_form(variable.dtype)
+        blocks = partial(_blocks, variable, shards, index_path)
+        contents.add(Tensor(variable.name, variable.dtype, variable.shape, blocks))
     return contents
-
-
-def no_array_form(dtype: str) -> str:
-    return f"no array form ({dtype})"
 
 
 def _require_whole(index: Index, index_path: Path, shards: list[Path]) -> None:
@@ -58,7 +51,7 @@ def _blocks(variable: Variable, shards: list[Path], index_path: Path) -> Iterato
     def reader(piece: Piece) -> EntryReader:
         return EntryReader(variable.name, piece.entry, shards[piece.entry.shard])
 
-    size, kind = math.prod(variable.shape), DTYPES[variable.dtype]
+    size, kind = math.prod(variable.shape), numpy_type(variable.dtype)
     step = BLOCK_BYTES // kind.itemsize
     pieces = sorted(
         (piece for piece in variable.pieces if math.prod(piece.entry.shape)),

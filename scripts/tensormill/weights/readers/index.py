@@ -8,10 +8,11 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
 from tensormill.weights.readers.table import open_table
 from tensormill.weights.readers.wire import DamageError, Message
-from tensormill.weights.tensor import DTYPES, MAX_RANK, STRING
+from tensormill.weights.tensor import DTYPES, MAX_RANK, STRING, numpy_type
 
 MAX_INDEX_BYTES = 64_000_000  # stored, and again with its keys and blocks expanded
 MAX_ENTRIES = 500_000
+_MOST_ENTRY_BYTES = 2_000_000  # a tensor in some 100,000 slices
 _MOST_SHARDS = 99_999
 _FORMAT_VERSION = 1
 _WHOLE_AXIS = -1
@@ -77,6 +78,8 @@ def read_index(path: Path) -> Index:
             expanded += len(key) + len(value)
             if expanded > MAX_INDEX_BYTES or len(rows) > MAX_ENTRIES:
                 raise too_large
+            if len(value) > _MOST_ENTRY_BYTES:
+                raise DamageError("an entry is impossibly long")
         shards = _shard_count(Message(rows.pop(b"", b"")), path)
         entries = {key: _entry(Message(value), shards) for key, value in rows.items()}
         names = [key for key in entries if not key.startswith(b"\0")]
@@ -117,7 +120,7 @@ def _entry(message: Message, shards: int) -> Entry:
         if (
             count > entry.length
             if is_text
-            else count * DTYPES[entry.dtype].itemsize != entry.length
+            else count * numpy_type(entry.dtype).itemsize != entry.length
         ):
             raise DamageError("a tensor's length does not fit its shape")
     return entry

@@ -15,9 +15,10 @@ import h5py
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.weights.checkpoint import KERAS_MAP, keras_shards, require_files, why_unrecognised
-from tensormill.weights.tensor import DTYPES, STRING, Array, Contents, Tensor, blocks_of
+from tensormill.weights.tensor import STRING, Array, Contents, Tensor, blocks_of, numpy_type
 
 _IN_ZIP = "model.weights.h5"
+_H5PY_ERRORS = (OSError, RuntimeError, SystemError, KeyError, ValueError, TypeError, OverflowError)
 
 
 @contextmanager
@@ -57,23 +58,23 @@ def _list(root: Any, path: Path, contents: Contents) -> None:
     root.visititems_links(links.__setitem__)
     for name, link in links.items():
         item = None if isinstance(link, h5py.ExternalLink | h5py.SoftLink) else root[name]
-        if item is not None and not isinstance(item, h5py.Dataset):
+        if isinstance(item, h5py.Group):
             continue
+        if isinstance(item, h5py.Datatype):  # what a dataset looks like once its shape is lost
+            raise UserError(f"{path} is damaged in the tensor {name}. Copy or download it again.")
         if item is None or item.external or item.is_virtual:
             raise UserError(
                 f"{path}: {name} points elsewhere, which Keras never does. Save the model again."
             )
-        dtype = _type_name(item)
-        if dtype not in DTYPES or item.shape is None:
-            contents.skipped[name] = f"no array form ({dtype})"
-        elif item.size and not item.id.get_storage_size():
+        if item.size and not item.id.get_storage_size():
             raise UserError(f"{path}: the tensor {name} was never written. Save the model again.")
-        else:
-            blocks = partial(_blocks, item, dtype, path, name)
-            contents.tensors.append(Tensor(name, dtype, item.shape, blocks))
+        dtype = _type_name(item)
+        contents.add(Tensor(name, dtype, item.shape, partial(_blocks, item, dtype, path, name)))
 
 
 def _type_name(dataset: Any) -> str:
+    if dataset.shape is None:
+        return "null"
     if h5py.check_string_dtype(dataset.dtype):
         return STRING
     # HDF5 has no bfloat16, so Keras writes opaque pairs of bytes and says what they are.
@@ -85,7 +86,7 @@ def _type_name(dataset: Any) -> str:
 def _blocks(dataset: Any, dtype: str, path: Path, name: str) -> Iterator[Array]:
     with _blaming(path, f"the tensor {name}"):
         if dtype == "bfloat16":
-            dataset = dataset[...].view(DTYPES[dtype])
+            dataset = dataset[...].view(numpy_type(dtype))
         yield from blocks_of(dataset, dtype)
 
 
@@ -93,6 +94,6 @@ def _blocks(dataset: Any, dtype: str, path: Path, name: str) -> Iterator[Array]:
 def _blaming(path: Path, part: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
+    except _H5PY_ERRORS as error:
         cause = "is cut short" if "truncated" in str(error) else f"is damaged in {part}"
         raise UserError(f"{path} {cause}. Copy or download it again.") from None

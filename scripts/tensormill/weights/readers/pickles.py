@@ -14,7 +14,7 @@ import numpy as np
 
 from tensormill.core.errors import UserError
 from tensormill.core.unpickle import Allowed, AllowListUnpickler
-from tensormill.weights.tensor import DTYPES, EXTENDED_FLOATS, Array
+from tensormill.weights.tensor import EXTENDED_FLOATS, Array, numpy_type
 
 _PLAIN_TYPE = re.compile(r"[<>|=]?([biufcSU]\d{1,9}|O[48]?)")
 _PLAIN_VALUES = (bytes, str, int, float, complex, np.generic)
@@ -22,9 +22,9 @@ _PLAIN_VALUES = (bytes, str, int, float, complex, np.generic)
 
 class _Type:
     def __init__(self, code: Any, *_: Any) -> None:
-        if not isinstance(code, np.dtype) and not _PLAIN_TYPE.fullmatch(code):
+        if code not in EXTENDED_FLOATS and not _PLAIN_TYPE.fullmatch(code):
             raise ValueError(code)
-        self.dtype: np.dtype[Any] = np.dtype(code)
+        self.dtype = numpy_type(code) if code in EXTENDED_FLOATS else np.dtype(code)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if state[1] == ">":
@@ -81,7 +81,7 @@ def _allowed(builder: _Builder) -> Allowed:
         allowed[f"{core}.multiarray", "_reconstruct"] = PendingArray
         allowed[f"{core}.multiarray", "scalar"] = builder.scalar
         allowed[f"{core}.numeric", "_frombuffer"] = builder.array
-    return allowed | {("ml_dtypes", name): DTYPES[name] for name in EXTENDED_FLOATS}
+    return allowed | {("ml_dtypes", name): name for name in EXTENDED_FLOATS}
 
 
 def read_pickle(path: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from tensormill.core.errors import UserError
 from tensormill.weights.readers.index import Entry
 from tensormill.weights.readers.wire import Cursor, DamageError, extend_crc, masked
-from tensormill.weights.tensor import DTYPES, STRING, Array
+from tensormill.weights.tensor import STRING, Array, numpy_type
 
 
 class EntryReader:
@@ -37,7 +37,7 @@ class EntryReader:
             ) from None
 
     def _numbers(self, start: int, count: int) -> Array:
-        kind = DTYPES[self._entry.dtype]
+        kind = numpy_type(self._entry.dtype)
         data = self._bytes(start * kind.itemsize, count * kind.itemsize)
         self._crc = extend_crc(self._crc, data)
         if self._done * kind.itemsize == self._entry.length:

@@ -13,9 +13,9 @@ from tensormill.weights.checkpoint import is_table, why_unrecognised
 from tensormill.weights.readers.wire import Cursor, DamageError, extend_crc, masked
 
 MAX_KEY_BYTES = 4096
+MAX_EXPANDED_BLOCK_BYTES = 64_000_000
 _FOOTER_BYTES, _TRAILER_BYTES = 48, 5
 _PLAIN, _SNAPPY = 0, 1
-_MOST_SNAPPY_GROWTH = 22  # its best element turns 3 bytes into 64
 
 
 @contextmanager
@@ -72,8 +72,8 @@ class Table:
             raise DamageError(f"the block at byte {offset:,} fails its checksum")
         if flag[0] == _PLAIN:
             return stored
-        if flag[0] != _SNAPPY or Cursor(stored).varint() > size * _MOST_SNAPPY_GROWTH:
-            raise DamageError("a block's compression is unknown")
+        if flag[0] != _SNAPPY or Cursor(stored).varint() > MAX_EXPANDED_BLOCK_BYTES:
+            raise DamageError("a block is compressed in no known way, or is too large")
         try:
             return bytes(cramjam.snappy.decompress_raw(stored))
         except cramjam.DecompressionError:

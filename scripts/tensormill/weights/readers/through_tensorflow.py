@@ -15,10 +15,9 @@ import tensorflow as tf
 
 from tensormill.core.errors import UserError
 from tensormill.weights.checkpoint import DATA_SHARD, INDEX, V1_SHARD, Checkpoint, require_files
-from tensormill.weights.readers.bundle import no_array_form
 from tensormill.weights.readers.index import TYPE_NAMES
 from tensormill.weights.readers.table import open_table
-from tensormill.weights.tensor import DTYPES, Array, Contents, Tensor, blocks_of
+from tensormill.weights.tensor import Array, Contents, Tensor, blocks_of, numpy_type
 
 
 @contextmanager
@@ -44,16 +43,12 @@ def open_with_tensorflow(checkpoint: Checkpoint) -> Iterator[Contents]:
                     shape_and_slices=[""],
                     dtypes=[dtypes[name]],
                 )
-            yield from blocks_of(np.asarray(value.numpy(), DTYPES[dtype]), dtype)
+            yield from blocks_of(np.asarray(value.numpy(), numpy_type(dtype)), dtype)
 
         contents = Contents()
         for name, shape in shapes.items():
             dtype = TYPE_NAMES.get(dtypes[name].as_datatype_enum, dtypes[name].name)
-            if dtype in DTYPES:
-                tensor = Tensor(name, dtype, tuple(shape), partial(blocks, name, dtype))
-                contents.tensors.append(tensor)
-            else:
-                contents.skipped[name] = no_array_form(dtype)
+            contents.add(Tensor(name, dtype, tuple(shape), partial(blocks, name, dtype)))
         yield contents
 
 

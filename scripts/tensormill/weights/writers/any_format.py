@@ -1,26 +1,24 @@
 """Writing every format in one pass over the tensors."""
 
-import hashlib
-import struct
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
 from tensormill.weights.options import Format
-from tensormill.weights.tensor import DTYPES, STRING, Array, Tensor, raw_bytes
+from tensormill.weights.tensor import BLOCK_BYTES, STRING, Tensor
 from tensormill.weights.writers.npz import NpzWriter
 from tensormill.weights.writers.output_file import OutputFile
 from tensormill.weights.writers.pickles import PaddleWriter, Protocol2Writer, Protocol4Writer
 from tensormill.weights.writers.safetensors_file import SafetensorsWriter
+from tensormill.weights.writers.tensor_hasher import TensorHasher
 from tensormill.weights.writers.writer import Writer
 
-_BLOCKS_IN_FLIGHT = 8
 _WRITERS: dict[Format, type[Writer]] = {
     "pickle": Protocol4Writer,
     "safetensors": SafetensorsWriter,
@@ -41,9 +39,12 @@ def stored_type(dtype: str, form: Format) -> str | None:
 
 @contextmanager
 def writing(
-    tensors: Sequence[Tensor], files: Mapping[Format, Path], protocol: int = 2
+    tensors: Sequence[Tensor], files: Mapping[Format, Path], protocol: int, *, hashed: bool
 ) -> Iterator[Digests]:
-    """Write the files whole, run the block, and only then give them their names."""
+    """Write the files whole, run the block, and only then give them their names.
+
+    Hashing is most of the work, so the digests are left blank unless they are asked for.
+    """
     held = {form: _held(tensors, form) for form in files}
     folder = next(iter(files.values())).parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -52,11 +53,12 @@ def writing(
     with ExitStack() as stack:
         outputs, writers = [], []
         for form, path in files.items():
-            outputs.append(stack.enter_context(closing(OutputFile(path))))
+            outputs.append(stack.enter_context(closing(OutputFile(path, hashed))))
             kind = Protocol2Writer if (form, protocol) == ("pickle", 2) else _WRITERS[form]
             writers.append(stack.enter_context(closing(kind(outputs[-1], held[form]))))
-        tensor_digests = _pour(tensors, writers, f"write {folder}")
-        yield Digests(tensor_digests, {output.path.name: output.finish() for output in outputs})
+        hasher = stack.enter_context(closing(TensorHasher()))
+        _pour(tensors, writers, hasher if hashed else None, f"write {folder}")
+        yield Digests(hasher.digests(), {output.path.name: output.finish() for output in outputs})
         for output in outputs:
             output.publish()
 
@@ -74,34 +76,24 @@ def _held(tensors: Sequence[Tensor], form: Format) -> list[Tensor]:
     return held
 
 
-def _pour(tensors: Sequence[Tensor], writers: list[Writer], task: str) -> dict[str, str]:
-    progress = Progress(task, "MiB", sum(tensor.nbytes for tensor in tensors) >> 20)
-    digests, poured = {}, 0
-    hashing: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(1) as thread:
-        for tensor in tensors:
-            takers = [writer for writer in writers if writer.stored_type(tensor.dtype)]
-            digest = digests[tensor.name] = hashlib.sha256()
-            for writer in takers:
-                writer.begin(tensor)
-            for block in tensor.blocks():
-                hashing.append(thread.submit(digest.update, _digested(tensor, block)))
-                if len(hashing) > _BLOCKS_IN_FLIGHT:
-                    hashing.popleft().result()
-                for writer in takers:
-                    writer.write(block)
-                before, poured = poured, poured + len(block) * DTYPES[tensor.dtype].itemsize
-                progress.advance((poured >> 20) - (before >> 20))
-            for writer in takers:
-                writer.end()
+def _pour(
+    tensors: Sequence[Tensor], writers: list[Writer], hasher: TensorHasher | None, task: str
+) -> None:
+    progress = Progress(task, "MB", sum(tensor.nbytes for tensor in tensors) // 10**6)
+    poured = 0
+    # Once it has freed a buffer this large, glibc keeps freed blocks, and spares their page faults.
+    np.empty(8 * BLOCK_BYTES, np.uint8)
+    for tensor in tensors:
+        takers: list[Writer | TensorHasher] = [w for w in writers if w.stored_type(tensor.dtype)]
+        takers = [hasher, *takers] if hasher else takers
+        for taker in takers:
+            taker.begin(tensor)
+        for block in tensor.blocks():
+            for taker in takers:
+                taker.write(block)
+            progress.advance((poured + block.nbytes) // 10**6 - poured // 10**6)
+            poured += block.nbytes
+        for taker in takers:
+            taker.end()
     for writer in writers:
         writer.finish()
-    return {name: digest.hexdigest() for name, digest in digests.items()}
-
-
-def _digested(tensor: Tensor, block: Array) -> bytes | memoryview:
-    if tensor.dtype != STRING:
-        return raw_bytes(block)
-    if not tensor.shape:
-        return bytes(block[0])
-    return b"".join(struct.pack("<Q", len(text)) + text for text in block)

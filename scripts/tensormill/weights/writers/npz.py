@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from numpy.lib.format import write_array_header_1_0
 
 from tensormill.core.errors import UserError
-from tensormill.weights.tensor import DTYPES, STRING, Array, Tensor, raw_bytes
+from tensormill.weights.tensor import STRING, Array, Tensor, numpy_type, raw_bytes
 from tensormill.weights.writers.output_file import OutputFile
 from tensormill.weights.writers.writer import Writer, in_type
 
@@ -29,7 +29,7 @@ class NpzWriter(Writer):
         return None if dtype == STRING else Writer.stored_type(dtype)
 
     def begin(self, tensor: Tensor) -> None:
-        self._stored = DTYPES[self.stored_type(tensor.dtype) or tensor.dtype]
+        self._stored = numpy_type(self.stored_type(tensor.dtype) or tensor.dtype)
         undated = zipfile.ZipInfo(f"{tensor.name}.npy")
         entry = self._archive.open(undated, "w", force_zip64=True)
         self._entry = self._open_entry.enter_context(entry)

@@ -9,34 +9,35 @@ from pathlib import Path
 from tensormill.core.atomic import partial_path, plain_file_opener
 
 _STEP = 1 << 23
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 20
 
 
 class OutputFile:
     """A second thread reads back what is final, so writers may seek and patch until then."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, hashed: bool) -> None:
         self.path = path
+        self._hashed = hashed
         self._partial = partial_path(path)
         self._partial.unlink(missing_ok=True)
         self.file = open(self._partial, "x+b", opener=plain_file_opener)  # noqa: SIM115
         self._digest = hashlib.sha256()
         self._settled = 0
         self._thread = ThreadPoolExecutor(1)
-        self._hashing: list[Future[None]] = []
+        self._tasks: list[Future[None]] = []
 
     def settle(self) -> None:
         """Promise that nothing before the present position will change."""
         if self.file.tell() - self._settled >= _STEP:
-            self._hash_to(self.file.tell())
+            self._settle_to(self.file.tell())
 
     def finish(self) -> str:
-        """Bring it to the disk, and return its SHA-256."""
-        self._hash_to(self.file.seek(0, os.SEEK_END))
+        """Bring it to the disk, and return its SHA-256 if it is hashed."""
+        self._settle_to(self.file.seek(0, os.SEEK_END))
         os.fsync(self.file.fileno())
-        for task in self._hashing:
+        for task in self._tasks:
             task.result()
-        return self._digest.hexdigest()
+        return self._digest.hexdigest() if self._hashed else ""
 
     def publish(self) -> None:
         self._partial.replace(self.path)
@@ -47,14 +48,15 @@ class OutputFile:
         with suppress(OSError):  # only an abandoned file has anything left to flush
             self.file.close()
 
-    def _hash_to(self, end: int) -> None:
+    def _settle_to(self, end: int) -> None:
         self.file.flush()
-        self._hashing.append(self._thread.submit(self._hash, self._settled, end))
+        self._tasks.append(self._thread.submit(self._follow, self._settled, end))
         self._settled = end
 
-    def _hash(self, start: int, end: int) -> None:
+    def _follow(self, start: int, end: int) -> None:
         descriptor = self.file.fileno()
-        for place in range(start, end, _READ_BYTES):
-            self._digest.update(os.pread(descriptor, min(_READ_BYTES, end - place), place))
+        if self._hashed:
+            for place in range(start, end, _READ_BYTES):
+                self._digest.update(os.pread(descriptor, min(_READ_BYTES, end - place), place))
         if hasattr(os, "posix_fadvise"):  # starts the write-back, so that fsync finds little to do
             os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)

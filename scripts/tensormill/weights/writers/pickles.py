@@ -6,16 +6,20 @@ that moved in 2.0. It memoizes nothing, so neither writing nor loading keeps a s
 
 import pickle
 import struct
+from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.weights.tensor import DTYPES, STRING, Array, Tensor, raw_bytes
+from tensormill.weights.tensor import STRING, Array, Tensor, numpy_type, raw_bytes
 from tensormill.weights.writers.latin1 import latin1_as_utf8
 from tensormill.weights.writers.output_file import OutputFile
 from tensormill.weights.writers.writer import Writer, in_type
 
 MAX_TEXT_BYTES = 2**32 - 1
+_PIECE_BYTES = 1 << 18
+_PIECES_IN_FLIGHT = 8
 
 
 def _text(value: str) -> bytes:
@@ -51,7 +55,7 @@ class Protocol4Writer(Writer):
 
     def begin(self, tensor: Tensor) -> None:
         self._tensor = tensor
-        self._stored = DTYPES[self.stored_type(tensor.dtype) or tensor.dtype]
+        self._stored = numpy_type(self.stored_type(tensor.dtype) or tensor.dtype)
         shape = _tuple(*map(_number, tensor.shape))
         dtype = _call("numpy", "dtype", _text(self._type_code()))
         self._file.write(_text(tensor.name) + _EMPTY_ARRAY)
@@ -104,6 +108,11 @@ class Protocol2Writer(Protocol4Writer):
         super().__init__(output, tensors)
         for tensor in tensors:
             self._require_fit(tensor, tensor.nbytes)
+        self._encoders = ThreadPoolExecutor(2)
+        self._encoding: deque[Future[Array]] = deque()
+
+    def close(self) -> None:
+        self._encoders.shutdown(cancel_futures=True)
 
     def _short_bytes(self, data: bytes) -> bytes:
         text = data.decode("latin1").encode()
@@ -115,10 +124,18 @@ class Protocol2Writer(Protocol4Writer):
         self._text_start = self._file.tell()
 
     def _write_bytes(self, data: memoryview) -> None:
-        self._file.write(b"".join(piece.data for piece in latin1_as_utf8(data)))
-        self._require_fit(self._tensor, self._file.tell() - self._text_start)
+        for start in range(0, len(data), _PIECE_BYTES):
+            piece = data[start : start + _PIECE_BYTES]
+            self._encoding.append(self._encoders.submit(latin1_as_utf8, piece))
+            self._write_encoded(leaving=_PIECES_IN_FLIGHT)
+
+    def _write_encoded(self, leaving: int) -> None:
+        while len(self._encoding) > leaving:
+            self._file.write(self._encoding.popleft().result().data)
+            self._require_fit(self._tensor, self._file.tell() - self._text_start)
 
     def _end_bytes(self) -> None:
+        self._write_encoded(leaving=0)
         end = self._file.tell()
         self._file.seek(self._text_start - 4)
         self._file.write(struct.pack("<I", end - self._text_start))

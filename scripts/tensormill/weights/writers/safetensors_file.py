@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensormill.core.errors import UserError
-from tensormill.weights.tensor import DTYPES, Array, Tensor, raw_bytes
+from tensormill.weights.tensor import Array, Tensor, numpy_type, raw_bytes
 from tensormill.weights.writers.output_file import OutputFile
 from tensormill.weights.writers.writer import Writer
 
@@ -31,7 +31,7 @@ class SafetensorsWriter(Writer):
         self._header: dict[str, Any] = {_METADATA: {"format": "pt"}}
         offset = 0
         # Widest first, so that every tensor is aligned and can be mapped in place.
-        for tensor in sorted(tensors, key=lambda tensor: -DTYPES[tensor.dtype].itemsize):
+        for tensor in sorted(tensors, key=lambda tensor: -numpy_type(tensor.dtype).itemsize):
             if tensor.name == _METADATA:
                 raise UserError(f"safetensors reserves the name {_METADATA}. Rename that tensor.")
             self._header[tensor.name] = {
