@@ -1,0 +1,109 @@
+"""Our files, loaded by the libraries that they are for."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from support.checkpoints import all_facts, listed_facts, pickled
+from support.oracle import ask_oracle
+from tensormill.cli.main import main
+from tensormill.weights import load_pickled_tf_checkpoint, load_tf_checkpoint
+
+pytestmark = pytest.mark.oracle
+
+
+def convert(source, out, flags=""):
+    main(["weights", str(source), str(out), *flags.split()])
+    return out
+
+
+@pytest.fixture(scope="module")
+def paddle(tensorflow, tmp_path_factory):
+    folder, types = tmp_path_factory.mktemp("paddle"), tensorflow.folder / "types"
+    question = tensorflow.reads["bert"] | {
+        "bert": convert(tensorflow.folder / "bert", folder / "b.pdparams", "--preset bert-paddle"),
+        "pickles": [convert(types, folder / f"{n}.pickle", f"--protocol {n}") for n in (2, 4)],
+        "npz": convert(types, folder / "w.npz"),
+        "safetensors": convert(
+            types, folder / "w.safetensors", "--exclude complex128 --exclude *bf* --exclude *t8_*"
+        ),
+        "pdparams": convert(types, folder / "w.pdparams", "--exclude uint64"),
+        "pickled_again": folder / "again.pickle",
+    }
+    answer = ask_oracle(
+        "tests/weights/envs/paddle.yaml", "paddle_and_old_numpy.py", question, folder
+    )
+    return SimpleNamespace(folder=folder, **answer)
+
+
+@pytest.fixture(scope="module")
+def transformers(tensorflow, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("transformers")
+    convert(tensorflow.folder / "bert", folder / "model.safetensors", "--preset bert-huggingface")
+    flags = "--include *float* --include int8"
+    types = convert(tensorflow.folder / "types", folder / "types.safetensors", flags)
+    question = tensorflow.reads["bert"] | {"folder": folder, "types": types}
+    env = "tests/weights/envs/transformers.yaml"
+    return SimpleNamespace(**ask_oracle(env, "bert_in_transformers.py", question, folder))
+
+
+@pytest.fixture(scope="module")
+def widened(tensorflow):
+    """TensorFlow's own arrays, with float32 for the types that NumPy lacks."""
+    arrays = load_pickled_tf_checkpoint(tensorflow.folder / "usual-4.pickle")
+    assert all_facts(arrays) == tensorflow.reads["types"]
+    return {
+        name: np.float32(value) if "bfloat" in name or "float8" in name else value
+        for name, value in arrays.items()
+    }
+
+
+def without(arrays, *words):
+    return all_facts({k: v for k, v in arrays.items() if not any(word in k for word in words)})
+
+
+def test_pickles_load_under_numpy_1_23(paddle, widened):
+    assert (paddle.numpy[:5], paddle.has_ml_dtypes) == ("1.23.", False)
+    assert paddle.pickles == [all_facts(widened)] * 2
+    again = load_pickled_tf_checkpoint(paddle.folder / "again.pickle")
+    assert all_facts(again) == all_facts(widened)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_pickles_load_under_numpy_2(cli, tensorflow, widened, protocol):
+    assert np.__version__.startswith("2.")
+    message = cli("weights", tensorflow.folder / "types", "out", "--protocol", protocol)
+    assert "2 bfloat16, widened to float32 in pickle" in message
+    assert all_facts(pickled("out")) == all_facts(widened)
+    assert listed_facts("out/tensors.tsv")["bfloat16"][0] == "bfloat16"
+
+
+def test_npz(paddle, widened):
+    assert paddle.npz == without(widened, "text")
+    with np.load(paddle.folder / "w.npz") as arrays:
+        assert all_facts(arrays) == paddle.npz
+
+
+def test_safetensors(paddle, transformers, tensorflow, widened):
+    assert paddle.safetensors == without(widened, "text", "complex128", "bf", "t8_")
+    arrays = load_tf_checkpoint(tensorflow.folder / "types")
+    assert {"bfloat16", "float8_e5m2", "float8_e4m3fn"} < transformers.types.keys()
+    for name, (dtype, values) in transformers.types.items():
+        assert dtype == tensorflow.reads["types"][name][0]
+        assert values == arrays[name].astype(np.float32).tolist()
+
+
+def test_pdparams(paddle, tensorflow, widened):
+    wider = {"uint16": np.int32(widened["uint16"]), "uint32": np.int64(widened["uint32"])}
+    native = {name: one for name, one in tensorflow.reads["types"].items() if "bfloat16" in name}
+    assert paddle.pdparams == without(widened | wider, "text", "uint64") | native
+
+
+@pytest.mark.parametrize("library", ["paddle", "transformers"])
+def test_a_converted_bert_gives_tensorflows_logits(request, tensorflow, library):
+    answer = request.getfixturevalue(library)
+    assert answer.unmatched == []
+    for name, expected in tensorflow.reads["bert"]["logits"].items():
+        assert np.std(expected) > 0.1
+        np.testing.assert_allclose(answer.logits[name], expected, atol=1e-5, rtol=0)
