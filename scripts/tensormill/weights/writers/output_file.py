@@ -29,14 +29,14 @@ class OutputFile:
     def settle(self) -> None:
         """Promise that nothing before the present position will change."""
         if self.file.tell() - self._settled >= _STEP:
-            self._settle_to(self.file.tell())
+            self._hash_to(self.file.tell())
 
     def finish(self) -> str:
-        """Bring it to the disk, and return its SHA-256 if it is hashed."""
-        self._settle_to(self.file.seek(0, os.SEEK_END))
-        os.fsync(self.file.fileno())
+        """Return its SHA-256, if it is hashed. As with tensors, the disk is not waited for."""
+        self._hash_to(self.file.seek(0, os.SEEK_END))
         for task in self._tasks:
             task.result()
+        self.file.close()  # a network disk may report a failed write only now
         return self._digest.hexdigest() if self._hashed else ""
 
     def publish(self) -> None:
@@ -48,15 +48,12 @@ class OutputFile:
         with suppress(OSError):  # only an abandoned file has anything left to flush
             self.file.close()
 
-    def _settle_to(self, end: int) -> None:
+    def _hash_to(self, end: int) -> None:
         self.file.flush()
-        self._tasks.append(self._thread.submit(self._follow, self._settled, end))
+        if self._hashed:
+            self._tasks.append(self._thread.submit(self._hash, self._settled, end))
         self._settled = end
 
-    def _follow(self, start: int, end: int) -> None:
-        descriptor = self.file.fileno()
-        if self._hashed:
-            for place in range(start, end, _READ_BYTES):
-                self._digest.update(os.pread(descriptor, min(_READ_BYTES, end - place), place))
-        if hasattr(os, "posix_fadvise"):  # starts the write-back, so that fsync finds little to do
-            os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
+    def _hash(self, start: int, end: int) -> None:
+        for place in range(start, end, _READ_BYTES):
+            self._digest.update(os.pread(self.file.fileno(), min(_READ_BYTES, end - place), place))
