@@ -12,6 +12,7 @@ include: "rules/images_listing.smk"
 include: "rules/images.smk"
 include: "rules/images_report.smk"
 include: "rules/scoring.smk"
+include: "rules/weights.smk"
 
 
 rule all:

@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=config.schema.json
+# Each section is optional: delete those that you do not need.
 # Relative paths start from the working directory. Every key is in tensormill's docs/config.md.
 
 images:
@@ -27,3 +28,19 @@ images:
 # recipes:
 #   r18: {timm: resnet18.a1_in1k}
 #   big: {extends: tresnet, size: 448}
+
+weights:
+  # Results go to results/weights/<this name>/.
+  demo:
+    # A checkpoint's prefix, file, folder or archive. A rule makes this one: put your own here.
+    source: work/demo/bert.zip
+
+    # Any of pickle, safetensors, npz and pdparams.
+    formats: [pickle, safetensors]
+
+    # Of the pickle. 4 is quicker and smaller.
+    protocol: 2
+
+    # Names and layouts stay TensorFlow's unless you ask: see docs/weights.md.
+    # drop_optimizer: true
+    # preset: bert-huggingface

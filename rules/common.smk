@@ -18,5 +18,6 @@ wildcard_constraints:
     dataset=NAME_PATTERN,
     recipe=NAME_PATTERN,
     score=NAME_PATTERN,
+    conversion=NAME_PATTERN,
     shard=r"\d+",
     shards=r"\d+",

@@ -21,13 +21,13 @@ rule convert_weights:
         staged=lookup_plan(plan.weights.staged),
     output:
         manifest=Path(WEIGHTS, "manifest.json"),
-        tensors=Path(WEIGHTS, "tensors.tsv"),
+        tensors=report(Path(WEIGHTS, "tensors.tsv"), category="Weights", labels={"name": "{conversion}"}),
     log:
         "logs/weights/{conversion}.log",
     benchmark:
         "benchmarks/weights/{conversion}.tsv"
     conda:
-        lookup_plan(lambda conversion: f"../envs/{plan.weights.env(conversion)}.yaml")
+        plan.env(plan.weights.result)
     params:
         run=plan.command(plan.weights.result),
     message:

@@ -16,6 +16,7 @@ _COMMANDS = {
     "bin": "export images to .bin tensors, with no config",
     "recipes": "list the presets, and config.yaml's recipes, with their steps",
     "diff": "say why another script's .bin files differ from an export",
+    "weights": "convert a TensorFlow checkpoint, with no config",
     "verify": "check a result folder against its manifest",
     "schema": "print the JSON Schema of config.yaml",
 }

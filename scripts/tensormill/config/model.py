@@ -7,6 +7,7 @@ from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.images import Dataset
 from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
 from tensormill.config.scores import Score, score_problems
+from tensormill.config.weights import Conversion
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import PRESETS
 from tensormill.sources.limits import SourceLimits
@@ -36,6 +37,8 @@ class Config(Section):
     """Your own recipes, by name."""
     scores: dict[Name, Score] = {}
     """Accuracy of models and devices on the exports, by name."""
+    weights: dict[Name, Conversion] = {}
+    """Checkpoints for the weights target, by name."""
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:

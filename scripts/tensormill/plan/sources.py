@@ -28,11 +28,22 @@ class SourcePlan(StagePlan):
         self._uses: dict[str, list[tuple[str, Location]]] = {}
         self.name_of = cache(_name_of)
         for key, location in config.locations():
-            self._uses.setdefault(self.name_of(location), []).append((key, location))
+            self.add(key, location)
         self.step = cache(self._staging)  # it walks the user's folder, so once is enough
+
+    def add(self, key: str, location: Location) -> None:
+        self._uses.setdefault(self.name_of(location), []).append((key, location))
 
     def results(self) -> list[str]:
         return [STAGED.format(source=source) for source in self._uses]
+
+    def targets(self) -> list[str]:
+        if results := self.results():
+            return results
+        raise UserError(
+            "stage has nothing to do: the config names no dataset or archive. "
+            "Add a section such as `images:` to config.yaml."
+        )
 
     def staged(self, location: Location) -> str:
         return STAGED.format(source=self.name_of(location))

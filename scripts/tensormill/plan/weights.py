@@ -54,16 +54,14 @@ class WeightsPlan(StagePlan):
             [str(path)] if not self.staged(conversion) and self._host.is_made_by_rule(path) else []
         )
 
-    def env(self, conversion: str) -> str:
-        return "tensorflow" if self._conversion(conversion).reader == "tensorflow" else "weights"
-
     def demo(self) -> Step:
         return self._step("make_demo_checkpoint", "weights", DEMO_CHECKPOINT, {})
 
     def _converting(self, conversion: str) -> Step:
         entry = self._conversion(conversion)
         output = f"{WEIGHTS}/{MANIFEST}".format(conversion=conversion)
-        step = self._step("convert_weights", self.env(conversion), output, entry.model_dump())
+        env = "tensorflow" if entry.reader == "tensorflow" else "weights"
+        step = self._step("convert_weights", env, output, entry.model_dump())
         avoid = [self._host.path(folder) for folder in _OUR_FOLDERS]
         source = Source(
             self._path(conversion), entry.source.inside, None, avoid, self._config.limits.entries

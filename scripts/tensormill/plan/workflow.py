@@ -14,6 +14,7 @@ from tensormill.plan.images import ImagePlan
 from tensormill.plan.scoring import ParityPlan, ScorePlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.step import Step
+from tensormill.plan.weights import WeightsPlan
 from tensormill.plan.wiring import lookup_plan
 
 StepOf = Callable[..., Step]  # takes a rule's wildcards
@@ -29,9 +30,10 @@ class Plan:
             self.images = ImagePlan(self._host, self._config, self.sources)
             self.parity = ParityPlan(self._host, self._config, self.images)
             self.scores = ScorePlan(self._host, self._config, self.sources, self.images)
+            self.weights = WeightsPlan(self._host, self._config, self.sources)
 
     def all_targets(self) -> list[str]:
-        stages = [self.images, self.parity, self.scores]
+        stages = [self.images, self.parity, self.scores, self.weights]
         if results := [path for stage in stages for path in stage.results()]:
             return results
         sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in stages))
