@@ -1,0 +1,33 @@
+"""The names in a MetaD2A data folder, and in the steps that lead to one."""
+
+from typing import Literal, get_args
+
+Part = Literal["train", "valid", "test"]
+PARTS: tuple[Part, ...] = get_args(Part)
+Role = Literal["predictor", "generator"]
+ROLES: tuple[Role, ...] = get_args(Role)
+Format = Literal[
+    "imagenet32", "cifar10", "cifar100", "mnist", "svhn", "aircraft", "pets", "folders"
+]
+
+# The set that tasks' class ids count in. MetaD2A's feature script writes the second name.
+TASK_SETS = ("imgnet32", "imagenet32")
+NB201_PREFIX = "meta_train_tasks_"
+NB201_TASK_LIST = "meta_train_task_lst.pt"
+DEFAULT_MODEL = "resnet18.tv_in1k"
+
+
+def features_file(name: str) -> str:
+    return f"{name}bylabel.pt"
+
+
+def class_split_file(name: str) -> str:
+    return f"{name}_class_split.json"
+
+
+def processed_folder(role: str) -> str:
+    return f"{role}/processed"
+
+
+def split_file(role: str, database: str, part: str) -> str:
+    return f"{processed_folder(role)}/{database}_{part}.pt"

@@ -1,0 +1,107 @@
+"""Loading a .pt file, zip or old format. Tensors stay on the disk, in a memory map."""
+
+import io
+import mmap
+import struct
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import byte_size
+from tensormill.meta.torchfile.unpickler import TorchUnpickler
+from tensormill.meta.torchfile.values import Storage
+
+MOST_PICKLE_BYTES = 10**9  # of all that is not tensor data
+_OLD_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_COUNT = struct.Struct("<q")
+
+
+def load(path: Path, origin: str | None = None, *, check: bool = False) -> Any:
+    """`check` reads the whole file to test its checksums, which only the zip format has."""
+    origin = origin or str(path)
+    with path.open("rb") as file:
+        head = file.read(32)
+        if not (head.startswith(b"PK") or _OLD_MAGIC in head):
+            raise UserError(f"{origin} {_what_instead(head)}")
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        file.seek(0)
+        try:
+            if head.startswith(b"PK"):
+                return _load_zip(zipfile.ZipFile(file), mapped, origin, check)
+            return _load_old(file, mapped, origin)
+        except (zipfile.BadZipFile, struct.error, LookupError, ValueError, TypeError, EOFError):
+            raise UserError(
+                f"{origin} is cut short or damaged. Download or copy it again."
+            ) from None
+
+
+def _load_zip(archive: zipfile.ZipFile, mapped: mmap.mmap, origin: str, check: bool) -> Any:
+    entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
+    if "data.pkl" not in entries or "constants.pkl" in entries:
+        raise UserError(f"{origin} was not written by torch.save. Check that it is the right file.")
+    if any(entry.compress_type or entry.flag_bits & 1 for entry in entries.values()):
+        raise UserError(f"{origin} has been zipped again. Use the file that torch.save wrote.")
+    if "byteorder" in entries and archive.read(entries["byteorder"]) != b"little":
+        raise UserError(f"{origin} is big-endian. Load and save it with torch on this machine.")
+    _require_small(entries["data.pkl"].file_size, origin)
+    if check and archive.testzip():
+        raise zipfile.BadZipFile
+    unpickler = TorchUnpickler(io.BytesIO(archive.read(entries["data.pkl"])), origin)
+    content = unpickler.load()
+    file = np.frombuffer(mapped, np.uint8)
+    for key, storage in unpickler.storages.items():
+        entry = entries[f"data/{key}"]
+        header_size = _LOCAL_HEADER.size + sum(
+            _LOCAL_HEADER.unpack_from(mapped, entry.header_offset)
+        )
+        start = entry.header_offset + header_size
+        _place(storage, file, start, min(start + entry.file_size, len(file)))
+    return content
+
+
+def _load_old(stream: IO[bytes], mapped: mmap.mmap, origin: str) -> Any:
+    """Five pickles: magic, version, system, content and storage keys. Then the storages."""
+    for _ in range(3):
+        TorchUnpickler(stream, origin).load()
+    unpickler = TorchUnpickler(stream, origin)
+    content = unpickler.load()
+    keys = TorchUnpickler(stream, origin).load()
+    if set(keys) != unpickler.storages.keys():
+        raise ValueError(keys)
+    file, position = np.frombuffer(mapped, np.uint8), stream.tell()
+    for key in keys:
+        storage = unpickler.storages[key]
+        if _COUNT.unpack_from(mapped, position) != (storage.count,):
+            raise ValueError(key)
+        position = _place(storage, file, position + _COUNT.size, len(file))
+    return content
+
+
+def _place(storage: Storage, file: Any, start: int, limit: int) -> int:
+    end = start + storage.count * storage.dtype.itemsize
+    if end > limit:
+        raise EOFError
+    storage.file, storage.position = file, start
+    return end
+
+
+def _require_small(size: int, origin: str) -> None:
+    if size > MOST_PICKLE_BYTES:
+        raise UserError(
+            f"{origin} holds {byte_size(size)} besides its tensors, over the limit of "
+            f"{byte_size(MOST_PICKLE_BYTES)}. Save only the fields that are needed."
+        )
+
+
+def _what_instead(head: bytes) -> str:
+    if not head:
+        return "is empty. Download or copy it again."
+    if head.lstrip().startswith(b"<"):
+        return "is a web page: the download probably stopped at an error page. Download it again."
+    if head.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the data. Run `git lfs pull`."
+    return "was not written by torch.save. Check that it is the right file."
