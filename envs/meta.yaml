@@ -1,0 +1,7 @@
+# Reading raw datasets and task databases, and writing .pt files. SciPy reads SVHN.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - scipy =1.17.1

@@ -1,0 +1,29 @@
+"""A finished piece of a result folder, waiting under work/ to be put in place."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.records import read_json, write_json
+
+FILES = "files"  # the piece's files, under their paths in the result
+_RECORD = "piece.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    name: str  # a set's, or a database's role
+    kind: str  # features or tasks
+    files: dict[str, str]  # path -> what it holds, in a few words
+    lines: list[str]  # for the terminal
+    summary: dict[str, Any]
+    inputs: dict[str, Any]
+    versions: dict[str, str] = field(default_factory=dict)
+    class_sizes: list[int] = field(default_factory=list)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _RECORD, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Piece":
+        return cls(**read_json(folder / _RECORD))
