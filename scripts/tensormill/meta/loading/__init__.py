@@ -1,0 +1,1 @@
+"""The datasets and loaders that training code imports."""

@@ -1,0 +1,96 @@
+"""Finding a role's tasks in a result folder, or in a data folder of MetaD2A's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import counted, examples
+from tensormill.meta.names import NB201_PREFIX, NB201_TASK_LIST, PARTS, processed_folder, split_file
+from tensormill.meta.shuffle import Shares, split
+from tensormill.meta.tasks.database import read_database
+from tensormill.meta.tasks.fields import plain
+from tensormill.meta.tasks.table import Tasks
+from tensormill.meta.torchfile.reader import load
+
+_NB201_VALID = 400  # the first so many of its fixed order; the rest train
+
+
+@dataclass(frozen=True)
+class TaskPart:
+    origin: str
+    tasks: Tasks  # a split file's fields are checked as they are used, so that it opens quickly
+    mean: float
+    std: float
+
+
+class TaskFolder:
+    """Never writes: a database with no split files is split in memory."""
+
+    def __init__(self, folder: Path, role: str, database: str | None) -> None:
+        self._folder, self._role = folder, role
+        self._parts: dict[str, TaskPart] = {}
+        processed = folder / processed_folder(role)
+        stems = sorted(path.stem for path in processed.glob("[!.]*.pt"))
+        names = [stem.removesuffix("_train") for stem in stems if stem.endswith("_train")]
+        whole = [stem for stem in stems if stem.rpartition("_")[2] not in PARTS]
+        choices = [database] if database else names or whole
+        if len(choices) > 1:
+            raise UserError(f"{processed} holds {examples(choices)}. Choose one with database=.")
+        self._name = choices[0] if choices else f"{NB201_PREFIX}{role}"
+        if self._name in names:
+            return
+        for path in (processed / f"{self._name}.pt", folder / f"{self._name}.pt"):
+            if path.is_file():
+                self._split_in_memory(path)
+                return
+        raise UserError(
+            f"{folder} has no {split_file(role, database or '*', 'train')}. Give the config a "
+            f"`{role}` database, or check is_pred: the predictor's tasks need is_pred=True."
+        )
+
+    def part(self, part: str) -> TaskPart:
+        if part not in PARTS:
+            raise UserError(f"there is no mode '{part}'. Use train, valid or test.")
+        if part not in self._parts:
+            path = self._folder / split_file(self._role, self._name, part)
+            if not path.is_file():
+                raise UserError(f"{path} does not exist. The meta target writes all three parts.")
+            self._parts[part] = _read_split_file(path)
+        return self._parts[part]
+
+    def _split_in_memory(self, path: Path) -> None:
+        tasks = read_database(path, str(path), self._folder / NB201_TASK_LIST).tasks
+        parts: dict[Any, list[int]]
+        if (order_file := path.with_name(f"{path.stem}_idx.pt")).is_file():
+            order = plain(load(order_file))
+            if not isinstance(order, list) or not all(
+                type(place) is int and 0 <= place < len(tasks) for place in order
+            ):
+                raise UserError(
+                    f"{order_file} is not an order of {path.name}. Download both again."
+                )
+            parts = {"train": order[_NB201_VALID:], "valid": order[:_NB201_VALID]}
+        else:
+            parts = split(len(tasks), Shares(), f"{path} has {counted(len(tasks), 'record')}", 2)
+            say(f"{path} has no split files, so it is split 70/15/15 in memory, with seed 0.")
+        spread = tasks.rows(parts["train"]).spread(str(path))
+        self._parts = {
+            part: TaskPart(str(path), tasks.rows(rows), *spread) for part, rows in parts.items()
+        }
+
+
+def _read_split_file(path: Path) -> TaskPart:
+    content = load(path)
+    try:
+        acc, classes, net = content["acc"], content["class"], content["net"]
+        tasks = Tasks(acc, classes, net, content.get("flops", [None] * len(acc)))
+        if len(acc) == len(classes) == len(net) and content["std"] > 0:
+            return TaskPart(str(path), tasks, float(content["mean"]), float(content["std"]))
+    except (LookupError, TypeError):
+        pass
+    raise UserError(
+        f"{path} is not a split file: that has equally long lists acc, class and net, a mean, "
+        "and a std above 0. Split the database again."
+    )
