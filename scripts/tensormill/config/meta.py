@@ -1,0 +1,166 @@
+"""The `meta` section."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from tensormill.config.fields import ANY_CASE, AnyLocation, Count, LongLocation, Name, Section
+from tensormill.meta.names import DEFAULT_MODEL, NB201_PREFIX, NB201_TASK_LIST, ROLES, Format
+from tensormill.sources.location import Location, local_path
+
+_WEIGHTS_FILE = re.compile(r"(?i)[/\\]|\.(pt|pth|bin|ckpt|safetensors|tar|zip)\Z")
+_Share = Annotated[float, Field(ge=0, lt=1)]
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Split(Section):
+    """What is neither valid nor test is for training."""
+
+    valid: _Share = 0.15
+    test: _Share = 0.15
+    seed: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.valid + self.test >= 1:
+            raise ValueError("valid and test leave nothing for training; lower them")
+        return self
+
+
+class Network(Section):
+    """The network whose pooled output is an image's features."""
+
+    timm: str = DEFAULT_MODEL
+    """A model's name in timm."""
+    weights: AnyLocation | None = None
+    """A state dict to use, instead of downloading the model's own."""
+
+
+def _network(value: Any) -> Any:
+    if isinstance(value, str):
+        return {"weights" if _WEIGHTS_FILE.search(value) else "timm": value}
+    return {"weights": value} if isinstance(value, dict) and "url" in value else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+class FeatureSet(Section):
+    """A dataset to compute features of."""
+
+    source: Annotated[
+        list[AnyLocation],
+        Field(min_length=1),
+        BeforeValidator(_listed, json_schema_input_type=AnyLocation | list[AnyLocation]),
+    ]
+    """The raw download, in one piece or several; class folders; or an existing bylabel.pt."""
+    format: Annotated[Format, ANY_CASE] | None = None
+    """By default it is told from the file names."""
+    part: Annotated[Literal["train", "test"], ANY_CASE] = "train"
+    """Which of the dataset's own parts to read."""
+    level: Literal["fine", "coarse", "variant", "family", "manufacturer"] | None = None
+    """What a class is, in CIFAR-100 and FGVC-Aircraft."""
+    class_order: Annotated[Literal["devkit", "wordnet"], ANY_CASE] | None = None
+    """Of ImageNet32. The default, devkit, keeps its labels' order."""
+    class_map: AnyLocation | None = None
+    """ImageNet's map_clsloc.txt, which the wordnet order needs."""
+    mean: Annotated[list[_Finite], Field(min_length=3, max_length=3)] | None = None
+    """Red, green and blue, for pixels from 0 to 1."""
+    std: (
+        Annotated[list[Annotated[_Finite, Field(gt=0)]], Field(min_length=3, max_length=3)] | None
+    ) = None
+    """Likewise."""
+    on_error: Annotated[Literal["fail", "skip"], ANY_CASE] = "fail"
+    """Whether an unusable image fails the run or goes to <set>_rejects.tsv."""
+    class_split: Split | None = None
+    """Divides the classes themselves, for few-shot episodes."""
+
+    @property
+    def is_ready_made(self) -> bool:
+        [first, *others] = self.source
+        return not others and (first.inside or first.url).lower().endswith((".pt", ".pth"))
+
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        if self.is_ready_made and (idle := self.model_fields_set - {"source", "class_split"}):
+            raise ValueError(f"a bylabel.pt is used as it is; remove {', '.join(sorted(idle))}")
+        if self.class_order == "wordnet" and self.class_map is None:
+            raise ValueError("the wordnet order needs `class_map`: ImageNet's map_clsloc.txt")
+        return self
+
+
+def _feature_set(value: Any) -> Any:
+    is_location = isinstance(value, str | list) or (isinstance(value, dict) and "url" in value)
+    return {"source": value} if is_location else value
+
+
+_AnySet = Annotated[
+    FeatureSet,
+    BeforeValidator(
+        _feature_set, json_schema_input_type=AnyLocation | list[AnyLocation] | FeatureSet
+    ),
+]
+
+
+class MetaDataset(Section):
+    """One MetaD2A data folder."""
+
+    features: dict[Name, _AnySet] = {}
+    """Each gives <name>bylabel.pt. Tasks' class ids count in imgnet32."""
+    predictor: AnyLocation | None = None
+    """The predictor's task database."""
+    generator: AnyLocation | None = None
+    """The generator's task database."""
+    task_list: AnyLocation | None = None
+    """NAS-Bench-201's meta_train_task_lst.pt, if it is not beside the database."""
+    split: Split = Split()
+    """Of each database's records."""
+    model: Annotated[
+        Network, BeforeValidator(_network, json_schema_input_type=str | LongLocation | Network)
+    ] = Network()
+    """A timm name, a file of ResNet-18 weights, or both."""
+    size: Annotated[Count, Field(le=1024, json_schema_extra={"maximum": 1024})] = 32
+    """The width and height that images are resized to."""
+    batch_size: Count = 256
+    """Images that go through the network together."""
+    shards: Annotated[Count, Field(le=10_000, json_schema_extra={"maximum": 10_000})] = 8
+    """Jobs for each set."""
+    device: Annotated[Literal["auto", "cpu", "cuda"], ANY_CASE] = "auto"
+    """auto takes cuda if the machine that starts Snakemake has an NVIDIA GPU."""
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if not (self.features or self.databases()):
+            raise ValueError("has nothing to make; add `features`, `predictor` or `generator`")
+        return self
+
+    def databases(self) -> dict[str, Location]:
+        return {role: one.plain() for role in ROLES if (one := getattr(self, role))}
+
+    def task_list_of(self, role: str) -> Location | None:
+        """A lone file is staged without its neighbours, so the one it needs is named here."""
+        if self.task_list:
+            return self.task_list.plain()
+        database = self.databases()[role]
+        folder, name = posixpath.split(database.url.replace("\\", "/"))
+        beside = posixpath.join(folder, NB201_TASK_LIST)
+        if name.startswith(NB201_PREFIX) and local_path(beside).is_file():
+            return replace(database, url=beside, sha256=None)
+        return None
+
+    def locations(self) -> Iterator[tuple[str, Location]]:
+        for name, one in self.features.items():
+            yield from ((f"features.{name}", source.plain()) for source in one.source)
+            if one.class_map:
+                yield f"features.{name}.class_map", one.class_map.plain()
+        for role, database in self.databases().items():
+            yield role, database
+            if task_list := self.task_list_of(role):
+                yield "task_list", task_list
+        if self.model.weights:
+            yield "model", self.model.weights.plain()

@@ -1,0 +1,49 @@
+"""The demo's inputs, all made up: striped images, an untrained network and a task database."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+
+from tensormill.core.atomic import partial_path
+
+_CLASSES, _IMAGES_A_CLASS, _TASKS = 40, 30, 300
+
+
+def make_demo(images: Path, weights: Path, database: Path) -> None:
+    chance = np.random.default_rng(0)
+    torch.manual_seed(0)
+    _write_imagenet32(partial_path(images), chance)
+    torch.save(timm.create_model("test_resnet").state_dict(), partial_path(weights))
+    torch.save([_task(chance) for _ in range(_TASKS)], partial_path(database))
+    for path in (images, weights, database):
+        partial_path(path).replace(path)
+
+
+def _write_imagenet32(path: Path, chance: np.random.Generator) -> None:
+    labels = chance.permutation(np.repeat(np.arange(_CLASSES), _IMAGES_A_CLASS))
+    colours = chance.uniform(60, 200, (_CLASSES, 3, 1, 1))
+    stripes = 40 * np.sin(chance.uniform(0.2, 2, (_CLASSES, 1, 1, 1)) * np.arange(32))
+    noise = chance.normal(0, 12, (len(labels), 3, 32, 32))
+    pixels = ((colours + stripes)[labels] + noise).clip(0, 255).astype(np.uint8)
+    with zipfile.ZipFile(path, "w") as archive:
+        for number, rows in enumerate(np.array_split(np.arange(len(labels)), 10), 1):
+            batch = io.BytesIO()
+            np.savez(batch, data=pixels[rows].reshape(len(rows), -1), labels=labels[rows] + 1)
+            archive.writestr(zipfile.ZipInfo(f"train_data_batch_{number}.npz"), batch.getvalue())
+
+
+def _task(chance: np.random.Generator) -> dict[str, Any]:
+    """Deeper and wider networks score more, and tasks with more classes less."""
+    classes = np.sort(chance.choice(_CLASSES, chance.choice([5, 10, 15, 20]), replace=False))
+    ks, e, d = (chance.choice(*how) for how in (([3, 5, 7], 20), ([3, 4, 6], 20), ([2, 3, 4], 5)))
+    return {
+        "top1": float(40 + 8 * d.mean() + 4 * e.mean() - 0.6 * len(classes) + chance.normal()),
+        "net": {"ks": ks.tolist(), "e": e.tolist(), "d": d.tolist()},
+        "class": torch.from_numpy(classes),
+        "flops": float(20 * d.mean() * e.mean()),
+    }
