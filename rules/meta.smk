@@ -49,5 +49,4 @@ rule assemble_meta:
     message:
         "Assembling {wildcards.name}"
     shell:
-        "{params.run} --pieces {input.pieces:q} "
-        "--manifest {output:q} --log {log:q}"
+        "{params.run} --pieces {input.pieces:q} " "--manifest {output:q} --log {log:q}"

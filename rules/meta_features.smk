@@ -21,8 +21,7 @@ rule fetch_network:
     message:
         "Loading the network of {wildcards.name}"
     shell:
-        "{params.run} --weights {input.weights:q} "
-        "--out {output:q} --log {log:q}"
+        "{params.run} --weights {input.weights:q} " "--out {output:q} --log {log:q}"
 
 
 rule read_raw_set:
@@ -106,5 +105,4 @@ rule adopt_features:
     message:
         "Checking the features of {wildcards.name}/{wildcards.set_name}"
     shell:
-        "{params.run} --sources {input.sources:q} "
-        "--out {output:q} --log {log:q}"
+        "{params.run} --sources {input.sources:q} " "--out {output:q} --log {log:q}"

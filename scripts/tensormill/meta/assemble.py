@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.core.atomic import partial_path, remove
+from tensormill.core.atomic import partial_path, plain_file_opener, remove
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
@@ -84,7 +84,7 @@ def _replace(
     try:
         for name in wanted:
             (result / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(sources[name], partial_path(result / name))
+            copy_for_mapping(sources[name], partial_path(result / name))
         remove(result / MANIFEST, *(result / name for name in stale))
         write_table(result / CONTENTS, ("file", "holds"), contents.items())
         for name in wanted:
@@ -92,6 +92,12 @@ def _replace(
     finally:
         remove(*(partial_path(result / name) for name in wanted))
     return stale
+
+
+def copy_for_mapping(source: Path, target: Path) -> None:
+    """Linux caches large aligned writes in huge pages, from which the loaders gather faster."""
+    with source.open("rb") as reader, open(target, "wb", opener=plain_file_opener) as writer:
+        shutil.copyfileobj(reader, writer, 1 << 24)
 
 
 def _listed(result: Path) -> set[str]:

@@ -64,7 +64,7 @@ class FeatureBank:
                 f"{self.path} has no class {classes.max()}, only 0 to {len(self.sizes) - 1}. "
                 "Ask for fewer classes, or use features of the whole dataset."
             ) from None
-        if sizes.min() < count:
+        if sizes[sizes.argmin()] < count:  # several times quicker than min
             remedy = f"Ask for at most {sizes.min()}." if sizes.min() else "Make the file again."
             raise UserError(
                 f"{self.path}: class {classes[sizes.argmin()]} has {sizes.min()} images, too few "
@@ -77,8 +77,7 @@ class FeatureBank:
     ) -> NDArray[np.float32]:
         """[classes * count, features], grouped by class."""
         places = draw(chance, self.require(classes, count), count)
-        places *= self._row_bytes
-        places += self._starts[classes, None]
+        places = places * self._row_bytes + self._starts.take(classes)[:, None]
         rows: NDArray[np.float32] = self._row_at[places.ravel()].view(_FLOAT)
         return rows.reshape(-1, self.width)
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tensormill.core.errors import UserError
+from tensormill.meta.loading.sampling import reseeded
 from tensormill.meta.names import PARTS
 
 
@@ -42,8 +43,8 @@ class SeededDataset(torch.utils.data.Dataset):  # type: ignore[misc]
 
     def chance(self, epoch: int, stream: int) -> np.random.Generator:
         if self.seed is None:
-            return np.random.default_rng(torch.randint(2**62, ()).item())
-        return np.random.default_rng((self.seed, PARTS.index(self.mode), epoch, stream))
+            return reseeded(torch.randint(2**62, ()).item())
+        return reseeded(self.seed, PARTS.index(self.mode), epoch, stream)
 
     def _resolve(self, key: Any) -> tuple[int, np.random.Generator]:
         index, epoch = key if isinstance(key, Draw) else (key, self.epoch)

@@ -31,6 +31,8 @@ def read_aircraft(found: Found, choices: Choices) -> RawSet:
         if name in labels:
             raise bad_line(names_file, number, name, "this name is listed twice")
         labels[name] = len(labels)
+    if not labels:
+        raise UserError(f"{names_file.origin} lists no names. Download it again.")
 
     def parse(line: str) -> tuple[str, int]:
         stem, _, name = line.partition(" ")
