@@ -1,0 +1,8 @@
+"""These checks run in tests/meta/torch-tests.yaml, started by test_in_torch.py."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
