@@ -13,6 +13,9 @@ include: "rules/images.smk"
 include: "rules/images_report.smk"
 include: "rules/scoring.smk"
 include: "rules/weights.smk"
+include: "rules/meta_demo.smk"
+include: "rules/meta_features.smk"
+include: "rules/meta.smk"
 
 
 rule all:

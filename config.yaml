@@ -44,3 +44,19 @@ weights:
     # Names and layouts stay TensorFlow's unless you ask: see docs/weights.md.
     # drop_optimizer: true
     # preset: bert-huggingface
+
+meta:
+  # Results go to results/meta/<this name>/. A rule makes up these three inputs.
+  demo:
+    features:
+      # A raw download, class folders or an existing bylabel.pt. Tasks' classes count in imgnet32.
+      imgnet32:
+        source: work/demo/meta/Imagenet32_train.zip
+        class_split: {seed: 0}
+    predictor: work/demo/meta/collected_database.pt
+    split: {valid: 0.15, test: 0.15, seed: 0}
+
+    # Without this line: resnet18.tv_in1k, downloaded, as MetaD2A published.
+    model: {timm: test_resnet, weights: work/demo/meta/untrained.pth}
+    shards: 2
+    device: cpu

@@ -1,4 +1,4 @@
-# envs/torch.yaml, for a machine with an NVIDIA GPU.
+# envs/torch.yaml, for a machine with an NVIDIA GPU. PyPI's torch brings its own CUDA libraries.
 channels:
   - conda-forge
 dependencies:
@@ -6,6 +6,8 @@ dependencies:
   - numpy =2.4.6
   - pillow =12.3.0
   - libjpeg-turbo =3.2.0
-  - pytorch =2.13.0=cuda*
-  - torchvision =0.28.0=cuda*
-  - timm =1.0.27
+  - pip
+  - pip:
+      - torch ==2.14.1
+      - torchvision ==0.29.1
+      - timm ==1.0.32

@@ -19,5 +19,8 @@ wildcard_constraints:
     recipe=NAME_PATTERN,
     score=NAME_PATTERN,
     conversion=NAME_PATTERN,
+    name=NAME_PATTERN,
+    set_name=NAME_PATTERN,
+    role="predictor|generator",
     shard=r"\d+",
     shards=r"\d+",

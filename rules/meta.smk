@@ -39,7 +39,7 @@ rule assemble_meta:
         plan.redo_if_stale(plan.meta.result),
         pieces=lookup_plan(plan.meta.pieces),
     output:
-        META_MANIFEST,
+        report(META_MANIFEST, category="Meta-datasets", labels={"name": "{name}"}),
     log:
         "logs/meta/{name}/assemble.log",
     conda:
@@ -49,4 +49,4 @@ rule assemble_meta:
     message:
         "Assembling {wildcards.name}"
     shell:
-        "{params.run} --pieces {input.pieces:q} " "--manifest {output:q} --log {log:q}"
+        "{params.run} --pieces {input.pieces:q} --manifest {output:q} --log {log:q}"

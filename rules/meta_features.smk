@@ -15,7 +15,7 @@ rule fetch_network:
     log:
         "logs/meta/{name}/network.log",
     conda:
-        lookup_plan(plan.meta.torch_env)
+        plan.env(plan.meta.network)
     params:
         run=plan.command(plan.meta.network),
     message:
@@ -57,7 +57,7 @@ rule extract_features:
     benchmark:
         "benchmarks/meta/{name}/{set_name}/shard-{shard}-of-{shards}.tsv"
     conda:
-        lookup_plan(plan.meta.torch_env)
+        plan.env(plan.meta.shard)
     params:
         run=plan.command(plan.meta.shard),
     message:

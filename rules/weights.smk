@@ -21,7 +21,9 @@ rule convert_weights:
         staged=lookup_plan(plan.weights.staged),
     output:
         manifest=Path(WEIGHTS, "manifest.json"),
-        tensors=report(Path(WEIGHTS, "tensors.tsv"), category="Weights", labels={"name": "{conversion}"}),
+        tensors=report(
+            Path(WEIGHTS, "tensors.tsv"), category="Weights", labels={"name": "{conversion}"}
+        ),
     log:
         "logs/weights/{conversion}.log",
     benchmark:

@@ -27,7 +27,7 @@ def test_order_labels_and_bytes_equal_timm(cli, tmp_path):
     rows = read_table("out/samples.tsv")
     ours = [[row["source"], int(row["label"]), sha256(f"out/bin/{row['bin']}")] for row in rows]
     assert len(ours) == len(sizes)
-    assert ours == ask_oracle("envs/torch.yaml", "timm_folder.py", source, tmp_path)
+    assert ours == ask_oracle("tests/oracles/torch-tests.yaml", "timm_folder.py", source, tmp_path)
 
 
 def test_every_distinct_timm_setting_and_the_torchvision_presets(tmp_path):
@@ -44,7 +44,7 @@ def test_every_distinct_timm_setting_and_the_torchvision_presets(tmp_path):
     changes.append({"crop_mode": "border", "mean": [0.1, 0.5, 0.9], "std": [0.3, 0.2, 0.1]})
     question = {"images": sorted(write_tree(tmp_path / "in", files).iterdir()), "changes": changes}
 
-    answer = ask_oracle("envs/torch.yaml", "timm_recipes.py", question, tmp_path)
+    answer = ask_oracle("tests/oracles/torch-tests.yaml", "timm_recipes.py", question, tmp_path)
 
     cases = answer["models"] | answer["others"]
     assert [case for case, (ours, theirs) in cases.items() if ours != theirs] == []

@@ -44,7 +44,7 @@ def transformers(tensorflow, tmp_path_factory):
     flags = "--include *float* --include int8"
     types = convert(tensorflow.folder / "types", folder / "types.safetensors", flags)
     question = tensorflow.reads["bert"] | {"folder": folder, "types": types}
-    env = "tests/weights/envs/transformers.yaml"
+    env = "tests/oracles/torch-tests.yaml"
     return SimpleNamespace(**ask_oracle(env, "bert_in_transformers.py", question, folder))
 
 

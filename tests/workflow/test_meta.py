@@ -26,7 +26,7 @@ def test_the_demo_trains_the_manuals_predictor(tmp_path, cli):
     page = (REPOSITORY / "docs/meta.md").read_text()
     [example] = re.findall(r"(?s)## Example.*?```python\n(.*?)```", page)
     question = {"folder": tmp_path, "code": example}
-    printed = ask_oracle("tests/meta/torch-tests.yaml", "meta_example.py", question, tmp_path)
+    printed = ask_oracle("tests/oracles/torch-tests.yaml", "meta_example.py", question, tmp_path)
     losses = [float(line.split()[-1]) for line in printed.splitlines()]
     assert losses[-1] < losses[0] / 3
 

@@ -21,7 +21,7 @@ def read(path):
 @pytest.mark.oracle
 def test_the_public_photos_score_alike_through_timm_onnx_and_a_devices_files(tmp_path, public_data):
     question = {"model": MODEL, "path": tmp_path / "model.onnx"}
-    ask_oracle("tests/oracles/export_onnx.yaml", "export_onnx.py", question, tmp_path)
+    ask_oracle("tests/oracles/torch-tests.yaml", "export_onnx.py", question, tmp_path)
     project = Project(tmp_path)
     dataset = {"source": str(public_data / "photos"), "recipes": ["r18"], "shards": 2}
     dataset["labels"] = str(public_data / "photos.val_label.txt")

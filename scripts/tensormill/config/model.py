@@ -5,6 +5,7 @@ from typing import Any
 
 from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.images import Dataset
+from tensormill.config.meta import MetaDataset
 from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
 from tensormill.config.scores import Score, score_problems
 from tensormill.config.weights import Conversion
@@ -39,15 +40,15 @@ class Config(Section):
     """Accuracy of models and devices on the exports, by name."""
     weights: dict[Name, Conversion] = {}
     """Checkpoints for the weights target, by name."""
+    meta: dict[Name, MetaDataset] = {}
+    """MetaD2A data folders for the meta target, by name."""
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         """Every location, with the path of its key."""
-        for name, dataset in self.images.items():
-            yield from ((f"images.{name}.{key}", one) for key, one in dataset.locations())
-
-        for name, score in self.scores.items():
-            yield from ((f"scores.{name}.{key}", one) for key, one in score.locations())
+        for section in ("images", "scores", "meta"):
+            for name, entry in getattr(self, section).items():
+                yield from ((f"{section}.{name}.{key}", one) for key, one in entry.locations())
 
     def exports(self) -> list[tuple[str, str]]:
         """Each dataset with each of its recipes."""

@@ -64,9 +64,6 @@ class MetaPlan(StagePlan):
     def pieces(self, name: str) -> list[str]:
         return [path for path, _ in self._pieces(name)]
 
-    def torch_env(self, name: str, **_: str) -> str:
-        return str(self._host.root / "envs" / f"{self._torch_env(name)}.yaml")
-
     def network(self, name: str) -> Step:
         meta = self._meta(name)
         settings = {"timm": meta.model.timm, "size": meta.size}

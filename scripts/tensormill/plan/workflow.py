@@ -11,6 +11,7 @@ from tensormill.core.errors import UserError
 from tensormill.plan.failures import repeat_errors
 from tensormill.plan.host import Host
 from tensormill.plan.images import ImagePlan
+from tensormill.plan.meta import MetaPlan
 from tensormill.plan.scoring import ParityPlan, ScorePlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.step import Step
@@ -31,9 +32,10 @@ class Plan:
             self.parity = ParityPlan(self._host, self._config, self.images)
             self.scores = ScorePlan(self._host, self._config, self.sources, self.images)
             self.weights = WeightsPlan(self._host, self._config, self.sources)
+            self.meta = MetaPlan(self._host, self._config, self.sources)
 
     def all_targets(self) -> list[str]:
-        stages = [self.images, self.parity, self.scores, self.weights]
+        stages = [self.images, self.parity, self.scores, self.weights, self.meta]
         if results := [path for stage in stages for path in stage.results()]:
             return results
         sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in stages))

@@ -8,6 +8,7 @@ from tensormill.core.atomic import atomic_folder
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
+from tensormill.sources.data_files import is_data_file
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import require_existing
 from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name, why_not_an_archive
@@ -38,10 +39,12 @@ def stage(
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     kind = archive_kind(head)
+    if keep_whole := is_data_file(path, head, kind):
+        kind = None
     with atomic_folder(out / FILES) as files:
         if kind is not None:
             unpack(path, kind, files, limits, encoding)
-        elif is_archive_name(path.name):
+        elif is_archive_name(path.name) and not keep_whole:
             raise UserError(f"{path} {why_not_an_archive(head)}")
         else:
             require_room(files, path.stat().st_size, f"Copying {path}")

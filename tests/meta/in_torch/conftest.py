@@ -1,4 +1,4 @@
-"""These checks run in tests/meta/torch-tests.yaml, started by test_in_torch.py."""
+"""These checks run in tests/oracles/torch-tests.yaml, started by test_in_torch.py."""
 
 import pytest
 

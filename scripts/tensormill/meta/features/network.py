@@ -71,10 +71,10 @@ def _create(name: str, size: int, **options: Any) -> Any:
 def _downloaded(name: str, size: int) -> Any:
     try:
         return _create(name, size, pretrained=True)
-    except Exception as error:  # timm passes on whatever the hub raises
+    except Exception as error:  # the hub's errors can hold addresses with tokens, so only the kind
         raise UserError(
-            f"the weights of {name} could not be fetched ({_briefly(error)}). Check the name and "
-            "the network, or give a local file: model: {timm: NAME, weights: FILE}."
+            f"the weights of {name} could not be fetched ({type(error).__name__}). Check the "
+            "network, or give a local file: model: {timm: NAME, weights: FILE}."
         ) from None
 
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tensormill.core.records import read_records
-from tensormill.images.decode import decode
-from tensormill.images.limits import UnusableImageError
 from tensormill.meta.features.listing import IMAGES, PIXELS, Listing
+from tensormill.pictures.decode import decode
+from tensormill.pictures.limits import UnusableImageError
 
 
 class Pictures:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.images.class_folders import find_class_folders
-from tensormill.images.formats import is_image
 from tensormill.meta.found import File, Found, only
 from tensormill.meta.raw.dataset import Choices, RawSet, chosen_level
 from tensormill.meta.raw.lists import bad_line, numbered_lines
+from tensormill.pictures.class_folders import find_class_folders
+from tensormill.pictures.formats import is_image
 from tensormill.sources.sniff import is_archive_name
 
 _AIRCRAFT_NAMES = {

@@ -1,4 +1,4 @@
-# envs/torch.yaml, and onnx for exporting a model.
+# envs/torch.yaml with all that tests add to it, so that they build one such env and not four.
 channels:
   - conda-forge
 dependencies:
@@ -8,9 +8,10 @@ dependencies:
   - libjpeg-turbo =3.2.0
   - pytorch-cpu =2.13.0
   - torchvision =0.28.0=cpu*
-  - huggingface_hub =1.32.0
-  - safetensors =0.8.0
-  - pyyaml =6.0.3
+  - transformers =5.17.0
+  - scipy =1.17.1
+  - python-igraph =1.0.0
+  - pytest =9.1.1
   - pip
   - pip:
       - timm ==1.0.32
