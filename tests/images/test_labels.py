@@ -179,7 +179,7 @@ def test_the_result_names_what_does_not_match(cli):
     printed = cli("bin", "data", "out", "--labels", "labels.csv", "--unlabelled", "keep")
 
     assert labels_by_source("out") == {"b.jpg": "", "猫.jpg": "7"}
-    assert "1 image exported with no label: b.jpg" in printed
+    assert "1 image with no label: b.jpg" in printed
     assert "1 label with no image (see unmatched_labels.tsv): absent.jpg" in printed
     assert read_table("out/unmatched_labels.tsv") == [
         {"line": "3", "image": "absent.jpg", "label": "3"}

@@ -106,6 +106,18 @@ def test_the_cause_is_named_and_the_recipe_reproduces_their_bytes(cli, expected)
     assert read_tree("again/bin") == read_tree("theirs")
 
 
+@pytest.mark.parametrize("name", ["rare1", "rare2"])
+def test_a_cause_that_shows_on_one_image_in_many_is_found(cli, name):
+    files = {f"usual{seed}.jpg": jpeg(seed, (40, 30)) for seed in range(60)}
+    shutil.rmtree("data")
+    cli("bin", write_tree("data", files | {f"{name}.jpg": jpeg(size=(259, 256))}), "ours")
+    write_theirs(lambda p: unit(pillow(p, centre=int)))
+    assert causes(cli.refuses("diff", "ours", "theirs")) == [
+        "HWC against CHW",
+        "a crop off by a pixel",
+    ]
+
+
 def test_a_mean_and_std_are_estimated(cli):
     write_theirs(lambda p: chw((pillow(p) / 255 - [0.41, 0.5, 0.372]) / 0.27).astype("f4"))
     printed = cli.refuses("diff", "ours", "theirs")

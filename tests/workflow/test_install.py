@@ -58,4 +58,6 @@ def test_init_then_run_exports_the_demo(repository, venv, how, tmp_path):
     assert "Activating conda environment" in run.output
     result = folder / "results/images/demo/tresnet"
     assert [row["label"] for row in read_table(result / "samples.tsv")] == list("000011112222")
+    run_command(venv / "tensormill", "run", "--report", "all.html", cwd=folder, env=bare)
+    assert "report.html" in (folder / "all.html").read_text()
     run_command(venv / "tensormill", "verify", result, env=bare)

@@ -4,6 +4,7 @@ This is the only module that reaches into Snakemake's `workflow` object, most of
 documented interface. Each use has a test in tests/workflow.
 """
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,10 @@ class Host:
     def uses_conda(self) -> bool:
         methods = self._workflow.deployment_settings.deployment_method
         return any(str(method) == "conda" for method in methods)
+
+    def is_making_report(self) -> bool:
+        flags = {word.partition("=")[0] for word in sys.argv[1:]}
+        return "--report" in flags and "--report-after-run" not in flags
 
     def force(self, output: Path) -> None:
         """Have the job that makes `output` run, as --forcerun would."""

@@ -37,7 +37,9 @@ class Plan:
     def all_targets(self) -> list[str]:
         stages = [self.images, self.parity, self.scores, self.weights, self.meta]
         if results := [path for stage in stages for path in stage.results()]:
-            return results
+            # Snakemake refuses to report on a result that has not been made.
+            made = [path for path in results if self._host.path(path).exists()]
+            return made if made and self._host.is_making_report() else results
         sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in stages))
         raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
 

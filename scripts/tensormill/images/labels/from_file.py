@@ -114,4 +114,4 @@ def _unlabelled_notes(
             "`unlabelled` to keep to export them with none:",
             unlabelled,
         )
-    return [f"{count} exported with no label: {examples(unlabelled)}"] if unlabelled else []
+    return [f"{count} with no label: {examples(unlabelled)}"] if unlabelled else []

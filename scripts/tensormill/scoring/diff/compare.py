@@ -17,6 +17,7 @@ from tensormill.scoring.diff.suspects import HAS_OPENCV
 from tensormill.scoring.tensor_folder import Sample, TensorFolder, seeded
 
 _DIFFERENT_PROBES, _ROTATED_PROBES, _EQUAL_PROBES = 12, 4, 4
+_MOST_CHECKED = 256
 _LEVELS_OF_A_PICTURE = 8
 _MOST_TIMES_OUR_SIZE = 64
 FindOriginals = Callable[[list[Sample]], dict[Sample, Path] | None]
@@ -71,18 +72,20 @@ def _diagnosis(
     chosen = seeded(usual, _DIFFERENT_PROBES) + seeded(rotated, _ROTATED_PROBES)
     chosen = sorted(dict.fromkeys(chosen), key=lambda one: _trial_order(ours, one))
     chosen += seeded(equal, _EQUAL_PROBES)
+    checked = list(dict.fromkeys([*chosen, *seeded(usual + equal, _MOST_CHECKED)]))
     largest = _MOST_TIMES_OUR_SIZE * ours.kind.bytes(chosen[0].size)
-    paths = [pairing.pairs[one] for one in chosen]
-    originals = find_originals(chosen)
+    paths = [pairing.pairs[one] for one in checked]
+    originals = find_originals(checked)
     if all(path.is_file() and path.stat().st_size <= largest for path in paths):
         probes = [
             Probe(ours, one, path, originals[one] if originals else None)
-            for one, path in zip(chosen, paths, strict=True)
+            for one, path in zip(checked, paths, strict=True)
         ]
-        if found := explain(ours.recipe, probes, originals is not None):
+        first, rest = probes[: len(chosen)], probes[len(chosen) :]
+        if found := explain(ours.recipe, first, rest, originals is not None):
             skipped = len(different) - len(usual)
-            note = [f"not explained: {counted(skipped, '16-bit image')}"] if skipped else []
-            return _explained_lines(ours, found, len(probes)) + note
+            note = [f"left out: {counted(skipped, '16-bit image')}"] if skipped else []
+            return note + _explained_lines(ours, found, len(probes))
     lines = [
         f"unexplained: no known cause reproduces {examples([one.source for one in different])}"
     ]

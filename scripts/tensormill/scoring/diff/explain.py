@@ -20,6 +20,7 @@ from tensormill.scoring.diff.value_causes import same_within, spellings, value_c
 _GLANCE = (slice(None, None, 7), slice(None, None, 7))  # enough pixels to rule a suspect out
 _EXACT = 0.9999  # as a correlation; only a reason to try
 _NEAREST_MISSES = 32
+_MOST_SEARCHES = 4
 _MOST_SPELLINGS = 4
 _MOST_LEVELS = 0.4
 
@@ -32,11 +33,27 @@ class Explanation:
     gap: float  # the largest between its values and theirs; 0 where the bytes are equal
 
 
-def explain(recipe: Recipe, probes: Sequence[Probe], with_originals: bool) -> Explanation | None:
-    """The first probe is tried on every suspect, so it should be small and not plain."""
+def explain(
+    recipe: Recipe, probes: Sequence[Probe], others: Sequence[Probe], with_originals: bool
+) -> Explanation | None:
+    """Search on `probes`, whose first is tried on every suspect, then confirm on `others`.
+
+    A rounding rule shows on few image sizes, so a file that disagrees joins a new search.
+    """
     recipe = tuple(step for step in recipe if not isinstance(step, Aipp))
-    tried = _candidates(recipe, probes) if with_originals else [()]
-    return next(filter(None, (_try(recipe, suspects, probes) for suspects in tried)), None)
+    for _ in range(_MOST_SEARCHES):
+        tried = _candidates(recipe, probes) if with_originals else [()]
+        found = next(filter(None, (_try(recipe, suspects, probes) for suspects in tried)), None)
+        if found is None:
+            return None
+        for other in others:
+            if (gap := _largest_gap(found.recipe, [other])) is None:
+                probes = [*probes, other]
+                break
+            found = replace(found, gap=max(found.gap, gap))
+        else:
+            return found
+    return None
 
 
 def _candidates(recipe: Recipe, probes: Sequence[Probe]) -> Iterator[tuple[Suspect, ...]]:
@@ -160,7 +177,7 @@ def _reproduce(
     found = []
     for values in options:
         made = _try_changes(recipe, [Suspect("", changes | values)])
-        gap = _largest_gap(made, reading, probes, in_their_order) if made else None
+        gap = _largest_gap(made, probes) if made else None
         if made is None or gap is None:
             continue
         # Constants that were swapped along with the channels are no second cause.
@@ -186,19 +203,21 @@ def _format_suspects(ours: TensorKind, reading: Reading) -> Iterator[Suspect]:
         yield Suspect(cause, {"dtype": reading.dtype})
 
 
-def _largest_gap(
-    recipe: Recipe, reading: Reading, probes: Sequence[Probe], theirs: ValueMap
-) -> float | None:
+def _largest_gap(recipe: Recipe, probes: Sequence[Probe]) -> float | None:
     """Over every value of every probe; None if it is more than rounding."""
+    kind, most = check(recipe), _MOST_LEVELS * ValueMap.of(recipe).gain
     largest = 0.0
     for probe in probes:
-        made = probe.made_by(recipe)
+        try:
+            made = probe.made_by(recipe)
+        except UnusableImageError:
+            return None
+        values = Reading(kind.dtype, kind.order, swapped=False).values(probe.theirs, made.shape)
         probe.forget()
-        values = replace(reading, swapped=False).values(probe.theirs, made.shape)
         if values is None:
             return None
-        gaps = np.abs(made.astype(np.float64) - values).max(axis=(0, 1))
-        if not np.all(gaps <= _MOST_LEVELS * theirs.gain):
+        gaps = np.abs(made.astype(np.float64) - values).max(axis=0).max(axis=0)
+        if not np.all(gaps <= most):
             return None
         largest = max(largest, float(gaps.max()))
     return largest

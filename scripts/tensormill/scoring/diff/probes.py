@@ -1,7 +1,7 @@
 """The few samples that explanations are tried on."""
 
 import io
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,15 @@ class Probe:
         self, ours: TensorFolder, sample: Sample, theirs: Path, original: Path | None
     ) -> None:
         self.sample = sample
-        self.theirs = theirs.read_bytes()
+        self._theirs = theirs
         self._ours = ours
         self._original = original
         self._decoded = lru_cache(2)(self._decode)
         self._resized = lru_cache(32)(self._resize)
+
+    @cached_property
+    def theirs(self) -> bytes:
+        return self._theirs.read_bytes()
 
     def made_by(self, recipe: Recipe) -> NDArray[Any]:
         """Height x width x channels. With no original, our own geometry is all there is."""
@@ -41,6 +45,7 @@ class Probe:
 
     def forget(self) -> None:
         """A decoded photo can take 50 MB."""
+        vars(self).pop("theirs", None)
         self._decoded.cache_clear()
         self._resized.cache_clear()
 

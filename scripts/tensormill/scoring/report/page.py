@@ -98,9 +98,8 @@ def _classes(export: TensorFolder) -> Iterator[Html]:
         )
         for one, size in zip(classes, sizes, strict=True)
     ]
-    spread = (
-        f"{counted(len(sizes), 'class', 'classes')} of {min(sizes):,} to {max(sizes):,} samples."
-    )
+    span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    spread = f"{counted(len(sizes), 'class', 'classes')}. Samples in each: {span}."
     yield tag("p", spread, class_="quiet")
     yield tag("div", table(("label", "name", "samples", ""), rows, _MOST_CLASSES), class_="scroll")
 
