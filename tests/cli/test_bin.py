@@ -34,7 +34,9 @@ def test_a_single_image_and_a_windows_path(cli):
 
 
 def test_an_earlier_result_is_replaced_aloud_and_whole(cli):
-    cli("bin", "data", write_tree("out", {"notes.txt": b"mine"}))
+    write_tree("out", {"notes.txt": b"mine"}).chmod(0o775)
+    cli("bin", "data", "out")
+    assert Path("out").stat().st_mode & 0o777 == 0o775
     assert "earlier result" in cli("bin", write_tree("other", jpegs("x.jpg")), "out")
     assert os.listdir("out/bin") == ["x.bin"]
     assert not Path("out/val_label.txt").exists()

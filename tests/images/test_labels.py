@@ -153,6 +153,7 @@ def test_a_doubtful_class_list_is_refused(text, message):
         ("490\n361\n171\n", "name the whole devkit"),
         ("x.jpg 1\ny.jpg 2", "no line with both an image of the dataset and a label"),
         ("\n\n", "is empty"),
+        pytest.param("a.jpg 1," * 600, "line 1 has over 4,000 characters", id="one long line"),
     ],
 )
 def test_refusals_name_the_cause(text, message):

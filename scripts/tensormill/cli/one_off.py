@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tensormill.core.atomic import PARTIAL_SUFFIX, narrow_mode, remove
+from tensormill.core.atomic import FOLDER_MODE, PARTIAL_SUFFIX, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
@@ -28,7 +28,7 @@ def output_folder(out: Path, stage: str, our_names: Iterable[str]) -> Iterator[P
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder for the result.")
     created = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
+    out.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
     try:
         lock = FileLock(out / _LOCK).acquire(blocking=False)
     except Timeout:
@@ -51,7 +51,6 @@ def move_into_place(built: Path, out: Path, our_names: Iterable[str]) -> None:
     remove(out / MANIFEST, *(out / name for name in our_names))
     for path in sorted(built.iterdir(), key=lambda path: path.name == MANIFEST):
         path.rename(out / path.name)
-    narrow_mode(out)
 
 
 def _require_ours(out: Path, stage: str, our_names: set[str]) -> None:

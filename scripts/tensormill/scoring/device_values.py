@@ -74,8 +74,8 @@ def _from_text(path: Path) -> NDArray[Any]:
         text = read_text(path, MAX_RESULT_BYTES)
     except UserError:
         raise BadResultError("not text") from None
-    # A comma between digits may be a decimal mark, so only ", " and lone commas separate.
-    separator = r"[\s;\[\]]+|,\s+" if re.search(r"\d[ \t]+[-\d]", text) else r"[\s,;\[\]]+"
+    # Where spaces or lines part the numbers, a bare comma is a decimal mark, and is refused.
+    separator = r"[\s;\[\]]+|,\s+" if re.search(r"\d\s+[-\d]", text) else r"[\s,;\[\]]+"
     words = [word for word in re.split(separator, text) if word]
     try:
         return np.array(words, dtype=np.float64)

@@ -49,7 +49,7 @@ def _json_name(origin: str, value: object) -> str:
 
 def _from_table(origin: str, text: str) -> list[str] | None:
     """Columns under a header: the classes' names, perhaps their indexes, perhaps others."""
-    lines = [line for _, line in numbered_lines(text)]
+    lines = [line for _, line in numbered_lines(origin, text)]
     for top, split in product(range(min(len(lines), 5)), delimited_splitters(text)):
         header = split(lines[top])
         headed = [column for column, cell in enumerate(header) if _is_heading(cell)]
@@ -76,7 +76,7 @@ def _from_table(origin: str, text: str) -> list[str] | None:
 
 
 def _from_lines(origin: str, text: str) -> list[str]:
-    numbered = [(n, line.strip(" \t,;|")) for n, line in numbered_lines(text)]
+    numbered = [(n, line.strip(" \t,;|")) for n, line in numbered_lines(origin, text)]
     numbered = [(n, line) for n, line in numbered if not line.startswith(("# ", "//"))]
     lines = [line for _, line in numbered]
     # Where classes carry their indexes, a title cannot shift them.

@@ -26,7 +26,7 @@ class LabelTable:
 
 
 def read_label_table(origin: str, text: str, finder: ImageFinder, column: str | None) -> LabelTable:
-    lines = numbered_lines(text)
+    lines = numbered_lines(origin, text)
     if not lines:
         raise UserError(f"{origin} is empty. Give it a line for each image: NAME LABEL.")
     trial = lines[:_TOP_LINES] + lines[_TOP_LINES :: len(lines) // _TRIAL_LINES + 1]

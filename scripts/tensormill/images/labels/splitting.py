@@ -4,17 +4,22 @@ import csv
 import re
 from collections.abc import Callable
 
+from tensormill.core.errors import UserError
 from tensormill.images.labels.cells import clean
 from tensormill.pictures.formats import IMAGE_SUFFIX
 
 Splitter = Callable[[str], list[str]]
-MAX_LINE_LENGTH = 100_000
+MAX_LINE_LENGTH = 4000
 _AFTER_FILE_NAME = re.compile(rf"(?i)(.*?{IMAGE_SUFFIX}[\"']?)[:\uff1a]?\s+(.*)")
 
 
-def numbered_lines(text: str) -> list[tuple[int, str]]:
+def numbered_lines(origin: str, text: str) -> list[tuple[int, str]]:
     """Without blank lines, rules, and the `sep=;` that is meant for Excel."""
-    lines = enumerate((line[:MAX_LINE_LENGTH] for line in text.split("\n")), 1)
+    lines = list(enumerate(text.split("\n"), 1))
+    if long := next((number for number, line in lines if len(line) > MAX_LINE_LENGTH), None):
+        raise UserError(
+            f"{origin}: line {long} has over {MAX_LINE_LENGTH:,} characters. Give one entry a line."
+        )
     empty = re.compile(r"[\s,;|\"=:-]*|\"?sep=.\"?[\s,;]*|```\w*")
     return [(number, line) for number, line in lines if not empty.fullmatch(line)]
 
