@@ -7,6 +7,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
 from tensormill.config.fields import NAME_PATTERN
+from tensormill.plan.resources import needs
 from tensormill.plan.wiring import lookup_plan
 from tensormill.plan.workflow import Plan
 

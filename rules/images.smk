@@ -65,6 +65,8 @@ rule export_shard:
         "benchmarks/images/{dataset}/{recipe}/shard-{shard}-of-{shards}.tsv"
     conda:
         plan.env(plan.images.shard)
+    resources:
+        **needs(memory_mb=1000, minutes=30),
     params:
         run=plan.command(plan.images.shard),
     message:
