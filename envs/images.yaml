@@ -1,4 +1,4 @@
-# Images to tensors. Pillow's version decides the bytes: see docs/images.md before changing it.
+# Images to tensors.
 channels:
   - conda-forge
 dependencies:
@@ -6,3 +6,5 @@ dependencies:
   - numpy =2.4.6
   - pillow =12.3.0
   - libjpeg-turbo =3.2.0
+  - numba =0.68.0
+  - llvmlite =0.50.0

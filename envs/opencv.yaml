@@ -6,6 +6,8 @@ dependencies:
   - numpy =2.4.6
   - pillow =12.3.0
   - libjpeg-turbo =3.2.0
+  - numba =0.68.0
+  - llvmlite =0.50.0
   - pip
   - pip:
       - opencv-python-headless ==5.1.0.95

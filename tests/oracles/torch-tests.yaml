@@ -6,6 +6,8 @@ dependencies:
   - numpy =2.4.6
   - pillow =12.3.0
   - libjpeg-turbo =3.2.0
+  - numba =0.68.0
+  - llvmlite =0.50.0
   - pytorch-cpu =2.13.0
   - torchvision =0.28.0=cpu*
   - transformers =5.17.0

@@ -5,7 +5,7 @@ from functools import cache
 
 from support.files import REPOSITORY, sha256
 from support.project import run_command
-from tensormill.cli.home import tools_home
+from tensormill.core.home import tools_home
 
 
 @cache

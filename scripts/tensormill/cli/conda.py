@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tensormill.cli.home import tools_home
+from tensormill.core.home import tools_home
 from tensormill.core.atomic import remove
 from tensormill.core.console import reporting_errors, say
 from tensormill.core.errors import UserError

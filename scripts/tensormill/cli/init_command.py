@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser
 from pathlib import Path
 
-from tensormill.cli.home import workflow_root
+from tensormill.core.home import workflow_root
 from tensormill.config.model import editor_schema
 from tensormill.core.atomic import atomic_text
 from tensormill.core.console import say

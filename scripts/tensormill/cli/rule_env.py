@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tensormill.cli.conda import path_with_conda
-from tensormill.cli.home import tools_home, workflow_root
+from tensormill.core.home import tools_home, workflow_root
 from tensormill.core.errors import UserError
 
 # Where an env lives is Snakemake's own business, so a job is asked.

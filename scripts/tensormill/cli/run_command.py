@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from tensormill.cli.conda import path_with_conda
-from tensormill.cli.home import workflow_root
+from tensormill.core.home import workflow_root
 from tensormill.core.errors import UserError
 
 _NEED_NO_CONFIG_HERE = ("--configfile", "--directory", "-d", "-h", "--help", "--version")

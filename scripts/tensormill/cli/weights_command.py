@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
-from tensormill.cli.home import workflow_root
+from tensormill.core.home import workflow_root
 from tensormill.cli.one_off import output_folder
 from tensormill.cli.rule_env import rule_python
 from tensormill.config.model import Config

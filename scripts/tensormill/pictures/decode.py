@@ -26,11 +26,15 @@ _TO_UPRIGHT = {
 
 
 @dataclass(frozen=True)
-class Decoded:
-    image: Image.Image
+class Traits:
     notes: list[str]  # what about the file did not reach the pixels as it was
     format: str
     upright_size: tuple[int, int]  # width and height with the EXIF rotation applied
+
+
+@dataclass(frozen=True)
+class Decoded(Traits):
+    image: Image.Image
 
 
 def decode(
@@ -41,20 +45,36 @@ def decode(
     With `draft` a JPEG is read to its end but at an eighth of its size, which is quicker.
     """
     with _explaining_failures(file):
-        image = Image.open(file, formats=READABLE)
-        require_within(*image.size, max_pixels)
+        image = _opened(file, max_pixels)
         full_size = image.size
         reduced = draft and image.draft(None, (1, 1)) is not None
         image.load()
-        width, height = full_size if reduced else image.size
-        pixels = _to_8_bits(image).convert(mode)
+        size = full_size if reduced else image.size
+        pixels = _to_8_bits(image)
+        pixels = pixels if (pixels.mode, image.format) == (mode, "JPEG") else pixels.convert(mode)
         orientation = _orientation(image)
-        notes = _notes(image)
-    if orientation != 1:
-        notes.append("rotated" if exif else "exif")
-        pixels = pixels.transpose(_TO_UPRIGHT[orientation]) if exif else pixels
-    upright_size = (height, width) if orientation >= 5 else (width, height)
-    return Decoded(pixels, notes, image.format or "", upright_size)
+        traits = _traits(image, size, orientation, exif)
+    if exif and orientation != 1:
+        pixels = pixels.transpose(_TO_UPRIGHT[orientation])
+    return Decoded(traits.notes, traits.format, traits.upright_size, pixels)
+
+
+def read_header(file: BinaryIO, max_pixels: int) -> tuple[Image.Image, Traits]:
+    """The image with no pixels loaded, and what `decode` would say of it if it is a JPEG."""
+    with _explaining_failures(file):
+        image = _opened(file, max_pixels)
+        return image, _traits(image, image.size, _orientation(image), exif=False)
+
+
+def _opened(file: BinaryIO, max_pixels: int) -> Image.Image:
+    image = Image.open(file, formats=READABLE)
+    require_within(*image.size, max_pixels)
+    return image
+
+
+def _traits(image: Image.Image, size: tuple[int, int], orientation: int, exif: bool) -> Traits:
+    notes = _notes(image) + ["rotated" if exif else "exif"] * (orientation != 1)
+    return Traits(notes, image.format or "", size[::-1] if orientation >= 5 else size)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The few samples that explanations are tried on."""
 
-import io
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
-from tensormill.recipes.apply import Pixels, as_array, decode_step, transform
+from tensormill.pictures.pixels import Pixels, as_array, size_of
+from tensormill.recipes.apply import decode_step
+from tensormill.recipes.route import route_of
 from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, find
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.tensor_folder import Sample, TensorFolder
@@ -41,7 +42,7 @@ class Probe:
         else:
             head = 2 if isinstance(recipe[1], Resize) else 1
             start, steps = self._resized(recipe[:head]), recipe[head:]
-        return as_array(transform(start, steps, DEFAULT_MAX_PIXELS)[0])
+        return as_array(_through(start, steps))
 
     def forget(self) -> None:
         """A decoded photo can take 50 MB."""
@@ -51,7 +52,11 @@ class Probe:
 
     def _decode(self, step: Decode) -> Pixels:
         data = self._original.read_bytes() if self._original else b""
-        return decode_step(step, io.BytesIO(data), DEFAULT_MAX_PIXELS)[0]
+        return decode_step(step, data, DEFAULT_MAX_PIXELS)[0]
 
     def _resize(self, head: Recipe) -> Pixels:
-        return transform(self._decoded(find(head, Decode)[0]), head, DEFAULT_MAX_PIXELS)[0]
+        return _through(self._decoded(find(head, Decode)[0]), head)
+
+
+def _through(pixels: Pixels, steps: Recipe) -> Pixels:
+    return route_of(steps, size_of(pixels), DEFAULT_MAX_PIXELS).follow(pixels)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def tools_home() -> Path:
-    """Holds conda and the rules' envs, for all of a user's projects. See profiles/default too."""
+    """Holds what all of a user's projects share: conda, envs and kernels. See profiles/default."""
     return Path(os.environ.get("TENSORMILL_HOME") or "~/.cache/tensormill").expanduser().absolute()
 
 

@@ -1,0 +1,55 @@
+"""Pixels in memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+# Pillow's own image stays one until an array is needed, which spares copying it at full size.
+Pixels = Image.Image | NDArray[Any]  # an array is height x width x channels
+_ROWS_AT_ONCE = 256
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    def of(self, array: NDArray[Any], origin: "Box | None" = None) -> NDArray[Any]:
+        """This part of an image, of which `array` holds the part `origin`, or all."""
+        top, left = (self.top - origin.top, self.left - origin.left) if origin else self[:2]
+        return array[top : top + self.bottom - self.top, left : left + self.right - self.left]
+
+
+def as_array(pixels: Pixels) -> NDArray[Any]:
+    return np.atleast_3d(np.asarray(pixels))
+
+
+def size_of(pixels: Pixels) -> tuple[int, int]:
+    if isinstance(pixels, Image.Image):
+        return pixels.height, pixels.width
+    return pixels.shape[0], pixels.shape[1]
+
+
+def channels_of(pixels: Pixels) -> int:
+    return len(pixels.getbands()) if isinstance(pixels, Image.Image) else int(pixels.shape[2])
+
+
+def as_words(pixels: Pixels, box: Box) -> NDArray[np.uint8]:
+    """A part of an 8-bit image with four bytes to a pixel, of which its channels come first."""
+    words = np.zeros((*box.size, 4), np.uint8)
+    if not isinstance(pixels, Image.Image):
+        words[..., : pixels.shape[2]] = box.of(pixels)
+        return words
+    for top in range(box.top, box.bottom, _ROWS_AT_ONCE):
+        band = pixels.crop((box.left, top, box.right, min(top + _ROWS_AT_ONCE, box.bottom)))
+        data = (band if band.mode == "RGB" else band.convert("RGB")).tobytes("raw", "RGBX")
+        rows = np.frombuffer(data, np.uint8).reshape(band.height, band.width, 4)
+        words[top - box.top :][:_ROWS_AT_ONCE] = rows
+    return words
