@@ -3,21 +3,26 @@
 import sys
 from pathlib import Path
 
+from snakemake.deployment.conda import Conda
+
 # The library beside the scripts, so that a checkout needs no installing.
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
 from tensormill.config.fields import NAME_PATTERN
+from tensormill.plan.activation import activate_quickly
 from tensormill.plan.resources import needs
 from tensormill.plan.wiring import lookup_plan
 from tensormill.plan.workflow import Plan
 
 plan = Plan(workflow, config)
+activate_quickly(Conda)
 
 
 wildcard_constraints:
     source=NAME_PATTERN,
     dataset=NAME_PATTERN,
     recipe=NAME_PATTERN,
+    decoder="pillow|opencv",
     score=NAME_PATTERN,
     conversion=NAME_PATTERN,
     name=NAME_PATTERN,

@@ -30,39 +30,40 @@ rule ask_timm:
         "{params.run} --out {output:q} --log {log:q}"
 
 
-# Temporary, so that the disk is checked again before every export.
+# Temporary, so that the tensors and the disk are looked at again before every export.
 rule prepare_export:
     input:
         plan.redo_if_stale(plan.images.prepared),
+        lookup_plan(plan.images.all_timm_settings),
+        source=lookup_plan(plan.images.staged),
         listing=LISTING,
-        timm=lookup_plan(plan.images.timm_settings),
     output:
         temp(directory(PREPARED)),
     log:
-        "logs/images/{dataset}/{recipe}/prepare.log",
+        "logs/images/{dataset}/prepare-{decoder}.log",
     conda:
-        "../envs/images.yaml"
+        plan.env(plan.images.prepared)
     params:
         run=plan.command(plan.images.prepared),
     message:
-        "Preparing {wildcards.dataset}/{wildcards.recipe}"
+        "Finding what to export of {wildcards.dataset}"
     shell:
-        "{params.run} --listing {input.listing:q} --timm {input.timm:q} "
+        "{params.run} --source {input.source:q} --listing {input.listing:q} "
         "--out {output:q} --log {log:q}"
 
 
+# One job serves all of a dataset's recipes that share an env, so each image is decoded once.
 rule export_shard:
     input:
         plan.redo_if_stale(plan.images.shard),
         source=lookup_plan(plan.images.staged),
-        listing=LISTING,
         prepared=PREPARED,
     output:
         temp(directory(SHARD)),
     log:
-        "logs/images/{dataset}/{recipe}/shard-{shard}-of-{shards}.log",
+        "logs/images/{dataset}/{decoder}-shard-{shard}-of-{shards}.log",
     benchmark:
-        "benchmarks/images/{dataset}/{recipe}/shard-{shard}-of-{shards}.tsv"
+        "benchmarks/images/{dataset}/{decoder}-shard-{shard}-of-{shards}.tsv"
     conda:
         plan.env(plan.images.shard)
     resources:
@@ -70,10 +71,10 @@ rule export_shard:
     params:
         run=plan.command(plan.images.shard),
     message:
-        "Exporting {wildcards.dataset}/{wildcards.recipe}, shard {wildcards.shard}/{wildcards.shards}"
+        "Exporting {wildcards.dataset}, shard {wildcards.shard}/{wildcards.shards}"
     shell:
-        "{params.run} --source {input.source:q} --listing {input.listing:q} "
-        "--prepared {input.prepared:q} --out {output:q} --log {log:q}"
+        "{params.run} --source {input.source:q} --prepared {input.prepared:q} "
+        "--out {output:q} --log {log:q}"
 
 
 # bin/ is not an output. Snakemake would put a time stamp among the tensors, and would delete a
@@ -81,6 +82,8 @@ rule export_shard:
 rule gather_tensors:
     input:
         plan.redo_if_stale(plan.images.gathered),
+        lookup_plan(plan.images.timm_settings),
+        source=lookup_plan(plan.images.staged),
         listing=LISTING,
         shards=lookup_plan(plan.images.shards),
     output:
@@ -88,14 +91,14 @@ rule gather_tensors:
     log:
         "logs/images/{dataset}/{recipe}/gather.log",
     conda:
-        "../envs/images.yaml"
+        plan.env(plan.images.gathered)
     params:
         run=plan.command(plan.images.gathered),
     message:
         "Gathering {wildcards.dataset}/{wildcards.recipe}"
     shell:
-        "{params.run} --listing {input.listing:q} --shards {input.shards:q} "
-        "--out {output:q} --log {log:q}"
+        "{params.run} --source {input.source:q} --listing {input.listing:q} "
+        "--shards {input.shards:q} --out {output:q} --log {log:q}"
 
 
 rule describe_export:

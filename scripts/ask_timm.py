@@ -2,7 +2,7 @@
 
 from tensormill.core.job import job
 from tensormill.core.records import write_json
-from tensormill.images.prepare import TIMM_SETTINGS
+from tensormill.images.target import TIMM_SETTINGS
 from tensormill.recipes.timm_lookup import timm_settings
 
 with job(work_folder="out") as args:

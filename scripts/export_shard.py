@@ -2,9 +2,8 @@
 
 from tensormill.core.job import job
 from tensormill.images.export import export_shard
-from tensormill.images.listing import Listing
 from tensormill.sources.staged import data_root
 
-with job("source", "listing", "prepared", work_folder="out") as args:
+with job("source", "prepared", work_folder="out") as args:
     root = data_root(args.source, args.settings.pop("inside"))
-    export_shard(root, Listing.read(args.listing), args.prepared, args.out, **args.settings)
+    export_shard(root, args.prepared, args.out, **args.settings)

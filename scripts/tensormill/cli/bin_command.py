@@ -25,6 +25,7 @@ from tensormill.images.outputs.exported import Export
 from tensormill.images.prepare import prepare_export
 from tensormill.images.result_files import BIN, DESCRIPTIONS
 from tensormill.images.scan import list_images
+from tensormill.images.target import Target
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import uses_opencv
@@ -84,15 +85,17 @@ def _export(config: Config, out: Path) -> None:
         listing = Listing.read(work / "listing")
         staged = {key: work / key for key in dataset.label_locations()}
         label_images(listing, work / "labelled", staged, dataset.model_dump(include=LABEL_KEYS))
-        prepare_export(listing, work / "prepared", name, spec, timm, "npy" in dataset.outputs)
-        shards = _export_shards(config, listing, work)
         # Built aside, so that an output which is refused leaves an earlier result whole.
         result = work / "result"
-        gather(listing, shards, work / "gathered", result, skip=dataset.on_error == "skip")
+        root = data_root(work / "source", dataset.source.inside)
+        target = Target.of(name, spec, timm, result, ledgers=work)
+        prepare_export(root, listing, [target], work / "prepared", "npy" in dataset.outputs)
+        shards = _export_shards(config, root, listing, work)
+        skip, max_pixels = dataset.on_error == "skip", config.limits.image_pixels
+        gather(root, listing, target, shards, work / "gathered", skip=skip, max_pixels=max_pixels)
         labelling = Labelling.read(work / "labelled")
         export = Export(work / "source", listing, labelling, work / "gathered", result, out)
         summary = describe(export, config.export_settings(ENTRY, name))
-        root = data_root(work / "source", dataset.source.inside)
         write_report(TensorFolder(result), root, str(out))
         move_into_place(result, out, (*DESCRIPTIONS, BIN))
     say(*summary)
@@ -114,16 +117,15 @@ def _require_libraries(spec: dict[str, Any]) -> dict[str, Any] | None:
     return timm_settings(**spec["timm"])
 
 
-def _export_shards(config: Config, listing: Listing, work: Path) -> list[Path]:
+def _export_shards(config: Config, root: Path, listing: Listing, work: Path) -> list[Path]:
     dataset = config.images[ENTRY]
-    root = data_root(work / "source", dataset.source.inside)
     count = min(dataset.shards, listing.count)
     folders = [work / f"shard-{shard}" for shard in range(1, count + 1)]
     with ProcessPoolExecutor(count) as pool:
         jobs = [
             pool.submit(
                 export_shard,
-                *(root, listing, work / "prepared", folder),
+                *(root, work / "prepared", folder),
                 name=dataset.recipes[0],
                 shard=shard,
                 shards=count,

@@ -10,10 +10,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tensormill.core.home import tools_home
 from tensormill.core.atomic import remove
 from tensormill.core.console import reporting_errors, say
 from tensormill.core.errors import UserError
+from tensormill.core.home import tools_home
 
 _OLDEST_FOR_SNAKEMAKE = (24, 7, 1)
 _SPECS = ["conda=26.7"]

@@ -4,11 +4,11 @@ import os
 from argparse import ArgumentParser
 from pathlib import Path
 
-from tensormill.core.home import workflow_root
 from tensormill.config.model import editor_schema
 from tensormill.core.atomic import atomic_text
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.home import workflow_root
 from tensormill.core.records import write_json
 
 _CONFIG, _SCHEMA = Path("config.yaml"), Path("config.schema.json")

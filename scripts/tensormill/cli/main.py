@@ -18,6 +18,7 @@ _COMMANDS = {
     "diff": "say why another script's .bin files differ from an export",
     "weights": "convert a TensorFlow checkpoint, with no config",
     "verify": "check a result folder against its manifest",
+    "clean": "free work/; results stay, and nothing reruns for it",
     "schema": "print the JSON Schema of config.yaml",
 }
 

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from tensormill.cli.conda import path_with_conda
-from tensormill.core.home import tools_home, workflow_root
 from tensormill.core.errors import UserError
+from tensormill.core.home import tools_home, workflow_root
 
 # Where an env lives is Snakemake's own business, so a job is asked.
 _SNAKEFILE = """

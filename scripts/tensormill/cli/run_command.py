@@ -6,8 +6,8 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from tensormill.cli.conda import path_with_conda
-from tensormill.core.home import workflow_root
 from tensormill.core.errors import UserError
+from tensormill.core.home import workflow_root
 
 _NEED_NO_CONFIG_HERE = ("--configfile", "--directory", "-d", "-h", "--help", "--version")
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
-from tensormill.core.home import workflow_root
 from tensormill.cli.one_off import output_folder
 from tensormill.cli.rule_env import rule_python
 from tensormill.config.model import Config
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.home import workflow_root
 from tensormill.core.manifest import MANIFEST
 from tensormill.sources.location import local_path
 from tensormill.weights.convert import convert, convert_to_file

@@ -4,6 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
+_SORTED = json.JSONEncoder(sort_keys=True)
+
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
@@ -12,4 +14,4 @@ def file_digest(path: Path) -> str:
 
 def value_digest(value: object) -> str:
     """The digest of anything that JSON can hold, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_SORTED.encode(value).encode()).hexdigest()

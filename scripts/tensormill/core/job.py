@@ -10,6 +10,7 @@ from pathlib import Path
 from tensormill.core import console
 from tensormill.core.errors import UserError
 from tensormill.core.records import write_json
+from tensormill.core.run_lock import part_of_run
 
 RECEIPT = "receipt.json"
 
@@ -33,7 +34,7 @@ def job(
     args = parser.parse_args()
     args.settings, args.fingerprint = args.request["settings"], args.request["fingerprint"]
 
-    with console.reporting_errors():
+    with console.reporting_errors(), part_of_run():
         console.copy_to(args.log)
         try:
             yield args

@@ -2,17 +2,21 @@
 
 import errno
 import fcntl
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some cluster filesystems
 
 
-def hold(file: IO[Any], shared: bool = False, wait: bool = True) -> bool:
-    """Lock `file` until it is closed. False if another holds it, or if the disk has no locks."""
+def hold(
+    file: IO[Any], shared: bool = False, wait: bool = True
+) -> Literal["held", "taken", "unsupported"]:
+    """Lock `file` until it is closed. "taken" means by someone else."""
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait))
+    except BlockingIOError:
+        return "taken"
     except OSError as error:
-        if isinstance(error, BlockingIOError) or error.errno in _UNSUPPORTED:
-            return False
-        raise
-    return True
+        if error.errno not in _UNSUPPORTED:
+            raise
+        return "unsupported"
+    return "held"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         """Write this last: a folder with a manifest is whole."""
-        write_json(folder / MANIFEST, asdict(self))
+        write_json(folder / MANIFEST, vars(self))
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

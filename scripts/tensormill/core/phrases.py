@@ -29,6 +29,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters and undecodable bytes, so that a name stays on its own line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in escape_raw_bytes(text))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from tensormill.core.atomic import atomic_text
 
+_PARSED_AT_ONCE = 100  # most of the cost of one line is in the call
+
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
     with atomic_text(path) as file:
@@ -26,4 +28,6 @@ def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 def read_records(path: Path, start: int = 0, stop: int | None = None) -> Iterator[Any]:
     with path.open("rb") as file:
-        yield from map(json.loads, islice(file, start, stop))
+        lines = islice(file, start, stop)
+        while batch := list(islice(lines, _PARSED_AT_ONCE)):
+            yield from json.loads(b"[%b]" % b",".join(batch))

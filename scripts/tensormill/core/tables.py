@@ -18,8 +18,9 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         quoted = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
         usual.writerow(header)
         for row in rows:
-            cells = [_cell(value) for value in row]
-            (quoted if any("\r" in cell for cell in cells) else usual).writerow(cells)
+            cells = [_text_cell(value) if isinstance(value, str) else value for value in row]
+            has_cr = any(isinstance(cell, str) and "\r" in cell for cell in cells)
+            (quoted if has_cr else usual).writerow(cells)
 
 
 def read_table(path: Path) -> Iterator[dict[str, str]]:
@@ -39,9 +40,7 @@ def path_cell(path: str) -> str:
     return f"./{path}" if _is_formula(path) else path
 
 
-def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else str(value)
+def _text_cell(value: str) -> str:
     return escape_raw_bytes(f"'{value}" if _is_formula(value) else value)
 
 

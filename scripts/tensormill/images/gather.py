@@ -1,51 +1,64 @@
-"""Joining the shards' tensors into a result's bin/ folder."""
+"""Bringing a result's bin/ folder up to date, from the shards' tensors and those already in it."""
 
+import json
+import os
+import shutil
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
-from tensormill.core.atomic import atomic_folder, link_or_copy, narrow_mode
+from tensormill.core.atomic import FOLDER_MODE, atomic_text, narrow_mode, partial_path, remove
+from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.file_states import exact_state, state_of_files
 from tensormill.core.phrases import counted
-from tensormill.core.records import read_json, write_json, write_records
+from tensormill.core.records import write_json
+from tensormill.images.choose import choose
 from tensormill.images.listing import Listing
-from tensormill.images.outcomes import OUTCOMES, TENSORS, read_outcomes
-from tensormill.images.prepare import RECIPE
-from tensormill.images.result_files import BIN, remove_descriptions, require_only_our_files
+from tensormill.images.outcomes import OUTCOMES, TENSORS
+from tensormill.images.result_files import BIN, TALLY, remove_descriptions, require_only_our_files
+from tensormill.images.target import RECIPE, Target
+from tensormill.recipes.steps import to_json
 
-TALLY = "tally.json"
+_CHOICES = "choices.tsv"  # for each sample: the folder of its new tensor, if any, and its outcome
 
 
-def gather(listing: Listing, shards: Sequence[Path], out: Path, result: Path, skip: bool) -> None:
-    """Replace `result`/bin at a stroke, and keep all outcomes in `out`.
+def gather(
+    root: Path,
+    listing: Listing,
+    target: Target,
+    shards: Sequence[Path],
+    out: Path,
+    *,
+    skip: bool,
+    max_pixels: int,
+) -> None:
+    """Keep all outcomes in `out`. A refusal leaves the result and the shards as they were.
 
-    A failure leaves the earlier result as it was, and the shards too, for the next attempt.
+    Files are moved and never copied, and a gather that was killed can be repeated.
     """
-    out.mkdir(parents=True, exist_ok=True)
-    write_records(out / OUTCOMES, chain.from_iterable(map(read_outcomes, shards)))
-    exported = _count_exported(listing, out, skip)
-    require_only_our_files(result)
+    require_only_our_files(target.result)
+    (out / TENSORS).mkdir(parents=True)
+    rejects, kept = [], set()
+    with open(out / _CHOICES, "w", encoding="ascii") as choices:
+        for outcome, folder in choose(root, listing, target, shards, out / TENSORS, max_pixels):
+            choices.write(f"{json.dumps(str(folder)) if folder else ''}\t{json.dumps(outcome)}\n")
+            if "rejected" in outcome:
+                rejects.append(f"{outcome['source']}: {outcome['rejected']}")
+            elif folder is None:
+                kept.add(f"{outcome['stem']}.bin")
+    _refuse_rejects(listing, rejects, skip)
 
-    result.mkdir(parents=True, exist_ok=True)
-    narrow_mode(result)
-    with atomic_folder(result / BIN) as folder:
-        for shard in shards:
-            for outcome in read_outcomes(shard):
-                if "tensor" in outcome:
-                    name = f"{outcome['stem']}.bin"
-                    link_or_copy(shard / TENSORS / name, folder / name)
-        remove_descriptions(result)
-    write_json(out / RECIPE, read_json(shards[0] / RECIPE))
-    write_json(out / TALLY, {"exported": exported})
+    _update_tensors(target, kept, out)
+    target.keep_ledger(out / OUTCOMES)
+    remove(out / _CHOICES, out / TENSORS)
+    write_json(out / RECIPE, {"steps": to_json(target.recipe), "versions": target.versions})
+    write_json(out / TALLY, {"tensors": state_of_files(target.result / BIN, ".bin")})
+    if kept:
+        made = listing.count - len(rejects) - len(kept)
+        say(f"{target.result}: {counted(len(kept), 'tensor')} kept, {made:,} made")
 
 
-def _count_exported(listing: Listing, out: Path, skip: bool) -> int:
-    rejects = []
-    for sample, outcome in zip(listing.samples(), read_outcomes(out), strict=True):
-        if outcome["source"] != sample["source"]:
-            raise ValueError(f"the shards do not follow the listing at {sample['source']}")
-        if "rejected" in outcome:
-            rejects.append(f"{outcome['source']}: {outcome['rejected']}")
+def _refuse_rejects(listing: Listing, rejects: list[str], skip: bool) -> None:
     if len(rejects) == listing.count:
         raise UserError(f"{listing.origin}: no image can be exported. Replace them:", rejects)
     if rejects and not skip:
@@ -54,4 +67,34 @@ def _count_exported(listing: Listing, out: Path, skip: bool) -> int:
             "exported. Replace them, or set `on_error` to skip to leave them out:",
             rejects,
         )
-    return listing.count - len(rejects)
+
+
+def _update_tensors(target: Target, kept: set[str], out: Path) -> None:
+    """bin/ goes by another name meanwhile, so that no one finds it half old and half new."""
+    final, aside = target.result / BIN, partial_path(target.result / BIN)
+    target.result.mkdir(parents=True, exist_ok=True)
+    narrow_mode(target.result)
+    remove_descriptions(target.result)
+    if final.exists():
+        remove(aside)
+        final.rename(aside)
+    aside.mkdir(FOLDER_MODE, exist_ok=True)
+    remove(*(aside / name for name in os.listdir(aside) if name not in kept))
+    with open(out / _CHOICES, encoding="ascii") as choices, atomic_text(out / OUTCOMES) as file:
+        for choice in choices:
+            folder, _, record = choice.partition("\t")
+            if folder:
+                outcome = json.loads(record)
+                name = f"{outcome['stem']}.bin"
+                _move(f"{json.loads(folder)}/{name}", f"{aside}/{name}")
+                outcome["tensor_state"] = exact_state(f"{aside}/{name}")
+                record = json.dumps(outcome) + "\n"
+            file.write(record)
+    aside.rename(final)
+
+
+def _move(source: str, target: str) -> None:
+    try:
+        os.rename(source, target)
+    except OSError:  # work/ and results/ may be on different disks
+        shutil.move(source, target)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from tensormill.core.natural import natural_key
 from tensormill.core.records import read_records
 
 OUTCOMES, TENSORS = "outcomes.jsonl", "bin"
@@ -23,13 +24,33 @@ class Tensor(TypedDict):
 
 
 class Outcome(TypedDict):
-    """Exactly one of `tensor` and `rejected` is present."""
+    """Either `rejected` is present, or all the other optional keys are."""
 
     source: str
     stem: str
-    tensor: NotRequired[Tensor]
     rejected: NotRequired[str]
+    tensor: NotRequired[Tensor]
+    # Of the image and of the .bin file, when they were last known to have the tensor's digests.
+    source_state: NotRequired[str | None]
+    tensor_state: NotRequired[str | None]
 
 
 def read_outcomes(folder: Path) -> Iterator[Outcome]:
     return read_records(folder / OUTCOMES)
+
+
+class Follower:
+    """Looks up outcomes in a stream, for a caller who asks in the same natural order."""
+
+    def __init__(self, outcomes: Iterator[Outcome]) -> None:
+        self._outcomes = outcomes
+        self._next = next(outcomes, None)
+
+    def take(self, source: str) -> Outcome | None:
+        while (found := self._next) is not None:
+            if found["source"] != source and natural_key(found["source"]) > natural_key(source):
+                break
+            self._next = next(self._outcomes, None)
+            if found["source"] == source:
+                return found
+        return None

@@ -1,41 +1,58 @@
-"""What must be settled before an export writes anything: its steps, and room on the disk."""
+"""What must be settled before an export writes anything: what is to do, and room on the disk."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from tensormill.core.disk import require_room
-from tensormill.core.errors import UserError
-from tensormill.core.records import read_json, write_json
+from tensormill.core.file_states import exact_state
+from tensormill.core.records import write_json, write_records
 from tensormill.images.listing import Listing
+from tensormill.images.target import Target, is_current
+from tensormill.images.tasks import SUMMARY, TASKS, Task
 from tensormill.recipes.check import check
-from tensormill.recipes.resolve import resolve
-from tensormill.recipes.steps import Recipe, RecipeError, from_json, to_json
-from tensormill.recipes.timm_steps import TIMM_DEFAULTS
-
-RECIPE, TIMM_SETTINGS = "recipe.json", "timm.json"
+from tensormill.recipes.steps import to_json
 
 
 def prepare_export(
-    listing: Listing,
-    out: Path,
-    name: str,
-    spec: Mapping[str, Any],
-    timm: Mapping[str, Any] | None,
-    with_npy: bool,
+    root: Path, listing: Listing, targets: Sequence[Target], out: Path, with_npy: bool
 ) -> None:
-    try:
-        recipe = resolve(spec, timm or TIMM_DEFAULTS)
-    except RecipeError as error:
-        raise UserError(f"{name}: {error}.") from None
-    kind = check(recipe)
-    out.mkdir(parents=True, exist_ok=True)
-    if kind.size:
-        task = f"{name}: exporting {listing.count:,} images as {kind}"
-        require_room(out, listing.count * kind.bytes(kind.size) * (1 + with_npy), task)
-    versions = {"timm": timm["timm"]} if timm else {}
-    write_json(out / RECIPE, {"steps": to_json(recipe), "versions": versions})
+    """List the samples of which some target lacks a tensor that is surely current."""
+    counts: Counter[str | None] = Counter()  # None: tasks; a target's name: its new tensors
+
+    def tasks() -> Iterator[Task]:
+        ledgers = [target.earlier() for target in targets]
+        for sample in listing.samples():
+            task = Task(source=sample["source"], stem=sample["stem"], earlier={})
+            state = None
+            for target, ledger in zip(targets, ledgers, strict=True):
+                if (earlier := ledger.take(sample["source"])) is None:
+                    counts[target.name] += 1
+                else:
+                    state = state or exact_state(f"{root}/{sample['source']}")
+                    if is_current(earlier, sample, state, target.tensors):
+                        continue
+                task["earlier"][target.name] = earlier
+            if task["earlier"]:
+                counts[None] += 1
+                yield task
+
+    write_records(out / TASKS, tasks())
+    _require_room(targets, counts, out, with_npy)
+    recipes = {
+        target.name: {"steps": to_json(target.recipe), "tensors": str(target.tensors)}
+        for target in targets
+    }
+    write_json(out / SUMMARY, {"tasks": counts[None], "samples": listing.count, "recipes": recipes})
 
 
-def read_recipe(folder: Path) -> Recipe:
-    return from_json(read_json(folder / RECIPE)["steps"])
+def _require_room(
+    targets: Sequence[Target], counts: Counter[str | None], out: Path, with_npy: bool
+) -> None:
+    size, exports = 0, []
+    for target in targets:
+        kind, count = check(target.recipe), counts[target.name]
+        if kind.size and count:
+            size += count * kind.bytes(kind.size) * (1 + with_npy)
+            exports.append(f"{target.name}: exporting {count:,} images as {kind}")
+    require_room(out, size, " and ".join(exports))

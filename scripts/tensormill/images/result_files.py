@@ -20,6 +20,7 @@ VAL_LABELS, VAL_MAP, QNN_LIST, AIPP_CONFIG = (
 )
 SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE = "samples.tsv", "rejects.tsv", "ignored.tsv"
 CLASSES_TABLE, UNMATCHED_TABLE = "classes.tsv", "unmatched_labels.tsv"
+TALLY = "tally.json"  # in a gather's folder: the state in which it left bin/
 
 # What is made from bin/, and so must never outlive it. The manifest goes first.
 DESCRIPTIONS = (

@@ -11,7 +11,7 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.records import write_json, write_records
 from tensormill.images.listing import IGNORED, SAMPLES, SUMMARY, Ignored, Sample
 from tensormill.images.stems import assign_stems
-from tensormill.pictures.formats import is_image
+from tensormill.pictures.formats import image_suffix, is_image
 from tensormill.sources.litter import is_litter
 from tensormill.sources.sniff import is_archive_name
 from tensormill.sources.staged import Staged, data_root
@@ -33,7 +33,7 @@ def list_images(staged: Path, out: Path, inside: str | None, most_entries: int) 
         elif (reason := _hidden_reason(path)) is not None:
             ignored.append(Ignored(source=path, reason=reason))
             continue
-        elif is_image(Path(entry.path)):
+        elif image_suffix(entry.name) or is_image(Path(entry.path)):
             sources.append(path)
         else:
             reason = "not an image" if entry.is_file() else "broken link or device"

@@ -1,7 +1,6 @@
 """The JPEG files of which a part can be decoded alone, to the very pixels that Pillow gives."""
 
 import io
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +10,8 @@ from tensormill.pictures import turbojpeg
 from tensormill.pictures.decode import Traits, read_header
 from tensormill.pictures.pixels import Box
 
-_START, _END = b"\xff\xd8\xff", b"\xff\xd9"
-_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # but not an escaped byte, or a restart
+_START, _END = b"\xff\xd8\xff", 0xD9
+_NO_MARKERS = bytes([0, *range(0xD0, 0xD8)])  # after 0xFF: an escaped byte, and the restarts
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,14 @@ class PlainJpeg:
             return None
         # Rows below a crop are never decoded, so whatever Pillow would refuse in them must show
         # here. Only a missing end or a stray marker makes it refuse. The header ends at `tell`.
-        marker = _MARKER.search(data, file.tell())
-        if marker is None or marker[0] != _END:
+        if _first_marker(np.frombuffer(data, np.uint8, offset=file.tell())) != _END:
             return None
         return cls(data, (image.height, image.width), traits, library)
 
     def decode(self, box: Box) -> NDArray[np.uint8] | None:
         return self.library.decode(self.data, self.size, box)
+
+
+def _first_marker(scan: NDArray[np.uint8]) -> int | None:
+    codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1].tobytes().lstrip(_NO_MARKERS)
+    return codes[0] if codes else None

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.file_states import state_of
 from tensormill.sources.walk import is_folder, walk
 
 _PACKAGE = "tensormill"
@@ -44,21 +45,14 @@ def _imported_names(tree: ast.AST) -> Iterator[str]:
 
 
 def data_fingerprint(path: Path, most_entries: int) -> str:
-    """Changes when any file under `path` is added, removed, renamed, edited or replaced.
-
-    No content is read. The change time gives away even a replacement of equal size and mtime.
-    """
+    """Changes when any file under `path` is added, removed, renamed, edited or replaced."""
     if not path.is_dir():
-        return _state(path.stat())
+        return state_of(path.stat())
     digest = hashlib.sha256()
     for name, entry in walk(path, most_entries):
         try:
-            state = "folder" if is_folder(entry) else _state(entry.stat())
+            state = "folder" if is_folder(entry) else state_of(entry.stat())
         except OSError:
             state = "broken link"
         digest.update(os.fsencode(f"{name}\0{state}\0"))
     return digest.hexdigest()
-
-
-def _state(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -5,12 +5,16 @@ documented interface. Each use has a test in tests/workflow.
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from tensormill.config.load import check_config, load_config
 from tensormill.config.model import Config
+from tensormill.core.console import reporting_errors
+from tensormill.core.errors import UserError
+from tensormill.core.run_lock import sole_run
 
 
 class Host:
@@ -45,6 +49,38 @@ class Host:
     def is_making_report(self) -> bool:
         flags = {word.partition("=")[0] for word in sys.argv[1:]}
         return "--report" in flags and "--report-after-run" not in flags
+
+    def guard_directory(self) -> None:
+        """Take our lock just before Snakemake takes its own, if it is going to.
+
+        Call it once jobs are being planned. As a module, we leave the lock to our user's workflow.
+        """
+        records = self._workflow.persistence
+        # Snakemake replaces `lock` itself for a dry run, for --nolock and inside a cluster's job.
+        if "lock" in vars(records) or self._modifier.skip_configfile:
+            return
+        snakemakes_lock = records.lock
+
+        @contextmanager
+        def both_locks() -> Iterator[None]:
+            with ExitStack() as stack:
+                with reporting_errors():
+                    stack.enter_context(sole_run())
+                    if records.locked:
+                        raise UserError(
+                            f"{Path.cwd()} is locked by another machine's run, or another "
+                            "workflow's. If that has ended, run this once with --unlock."
+                        )
+                stack.enter_context(snakemakes_lock())
+                yield
+
+        records.lock = both_locks
+
+    def ignore_changed_inputs(self, output: Path) -> None:
+        """Let the job that makes `output` have other inputs than last time, and not run for it."""
+        records = self._workflow.persistence
+        usual = records._input_changed
+        records._input_changed = lambda job, file: str(file) != str(output) and usual(job, file)
 
     def force(self, output: Path) -> None:
         """Have the job that makes `output` run, as --forcerun would."""

@@ -74,6 +74,7 @@ class ParityPlan(StagePlan):
 
 class ScorePlan(StagePlan):
     target, section = "scores", "scores"
+    work_folders = (OUTPUTS,)
 
     def __init__(self, host: Host, config: Config, sources: SourcePlan, images: ImagePlan) -> None:
         super().__init__(host, config)

@@ -1,7 +1,7 @@
 """What the plans of all stages share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -20,6 +20,7 @@ T = TypeVar("T")
 class StagePlan(ABC):
     target: ClassVar[str]  # the rule that asks for all its results
     section: ClassVar[str]  # of config.yaml
+    work_folders: ClassVar[Sequence[str]] = ()  # what `tensormill clean` may delete
 
     def __init__(self, host: Host, config: Config) -> None:
         self._host = host

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensormill.core.console import reporting_errors
 from tensormill.core.errors import UserError
+from tensormill.plan.activation import PYTHON
 from tensormill.plan.failures import repeat_errors
 from tensormill.plan.host import Host
 from tensormill.plan.images import ImagePlan
@@ -19,6 +20,8 @@ from tensormill.plan.weights import WeightsPlan
 from tensormill.plan.wiring import lookup_plan
 
 StepOf = Callable[..., Step]  # takes a rule's wildcards
+_STAGES = (SourcePlan, ImagePlan, ParityPlan, ScorePlan, WeightsPlan, MetaPlan)
+WORK_FOLDERS = [folder for stage in _STAGES for folder in stage.work_folders]
 
 
 class Plan:
@@ -47,6 +50,7 @@ class Plan:
         """For `input`. It names no file, but input functions run just before jobs are chosen."""
 
         def check(**wildcards: str) -> list[str]:
+            self._host.guard_directory()
             step = step_of(**wildcards)
             if step.is_stale():
                 self._host.force(step.output)
@@ -76,5 +80,4 @@ class Plan:
     def _python(self) -> str:
         if not self._host.uses_conda():
             return shlex.quote(sys.executable)
-        # Activation can leave another python first on PATH; -s keeps out ~/.local's packages.
-        return '"$CONDA_PREFIX/bin/python" -s'
+        return PYTHON

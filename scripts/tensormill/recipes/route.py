@@ -13,7 +13,18 @@ from tensormill.pictures.pixels import Box, Pixels, as_array
 from tensormill.recipes import geometry
 from tensormill.recipes.geometry import Placement
 from tensormill.recipes.moves import PillowResize, change_values, pad, resize_with_opencv
-from tensormill.recipes.steps import Arithmetic, Cast, Crop, Layout, Pad, Recipe, Resize, Size, find
+from tensormill.recipes.steps import (
+    Arithmetic,
+    Cast,
+    Crop,
+    Layout,
+    Order,
+    Pad,
+    Recipe,
+    Resize,
+    Size,
+    find,
+)
 
 Move = Callable[[Pixels], Pixels]
 
@@ -41,7 +52,7 @@ class Route:
 def route_of(steps: Recipe, size: Size, max_pixels: int) -> Route:
     """Steps that do nothing to such an image are left out, and steps that can be joined are."""
     whole, placement = Box(0, 0, *size), Placement(0, 0, *size)
-    order = next((step.order for step in find(steps, Layout)), "chw")
+    order: Order = next((step.order for step in find(steps, Layout)), "chw")
     moves: list[Move] = []
     for on_values, run in groupby(steps, lambda step: isinstance(step, Cast | Arithmetic | Layout)):
         if on_values:

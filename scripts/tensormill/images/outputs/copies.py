@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-
 from tensormill.core.atomic import atomic_folder, plain_file_opener
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
@@ -29,6 +27,8 @@ def write_file(path: Path, parts: Iterable[bytes]) -> None:
 
 def write_npy(export: Export) -> None:
     """Named as in MLPerf's cache of preprocessed images, with no batch axis."""
+    import numpy as np  # nothing else that describes an export needs it
+
     size = sum(export.kind.bytes(sample.tensor["size"]) for sample in export.samples())
     require_room(export.result, size, f"{export.home / NPY}")
     progress = Progress(f"{export.home / NPY}", "files", export.listing.count)

@@ -20,7 +20,7 @@ from tensormill.images.outputs.exported import Export
 from tensormill.images.outputs.list_paths import ListPaths
 from tensormill.images.outputs.summary import Summary
 from tensormill.images.outputs.tables import write_tables
-from tensormill.images.prepare import RECIPE
+from tensormill.images.target import RECIPE
 from tensormill.recipes.steps import Aipp, find
 from tensormill.sources.staged import Staged, data_root
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tensormill.images.labels.labelling import Labelling
 from tensormill.images.listing import Listing
 from tensormill.images.outcomes import Tensor, read_outcomes
-from tensormill.images.prepare import read_recipe
+from tensormill.images.target import read_recipe
 from tensormill.recipes.check import TensorKind, check
 from tensormill.recipes.steps import Recipe
 

@@ -6,31 +6,22 @@ Kernels take addresses and counts. They allocate and check nothing; their caller
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from tensormill.recipes.native.filters import FILTERS, PLACES, STRIP
+from tensormill.recipes.native.instructions import TILE, at, turn_tile
 
 _BOX, _BILINEAR, _HAMMING, _BICUBIC = map(
     list(FILTERS).index, ("box", "bilinear", "hamming", "bicubic")
 )
 _HAMMING_LEVEL, _HAMMING_SWING = float(np.float32(0.54)), float(np.float32(0.46))
 
-_inlined: Any = numba.njit(error_model="numpy", forceinline=True)
-
-
-def _typed_pointer(_: Any, address: Any, dtype: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return numba.types.CPointer(dtype.instance_type)(address, dtype), generate
-
-
-# _at(address, dtype) is a bare pointer. An array would tie the code to Numba's runtime.
-_at = intrinsic(_typed_pointer)
+F = TypeVar("F")
+_inlined: Callable[[F], F] = numba.njit(error_model="numpy", forceinline=True)
 
 
 @_inlined
@@ -63,7 +54,7 @@ def weigh(
     stretch = scale if scale > 1 else 1.0
     reach, shrink = span / 2 * stretch, 1.0 / stretch
     for place in range(count):
-        row = _at(out + place * pitch, np.int32)
+        row = at(out + place * pitch, np.int32)
         centre = (start + place + 0.5) * scale
         first = max(int(centre - reach + 0.5), 0)
         taps = min(int(centre + reach + 0.5), old) - first
@@ -79,12 +70,12 @@ def weigh(
 @_inlined
 def _blend(lines: int, pitch: int, weights: int, size: int, sums_at: int, out_at: int) -> None:
     """One line of `size` bytes from several. Each loop runs along a line, so it vectorises."""
-    row, sums, out = _at(weights, np.int32), _at(sums_at, np.int32), _at(out_at, np.uint8)
-    line, weight = _at(lines + row[0] * pitch, np.uint8), row[2]
+    row, sums, out = at(weights, np.int32), at(sums_at, np.int32), at(out_at, np.uint8)
+    line, weight = at(lines + row[0] * pitch, np.uint8), row[2]
     for i in range(size):
         sums[i] = line[i] * weight + (1 << (PLACES - 1))
     for tap in range(1, row[1]):
-        line, weight = _at(lines + (row[0] + tap) * pitch, np.uint8), row[2 + tap]
+        line, weight = at(lines + (row[0] + tap) * pitch, np.uint8), row[2 + tap]
         for i in range(size):
             sums[i] += line[i] * weight
     for i in range(size):
@@ -101,10 +92,19 @@ def blend_rows(
 
 @_inlined
 def _turn(source: int, source_pitch: int, rows: int, columns: int, out: int, pitch: int) -> None:
-    for x in range(columns):
-        line = _at(out + x * pitch, np.uint32)
+    """Rows become columns, a tile at a time. The last tiles overlap the ones before them."""
+    if rows < TILE or columns < TILE:
         for y in range(rows):
-            line[y] = _at(source + y * source_pitch, np.uint32)[x]
+            for x in range(columns):
+                at(out + x * pitch, np.uint32)[y] = at(source + y * source_pitch, np.uint32)[x]
+        return
+    for down in range((rows + TILE - 1) // TILE):
+        y = min(down * TILE, rows - TILE)
+        for across in range((columns + TILE - 1) // TILE):
+            x = min(across * TILE, columns - TILE)
+            turn_tile(
+                source + y * source_pitch + 4 * x, source_pitch, out + x * pitch + 4 * y, pitch
+            )
 
 
 def blend_columns(
@@ -137,7 +137,7 @@ def blend_columns(
 def _look_up_line(
     line: int, step: int, width: int, table_at: int, out_at: int, out_step: int, dtype: Any
 ) -> None:
-    pixels, table, out = _at(line, np.uint8), _at(table_at, dtype), _at(out_at, dtype)
+    pixels, table, out = at(line, np.uint8), at(table_at, dtype), at(out_at, dtype)
     for x in range(width):
         out[x * out_step] = table[np.int64(pixels[x * step])]
 

@@ -10,7 +10,7 @@ from tensormill.recipes.steps import Order
 
 
 def look_up(pixels: NDArray[np.uint8], tables: NDArray[Any], order: Order) -> NDArray[Any]:
-    """`tables` has 256 values for each channel. Gives height x width x channels, held in `order`."""
+    """Height x width x channels, held in `order`. `tables` has 256 values for each channel."""
     height, width, channels = pixels.shape
     if pixels.dtype != np.uint8 or tables.shape != (channels, 256) or not tables.flags.c_contiguous:
         raise ValueError(f"{tables.shape} tables do not fit {pixels.dtype} {pixels.shape}")

@@ -26,7 +26,6 @@ from tensormill.core.unpickle import AllowListUnpickler
 
 Kernel = Callable[..., None]
 Objects = dict[str, tuple[str, int, bytes]]  # kernel -> its symbol, argument count and object code
-_SOURCES = ("filters", "kernels", "machine_code")
 _DIGEST_BYTES = 32
 
 
@@ -59,7 +58,7 @@ def _this_machine() -> Any:
 
 
 def _kept_objects() -> Objects:
-    sources = [file_digest(Path(__file__).with_name(f"{name}.py")) for name in _SOURCES]
+    sources = sorted(map(file_digest, Path(__file__).parent.glob("*.py")))
     key = value_digest([sources, llvmlite.__version__, llvm.get_default_triple(), _processor()])
     path = tools_home() / "kernels" / key[:32]
     objects = _read(path)

@@ -11,7 +11,7 @@ from tensormill.scoring.report.pictures import channel_statistics, contact_pair
 from tensormill.scoring.report.proofs_section import save_report
 from tensormill.scoring.tensor_folder import TensorFolder, seeded
 
-_PICTURES, _NOTED_PICTURES, _STATISTICS, _MOST_ROWS, _MOST_CLASSES = 16, 4, 256, 100, 1000
+_PICTURES, _NOTED_PICTURES, _STATISTICS, _MOST_ROWS, _MOST_CLASSES = 16, 4, 64, 100, 1000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = Html("""
 :root { color-scheme: light dark; --line: #8884; --quiet: #767b85; --accent: #3b76c4 }

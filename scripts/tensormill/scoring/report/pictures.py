@@ -41,9 +41,12 @@ def channel_statistics(export: TensorFolder, samples: list[Sample]) -> list[tupl
     parts = []
     for sample in samples:
         planes = export.channels_last(sample).transpose(2, 0, 1)
-        values = planes.reshape(len(planes), -1).astype(np.float64)
+        values = planes.reshape(len(planes), -1)
         count = np.full(len(values), values.shape[1])
-        parts.append([values.min(1), values.max(1), values.sum(1), (values**2).sum(1), count])
+        wide = values.astype(np.float64)
+        parts.append(
+            [values.min(1), values.max(1), wide.sum(1), [row @ row for row in wide], count]
+        )
     lowest, highest, total, squares, counts = np.array(parts).transpose(1, 0, 2)
     mean = total.sum(0) / counts.sum(0)
     std = np.sqrt(np.maximum(squares.sum(0) / counts.sum(0) - mean**2, 0))

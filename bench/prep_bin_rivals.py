@@ -1,0 +1,79 @@
+"""The usual ways to turn photos into TResNet's .bin files, each as a careful person would write it.
+
+    python bench/prep_bin_rivals.py NAME PHOTOS OUT PROCESSES
+
+prep_bin_speed.py runs it, in envs that have the libraries.
+"""
+
+import sys
+from multiprocessing import Pool
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+name, photos, out, processes = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4])
+_BLANK = np.ones((3, 224, 224), np.float32)
+
+
+def resized(width: int, height: int) -> tuple[int, int]:
+    return (256, int(256 * height / width)) if width <= height else (int(256 * width / height), 256)
+
+
+def save(pixels: Any, path: Path) -> None:
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32)
+    planes /= 255
+    planes.tofile(out / f"{path.stem}.bin")
+
+
+def with_pillow(path: Path) -> None:
+    image = Image.open(path).convert("RGB")
+    image = image.resize(resized(*image.size), Image.Resampling.BILINEAR)
+    left, top = (round((side - 224) / 2) for side in image.size)
+    save(np.asarray(image.crop((left, top, left + 224, top + 224))), path)
+
+
+def with_opencv(path: Path) -> None:
+    import cv2
+
+    cv2.setNumThreads(0)
+    pixels: Any = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
+    pixels = cv2.resize(pixels, resized(*pixels.shape[1::-1]))
+    top, left = (round((side - 224) / 2) for side in pixels.shape[:2])
+    save(pixels[top : top + 224, left : left + 224], path)
+
+
+def decode_and_write(path: Path) -> None:
+    Image.open(path).load()
+    _BLANK.tofile(out / f"{path.stem}.bin")
+
+
+def with_timm() -> None:
+    import torch
+    from timm.data import create_dataset, create_loader
+
+    dataset = create_dataset("", str(photos))
+    loader = create_loader(
+        *(dataset, (3, 224, 224), 64),
+        use_prefetcher=False,
+        interpolation="bilinear",
+        mean=(0, 0, 0),
+        std=(1, 1, 1),
+        crop_pct=0.875,
+        num_workers=processes,
+        device=torch.device("cpu"),
+    )
+    tensors = (tensor for batch, _ in loader for tensor in batch.numpy())
+    for path, tensor in zip(dataset.filenames(), tensors, strict=True):
+        tensor.tofile(out / f"{Path(path).stem}.bin")
+
+
+if __name__ == "__main__":
+    out.mkdir()
+    if name == "timm":
+        with_timm()
+    else:
+        work = {"pillow": with_pillow, "opencv": with_opencv, "floor": decode_and_write}[name]
+        with Pool(processes) as pool:
+            pool.map(work, sorted(photos.glob("*/*")), chunksize=64)

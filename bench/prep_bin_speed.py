@@ -1,0 +1,89 @@
+"""The whole prep_bin command beside the usual scripts, and again after a small change.
+
+    ./run python bench/prep_bin_speed.py PHOTOS [--count 20000] [--repeats 3]
+
+PHOTOS is a folder of JPEGs, repeated to reach the count. 20,000 need 15 GB in TMPDIR.
+"""
+
+import argparse
+import hashlib
+import shutil
+import statistics
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from photo_sets import PREP_BIN, seconds, write_folder
+from tensormill.cli.rule_env import rule_python
+from tensormill.core.cores import usable_cores
+
+OURS, UPDATE = "tensormill, the whole command", "tensormill, after a 1% change"
+# Name, its label, its env, and how many times as long as ours it must take.
+RIVALS = {
+    "timm": ("timm's loader", "torch", 2.0),
+    "pillow": ("a Pillow pool", "images", 1.25),
+    "opencv": ("an OpenCV pool", "opencv", 0.0),
+    "floor": ("decode and write alone", "images", 0.0),
+}
+COMPARED = 200
+
+
+def digest(folder: Path) -> str:
+    files = (folder / f"val_{number:08}.bin" for number in range(COMPARED))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def change_one_percent(data: Path, turn: int) -> None:
+    """As many images are added, as are replaced, as are removed."""
+    files = sorted(data.glob("*/*"), key=lambda file: file.name)[COMPARED:]
+    for place in range(1, len(files) - 2, 300):
+        added, replaced, removed = files[place : place + 3]
+        shutil.copyfile(added, added.with_stem(f"{added.stem}_{turn}"))
+        shutil.copyfile(added, replaced)
+        removed.unlink()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS))
+    args = parser.parse_args()
+    pythons = {name: rule_python(RIVALS[name][1]) for name in args.rivals}
+    script = Path(__file__).absolute().with_name("prep_bin_rivals.py")
+    times: dict[str, list[float]] = defaultdict(list)
+    digests = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        seconds(["tensormill", "init"], folder)
+        seconds(PREP_BIN, folder)  # the demo, which builds the envs and compiles the kernels
+        write_folder(args.photos, args.count, folder / "data")
+        (folder / "config.yaml").write_text("images: {val: {source: data}}")
+        for turn in range(args.repeats):
+            for rival, python in pythons.items():
+                command = [python, "-s", script, rival, "data", "out", str(usable_cores())]
+                times[RIVALS[rival][0]].append(seconds(command, folder))
+                digests[RIVALS[rival][0]] = digest(folder / "out")
+                shutil.rmtree(folder / "out")
+            times[OURS].append(seconds(PREP_BIN, folder))
+            change_one_percent(folder / "data", turn)
+            times[UPDATE].append(seconds(PREP_BIN, folder))
+            digests[OURS] = digests[UPDATE] = digest(folder / "results/images/val/tresnet/bin")
+            for made in ("results", "work", ".snakemake"):
+                shutil.rmtree(folder / made)
+
+    medians = {label: statistics.median(runs) for label, runs in times.items()}
+    print(f"{args.count:,} photos on {usable_cores()} cores: seconds, times ours, the same bytes")
+    for label, median in medians.items():
+        same = "yes" if digests[label] == digests[OURS] else "no"
+        runs = " ".join(f"{run:.1f}" for run in times[label])
+        print(f"{label:32}{median:7.1f}{median / medians[OURS]:7.2f}  {same:5}({runs})")
+    least = {RIVALS[rival][0]: RIVALS[rival][2] for rival in pythons}
+    missed = [label for label, ratio in least.items() if medians[label] < ratio * medians[OURS]]
+    if missed := missed + [UPDATE] * (medians[UPDATE] >= medians[OURS] / 3):
+        raise SystemExit(f"target missed: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""`tensormill clean`: free work/, which no result needs."""
+
+import os
+import re
+from argparse import ArgumentParser
+from contextlib import suppress
+from pathlib import Path
+
+from tensormill.core.atomic import remove
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import byte_size, examples
+from tensormill.core.run_lock import sole_run
+from tensormill.core.verify import files_in
+from tensormill.images.target import LEDGERS
+from tensormill.plan.workflow import WORK_FOLDERS
+
+_WORK = Path("work")
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    parser.parse_args(arguments)
+    if not Path("config.yaml").exists() and not Path(".snakemake").exists():
+        raise UserError(f"no workflow has run in {Path.cwd()}. Go to the folder of config.yaml.")
+    freed = 0
+    with sole_run():
+        # Only the steps' own folders, since people keep files of their own under such a name.
+        for pattern in WORK_FOLDERS:
+            for folder in list(Path().glob(re.sub(r"\{\w+\}", "*", pattern))):
+                freed += sum(map(_own_size, (folder / name for name in files_in(folder))))
+                remove(folder)
+                with suppress(OSError):
+                    os.removedirs(folder.parent)
+    say(f"{_WORK}: freed {byte_size(freed)}")
+    left = files_in(_WORK)
+    if ledgers := {name for name in left if Path(name).match(LEDGERS)}:
+        size = byte_size(sum((_WORK / name).stat().st_size for name in ledgers))
+        say(f"  kept {size} of records, by which later exports reuse their tensors")
+    if others := sorted(left - ledgers):
+        say(f"  left alone, as no step's: {examples(others)}")
+
+
+def _own_size(path: Path) -> int:
+    status = path.lstat()
+    return status.st_size if status.st_nlink == 1 else 0
