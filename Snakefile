@@ -24,5 +24,9 @@ rule all:
         lookup_plan(plan.all_targets),
 
 
+onsuccess:
+    plan.succeeded()
+
+
 onerror:
     plan.repeat_errors()

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -104,7 +105,7 @@ def test_code_reruns_only_the_steps_that_use_it(project, file, rules):
 
 
 @pytest.mark.parametrize(
-    ("name", "rules"), [("bin/a.bin", EXPORT), ("val_label.txt", DESCRIBE), ("", EXPORT)]
+    ("name", "rules"), [("bin", EXPORT), ("val_label.txt", DESCRIBE), ("", EXPORT)]
 )
 def test_a_deleted_output_is_made_again(project, name, rules):
     with moved_away(project.result() / name):
@@ -130,6 +131,32 @@ def test_changed_inputs_give_a_fresh_runs_result(tmp_path, cli):
     assert after["dog/c.bmp"] != before["dog/c.bmp"]
     assert sorted(os.listdir(project.result() / "bin")) == ["b.bin", "c.bin"]
     assert not (project.result() / "val_label.txt").exists()
+
+
+def test_recipes_share_their_shards_and_nothing_else(tmp_path, cli, monkeypatch):
+    project = finished_project(tmp_path)
+    first = (project.result() / "manifest.json").stat().st_mtime_ns
+    once = dict.fromkeys(EXPORT | {"prep_bin"}, 1) | {"export_shard": 2}
+
+    project.configure(images={"val": VAL | {"recipes": ["tresnet", "aipp"]}})
+    assert project.run("prep_bin").jobs == once
+    tensor = project.result(recipe="aipp") / "bin/a.bin"
+    tensor.write_bytes(tensor.read_bytes()[::-1])
+    repair = project.run("prep_bin")
+    assert (repair.jobs, "2 tensors kept, 1 made" in repair.output) == (once, True)
+    cli("verify", project.result(recipe="aipp"))
+    assert (project.result() / "manifest.json").stat().st_mtime_ns == first
+
+    project.configure(images={"val": VAL | {"recipes": ["aipp", "tresnet"], "shards": 3}})
+    assert project.planned() == set()
+
+    monkeypatch.chdir(project.folder)
+    write_tree("work", {"images/notes.txt": b"mine"})
+    assert "no step's: images/notes.txt" in cli("clean")
+    assert {path.name[:6] for path in Path("work").rglob("*.*")} == {"ledger", "notes."}
+    assert project.planned() == set()
+    write_tree("data", jpegs("dog/new.jpg"))
+    assert project.run("prep_bin").output.count("3 tensors kept, 1 made") == 2
 
 
 def test_an_older_archive_reruns_its_own_dataset_alone(tmp_path):

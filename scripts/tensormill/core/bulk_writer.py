@@ -8,8 +8,9 @@ is used.
 import errno
 import mmap
 import os
+from contextlib import suppress
 from pathlib import Path
-from time import monotonic
+from time import monotonic, process_time
 
 from tensormill.core.atomic import plain_file_opener
 
@@ -25,13 +26,12 @@ class BulkWriter:
         self._buffer = mmap.mmap(-1, _BLOCK)  # aligned, as disks need
         self._allowed = bool(_DIRECT)
         self._cached_left, self._next_pause = 0, _FILES_IN_A_TRIAL
-        self._tried, self._waited, self._trial_start = 0, 0.0, monotonic()
+        self._tried, self._trial_start = 0, _clocks()
 
     def write(self, path: str, data: memoryview) -> None:
         try:
             if self._cached_left:
                 self._cached_left -= 1
-                self._trial_start = monotonic()
             elif (
                 self._allowed and data.nbytes in _DIRECT_SIZES and self._wrote_directly(path, data)
             ):
@@ -48,7 +48,8 @@ class BulkWriter:
         if len(self._buffer) < padded:
             self._buffer = mmap.mmap(-1, padded)
         self._buffer[:size] = data.cast("B")
-        started = monotonic()
+        if not self._tried:
+            self._trial_start = _clocks()
         try:
             with open(path, "xb", buffering=0, opener=_direct_opener) as file:
                 self._allowed = file.write(memoryview(self._buffer)[:padded]) == padded
@@ -60,19 +61,27 @@ class BulkWriter:
             self._allowed = False
         if not self._allowed:  # by this filesystem, or because it is full
             Path(path).unlink(missing_ok=True)
-        self._judge(monotonic() - started)
+        self._judge()
         return self._allowed
 
-    def _judge(self, waited: float) -> None:
+    def _judge(self) -> None:
         """After each slow trial in a row, the pause before the next is four times as long."""
-        self._tried, self._waited = self._tried + 1, self._waited + waited
-        if self._tried == _FILES_IN_A_TRIAL:
-            now = monotonic()
-            if self._waited > _MOST_WAITING * (now - self._trial_start):
-                self._cached_left, self._next_pause = self._next_pause, 4 * self._next_pause
-            else:
-                self._next_pause = _FILES_IN_A_TRIAL
-            self._tried, self._waited, self._trial_start = 0, 0.0, now
+        self._tried = (self._tried + 1) % _FILES_IN_A_TRIAL
+        if self._tried:
+            return
+        passed, busy = (now - then for now, then in zip(_clocks(), self._trial_start, strict=True))
+        if passed - busy > _MOST_WAITING * passed:
+            self._cached_left, self._next_pause = self._next_pause, 4 * self._next_pause
+        else:
+            self._next_pause = _FILES_IN_A_TRIAL
+
+
+def _clocks() -> tuple[float, float]:
+    """The time, and how long we have run or queued for a core. The rest went in waiting."""
+    with suppress(OSError, ValueError):
+        running, queued, _ = Path("/proc/thread-self/schedstat").read_text().split()
+        return monotonic(), (int(running) + int(queued)) / 1e9
+    return monotonic(), process_time()
 
 
 def _direct_opener(path: str, flags: int) -> int:

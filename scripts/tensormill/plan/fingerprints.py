@@ -37,11 +37,13 @@ def _imported_files(path: Path, library_root: Path) -> tuple[Path, ...]:
 
 
 def _imported_names(tree: ast.AST) -> Iterator[str]:
-    for node in ast.walk(tree):
+    for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif not isinstance(node, ast.expr):  # most of a tree, and no import is in one
+            yield from _imported_names(node)
 
 
 def data_fingerprint(path: Path, most_entries: int) -> str:

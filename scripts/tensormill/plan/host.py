@@ -5,6 +5,7 @@ documented interface. Each use has a test in tests/workflow.
 """
 
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -81,6 +82,12 @@ class Host:
         records = self._workflow.persistence
         usual = records._input_changed
         records._input_changed = lambda job, file: str(file) != str(output) and usual(job, file)
+
+    def stop_waiting(self) -> None:
+        """The scheduler leaves a timer that would keep a finished run alive for another second."""
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.cancel()
 
     def force(self, output: Path) -> None:
         """Have the job that makes `output` run, as --forcerun would."""

@@ -30,6 +30,7 @@ META_MANIFEST = f"results/meta/{{name}}/{MANIFEST}"
 
 class MetaPlan(StagePlan):
     target, section = "meta", "meta"
+    work_folders = (NETWORK, SET_LISTING, SET_SHARD, PACKED, ADOPTED, SPLITS)
 
     def __init__(self, host: Host, config: Config, sources: SourcePlan) -> None:
         super().__init__(host, config)

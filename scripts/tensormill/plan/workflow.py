@@ -74,6 +74,9 @@ class Plan:
         """For `conda`, in a rule whose env depends on the config."""
         return lookup_plan(lambda **wildcards: str(step_of(**wildcards).env))
 
+    def succeeded(self) -> None:
+        self._host.stop_waiting()
+
     def repeat_errors(self) -> None:
         repeat_errors(self._host.path("logs"), self._started)
 

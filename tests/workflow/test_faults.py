@@ -1,0 +1,141 @@
+"""Seeded faults at random moments of a run with several stages. See docs/development.md.
+
+A project goes back and forth between two versions of its inputs, so that faults also meet runs that
+are replacing an earlier result.
+"""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from support.live_run import LiveRun, run_to_the_end
+from support.project import Project, Run
+from support.two_versions import TARGETS, result_digests, write_version
+from tensormill.core.verify import verify
+
+pytestmark = pytest.mark.workflow
+
+KILLS = int(os.environ.get("TENSORMILL_KILLS", 3))
+OTHER_FAULTS = max(KILLS // 10, 1)
+SEED = int(os.environ.get("TENSORMILL_SEED", 0))
+COMMAND = ("--cores", "4", *TARGETS)
+
+
+@pytest.fixture(scope="module")
+def versions(tmp_path_factory):
+    """For each version, its config and what an undisturbed run makes of it."""
+    made = []
+    for version in (0, 1):
+        config = write_version(tmp_path_factory.mktemp("inputs"), version)
+        project = Project(tmp_path_factory.mktemp("undisturbed"))
+        project.configure(**config)
+        run_to_the_end(project.folder, *COMMAND)
+        made.append((config, result_digests(project.folder)))
+    assert made[0][1] != made[1][1]
+    return made
+
+
+class Trial:
+    def __init__(self, folder, versions, seed):
+        self.folder, self.random = folder, random.Random(f"{seed} {SEED}")
+        self._versions, self._version = versions, 0
+        self.met = Counter()  # what the job that had last started was doing, at each fault
+        self.robbed = set()  # folders from which the test itself has deleted a file
+        Project(folder).configure(**versions[0][0])
+
+    def endure(self, fault, times):
+        while self.met.total() < times:
+            # Often the run that is recovering from one fault meets the next.
+            while self._disturb(fault) and self.met.total() < times and self.random.random() < 0.7:
+                pass
+            run_to_the_end(self.folder, *COMMAND)
+            assert result_digests(self.folder) == self._versions[self._version][1]
+            self.robbed.clear()
+            self._version = 1 - self._version
+            Project(self.folder).configure(**self._versions[self._version][0])
+            if self.random.random() < 0.2:
+                shutil.rmtree(self.folder / "results")
+        print(f"{self.met.total()} faults and nothing wrong: {dict(self.met.most_common())}")
+
+    def _disturb(self, fault):
+        """False if the run ended first."""
+        with LiveRun(self.folder, *COMMAND) as run:
+            run.wait_for("\ntotal ")
+            jobs = sum(Run(0, run.output).jobs.values()) - len(TARGETS)
+            run.wait_for("\nJob ", self.random.randint(1, max(jobs, 0) + 1))
+            time.sleep(self.random.expovariate(6))
+            if run.process.poll() is not None:
+                assert run.wait() == 0, run.output
+                return False
+            self.met[run.output.rpartition("\nJob ")[2].split()[1]] += 1
+            fault(run, self)
+        self._assert_nothing_partial()
+        return True
+
+    def _assert_nothing_partial(self):
+        for name, digest in result_digests(self.folder).items():
+            if ".partial" not in name:
+                assert digest in [digests.get(name) for _, digests in self._versions], name
+        for manifest in self.folder.glob("results/**/manifest.json"):
+            if manifest.parent not in self.robbed:
+                verify(manifest.parent)
+
+
+def kill(run, _):
+    run.kill()
+
+
+def press_ctrl_c(run, _):
+    run.signal_all(signal.SIGINT)
+    run.wait()
+    assert "tensormill/" not in run.output.partition("Traceback")[2], run.output
+
+
+def kill_and_delete_records(run, trial):
+    run.kill()
+    shutil.rmtree(trial.folder / ".snakemake")
+
+
+def kill_and_delete_a_tensor(run, trial):
+    run.kill()
+    with suppress(IndexError):
+        tensor = trial.random.choice(sorted(trial.folder.rglob("*.bin")))
+        tensor.unlink()
+        trial.robbed.update(tensor.parents)
+
+
+def fill_the_disk(run, trial):
+    ballast = trial.folder / "ballast"
+    with suppress(OSError), ballast.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 20))
+    run.wait()
+    ballast.unlink()
+
+
+def test_kills(tmp_path, versions):
+    Trial(tmp_path, versions, "kills").endure(kill, KILLS)
+
+
+@pytest.mark.parametrize("fault", [press_ctrl_c, kill_and_delete_records, kill_and_delete_a_tensor])
+def test_other_faults(tmp_path, versions, fault):
+    Trial(tmp_path, versions, fault.__name__).endure(fault, OTHER_FAULTS)
+
+
+def test_a_full_disk(versions):
+    disk = Path("disk").absolute()
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk]).returncode:
+        pytest.skip("a small disk needs the right to mount one")
+    try:
+        Trial(disk, versions, "disk").endure(fill_the_disk, OTHER_FAULTS)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
