@@ -15,7 +15,7 @@ images:
     # Each recipe gives one result folder. `tensormill recipes` lists the presets.
     recipes: [tresnet]
 
-    # Jobs for each recipe. The bytes never depend on it.
+    # Jobs, which the recipes share. The bytes never depend on it.
     shards: 4
 
     # An unusable image fails the run; `skip` lists it in rejects.tsv instead.

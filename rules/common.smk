@@ -3,19 +3,19 @@
 import sys
 from pathlib import Path
 
-from snakemake.deployment.conda import Conda
+from snakemake.deployment import conda as deployment
 
 # The library beside the scripts, so that a checkout needs no installing.
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
 from tensormill.config.fields import NAME_PATTERN
-from tensormill.plan.activation import activate_quickly
+from tensormill.plan import conda_envs
 from tensormill.plan.resources import needs
 from tensormill.plan.wiring import lookup_plan
 from tensormill.plan.workflow import Plan
 
 plan = Plan(workflow, config)
-activate_quickly(Conda)
+conda_envs.adjust(deployment)
 
 
 wildcard_constraints:

@@ -6,14 +6,18 @@ from functools import cache
 from support.files import REPOSITORY, sha256
 from support.project import run_command
 from tensormill.core.home import tools_home
+from tensormill.core.locks import locked
+from tensormill.plan.conda_envs import BUILD_LOCK
 
 
 @cache
 def _python(env_file):
     prefix = tools_home() / "test-envs" / f"{env_file.stem}-{sha256(env_file)[:12]}"
     if not (prefix / "ready").exists():
-        run_command("conda", "env", "create", "--yes", "--quiet", "-p", prefix, "-f", env_file)
-        (prefix / "ready").touch()
+        with locked(tools_home() / "envs" / BUILD_LOCK):
+            if not (prefix / "ready").exists():
+                run_command("conda", "env", "create", "-yq", "-p", prefix, "-f", env_file)
+                (prefix / "ready").touch()
     return prefix / "bin" / "python"
 
 

@@ -4,13 +4,15 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from support.files import jpegs, write_tree
 from support.live_run import LiveRun, run_to_the_end
-from support.project import Project
+from support.project import Project, run_command
+from tensormill.cli import rule_env
 from tensormill.core.errors import UserError
 from tensormill.core.run_lock import sole_run
 
@@ -75,3 +77,13 @@ def test_another_machines_lock_is_left_to_the_user(folder):
     write_tree(".snakemake", {"tensormill.lock": b"elsewhere 1", "locks/0.output.lock": lock})
     assert "--unlock" in run_to_the_end(folder, *ONE_AT_A_TIME, status=1).output.splitlines()[-1]
     assert not Path("results").exists()
+
+
+def test_two_projects_that_need_a_new_env_at_once_build_it_once(tmp_path):
+    Path("env.yaml").write_text("{channels: [conda-forge], dependencies: [tzdata]}")
+    Path("Snakefile").write_text(rule_env._SNAKEFILE)
+    command = [sys.executable, "-m", "snakemake", "-c1", "--sdm", "conda", "-s", "Snakefile"]
+    command += ["--conda-prefix", tmp_path / "envs"]
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda name: run_command(*command, "-d", name), "ab"))
+    assert sum("Creating conda environment" in run.output for run in runs) == 1

@@ -14,6 +14,7 @@ from tensormill.core.atomic import remove
 from tensormill.core.console import reporting_errors, say
 from tensormill.core.errors import UserError
 from tensormill.core.home import tools_home
+from tensormill.core.locks import locked
 
 _OLDEST_FOR_SNAKEMAKE = (24, 7, 1)
 _SPECS = ["conda=26.7"]
@@ -44,10 +45,7 @@ def _is_recent(conda: str) -> bool:
 
 
 def _install(prefix: Path, link: Path) -> None:
-    from filelock import FileLock
-
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(prefix.with_suffix(".lock")):
+    with locked(prefix.with_suffix(".lock")):
         if link.exists():
             return
         say(f"Installing conda from conda-forge in {prefix} (about a minute, once)")

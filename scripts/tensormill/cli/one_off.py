@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tensormill.core.atomic import FOLDER_MODE, PARTIAL_SUFFIX, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.locks import hold
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.phrases import examples
 from tensormill.core.verify import files_in
@@ -29,11 +28,9 @@ def output_folder(out: Path, stage: str, our_names: Iterable[str]) -> Iterator[P
         raise UserError(f"{out} is a file. Name a folder for the result.")
     created = not out.exists()
     out.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / _LOCK).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"another tensormill is writing to {out}. Wait for it to end.") from None
-    with lock:
+    with open(out / _LOCK, "a") as lock:
+        if hold(lock, wait=False) == "taken":
+            raise UserError(f"another tensormill is writing to {out}. Wait for it to end.")
         try:
             _require_ours(out, stage, set(our_names))
             remove(out / _WORK)

@@ -13,6 +13,11 @@ from tensormill.core.home import tools_home, workflow_root
 
 # Where an env lives is Snakemake's own business, so a job is asked.
 _SNAKEFILE = """
+from snakemake.deployment import conda as deployment
+from tensormill.plan import conda_envs
+
+conda_envs.adjust(deployment)
+
 rule:
     output: "prefix"
     conda: "env.yaml"

@@ -102,7 +102,7 @@ class Dataset(Section):
     calibration: Calibration | None = None
     parity: Parity = Parity()
     shards: Annotated[Count, Field(le=MAX_SHARDS, json_schema_extra={"maximum": MAX_SHARDS})] = 8
-    """Jobs for each recipe. The bytes never depend on it."""
+    """Jobs, which the recipes share. The bytes never depend on it."""
     on_error: Annotated[Literal["fail", "skip"], ANY_CASE] = "fail"
     """Whether an unusable image fails the run or goes to rejects.tsv."""
     info_prefix: Annotated[TypedPath, AfterValidator(_info_prefix)] | None = None

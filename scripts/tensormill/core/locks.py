@@ -2,6 +2,9 @@
 
 import errno
 import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any, Literal
 
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some cluster filesystems
@@ -20,3 +23,12 @@ def hold(
             raise
         return "unsupported"
     return "held"
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits its turn."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        hold(file)
+        yield

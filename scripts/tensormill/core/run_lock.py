@@ -17,13 +17,14 @@ from tensormill.core.errors import UserError
 from tensormill.core.locks import hold
 
 _LOCK = Path(".snakemake", "tensormill.lock")
+_SNAKEMAKES_LOCKS = _LOCK.with_name("locks")
 _FOR_JOBS = "TENSORMILL_RUN_LOCK"
 
 
 @contextmanager
 def sole_run() -> Iterator[None]:
     """Refuses while another run is alive, and clears the lock of one that is known to be dead."""
-    _LOCK.parent.mkdir(exist_ok=True)
+    _SNAKEMAKES_LOCKS.mkdir(parents=True, exist_ok=True)  # a run that has just ended removes it
     with _LOCK.open("a+", encoding="utf-8", errors="replace") as file:
         answer = hold(file, wait=False)
         file.seek(0)
@@ -37,7 +38,7 @@ def sole_run() -> Iterator[None]:
         # Some cluster filesystems keep each machine's locks apart, hence the host.
         if answer == "held" and host == socket.gethostname():
             say("The last run here was killed. Its lock is cleared, and its finished work is kept.")
-            remove(_LOCK.with_name("locks"))
+            remove(*_SNAKEMAKES_LOCKS.glob("*"))
         _sign(file, f"{socket.gethostname()} {os.getpid()}")
         hold(file, shared=True)
         os.environ[_FOR_JOBS] = str(_LOCK.absolute())

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensormill.core.console import reporting_errors
 from tensormill.core.errors import UserError
-from tensormill.plan.activation import PYTHON
+from tensormill.plan.conda_envs import PYTHON
 from tensormill.plan.failures import repeat_errors
 from tensormill.plan.host import Host
 from tensormill.plan.images import ImagePlan

@@ -21,7 +21,7 @@ from llvmlite import binding as llvm
 from tensormill.core.atomic import partial_path
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.home import tools_home
-from tensormill.core.locks import hold
+from tensormill.core.locks import locked
 from tensormill.core.unpickle import AllowListUnpickler
 
 Kernel = Callable[..., None]
@@ -63,14 +63,11 @@ def _kept_objects() -> Objects:
     path = tools_home() / "kernels" / key[:32]
     objects = _read(path)
     if objects is None:
-        # Where it cannot be written, each job compiles for itself.
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.with_suffix(".lock").open("a") as lock:
-                hold(lock)  # shards start together, and one compiling is enough
-                objects = _read(path)
-                if objects is None:
-                    _write(path, objects := _compile())
+        # Shards start together, and one compiling is enough. Where nothing can be written, all do.
+        with suppress(OSError), locked(path.with_suffix(".lock")):
+            objects = _read(path)
+            if objects is None:
+                _write(path, objects := _compile())
     return objects or _compile()
 
 

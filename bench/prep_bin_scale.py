@@ -1,0 +1,56 @@
+"""How prep_bin's time and memory grow with a dataset, and what a run with nothing to do takes.
+
+    ./run python bench/prep_bin_scale.py PHOTOS [--counts 5000 50000]
+
+PHOTOS is a folder of JPEGs, repeated to reach each count. 50,000 images need 36 GB in TMPDIR.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+from job_watch import watch
+from photo_sets import PREP_BIN, seconds, write_folder
+
+WORKER_LIMIT_MB, IDLE_LIMIT = 300, 1.5
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--counts", type=int, nargs=2, default=[5_000, 50_000])
+    args = parser.parse_args()
+    costs = []
+    with tempfile.TemporaryDirectory() as demo:
+        seconds(["tensormill", "init"], Path(demo))
+        seconds(PREP_BIN, Path(demo))
+        for count in args.counts:
+            with tempfile.TemporaryDirectory() as name:
+                write_folder(args.photos, count, Path(name, "data"))
+                Path(name, "config.yaml").write_text("images: {val: {source: data}}")
+                costs.append(watch(PREP_BIN, Path(name), 0.1))
+                if count == args.counts[1]:
+                    pairs = [
+                        [seconds(PREP_BIN, Path(one)) for one in (demo, name)] for _ in range(5)
+                    ]
+
+    small, large = costs
+    rows = [("the whole command, s", small["snakemake"][0], large["snakemake"][0])]
+    rows += [(f"{job}, MB", small[job][1], large[job][1]) for job in large if job in small]
+    print(f"{'images':24}{args.counts[0]:>10,}{args.counts[1]:>10,}{'ratio':>8}")
+    for label, first, second in rows:
+        print(f"{label:24}{first:10.0f}{second:10.0f}{second / first:8.1f}")
+    on_demo, on_large = map(statistics.median, zip(*pairs, strict=True))
+    print(
+        f"nothing to do: {on_demo:.2f} s on the demo, {on_large:.2f} s, {on_large / on_demo:.2f}x"
+    )
+    if (
+        max(peak for _, peak in large.values()) >= WORKER_LIMIT_MB
+        or on_large > IDLE_LIMIT * on_demo
+    ):
+        raise SystemExit("target missed")
+
+
+if __name__ == "__main__":
+    main()
