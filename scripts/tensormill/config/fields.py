@@ -3,15 +3,23 @@
 import codecs
 import re
 import unicodedata
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
 
 from tensormill.sources.location import Location
+from tensormill.sources.remote.address import checked_address, is_bucket, is_remote, public_form
 
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 _SIZE = re.compile(r"(?i)\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)\s*")
-_REMOTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(?=://)")
 
 
 class Section(BaseModel):
@@ -55,16 +63,21 @@ def _typed_path(value: str) -> str:
     if not value.strip():
         raise ValueError("is empty; give a path")
     if re.search(r"[\x00-\x1f\x85\u2028\u2029]", value):
+        shown = "the address" if is_remote(value) else repr(value)  # it may hold a password
         raise ValueError(
-            f"{value!r} has a control character. Inside double quotes YAML reads a backslash as "
+            f"{shown} has a control character. Inside double quotes YAML reads a backslash as "
             "an escape: use single quotes or forward slashes"
         )
     return value
 
 
-def _local(value: str) -> str:
-    if scheme := _REMOTE.match(value):  # the rest may hold a password, so it is not shown
-        raise ValueError(f"{scheme[0]}:// addresses cannot be read; download it and give its path")
+def _path_or_address(value: str) -> str:
+    return checked_address(value) if is_remote(value) else value
+
+
+def _writable(value: str) -> str:
+    if is_remote(value) and not is_bucket(value):
+        raise ValueError("a web address cannot be written to; use s3://, obs:// or a folder")
     return value
 
 
@@ -98,13 +111,15 @@ ByteCount = Annotated[
     int, Field(ge=1), BeforeValidator(_byte_count, json_schema_input_type=int | str)
 ]
 TypedPath = Annotated[str, AfterValidator(_typed_path)]
+_PathOrAddress = Annotated[TypedPath, AfterValidator(_path_or_address)]
+Destination = Annotated[_PathOrAddress, AfterValidator(_writable)]
 
 
 class LongLocation(Section):
     """A folder, a file or an archive, with more said about it."""
 
-    url: Annotated[TypedPath, AfterValidator(_local)]
-    """Its path. A relative one starts from the working directory."""
+    url: _PathOrAddress
+    """A path, or an s3://, obs:// or https:// address. Paths start from the working directory."""
     sha256: Annotated[str, AfterValidator(_sha256)] | None = None
     """Checked before a file or an archive is used."""
     inside: Annotated[TypedPath, AfterValidator(_inside)] | None = None
@@ -112,8 +127,18 @@ class LongLocation(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
     """Of an archive's entry names, where it is neither UTF-8 nor GBK."""
 
+    _secret_url: str | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _set_secrets_aside(self) -> Self:
+        """Settings are dumped into command lines and manifests, so `url` must be fit to show."""
+        if is_remote(self.url) and (shown := public_form(self.url)) != self.url:
+            self._secret_url = self.url
+            self.__dict__["url"] = shown  # the model is frozen
+        return self
+
     def plain(self) -> Location:
-        return Location(**self.model_dump())
+        return Location(**self.model_dump(), secret_url=self._secret_url)
 
 
 def _long_form(value: Any) -> Any:

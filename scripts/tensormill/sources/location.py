@@ -1,19 +1,61 @@
 """Where a user's data is."""
 
 import os
-from dataclasses import dataclass
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
+from tensormill.sources.remote.address import checked_address, identity, public_form
+from tensormill.sources.remote.address import is_remote as is_remote
 
 
 @dataclass(frozen=True)
 class Location:
-    url: str
+    url: str  # a path, or an address without its password and query, so always fit to show
     sha256: str | None = None
     inside: str | None = None
     encoding: str | None = None
+    secret_url: str | None = field(default=None, repr=False)  # the address with them
+
+    @classmethod
+    def of(
+        cls,
+        url: str,
+        sha256: str | None = None,
+        inside: str | None = None,
+        encoding: str | None = None,
+    ) -> "Location":
+        """From what a user typed."""
+        if not is_remote(url):
+            return cls(url, sha256, inside, encoding)
+        try:
+            whole = checked_address(url)
+        except ValueError as error:
+            raise UserError(f"{error}.") from None
+        shown = public_form(whole)
+        return cls(shown, sha256, inside, encoding, whole if whole != shown else None)
+
+    @property
+    def whole_url(self) -> str:
+        return self.secret_url or self.url
+
+    def staged_name(self) -> str:
+        """Plain, and the same for every spelling of one path or signature of one address."""
+        if is_remote(self.url):
+            name, same = self.url.rstrip("/").rpartition("/")[2], identity(self.whole_url)
+        else:
+            real, here = Path(os.path.realpath(local_path(self.url))), Path.cwd()
+            # Relative where it can be, so that a project keeps its names when it moves.
+            name, same = (
+                real.name,
+                str(real.relative_to(here) if real.is_relative_to(here) else real),
+            )
+        readable = re.sub("[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "source"
+        return f"{readable}-{value_digest([same, self.encoding])[:8]}"
 
 
 def local_path(url: str) -> Path:
@@ -39,3 +81,14 @@ def require_apart(source: Path, output: Path) -> None:
             f"{source} contains {output}, so the output would land in its own input. "
             "Keep the data in a folder of its own, and name that."
         )
+
+
+def checked_digest(path: Path, expected: Collection[str], origin: str = "") -> str:
+    digest = file_digest(path)
+    for wanted in expected:
+        if wanted != digest:
+            raise UserError(
+                f"{origin or path} has sha256 {digest}, not {wanted}. "
+                "Download it again, or correct sha256 if the file is the right one."
+            )
+    return digest

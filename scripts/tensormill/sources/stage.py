@@ -1,16 +1,17 @@
-"""Making any location a folder that stages can read."""
+"""Making a path, or a finished download, a folder that stages can read."""
 
 import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from tensormill.core.atomic import atomic_folder
+from tensormill.core.atomic import atomic_folder, link_or_copy
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.sources.data_files import is_data_file
 from tensormill.sources.limits import SourceLimits
-from tensormill.sources.location import require_existing
+from tensormill.sources.location import checked_digest, require_existing
+from tensormill.sources.remote.download import Download
 from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name, why_not_an_archive
 from tensormill.sources.staged import FILES, Staged
 from tensormill.sources.unpack import unpack
@@ -35,7 +36,40 @@ def stage(
         raise UserError(f"{path} is a pipe or a device. Save its data to a file, and name that.")
 
     # With no digest to check, hashing waits, so that a bad archive is refused quickly.
-    digest = _checked_digest(path, expected_sha256) if expected_sha256 else None
+    digest = checked_digest(path, expected_sha256) if expected_sha256 else None
+    unpacked = _fill(path, out, limits, encoding, is_ours=False)
+    Staged(str(path), "archive" if unpacked else "file", digest or file_digest(path)).write(out)
+
+
+def stage_download(
+    folder: Path,
+    out: Path,
+    limits: SourceLimits,
+    expected_sha256: Collection[str] = (),
+    encoding: str | None = None,
+) -> None:
+    """As `stage`, for what was fetched into `folder`. Messages and records name its address."""
+    download = Download(folder)
+    whole = download.whole()
+    if whole is None:
+        raise UserError(f"{folder} is not a finished download. Run the stage target.")
+    out.mkdir(parents=True, exist_ok=True)
+    if whole.file is None:
+        Staged(whole.origin, "folder", None, whole.version, str(download.files)).write(out)
+        return
+    path = download.files / whole.file
+    if unconfirmed := set(expected_sha256) - {whole.sha256}:
+        checked_digest(path, unconfirmed, whole.origin)
+    try:
+        unpacked = _fill(path, out, limits, encoding, is_ours=True)
+    except UserError as error:
+        raise UserError(error.message.replace(str(path), whole.origin), error.items) from None
+    digest = whole.sha256 or file_digest(path)
+    Staged(whole.origin, "archive" if unpacked else "file", digest, whole.version).write(out)
+
+
+def _fill(path: Path, out: Path, limits: SourceLimits, encoding: str | None, is_ours: bool) -> bool:
+    """Returns whether the file was unpacked."""
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     kind = archive_kind(head)
@@ -46,18 +80,9 @@ def stage(
             unpack(path, kind, files, limits, encoding)
         elif is_archive_name(path.name) and not keep_whole:
             raise UserError(f"{path} {why_not_an_archive(head)}")
+        elif is_ours:
+            link_or_copy(path, files / path.name)
         else:
             require_room(files, path.stat().st_size, f"Copying {path}")
             shutil.copyfile(path, files / path.name)
-    Staged(str(path), "archive" if kind else "file", digest or file_digest(path)).write(out)
-
-
-def _checked_digest(path: Path, expected: Collection[str]) -> str:
-    digest = file_digest(path)
-    for wanted in expected:
-        if wanted != digest:
-            raise UserError(
-                f"{path} has sha256 {digest}, not {wanted}. "
-                "Download it again, or correct sha256 if the file is the right one."
-            )
-    return digest
+    return kind is not None

@@ -15,9 +15,11 @@ _RECORD = "source.json"
 
 @dataclass(frozen=True)
 class Staged:
-    origin: str
+    origin: str  # a path or an address, for messages and manifests
     kind: Literal["folder", "archive", "file"]
     sha256: str | None
+    version: str | None = None  # of a remote location
+    copy: str | None = None  # where a remote folder was fetched to
 
     def write(self, folder: Path) -> None:
         write_json(folder / _RECORD, asdict(self))
@@ -33,7 +35,7 @@ def data_root(folder: Path, inside: str | None = None) -> Path:
     An archive's single top folder is stepped into, and `inside` may be given with or without it.
     """
     staged = Staged.read(folder)
-    top = Path(staged.origin) if staged.kind == "folder" else folder / FILES
+    top = Path(staged.copy or staged.origin) if staged.kind == "folder" else folder / FILES
     starts = [top]
     if staged.kind == "archive":
         children = list(top.iterdir())

@@ -1,0 +1,8 @@
+# Fetching from, and publishing to, object storage and web servers.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - botocore =1.43.107
+  - certifi =2026.10.18
+  - urllib3 =2.8.0

@@ -1,0 +1,1 @@
+"""Fetching from buckets and web servers. Planning imports only what needs no client."""

@@ -1,0 +1,147 @@
+"""Requests to one bucket.
+
+botocore finds the keys and the address, signs everything, and makes the requests that are few.
+Objects' bytes go straight through urllib3: botocore's client takes several times longer over a
+small object than the server does.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from botocore import exceptions
+from botocore.auth import UNSIGNED_PAYLOAD, S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.parsers import ResponseParserError
+from urllib3 import BaseHTTPResponse as Response
+
+from tensormill.core.errors import UserError
+from tensormill.sources.remote.account import open_account, unusable_settings
+from tensormill.sources.remote.address import BucketAddress
+from tensormill.sources.remote.connections import Connections, explained
+from tensormill.sources.remote.effort import Effort
+from tensormill.sources.remote.errors import UnreachableError
+from tensormill.sources.remote.objects import RemoteObject
+from tensormill.sources.remote.refusals import refusal
+from tensormill.sources.remote.settings import Storage
+
+_ERROR_CODE = re.compile(rb"<Code>(\w{1,60})</Code>")
+_NETWORK_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
+)
+
+
+class _Signer(S3SigV4Auth):  # type: ignore[misc]
+    def payload(self, request: Any) -> Any:
+        return UNSIGNED_PAYLOAD  # an upload's Content-MD5 is signed, and covers it
+
+
+class Bucket:
+    def __init__(self, address: BucketAddress, storage: Storage) -> None:
+        self.address = address
+        self._storage = storage
+        self._connect(region=None)
+        self.effort = Effort(storage, self._account.client.meta.endpoint_url)
+
+    def address_of(self, key: str) -> str:
+        return str(replace(self.address, key=key))
+
+    def call(self, operation: str, **arguments: Any) -> Any:
+        """One of the botocore client's operations on this bucket, with retries."""
+        key = arguments.get("Key", self.address.key)
+        return self.effort.retrying(
+            lambda: self._call_once(operation, key, arguments), self.address_of(key)
+        )
+
+    def objects(self, prefix: str) -> Iterator[RemoteObject]:
+        """By the first version of the listing, which every server has."""
+        marker = ""
+        while True:
+            page = self.call(
+                "list_objects", Prefix=prefix, **({"Marker": marker} if marker else {})
+            )
+            listed = page.get("Contents", [])
+            last = page.get("NextMarker") or (listed[-1]["Key"] if listed else marker)
+            if "IsTruncated" not in page or (page["IsTruncated"] and last == marker):
+                raise self._not_s3(prefix)
+            self._move_to_region(page["ResponseMetadata"]["HTTPHeaders"])
+            for one in listed:
+                yield RemoteObject(one["Key"], one["Size"], one.get("ETag", "").strip('"'))
+            if not page["IsTruncated"]:
+                return
+            marker = last
+
+    def part_size(self, key: str, number: int) -> int | None:
+        try:
+            head = self.call("head_object", Key=key, PartNumber=number)
+        except UnreachableError:
+            raise
+        except UserError:  # not every server knows the question
+            return None
+        return int(head["ContentLength"]) if head.get("PartsCount") else None
+
+    @contextmanager
+    def ask(
+        self,
+        method: str,
+        key: str,
+        headers: Mapping[str, str],
+        query: str = "",
+        body: bytes | None = None,
+    ) -> Iterator[Response]:
+        """One try."""
+        target = self._path + quote(key) + (query and f"?{query}")
+        request = AWSRequest(method, self._server + target, headers)
+        if credentials := self._account.credentials:
+            _Signer(credentials.get_frozen_credentials(), "s3", self._region).add_auth(request)
+        with self._connections.ask(method, target, dict(request.headers.items()), body) as response:
+            if response.status not in (200, 206, 416):
+                code = _ERROR_CODE.search(response.read(4096))
+                raise self._refusal(key, response.status, code[1].decode() if code else "")
+            yield response
+
+    def _connect(self, region: str | None) -> None:
+        self._account = open_account(self.address.scheme, self._storage, region)
+        client = self._account.client
+        self._region = client.meta.region_name.replace("aws-global", "us-east-1")
+        # Only in making such an address does botocore tell where a bucket's objects are.
+        names = {"Bucket": self.address.bucket, "Key": "k"}
+        try:
+            parts = urlsplit(client.generate_presigned_url("get_object", names))
+        except exceptions.BotoCoreError as error:
+            raise unusable_settings(self.address.scheme, error) from None
+        self._server, self._path = f"{parts.scheme}://{parts.netloc}", parts.path.removesuffix("k")
+        self._connections = Connections(self._server, self._storage)
+
+    def _move_to_region(self, headers: Mapping[str, str]) -> None:
+        """botocore follows a bucket to its region by itself, and our own requests must too."""
+        if (region := headers.get("x-amz-bucket-region")) and region != self._region:
+            self._connect(region)
+
+    def _call_once(self, operation: str, key: str, arguments: Mapping[str, Any]) -> Any:
+        try:
+            return getattr(self._account.client, operation)(Bucket=self.address.bucket, **arguments)
+        except exceptions.ClientError as error:
+            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+            code = error.response.get("Error", {}).get("Code") or ""
+            raise self._refusal(key, status, code) from None
+        except _NETWORK_ERRORS as error:
+            raise explained(error, self._server) from None
+        except ResponseParserError:
+            raise self._not_s3(key) from None
+        except exceptions.BotoCoreError as error:
+            raise unusable_settings(self.address.scheme, error) from None
+
+    def _refusal(self, key: str, status: int, code: str) -> Exception:
+        return refusal(replace(self.address, key=key), self._account, status, code)
+
+    def _not_s3(self, key: str) -> UserError:
+        return UserError(
+            f"{self.address_of(key)}: {self._server} does not list objects as an S3 server does. "
+            f"Check storage.{self.address.scheme}.endpoint: a web console has another port."
+        )

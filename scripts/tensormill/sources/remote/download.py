@@ -1,0 +1,79 @@
+"""The local copy of a remote location. It outlives failures, so that a transfer resumes.
+
+files/        the objects, under their names
+unfinished/   large objects on their way, each with a list of the ranges that have arrived
+fetched.jsonl a line for each whole, checked file: its name, its object's stamp and its own state
+whole.json    there only while files/ is exactly one version of the location
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tensormill.core.records import read_json, write_json
+
+
+@dataclass(frozen=True)
+class Whole:
+    origin: str  # the address, in its public form
+    version: str
+    file: str | None  # its name, if the location is one object
+    sha256: str | None  # if one was asked for, and so checked
+
+
+@dataclass(frozen=True)
+class Download:
+    folder: Path
+
+    @property
+    def files(self) -> Path:
+        return self.folder / "files"
+
+    @property
+    def unfinished(self) -> Path:
+        return self.folder / "unfinished"
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / "fetched.jsonl"
+
+    def whole(self) -> Whole | None:
+        with suppress(OSError, ValueError, TypeError):
+            return Whole(**read_json(self.folder / "whole.json"))
+        return None
+
+    def seal(self, whole: Whole) -> None:
+        write_json(self.folder / "whole.json", asdict(whole))
+
+    def unseal(self) -> None:
+        (self.folder / "whole.json").unlink(missing_ok=True)
+
+    def journal_line(self, name: str, stamp: str) -> bytes:
+        return json.dumps([name, stamp, self._state(name)]).encode() + b"\n"
+
+    def fetched(self) -> Iterator[tuple[str, str | None]]:
+        """Each file's name and stamp; None for one that has since been deleted or edited."""
+        with suppress(FileNotFoundError), self.journal.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError):  # a line that a crash cut short
+                    name, stamp, state = json.loads(line)
+                    yield name, stamp if state == self._state(name) else None
+
+    def is_intact(self) -> bool:
+        is_there = self.whole() is not None and self.journal.exists() and self.files.is_dir()
+        return is_there and all(stamp is not None for _, stamp in self.fetched())
+
+    def _state(self, name: str) -> str:
+        try:
+            status = os.stat(f"{self.folder}/files/{name}")
+        except OSError:
+            return "missing"
+        return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def pinned_version(sha256: str) -> str:
+    """A location with a sha256 cannot change, so nobody need look at its server."""
+    return f"sha256:{sha256}"

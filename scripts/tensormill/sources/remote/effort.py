@@ -1,0 +1,86 @@
+"""Working in parallel, trying again, and giving up together."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event
+from typing import TypeVar
+
+from tensormill.core.phrases import counted
+from tensormill.sources.remote.errors import DamagedError, TransientError, UnreachableError, damaged
+from tensormill.sources.remote.settings import Storage
+
+T = TypeVar("T")
+R = TypeVar("R")
+_FIRST_WAIT, _LONGEST_WAIT = 0.5, 20.0
+_QUEUED_PER_THREAD = 8
+
+
+class Effort:
+    """Shared by the threads of one transfer, so that the first failure, or Ctrl-C, ends all."""
+
+    def __init__(self, storage: Storage, server: str) -> None:
+        self._storage = storage
+        self._server = server
+        self._stopped = Event()
+        self._failures: list[Exception] = []
+
+    def check(self) -> None:
+        if self._stopped.is_set():
+            raise CancelledError
+
+    def retrying(self, attempt: Callable[[], T], address: str) -> T:
+        failures = 0
+        while True:
+            self.check()
+            try:
+                return attempt()
+            except TransientError as error:
+                failures += 1
+                if failures > self._storage.retries:
+                    raise self._given_up(address, error, failures) from None
+            wait = min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT)
+            self._stopped.wait(wait * random.uniform(0.75, 1.25))
+
+    @contextmanager
+    def in_parallel(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[Iterator[R]]:
+        """Yield the results, in order. Few items wait at a time, so there may be millions."""
+        with ThreadPoolExecutor(self._storage.connections) as pool:
+            try:
+                yield self._results(pool, work, items)
+            except BaseException as error:
+                self._stopped.set()
+                if isinstance(error, CancelledError) and self._failures:
+                    raise self._failures[0] from None
+                raise
+
+    def _results(
+        self, pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T]
+    ) -> Iterator[R]:
+        waiting: deque[Future[R]] = deque()
+        for item in items:
+            waiting.append(pool.submit(self._guarded, work, item))
+            if len(waiting) >= self._storage.connections * _QUEUED_PER_THREAD:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    def _guarded(self, work: Callable[[T], R], item: T) -> R:
+        self.check()
+        try:
+            return work(item)
+        except Exception as error:
+            self._failures.append(error)
+            self._stopped.set()
+            raise
+
+    def _given_up(self, address: str, error: TransientError, tries: int) -> Exception:
+        if isinstance(error, DamagedError):
+            return damaged(address, error)
+        return UnreachableError(
+            f"{address}: {self._server} cannot be reached ({error}; "
+            f"{counted(tries, 'try', 'tries')}). Check that address and the network, then run "
+            "again: what was copied is kept."
+        )

@@ -1,0 +1,119 @@
+"""Bringing a download up to date with its location."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensormill.core.atomic import FOLDER_MODE, partial_path, remove
+from tensormill.core.console import say
+from tensormill.core.disk import require_room
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import byte_size, counted, examples
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.location import Location, checked_digest
+from tensormill.sources.remote.address import is_bucket
+from tensormill.sources.remote.download import Download, Whole, pinned_version
+from tensormill.sources.remote.errors import changed_meanwhile
+from tensormill.sources.remote.large_file import LargeFile, is_large
+from tensormill.sources.remote.meter import Meter
+from tensormill.sources.remote.objects import Contents, RemoteObject, Store
+from tensormill.sources.remote.settings import Storage
+from tensormill.sources.remote.transfer import Transfer
+from tensormill.sources.remote.web_store import WebStore
+
+
+def open_store(location: Location, storage: Storage) -> Store:
+    if storage.offline:
+        raise UserError(f"{location.url} must be fetched, but storage.offline is set. Remove that.")
+    if not is_bucket(location.url):
+        return WebStore(location.whole_url, storage)
+    from tensormill.sources.remote.bucket_store import BucketStore  # botocore is slow to load
+
+    return BucketStore(location.url, storage)
+
+
+def fetch(
+    location: Location,
+    folder: Path,
+    limits: SourceLimits,
+    storage: Storage,
+    version: str | None = None,
+) -> None:
+    """Copy only what `folder` lacks. `version` is the one that a plan has counted on."""
+    download, url, sha256 = Download(folder), location.url, location.sha256
+    version = pinned_version(sha256) if sha256 else version
+    if (held := download.whole()) and held.version == version and download.is_intact():
+        return
+    store = open_store(location, storage)
+    contents = store.contents(limits.entries)
+    if sha256 and contents.is_folder:
+        raise UserError(f"{url} is a folder, which has no sha256. Remove that setting.")
+    if not sha256 and version not in (None, contents.version):
+        raise changed_meanwhile(url)
+    size = sum(one.size or 0 for one in contents.files.values())
+    if size > limits.unpacked_bytes:
+        raise UserError(
+            f"{url} holds {byte_size(size)}, over the limit of {byte_size(limits.unpacked_bytes)}. "
+            "If that is as it should be, raise limits.unpacked_bytes."
+        )
+    unchecked = _copy(url, store, contents, download, limits)
+    file = None if contents.is_folder else next(iter(contents.files))
+    if file and sha256:
+        checked_digest(download.files / file, [sha256], url)
+    elif unchecked:
+        say(
+            f"{url}: the server has no usable checksum for {examples(sorted(unchecked))}, so "
+            "only sizes were checked." + (" Give the location a sha256." if file else "")
+        )
+    download.seal(Whole(url, version or contents.version, file, sha256))
+
+
+def _copy(
+    url: str, store: Store, contents: Contents, download: Download, limits: SourceLimits
+) -> list[str]:
+    """Returns the names of the files that could not be checked."""
+    wanted = _tidy(url, download, contents)
+    large = {
+        name: LargeFile(download.unfinished, name, one)
+        for name, one in wanted.items()
+        if is_large(one)
+    }
+    download.unfinished.mkdir(exist_ok=True)
+    resumed = {path for file in large.values() for path in (file.data, file.ledger)}
+    remove(*(set(download.unfinished.iterdir()) - resumed))
+
+    total = sum(one.size or 0 for one in contents.files.values())
+    size = sum(one.size or 0 for one in wanted.values())
+    size -= sum(len(span) for file in large.values() for span in file.arrived)
+    require_room(download.folder, size, f"Fetching {url}")
+    meter = Meter(f"fetch {url}", size)
+    transfer = Transfer(store, download, wanted, large, meter, limits.unpacked_bytes)
+    transfer.run()
+    kept = f"; {byte_size(total - size)} was here already" if size < total else ""
+    say(f"{url}: fetched {counted(len(wanted), 'file')}, {byte_size(meter.bytes)}{kept}")
+    return transfer.unchecked
+
+
+def _tidy(url: str, download: Download, contents: Contents) -> Mapping[str, RemoteObject]:
+    """Leave only what is current, make the folders, and return the objects still to copy."""
+    earlier = dict(download.fetched())
+    # With no tag, nothing shows that the object is the one that was fetched.
+    current = {
+        name: one.stamp
+        for name, one in contents.files.items()
+        if earlier.get(name) == one.stamp and (one.tag or one.size == 0)
+    }
+    download.unseal()
+    for parent, folders, files in os.walk(download.files, topdown=False):
+        inside = Path(parent).relative_to(download.files).as_posix()
+        for names, kept in ((files, current), (folders, contents.folders)):
+            paths = (name if inside == "." else f"{inside}/{name}" for name in names)
+            remove(*(download.files / path for path in paths if path not in kept))
+    if gone := sorted(earlier.keys() - contents.files.keys()):
+        say(f"{url}: gone from the server, and so from the copy here: {examples(gone)}")
+    for folder in ("", *sorted(contents.folders)):
+        (download.files / folder).mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+    with partial_path(download.journal).open("wb") as journal:
+        journal.writelines(download.journal_line(*entry) for entry in current.items())
+    partial_path(download.journal).replace(download.journal)
+    return {name: one for name, one in contents.files.items() if name not in current}

@@ -1,0 +1,55 @@
+"""A large object on its way: ranges arrive in any order, and are hashed in order."""
+
+import os
+from pathlib import Path
+
+from tensormill.core.atomic import FILE_MODE, remove
+from tensormill.core.digests import value_digest
+from tensormill.sources.remote.checksums import MIB, Hasher
+from tensormill.sources.remote.objects import RemoteObject
+
+RANGE_BYTES = 16 * MIB
+
+
+def is_large(one: RemoteObject) -> bool:
+    """Without a tag, ranges of two versions could be joined unnoticed."""
+    return one.in_ranges and bool(one.tag) and (one.size or 0) > RANGE_BYTES
+
+
+class LargeFile:
+    def __init__(self, folder: Path, name: str, one: RemoteObject) -> None:
+        self.size = one.size or 0
+        # The stamp is in its name, so the ranges of another version are never resumed.
+        self.data = folder / value_digest([name, one.stamp, RANGE_BYTES])[:32]
+        self.ledger = self.data.with_suffix(".ranges")
+        listed = self.ledger.read_text() if self.ledger.exists() and self.data.exists() else ""
+        self.arrived = {span for span in self.ranges() if f"[{span.start}]" in listed}
+
+    def ranges(self) -> list[range]:
+        starts = range(0, self.size, RANGE_BYTES)
+        return [range(start, min(start + RANGE_BYTES, self.size)) for start in starts]
+
+    def begin(self) -> None:
+        if not self.arrived:
+            self.discard()
+
+    def open(self) -> int:
+        return os.open(self.data, os.O_WRONLY | os.O_CREAT, FILE_MODE)
+
+    def note(self, span: range) -> None:
+        with self.ledger.open("a") as ledger:
+            ledger.write(f"[{span.start}]")
+
+    def hash(self, span: range, hasher: Hasher) -> None:
+        """From the disk, so that ranges from an earlier run are checked too."""
+        with self.data.open("rb", buffering=0) as file:
+            file.seek(span.start)
+            for start in range(span.start, span.stop, MIB):
+                hasher.update(file.read(min(MIB, span.stop - start)))
+
+    def move_to(self, path: Path) -> None:
+        self.data.replace(path)
+        self.discard()
+
+    def discard(self) -> None:
+        remove(self.ledger, self.data)

@@ -1,0 +1,154 @@
+"""A real S3 server, SeaweedFS, on free loopback ports."""
+
+import itertools
+import os
+import socket
+import subprocess
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import botocore.session
+import pytest
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from filelock import FileLock
+
+from support.oracle import _python
+from tensormill.cli.home import tools_home
+
+ACCESS_KEY, SECRET_KEY = "dummy-access", "dummy-secret"
+_PORTS = [
+    f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
+]
+_FLAGS = [
+    *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none"),
+    *("-volume.max=1000", "-master.volumeSizeLimitMB=2048", "-volume.preStopSeconds=0"),
+    *("-volume.minFreeSpace=0", "-s3", "-s3.port.iceberg=0"),
+]
+
+
+def install():
+    """The server's program. The first call needs the network."""
+    with FileLock(tools_home() / "s3-server.lock"):
+        return _python(Path(__file__).with_name("s3-server.yaml")).with_name("weed")
+
+
+def free_ports(count):
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [one.getsockname()[1] for one in sockets]
+
+
+def client_environment(endpoint):
+    """Keeps every client from the user's own keys and servers, and from instance metadata."""
+    return {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_SESSION_TOKEN": "",
+        "OBS_SECURITY_TOKEN": "",
+        **dict.fromkeys(("AWS_ACCESS_KEY_ID", "OBS_ACCESS_KEY_ID"), ACCESS_KEY),
+        **dict.fromkeys(("AWS_SECRET_ACCESS_KEY", "OBS_SECRET_ACCESS_KEY"), SECRET_KEY),
+        **dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "OBS_ENDPOINT"), endpoint),
+        "no_proxy": ",".join(filter(None, ("127.0.0.1", os.environ.get("no_proxy")))),
+    }
+
+
+class S3Server:
+    def __init__(self, folder):
+        self._folder = Path(folder).absolute()
+        self._ports = dict(zip(_PORTS, free_ports(len(_PORTS)), strict=True))
+        self._numbers = itertools.count(1)
+        self._process = None
+        self.port = self._ports["s3.port"]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.env = client_environment(self.endpoint)
+        config = Config(
+            signature_version="s3v4",
+            proxies={},
+            retries={"total_max_attempts": 1},
+            request_checksum_calculation="when_required",
+        )
+        self.client = botocore.session.Session().create_client(
+            *("s3", "us-east-1"),
+            endpoint_url=self.endpoint,
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+            config=config,
+        )
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        ports = [f"-{name}={port}" for name, port in self._ports.items()]
+        log = self._folder / "server.log"
+        # Each bucket would otherwise start with seven volumes.
+        env = {**os.environ, **self.env, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [install(), "server", "-dir=.", *_FLAGS, *ports],
+                cwd=self._folder,
+                env=env,
+                stdout=output,
+                stderr=output,
+            )
+        deadline = time.monotonic() + 120
+        while not self._is_ready():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")
+            time.sleep(0.1)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def new_bucket(self):
+        name = f"bucket-{next(self._numbers)}"
+        self.client.create_bucket(Bucket=name)
+        return name
+
+    def put(self, bucket, key, data):
+        self.client.put_object(Bucket=bucket, Key=key, Body=data)
+
+    def objects(self, bucket, prefix=""):
+        pages = self.client.get_paginator("list_objects").paginate(Bucket=bucket, Prefix=prefix)
+        keys = [one["Key"] for page in pages for one in page.get("Contents", [])]
+        return {key: self.client.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+    def _is_ready(self):
+        """It answers some seconds before it can store anything."""
+        try:
+            if not any(one["Name"] == "ready" for one in self.client.list_buckets()["Buckets"]):
+                self.client.create_bucket(Bucket="ready")
+            self.put("ready", "probe", b"probe")
+            return self.objects("ready") == {"probe": b"probe"}
+        except (BotoCoreError, ClientError):
+            return False
+
+
+_running = []  # a fixture is made anew for each module that imports it, and one server is enough
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory, pytestconfig):
+    if not _running:
+        _running.append(S3Server(tmp_path_factory.mktemp("s3")))
+        _running[0].start()
+        pytestconfig.add_cleanup(_running[0].kill)
+    return _running[0]
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    for name, value in s3_server.env.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
