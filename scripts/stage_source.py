@@ -4,10 +4,11 @@ from pathlib import Path
 
 from tensormill.core.job import job
 from tensormill.sources.limits import SourceLimits
-from tensormill.sources.stage import stage
+from tensormill.sources.stage import stage, stage_download
 
 with job(work_folder="out") as args:
-    stage(
+    make_ready = stage_download if args.settings["is_download"] else stage
+    make_ready(
         Path(args.settings["path"]),
         args.out,
         SourceLimits(**args.settings["limits"]),

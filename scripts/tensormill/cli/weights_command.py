@@ -10,17 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+from tensormill.cli.downloads import kept_downloads
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
-from tensormill.core.home import workflow_root
 from tensormill.cli.one_off import output_folder
 from tensormill.cli.rule_env import rule_python
 from tensormill.config.model import Config
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.home import workflow_root
 from tensormill.core.manifest import MANIFEST
 from tensormill.sources.location import local_path
 from tensormill.weights.convert import convert, convert_to_file
-from tensormill.weights.locate import needs_staging
+from tensormill.weights.locate import part_to_stage
 from tensormill.weights.options import RESULT_FILES, WEIGHT_FILES, Cast, Preset, Reader
 from tensormill.weights.source import Source
 
@@ -30,7 +31,11 @@ _SAME_KEYS = ("protocol", "reader", "include", "exclude", "drop_optimizer", "pre
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
-    add("source", metavar="IN", help="a checkpoint's prefix, file, folder or archive")
+    add(
+        "source",
+        metavar="IN",
+        help="a checkpoint's prefix, file, folder or archive; local or remote",
+    )
     add("out", metavar="OUT", type=Path, help="the result folder, or one file such as bert.pickle")
     add("--format", action="append", choices=WEIGHT_FILES, help="repeatable; default: pickle")
     add("--protocol", choices=("2", "4"), help="of the pickle; default: 2; 4 is quicker")
@@ -47,14 +52,20 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     only_format = None if args.out.is_dir() else _SUFFIXES.get(args.out.suffix.lower())
     config = as_config("weights", "weights", args, _keys(args, only_format))
     if only_format is None:
-        with output_folder(args.out, "weights", (*RESULT_FILES, MANIFEST)) as work:
-            _convert(config, args.out / MANIFEST, work)
+        with (
+            output_folder(args.out, "weights", (*RESULT_FILES, MANIFEST)) as work,
+            kept_downloads(args.out) as downloads,
+        ):
+            _convert(config, args.out / MANIFEST, work, downloads)
         return
     if os.path.lexists(args.out):
         raise UserError(f"{args.out} exists already. Remove it, or name another file.")
     args.out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".work", dir=args.out.parent) as folder:
-        _convert(config, args.out, Path(folder))
+    with (
+        tempfile.TemporaryDirectory(prefix=".work", dir=args.out.parent) as folder,
+        kept_downloads(args.out.parent, args.out.name) as downloads,
+    ):
+        _convert(config, args.out, Path(folder), downloads)
 
 
 def _keys(args: Namespace, only_format: str | None) -> dict[str, Any]:
@@ -71,13 +82,13 @@ def _keys(args: Namespace, only_format: str | None) -> dict[str, Any]:
     }
 
 
-def _convert(config: Config, out: Path, work: Path) -> None:
+def _convert(config: Config, out: Path, work: Path, downloads: Path) -> None:
     """`out` is a result's manifest, or a single weight file."""
     entry = config.weights[ENTRY]
     location, settings = entry.source.plain(), entry.model_dump()
     source = Source(local_path(location.url), location.inside, most_entries=config.limits.entries)
-    if needs_staging(source.path, location.sha256):
-        stage_here(location, config, work / "source")
+    if part := part_to_stage(location):
+        stage_here(part, config, work / "source", downloads)
         source = replace(source, staged=work / "source")
     if entry.reader == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
         _convert_in_tensorflow_env(source, out, settings, work)

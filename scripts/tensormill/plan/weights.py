@@ -16,8 +16,8 @@ from tensormill.plan.host import Host
 from tensormill.plan.sources import DEMO, SourcePlan
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
-from tensormill.sources.location import local_path
-from tensormill.weights.locate import needs_staging
+from tensormill.sources.location import Location, local_path
+from tensormill.weights.locate import part_to_stage
 from tensormill.weights.source import Source
 
 DEMO_CHECKPOINT = f"{DEMO}/bert.zip"
@@ -26,27 +26,27 @@ _OUR_FOLDERS = ("work/sources", "results/images", "results/weights")  # no searc
 
 
 class WeightsPlan(StagePlan):
-    """Only archives are staged: a prefix is no file, and an index needs its neighbours."""
+    """A local checkpoint is not staged: a prefix is no file, and an index needs its neighbours."""
 
     target, section = "weights", "weights"
 
     def __init__(self, host: Host, config: Config, sources: SourcePlan) -> None:
         super().__init__(host, config)
         self._sources = sources
-        self._staged = set()
+        self._staged: dict[str, Location] = {}
         for name, conversion in config.weights.items():
             with _blaming_source(name):
-                if needs_staging(self._path(name), conversion.source.sha256):
-                    sources.add(f"weights.{name}.source", conversion.source.plain())
-                    self._staged.add(name)
+                if location := part_to_stage(conversion.source.plain()):
+                    sources.add(f"weights.{name}.source", location)
+                    self._staged[name] = location
         self.result = cache(self._converting)  # it searches the user's folder
 
     def results(self) -> list[str]:
         return [f"{WEIGHTS}/{MANIFEST}".format(conversion=name) for name in self._config.weights]
 
     def staged(self, conversion: str) -> list[str]:
-        location = self._conversion(conversion).source.plain()
-        return [self._sources.staged(location)] if conversion in self._staged else []
+        location = self._staged.get(conversion)
+        return [self._sources.staged(location)] if location else []
 
     def made_by_rule(self, conversion: str) -> list[str]:
         path = self._path(conversion)
@@ -75,7 +75,7 @@ class WeightsPlan(StagePlan):
     def _data_fingerprint(self, conversion: str, source: Source) -> str:
         """Of the checkpoint that the source leads to now, and of nothing else in its folder."""
         if self.staged(conversion):
-            return self._sources.step_of(self._conversion(conversion).source.plain()).fingerprint
+            return self._sources.step_of(self._staged[conversion]).fingerprint
         if self.made_by_rule(conversion):  # it may not exist yet, and is Snakemake's to watch
             return ""
         with _blaming_source(conversion):

@@ -50,10 +50,8 @@ class Location:
         else:
             real, here = Path(os.path.realpath(local_path(self.url))), Path.cwd()
             # Relative where it can be, so that a project keeps its names when it moves.
-            name, same = (
-                real.name,
-                str(real.relative_to(here) if real.is_relative_to(here) else real),
-            )
+            same = str(real.relative_to(here) if real.is_relative_to(here) else real)
+            name = real.name
         readable = re.sub("[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "source"
         return f"{readable}-{value_digest([same, self.encoding])[:8]}"
 

@@ -21,6 +21,10 @@ class Staged:
     version: str | None = None  # of a remote location
     copy: str | None = None  # where a remote folder was fetched to
 
+    def top(self, folder: Path) -> Path:
+        """The folder that holds the data of the location staged in `folder`."""
+        return Path(self.copy or self.origin) if self.kind == "folder" else folder / FILES
+
     def write(self, folder: Path) -> None:
         write_json(folder / _RECORD, asdict(self))
 
@@ -35,7 +39,7 @@ def data_root(folder: Path, inside: str | None = None) -> Path:
     An archive's single top folder is stepped into, and `inside` may be given with or without it.
     """
     staged = Staged.read(folder)
-    top = Path(staged.copy or staged.origin) if staged.kind == "folder" else folder / FILES
+    top = staged.top(folder)
     starts = [top]
     if staged.kind == "archive":
         children = list(top.iterdir())

@@ -64,7 +64,8 @@ def changed_while_sent(path: Path) -> UserError:
 
 def names_in(folder: Path) -> list[str]:
     """Links are followed. Snakemake's timestamps and our own scratch files are no results."""
-    names, unreadable = [], []
+    names: list[str] = []
+    unreadable: list[str] = []
     for name, entry in walk(folder, SourceLimits.entries):
         if not is_folder(entry) and not any(map(_is_scratch, name.split("/"))):
             (names if Path(entry.path).is_file() else unreadable).append(name)

@@ -1,4 +1,4 @@
-"""Publishing a folder: nothing is deleted, nothing is replaced unasked, and the manifest is last."""
+"""Publishing a folder, the manifest last. Nothing is deleted, or replaced unasked."""
 
 import os
 import tempfile

@@ -67,12 +67,12 @@ class Bucket:
             )
             listed = page.get("Contents", [])
             last = page.get("NextMarker") or (listed[-1]["Key"] if listed else marker)
-            if "IsTruncated" not in page or (page["IsTruncated"] and last == marker):
-                raise self._not_s3(prefix)
-            self._move_to_region(page["ResponseMetadata"]["HTTPHeaders"])
+            if page.get("IsTruncated") and last == marker:
+                raise self._not_s3()
+            self._moved_to_region(page["ResponseMetadata"]["HTTPHeaders"])
             for one in listed:
                 yield RemoteObject(one["Key"], one["Size"], one.get("ETag", "").strip('"'))
-            if not page["IsTruncated"]:
+            if not page.get("IsTruncated"):
                 return
             marker = last
 
@@ -95,19 +95,27 @@ class Bucket:
         body: bytes | None = None,
     ) -> Iterator[Response]:
         """One try."""
-        target = self._path + quote(key) + (query and f"?{query}")
+        for may_move in (True, False):
+            target = self._path + quote(key) + (query and f"?{query}")
+            signed = self._signed(method, target, headers)
+            with self._connections.ask(method, target, signed, body) as response:
+                if response.status in (200, 206, 416):
+                    yield response
+                    return
+                if not (may_move and self._moved_to_region(response.headers)):
+                    code = _ERROR_CODE.search(response.read(4096))
+                    raise self._refusal(key, response.status, code[1].decode() if code else "")
+
+    def _signed(self, method: str, target: str, headers: Mapping[str, str]) -> dict[str, str]:
         request = AWSRequest(method, self._server + target, headers)
         if credentials := self._account.credentials:
             _Signer(credentials.get_frozen_credentials(), "s3", self._region).add_auth(request)
-        with self._connections.ask(method, target, dict(request.headers.items()), body) as response:
-            if response.status not in (200, 206, 416):
-                code = _ERROR_CODE.search(response.read(4096))
-                raise self._refusal(key, response.status, code[1].decode() if code else "")
-            yield response
+        return dict(request.headers.items())
 
     def _connect(self, region: str | None) -> None:
         self._account = open_account(self.address.scheme, self._storage, region)
         client = self._account.client
+        client.meta.events.register_first("before-parse.s3.*", self._require_listing)
         self._region = client.meta.region_name.replace("aws-global", "us-east-1")
         # Only in making such an address does botocore tell where a bucket's objects are.
         names = {"Bucket": self.address.bucket, "Key": "k"}
@@ -118,10 +126,12 @@ class Bucket:
         self._server, self._path = f"{parts.scheme}://{parts.netloc}", parts.path.removesuffix("k")
         self._connections = Connections(self._server, self._storage)
 
-    def _move_to_region(self, headers: Mapping[str, str]) -> None:
+    def _moved_to_region(self, headers: Mapping[str, str]) -> bool:
         """botocore follows a bucket to its region by itself, and our own requests must too."""
-        if (region := headers.get("x-amz-bucket-region")) and region != self._region:
+        region = headers.get("x-amz-bucket-region") or self._region
+        if moved := region != self._region:
             self._connect(region)
+        return moved
 
     def _call_once(self, operation: str, key: str, arguments: Mapping[str, Any]) -> Any:
         try:
@@ -133,15 +143,21 @@ class Bucket:
         except _NETWORK_ERRORS as error:
             raise explained(error, self._server) from None
         except ResponseParserError:
-            raise self._not_s3(key) from None
+            raise self._not_s3() from None
         except exceptions.BotoCoreError as error:
             raise unusable_settings(self.address.scheme, error) from None
 
     def _refusal(self, key: str, status: int, code: str) -> Exception:
         return refusal(replace(self.address, key=key), self._account, status, code)
 
-    def _not_s3(self, key: str) -> UserError:
+    def _require_listing(self, operation_model: Any, response_dict: Any, **_: Any) -> None:
+        """botocore would take a web page for an empty bucket, or for a passing fault."""
+        is_listing = operation_model.name == "ListObjects" and response_dict["status_code"] == 200
+        if is_listing and b"ListBucketResult" not in response_dict["body"]:
+            raise self._not_s3()
+
+    def _not_s3(self) -> UserError:
         return UserError(
-            f"{self.address_of(key)}: {self._server} does not list objects as an S3 server does. "
+            f"{self.address}: {self._server} does not list objects as an S3 server does. "
             f"Check storage.{self.address.scheme}.endpoint: a web console has another port."
         )

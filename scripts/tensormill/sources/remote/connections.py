@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -50,7 +51,7 @@ class Connections:
         parts = urlsplit(server)
         proxy = None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
         timeout = urllib3.Timeout(connect=connect_timeout(storage), read=storage.timeout)
-        options = {"maxsize": storage.connections + 1, "timeout": timeout}
+        options: dict[str, Any] = {"maxsize": storage.connections + 1, "timeout": timeout}
         trusted = certificates()
         if proxy:
             proxy = proxy if "://" in proxy else f"http://{proxy}"

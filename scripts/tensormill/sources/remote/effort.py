@@ -31,14 +31,18 @@ class Effort:
         if self._stopped.is_set():
             raise CancelledError
 
-    def retrying(self, attempt: Callable[[], T], address: str) -> T:
+    def retrying(
+        self, attempt: Callable[[], T], address: str, position: Callable[[], int] = lambda: 0
+    ) -> T:
+        """A try that has moved `position` on starts the count anew."""
         failures = 0
         while True:
             self.check()
+            before = position()
             try:
                 return attempt()
             except TransientError as error:
-                failures += 1
+                failures = 1 if position() > before else failures + 1
                 if failures > self._storage.retries:
                     raise self._given_up(address, error, failures) from None
             wait = min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT)
@@ -81,6 +85,5 @@ class Effort:
             return damaged(address, error)
         return UnreachableError(
             f"{address}: {self._server} cannot be reached ({error}; "
-            f"{counted(tries, 'try', 'tries')}). Check that address and the network, then run "
-            "again: what was copied is kept."
+            f"{counted(tries, 'try', 'tries')}). {UnreachableError.REMEDY}"
         )

@@ -17,6 +17,8 @@ class DamagedError(TransientError):
 class UnreachableError(UserError):
     """The server gave no usable answer, however often it was asked."""
 
+    REMEDY = "Check that address and the network, then run again: what was copied is kept."
+
 
 class MissingError(UserError):
     """The server answered that there is no such object."""

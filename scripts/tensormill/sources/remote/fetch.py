@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE, partial_path, remove
@@ -30,6 +31,15 @@ def open_store(location: Location, storage: Storage) -> Store:
     from tensormill.sources.remote.bucket_store import BucketStore  # botocore is slow to load
 
     return BucketStore(location.url, storage)
+
+
+def look(location: Location, limits: SourceLimits, storage: Storage) -> str:
+    """The version on the server. Someone waits for a plan, so a failure is retried only once."""
+    store = open_store(location, replace(storage, retries=min(storage.retries, 1)))
+    contents = store.contents(limits.entries)
+    if any(one.size != 0 and not one.tag for one in contents.files.values()):
+        say(f"{location.url}: the server gives no ETag or date, so only a new size is noticed.")
+    return contents.version
 
 
 def fetch(

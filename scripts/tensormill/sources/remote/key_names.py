@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
+from tensormill.core.progress import Progress
 from tensormill.sources.limits import MAX_FOLDER_DEPTH
 from tensormill.sources.remote.objects import Contents, RemoteObject
 
@@ -22,9 +23,11 @@ def as_folder(address: str, listed: Iterable[tuple[str, RemoteObject]], most: in
     files: dict[str, RemoteObject] = {}
     folders: set[str] = set()
     problems = []
+    progress = Progress(f"list {address}", "objects")
     for count, (name, one) in enumerate(listed, 1):
         if count > most:
             raise too_many(address, most)
+        progress.advance()
         is_marker = one.size == 0 and (not name or name.endswith(("/", _HADOOP_MARKER)))
         parts = _parts(name.removesuffix(_HADOOP_MARKER) if is_marker else name)
         path = "/".join(parts)

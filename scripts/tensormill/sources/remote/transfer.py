@@ -66,7 +66,7 @@ class Transfer:
         if span not in large.arrived:
             with open(large.open(), "wb") as file:
                 file.seek(span.start)
-                retrying(partial(self._copy_rest, one, file, span.stop))
+                retrying(partial(self._copy_rest, one, file, span.stop), position=file.tell)
             large.note(span)
         return piece
 

@@ -1,0 +1,133 @@
+"""A remote location: which version of it this run is about, and the step that fetches that.
+
+The submitting process asks the server, once, and only if a target needs the location. A compute
+job starts after the fetch, so it reads the same version from the disk, with no network or keys.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import IO, Any
+
+from tensormill.config.model import Config
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.plan.host import Host
+from tensormill.plan.step import Step
+from tensormill.sources.location import Location
+from tensormill.sources.remote.download import Download, pinned_version
+from tensormill.sources.remote.errors import UnreachableError
+from tensormill.sources.staged import Staged
+
+FETCHED = "work/downloads/{source}/fetched"
+_CLIENTS = {"botocore": (1, 36), "urllib3": (2, 2)}  # the oldest, as in pyproject.toml
+_UNSEEN = "unseen"  # the version in a plan that will not be carried out
+
+
+class RemoteSource:
+    def __init__(
+        self, host: Host, config: Config, key: str, location: Location, staged: Path
+    ) -> None:
+        self._host, self._config, self._key = host, config, key
+        self._location, self._staged = location, staged
+        self._output = host.path(FETCHED.format(source=staged.name))
+        self.download = Download(self._output.parent)
+
+    @cached_property
+    def version(self) -> str:
+        if self._location.sha256:
+            return pinned_version(self._location.sha256)
+        held = self._held_version()
+        if not (self._host.is_submitter() and self._host.plans_jobs()):
+            return held or _UNSEEN
+        try:
+            return self._look()
+        except UnreachableError as error:
+            if not held and not self._host.is_dry_run():
+                raise UserError(f"{self._key}: {error.message}") from None
+            cause = error.message.removesuffix(UnreachableError.REMEDY)
+            plan = "Going on with what was fetched earlier." if held else "A run would fetch it."
+            say(f"{self._key}: could not look at {cause}{plan}")
+            return held or _UNSEEN
+        except UserError as error:
+            way_on = " Or set storage.offline, to use what was fetched earlier." if held else ""
+            way_on = "" if error.items else way_on
+            raise UserError(f"{self._key}: {error.message}{way_on}", error.items) from None
+
+    def fetching(self, staging: Step) -> Step:
+        """Its fingerprint leaves out the code, so that a newer client redoes nothing."""
+        return Step(
+            *("fetch_source", self._host.root / "envs" / "storage.yaml", self._output),
+            settings={"version": self.version},
+            made_from=[],
+            arrangements=self._request,
+            is_damaged=lambda: self._is_needed_by(staging) and not self.download.is_intact(),
+        )
+
+    def _is_needed_by(self, staging: Step) -> bool:
+        """Once an archive is unpacked, its download may be deleted."""
+        staged = self._staged_record()
+        return staged is None or staged.copy is not None or staging.is_stale()
+
+    def _held_version(self) -> str | None:
+        if whole := self.download.whole():
+            return whole.version
+        staged = self._staged_record()
+        return staged.version if staged and not staged.copy else None
+
+    def _staged_record(self) -> Staged | None:
+        with suppress(OSError, ValueError, TypeError):
+            return Staged.read(self._staged)
+        return None
+
+    def _look(self) -> str:
+        if self._config.storage.offline:
+            if not self._held_version() and not self._host.is_dry_run():
+                raise UserError(f"{self._location.url} is not fetched yet. Remove storage.offline.")
+            raise UnreachableError(f"{self._location.url}, since storage.offline is set. ")
+        in_env = self._host.uses_conda() and not _has_clients()
+        python = [self._host.python_of_maker(self._output), "-Es"] if in_env else [sys.executable]
+        script = self._host.root / "scripts" / "look_at_source.py"
+        done = subprocess.run(
+            [*python, script, json.dumps(self._request)], stdout=subprocess.PIPE, check=False
+        )
+        if done.returncode:
+            raise UserError(f"{script} failed. It needs {' and '.join(_CLIENTS)}.")
+        answer = json.loads(done.stdout)
+        if "version" in answer:
+            return str(answer["version"])
+        raise (UnreachableError if answer["unreachable"] else UserError)(*answer["error"])
+
+    @property
+    def _request(self) -> dict[str, Any]:
+        return {
+            "url": self._location.url,
+            "secret_file": self._secret_file.name if self._location.secret_url else None,
+            "sha256": self._location.sha256,
+            "limits": asdict(self._config.limits.of_sources()),
+            "storage": self._config.storage.plain().as_record(),
+        }
+
+    @cached_property
+    def _secret_file(self) -> IO[str]:
+        """Command lines are logged, and variables reach every job. This is gone with the run."""
+        file = tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="tensormill-")  # noqa: SIM115
+        file.write(self._location.whole_url)
+        file.flush()
+        return file
+
+
+def _has_clients() -> bool:
+    """Whether Snakemake's own Python can look, as after `pip install`, which saves an env."""
+    try:
+        found = {name: re.findall(r"\d+", metadata.version(name)) for name in _CLIENTS}
+    except metadata.PackageNotFoundError:
+        return False
+    return all(tuple(map(int, found[name])) >= oldest for name, oldest in _CLIENTS.items())
