@@ -57,7 +57,7 @@ def test_a_zip_from_a_bucket_through_prep_bin(s3, bucket, relay, down, cli):
     cli("bin", write_tree("here", images), "local", "-j1")
     assert digests_by_source(project.result()) == digests_by_source("local")
 
-    assert {"fetch_source", "export_shard"} <= set(run(up, "prep_bin", "-n").jobs)
+    assert {"fetch_source", "list_images"} <= set(run(up, "prep_bin", "-n").jobs)
 
 
 def test_a_prefix_and_a_presigned_address_leave_no_secret(s3, bucket, down):

@@ -3,8 +3,12 @@
 import hashlib
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +19,7 @@ from tensormill.sources.remote.checksums import checksum_of
 from tensormill.sources.remote.errors import DamagedError
 from tensormill.sources.remote.key_names import as_folder
 from tensormill.sources.remote.objects import RemoteObject
+from tensormill.sources.remote.signing import signed
 
 
 def contents(sizes):
@@ -58,7 +63,7 @@ def test_no_key_is_lost_or_leaves_the_folder(keys):
 @given(st.lists(st.binary(min_size=1, max_size=9), min_size=1, max_size=3), st.integers(1, 12))
 def test_the_etag_of_parts_whose_sizes_the_server_tells(parts, block):
     digests = b"".join(hashlib.md5(part).digest() for part in parts)
-    headers = {"ETag": f'"{hashlib.md5(digests).hexdigest()}-{len(parts)}"', "x-amz-request-id": ""}
+    headers = {"etag": f'"{hashlib.md5(digests).hexdigest()}-{len(parts)}"', "x-amz-request-id": ""}
 
     def confirmed(data):
         checksum = checksum_of(headers, len(data), lambda number: len(parts[number - 1]))
@@ -70,6 +75,21 @@ def test_the_etag_of_parts_whose_sizes_the_server_tells(parts, block):
     assert confirmed(data)
     with pytest.raises(DamagedError):
         confirmed(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+@given(
+    st.text(), st.sampled_from([None, "token"]), st.sampled_from(["", "?partNumber=1&uploadId=%2F"])
+)
+def test_a_signature_is_botocores_own(key, token, query):
+    keys, target = Credentials("access", "secret", token), f"/b/{quote(key)}{query}"
+    sent = signed(keys, "eu-west-3", "PUT", "https://host:9000", target, {"Content-MD5": "x=="})
+    proof = sent.pop("Authorization")
+    request = AWSRequest("PUT", f"https://host:9000{target}", sent)
+    request.context["timestamp"] = sent["x-amz-date"]
+    signer = S3SigV4Auth(keys, "s3", "eu-west-3")
+    text = signer.string_to_sign(request, signer.canonical_request(request))
+    assert proof.endswith(signer.signature(text, request))
+    assert sent.get("x-amz-security-token") == token
 
 
 def test_a_new_signature_is_the_same_location_and_another_query_is_not():

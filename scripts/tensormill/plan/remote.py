@@ -27,7 +27,7 @@ from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.staged import Staged
 
 FETCHED = "work/downloads/{source}/fetched"
-_CLIENTS = {"botocore": (1, 36), "urllib3": (2, 2)}  # the oldest, as in pyproject.toml
+_OLDEST_BOTOCORE = (1, 36)  # as in pyproject.toml
 _UNSEEN = "unseen"  # the version in a plan that will not be carried out
 
 
@@ -92,14 +92,14 @@ class RemoteSource:
             if not self._held_version() and not self._host.is_dry_run():
                 raise UserError(f"{self._location.url} is not fetched yet. Remove storage.offline.")
             raise UnreachableError(f"{self._location.url}, since storage.offline is set. ")
-        in_env = self._host.uses_conda() and not _has_clients()
+        in_env = self._host.uses_conda() and not _has_botocore()
         python = [self._host.python_of_maker(self._output), "-Es"] if in_env else [sys.executable]
         script = self._host.root / "scripts" / "look_at_source.py"
         done = subprocess.run(
             [*python, script, json.dumps(self._request)], stdout=subprocess.PIPE, check=False
         )
         if done.returncode:
-            raise UserError(f"{script} failed. It needs {' and '.join(_CLIENTS)}.")
+            raise UserError(f"{script} failed. It needs botocore.")
         answer = json.loads(done.stdout)
         if "version" in answer:
             return str(answer["version"])
@@ -124,10 +124,10 @@ class RemoteSource:
         return file
 
 
-def _has_clients() -> bool:
+def _has_botocore() -> bool:
     """Whether Snakemake's own Python can look, as after `pip install`, which saves an env."""
     try:
-        found = {name: re.findall(r"\d+", metadata.version(name)) for name in _CLIENTS}
+        found = re.findall(r"\d+", metadata.version("botocore"))
     except metadata.PackageNotFoundError:
         return False
-    return all(tuple(map(int, found[name])) >= oldest for name, oldest in _CLIENTS.items())
+    return tuple(map(int, found)) >= _OLDEST_BOTOCORE

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,14 +30,17 @@ class Outgoing:
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Outgoing":
-        size, sha256, md5s = path.stat().st_size, hashlib.sha256(), []
-        for part in _parts(size):
-            digest = md5()
-            for block in blocks_of(path, part):
-                sha256.update(block)
-                digest.update(block)
-            md5s.append(digest.digest())
-        return cls(name, path, size, sha256.hexdigest(), md5s)
+        size = path.stat().st_size
+        parts = _parts(size)
+
+        def digest(hasher: "hashlib._Hash", span: range) -> bytes:
+            for block in blocks_of(path, span):
+                hasher.update(block)
+            return hasher.digest()
+
+        with ThreadPoolExecutor(1) as helper:  # it starts no thread for a small file
+            md5s = (helper.map if parts[1:] else map)(lambda part: digest(md5(), part), parts)
+            return cls(name, path, size, digest(hashlib.sha256(), range(size)).hex(), list(md5s))
 
     @property
     def parts(self) -> list[range]:

@@ -97,7 +97,7 @@ class ToBucket:
         def attempt() -> str:
             query = upload.query(place) if upload else ""
             with self._bucket.ask("PUT", key, headers, query, body) as response:
-                response.read()
+                response.read(4096)
                 tag = tag_of(response.headers)
                 if tag_is_md5(response.headers) and tag.lower() != digest.hex():
                     raise DamagedError("the server stored other bytes than the file had")

@@ -1,7 +1,7 @@
 """Requests to one bucket.
 
 botocore finds the keys and the address, signs everything, and makes the requests that are few.
-Objects' bytes go straight through urllib3: botocore's client takes several times longer over a
+Objects' bytes go straight over HTTP: botocore's client takes several times longer over a
 small object than the server does.
 """
 
@@ -13,20 +13,18 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from botocore import exceptions
-from botocore.auth import UNSIGNED_PAYLOAD, S3SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.parsers import ResponseParserError
-from urllib3 import BaseHTTPResponse as Response
 
 from tensormill.core.errors import UserError
 from tensormill.sources.remote.account import open_account, unusable_settings
 from tensormill.sources.remote.address import BucketAddress
-from tensormill.sources.remote.connections import Connections, explained
+from tensormill.sources.remote.connections import Connections, Response, explained
 from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.remote.objects import RemoteObject
 from tensormill.sources.remote.refusals import refusal
 from tensormill.sources.remote.settings import Storage
+from tensormill.sources.remote.signing import signed
 
 _ERROR_CODE = re.compile(rb"<Code>(\w{1,60})</Code>")
 _NETWORK_ERRORS = (
@@ -34,11 +32,6 @@ _NETWORK_ERRORS = (
     exceptions.HTTPClientError,
     exceptions.IncompleteReadError,
 )
-
-
-class _Signer(S3SigV4Auth):  # type: ignore[misc]
-    def payload(self, request: Any) -> Any:
-        return UNSIGNED_PAYLOAD  # an upload's Content-MD5 is signed, and covers it
 
 
 class Bucket:
@@ -106,17 +99,17 @@ class Bucket:
                     code = _ERROR_CODE.search(response.read(4096))
                     raise self._refusal(key, response.status, code[1].decode() if code else "")
 
-    def _signed(self, method: str, target: str, headers: Mapping[str, str]) -> dict[str, str]:
-        request = AWSRequest(method, self._server + target, headers)
-        if credentials := self._account.credentials:
-            _Signer(credentials.get_frozen_credentials(), "s3", self._region).add_auth(request)
-        return dict(request.headers.items())
+    def _signed(self, method: str, target: str, headers: Mapping[str, str]) -> Mapping[str, str]:
+        if self._account.credentials is None:
+            return headers
+        keys = self._account.credentials.get_frozen_credentials()
+        return signed(keys, self._region, method, self._server, target, headers)
 
     def _connect(self, region: str | None) -> None:
         self._account = open_account(self.address.scheme, self._storage, region)
         client = self._account.client
-        client.meta.events.register_first("before-parse.s3.*", self._require_listing)
-        self._region = client.meta.region_name.replace("aws-global", "us-east-1")
+        client.meta.events.register("after-call.s3.ListObjects", self._require_listing)
+        self._region: str = client.meta.region_name.replace("aws-global", "us-east-1")
         # Only in making such an address does botocore tell where a bucket's objects are.
         names = {"Bucket": self.address.bucket, "Key": "k"}
         try:
@@ -150,10 +143,10 @@ class Bucket:
     def _refusal(self, key: str, status: int, code: str) -> Exception:
         return refusal(replace(self.address, key=key), self._account, status, code)
 
-    def _require_listing(self, operation_model: Any, response_dict: Any, **_: Any) -> None:
+    def _require_listing(self, http_response: Any, **_: Any) -> None:
         """botocore would take a web page for an empty bucket, or for a passing fault."""
-        is_listing = operation_model.name == "ListObjects" and response_dict["status_code"] == 200
-        if is_listing and b"ListBucketResult" not in response_dict["body"]:
+        answer = http_response.raw.status  # botocore changes its own copy
+        if answer == 200 and b"ListBucketResult" not in http_response.content:
             raise self._not_s3()
 
     def _not_s3(self) -> UserError:

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from itertools import islice
 
-from urllib3 import BaseHTTPResponse as Response
-
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.bucket import Bucket
+from tensormill.sources.remote.connections import Response
 from tensormill.sources.remote.errors import DeniedError, MissingError
 from tensormill.sources.remote.key_names import as_file, as_folder
 from tensormill.sources.remote.objects import FIRST_BYTE, Contents, RemoteObject, described

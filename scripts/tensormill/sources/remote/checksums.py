@@ -79,17 +79,17 @@ def tag_is_md5(headers: Mapping[str, str]) -> bool:
 def checksum_of(
     headers: Mapping[str, str], size: int | None, part_size: Callable[[int], int | None]
 ) -> Checksum | None:
-    sha256 = headers.get(SHA256_HEADER) or headers.get("X-Checksum-Sha256", "")
+    sha256 = headers.get(SHA256_HEADER) or headers.get("x-checksum-sha256", "")
     if re.fullmatch("[0-9a-f]{64}", sha256):
         return Checksum("SHA-256", sha256, hashlib.sha256())
-    tag = headers.get("ETag", "").strip('"') if tag_is_md5(headers) else ""
+    tag = headers.get("etag", "").strip('"') if tag_is_md5(headers) else ""
     if _MD5.fullmatch(tag):
         return Checksum("MD5", tag.lower(), md5())
     if size and (in_parts := _MD5_OF_PARTS.fullmatch(tag)):
         sizes, is_guess = _part_sizes(size, int(in_parts[1]), part_size)
         return Checksum("ETag", tag, PartsHasher(sizes), is_guess) if sizes else None
-    stated = headers.get("Content-MD5", "")
-    if re.fullmatch("[A-Za-z0-9+/]{22}==", stated) and "Content-Range" not in headers:
+    stated = headers.get("content-md5", "")
+    if re.fullmatch("[A-Za-z0-9+/]{22}==", stated) and "content-range" not in headers:
         return Checksum("MD5", base64.b64decode(stated).hex(), md5())
     return None
 

@@ -1,17 +1,18 @@
 """HTTP connections that stay open, by way of the proxy and certificates that the user has set."""
 
+import base64
 import os
 import socket
 import ssl
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from functools import cached_property
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import certifi
-import urllib3
-from urllib3 import BaseHTTPResponse as Response
 
 from tensormill.core.errors import UserError
 from tensormill.sources.remote.errors import TransientError
@@ -20,7 +21,7 @@ from tensormill.version import __version__
 
 _CERTIFICATE_VARIABLES = ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 _LONGEST_CONNECT = 10.0
-_USUAL_HEADERS = {"User-Agent": f"tensormill/{__version__}", "Accept-Encoding": "identity"}
+_AGENT = f"tensormill/{__version__}"
 _CAUSES = (
     (socket.gaierror, "its name is unknown"),
     (ConnectionRefusedError, "connection refused"),
@@ -38,55 +39,103 @@ def connect_timeout(storage: Storage) -> float:
     return min(storage.timeout, _LONGEST_CONNECT)
 
 
-def basic_login(url: str) -> str | None:
+def basic_authorization(url: str) -> str | None:
     parts = urlsplit(url)
-    return parts.username and f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+    login = b":".join(unquote_to_bytes(part or "") for part in (parts.username, parts.password))
+    return f"Basic {base64.b64encode(login).decode()}" if parts.username else None
+
+
+class Response:
+    def __init__(self, raw: HTTPResponse, server: str) -> None:
+        self._raw, self._server = raw, server
+        self.status = raw.status
+        self.headers = {name.lower(): value for name, value in raw.headers.raw_items()}
+
+    def read(self, most: int) -> bytes:
+        """Fewer bytes only at the end. Reading on from a body that was cut short raises."""
+        try:
+            block = self._raw.read(most)
+        except (OSError, HTTPException) as error:
+            raise explained(error, self._server) from None
+        if not block and self._raw.length:
+            raise TransientError("the connection broke")
+        return block
 
 
 class Connections:
     """To one server, given as scheme://host:port."""
 
     def __init__(self, server: str, storage: Storage) -> None:
-        self._server = server
-        parts = urlsplit(server)
-        proxy = None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
-        timeout = urllib3.Timeout(connect=connect_timeout(storage), read=storage.timeout)
-        options: dict[str, Any] = {"maxsize": storage.connections + 1, "timeout": timeout}
-        trusted = certificates()
-        if proxy:
-            proxy = proxy if "://" in proxy else f"http://{proxy}"
-            login = urllib3.make_headers(proxy_basic_auth=basic_login(proxy))
-            manager: urllib3.PoolManager = urllib3.ProxyManager(
-                proxy, 1, None, login, ca_certs=trusted, **options
-            )
-        else:
-            manager = urllib3.PoolManager(1, None, ca_certs=trusted, **options)
-        self._pool = manager.connection_from_url(server)
-        # A proxy of plain HTTP is asked for the whole address; any other gets a tunnel.
-        self._target_start = server if proxy and parts.scheme == "http" else ""
+        self._server, self._storage, self._parts = server, storage, urlsplit(server)
+        proxy = None if proxy_bypass(self._parts.netloc) else getproxies().get(self._parts.scheme)
+        self._proxy = urlsplit(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        login = self._proxy and basic_authorization(self._proxy.geturl())
+        self._proxy_headers = {"Proxy-Authorization": login} if login else {}
+        self._idle: list[HTTPConnection] = []
+        weakref.finalize(self, _close_all, self._idle)
 
     @contextmanager
     def ask(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Iterator[Response]:
         """One try. `target` is sent as it is, since a key may hold `//` or `/./`."""
+        headers = {"Host": self._parts.netloc, "User-Agent": _AGENT, **headers}
+        if self._proxy and self._parts.scheme == "http":  # https goes through a tunnel instead
+            target, headers = self._server + target, headers | self._proxy_headers
         try:
-            response = self._pool.urlopen(
-                *(method, self._target_start + target, body, {**_USUAL_HEADERS, **headers}),
-                retries=False,
-                redirect=False,
-                assert_same_host=False,
-                preload_content=False,
-                decode_content=False,
-            )
-            try:
-                yield response
-            finally:
-                if not response.closed:  # what is left unread would be taken for the next answer
-                    response.close()
-                response.release_conn()
-        except urllib3.exceptions.HTTPError as error:
+            connection, raw = self._send(method, target, headers, body)
+        except (OSError, HTTPException, UnicodeError) as error:
             raise explained(error, self._server) from None
+        is_clean = False
+        try:
+            yield Response(raw, self._server)
+            # What is left unread would be taken for the next answer.
+            is_clean = raw.isclosed() and not raw.length and not raw.will_close
+        finally:
+            if is_clean:
+                self._idle.append(connection)
+            else:
+                raw.close()
+                connection.close()
+
+    def _send(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
+    ) -> tuple[HTTPConnection, HTTPResponse]:
+        while True:
+            try:
+                connection, is_new = self._idle.pop(), False
+            except IndexError:
+                connection, is_new = self._connect(), True
+            try:
+                connection.request(method, target, body, headers)
+                return connection, connection.getresponse()
+            except (OSError, HTTPException) as error:
+                connection.close()
+                # A server may close an idle connection, which is no failure.
+                if is_new or not isinstance(error, ConnectionError | ssl.SSLEOFError):
+                    raise
+
+    def _connect(self) -> HTTPConnection:
+        first = (self._proxy or self._parts).netloc.rpartition("@")[2]
+        timeout = connect_timeout(self._storage)
+        if self._parts.scheme == "http":
+            connection = HTTPConnection(first, timeout=timeout)
+        else:
+            connection = HTTPSConnection(first, timeout=timeout, context=self._tls)
+            if self._proxy:
+                connection.set_tunnel(self._parts.netloc, headers=self._proxy_headers)
+        connection.connect()
+        connection.sock.settimeout(self._storage.timeout)
+        return connection
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=certificates())
+
+
+def _close_all(connections: list[HTTPConnection]) -> None:
+    for connection in connections:
+        connection.close()
 
 
 def explained(error: BaseException, server: str) -> Exception:

@@ -15,7 +15,7 @@ from tensormill.sources.remote.settings import Storage
 T = TypeVar("T")
 R = TypeVar("R")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 20.0
-_QUEUED_PER_THREAD = 8
+_QUEUED_PER_THREAD = 2
 
 
 class Effort:
@@ -50,7 +50,7 @@ class Effort:
 
     @contextmanager
     def in_parallel(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[Iterator[R]]:
-        """Yield the results, in order. Few items wait at a time, so there may be millions."""
+        """Yield the results, in order. The work never runs far ahead of whoever takes them."""
         with ThreadPoolExecutor(self._storage.connections) as pool:
             try:
                 yield self._results(pool, work, items)

@@ -8,7 +8,7 @@ from tensormill.core.digests import value_digest
 from tensormill.sources.remote.checksums import MIB, Hasher
 from tensormill.sources.remote.objects import RemoteObject
 
-RANGE_BYTES = 16 * MIB
+RANGE_BYTES = 8 * MIB
 
 
 def is_large(one: RemoteObject) -> bool:

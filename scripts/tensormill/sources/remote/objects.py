@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
-from urllib3 import BaseHTTPResponse as Response
-
+from tensormill.sources.remote.connections import Response
 from tensormill.sources.remote.effort import Effort
 
 FIRST_BYTE = {"Range": "bytes=0-0"}  # a HEAD would break a presigned address, and names no cause
@@ -57,7 +56,7 @@ class Store(Protocol):
 
 
 def tag_of(headers: Mapping[str, str]) -> str:
-    return headers.get("ETag", "").strip('"') or headers.get("Last-Modified", "")
+    return headers.get("etag", "").strip('"') or headers.get("last-modified", "")
 
 
 def described(key: str, first_byte: Response) -> RemoteObject:
@@ -67,7 +66,7 @@ def described(key: str, first_byte: Response) -> RemoteObject:
         return RemoteObject(key, 0, "")
     if first_byte.status == 206:
         first_byte.read(2)  # keeps the connection usable
-        total = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("Content-Range", ""))
+        total = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("content-range", ""))
         return RemoteObject(key, int(total[1]) if total else None, tag_of(headers), bool(total))
-    length = headers.get("Content-Length", "")
+    length = headers.get("content-length", "")
     return RemoteObject(key, int(length) if length.isdecimal() else None, tag_of(headers), False)

@@ -5,12 +5,11 @@ from functools import partial
 from threading import Lock
 from typing import BinaryIO
 
-from urllib3 import BaseHTTPResponse as Response
-
 from tensormill.core.atomic import plain_file_opener
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
 from tensormill.sources.remote.checksums import MIB, Checksum, checksum_of
+from tensormill.sources.remote.connections import Response
 from tensormill.sources.remote.download import Download
 from tensormill.sources.remote.errors import DamagedError, changed_meanwhile, damaged
 from tensormill.sources.remote.large_file import LargeFile
@@ -91,7 +90,7 @@ class Transfer:
             return
         span = f"{start}-{stop - 1}"
         with self._store.get(one.key, {"Range": f"bytes={span}"}) as response:
-            if response.headers.get("Content-Range") != f"bytes {span}/{one.size}":
+            if response.headers.get("content-range") != f"bytes {span}/{one.size}":
                 raise changed_meanwhile(self._store.address_of(one.key))
             file.writelines(self._blocks(one, response, stop - start))
         if file.tell() != stop:
@@ -101,7 +100,7 @@ class Transfer:
         address = self._store.address_of(one.key)
         if one.tag and tag_of(response.headers) != one.tag:
             raise changed_meanwhile(address)
-        while not response.closed and (block := response.read(MIB)):
+        while block := response.read(MIB):
             self._store.effort.check()
             if (most := most - len(block)) < 0:
                 if one.size is not None:

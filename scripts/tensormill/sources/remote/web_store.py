@@ -5,12 +5,9 @@ from contextlib import contextmanager
 from functools import cache
 from urllib.parse import quote, unquote, urljoin, urlsplit, urlunsplit
 
-import urllib3
-from urllib3 import BaseHTTPResponse as Response
-
 from tensormill.core.errors import UserError
 from tensormill.sources.remote.address import checked_address, public_form
-from tensormill.sources.remote.connections import Connections, basic_login
+from tensormill.sources.remote.connections import Connections, Response, basic_authorization
 from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.errors import TRANSIENT_STATUSES, MissingError, TransientError
 from tensormill.sources.remote.index_pages import MOST_PAGE_BYTES, linked_files
@@ -29,7 +26,8 @@ class WebStore:
         self._url = urlsplit(url)
         self._shown = public_form(url)
         self._server = _server_of(url)
-        self._login = urllib3.make_headers(basic_auth=basic_login(url), basic_auth_encoding="utf-8")
+        login = basic_authorization(url)
+        self._login = {"Authorization": login} if login else {}
         self._connections = cache(lambda server: Connections(server, storage))
         self._folders: set[str] = set()  # the keys that turned out to lack their last slash
         self.effort = Effort(storage, self._server)
@@ -62,7 +60,8 @@ class WebStore:
             )
             login = self._login if server == self._server else {}
             with self._connections(server).ask("GET", target, {**headers, **login}) as response:
-                if not (moved := response.get_redirect_location()):
+                moved = response.headers.get("location") if response.status // 100 == 3 else None
+                if not moved:
                     if response.status not in (200, 206, 416):
                         raise self._refusal(self.address_of(key), response.status)
                     yield response
