@@ -6,7 +6,7 @@ import socket
 import ssl
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from urllib.parse import unquote_to_bytes, urlsplit
@@ -107,7 +107,9 @@ class Connections:
             except IndexError:
                 connection, is_new = self._connect(), True
             try:
-                connection.request(method, target, body, headers)
+                # A server that refuses an upload may hang up before its end, having said why.
+                with suppress(BrokenPipeError, ConnectionResetError):
+                    connection.request(method, target, body, headers)
                 return connection, connection.getresponse()
             except (OSError, HTTPException) as error:
                 connection.close()
