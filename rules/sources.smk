@@ -49,6 +49,7 @@ rule stage_source:
         "benchmarks/sources/{source}.tsv"
     conda:
         "../envs/sources.yaml"
+    # Enough for ImageNet's training set: a zip's entry takes 650 bytes, and 0.3 ms beside its data.
     resources:
         **needs(memory_mb=2000, minutes=120),
     params:
