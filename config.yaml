@@ -60,3 +60,7 @@ meta:
     model: {timm: test_resnet, weights: work/demo/meta/untrained.pth}
     shards: 2
     device: cpu
+
+# Any location may be an s3://, obs:// or https:// address. Keys come from the environment.
+# storage:
+#   obs: {endpoint: obs.cn-north-4.myhuaweicloud.com}

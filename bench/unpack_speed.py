@@ -28,7 +28,13 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    settings = {"path": "a.zip", "sha256": [], "encoding": None, "limits": asdict(SourceLimits())}
+    settings = {
+        "path": "a.zip",
+        "is_download": False,
+        "sha256": [],
+        "encoding": None,
+        "limits": asdict(SourceLimits()),
+    }
     request = json.dumps({"fingerprint": "", "settings": settings})
     ours = [rule_python("sources"), "-s", workflow_root() / "scripts" / "stage_source.py"]
     commands: dict[str, list[str | Path]] = {

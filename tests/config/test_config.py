@@ -35,7 +35,7 @@ def dataset(keys):
         ("images: {val: {source: {url: d, sha256: abc}}}", "expected 64 hexadecimal digits"),
         ("images: {val: {source: {url: d, inside: ../x}}}", "inside: must stay inside"),
         ("images: {val: {source: {url: d, encoding: zip}}}", "'zip' is no encoding"),
-        ("images: {val: {source: 's3://key:secret@b/k'}}", "s3:// addresses cannot be read"),
+        ("images: {val: {source: 's3://key:secret@b/k'}}", "keys come from the environment"),
         ('images: {val: {source: "data\\val.zip"}}', "use single quotes or forward slashes"),
         ('images: {val: {source: "C:\\Users"}}', "line 1: inside double quotes a backslash"),
         ("images: {a/b: {source: d}}", "images.a/b: a name becomes a folder"),

@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from tensormill.cli.downloads import kept_downloads
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
 from tensormill.cli.one_off import move_into_place, output_folder
 from tensormill.config.images import LABEL_KEYS
@@ -31,13 +32,13 @@ from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import uses_opencv
 from tensormill.scoring.report.page import write_report
 from tensormill.scoring.tensor_folder import TensorFolder
-from tensormill.sources.location import local_path, require_apart, require_existing
+from tensormill.sources.location import is_remote, local_path, require_apart, require_existing
 from tensormill.sources.staged import data_root
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
-    add("source", metavar="SRC", help="a folder or an archive of images")
+    add("source", metavar="SRC", help="a folder or an archive of images; local or remote")
     add("out", metavar="OUT", type=Path, help="the result folder")
     recipe_help = "a preset, or one as in config.yaml: '{extends: yolo, size: 416}'"
     add("--recipe", default=DEFAULT_PRESET, help=f"{recipe_help}; default: %(default)s")
@@ -71,16 +72,15 @@ def _export(config: Config, out: Path) -> None:
     [name], locations = dataset.recipes, dict(dataset.locations())
     spec = recipe_spec(name, config.recipes)
     timm = _require_libraries(spec)
-    for location in locations.values():
-        source = local_path(location.url)
+    for source in (local_path(one.url) for one in locations.values() if not is_remote(one.url)):
         require_existing(source)
         require_apart(source, out)
         for ours in (BIN, *DESCRIPTIONS):
             require_apart(out / ours, source)
 
-    with output_folder(out, "images", (BIN, *DESCRIPTIONS)) as work:
+    with output_folder(out, "images", (BIN, *DESCRIPTIONS)) as work, kept_downloads(out) as kept:
         for key, location in locations.items():
-            stage_here(location, config, work / key)
+            stage_here(location, config, work / key, kept)
         list_images(work / "source", work / "listing", dataset.source.inside, config.limits.entries)
         listing = Listing.read(work / "listing")
         staged = {key: work / key for key in dataset.label_locations()}

@@ -7,8 +7,8 @@ from typing import Any
 from tensormill.config.load import check_config
 from tensormill.config.model import Config
 from tensormill.core.errors import UserError
-from tensormill.sources.location import Location, local_path
-from tensormill.sources.stage import stage
+from tensormill.sources.anywhere import stage_location
+from tensormill.sources.location import Location
 
 ENTRY = "command"  # the name of the one entry in such a config
 
@@ -20,6 +20,8 @@ def add_source_flags(parser: ArgumentParser) -> None:
     add("--encoding", help="of the archive's entry names; default: UTF-8 or GBK")
     add("--max-unpacked-bytes", metavar="SIZE", help="as limits.unpacked_bytes")
     add("--max-entries", metavar="N", help="as limits.entries")
+    add("--endpoint", metavar="URL", help="the server of an s3:// or obs:// address")
+    add("--addressing", choices=("path", "virtual"), help="as storage.s3.addressing")
 
 
 def as_config(
@@ -30,6 +32,8 @@ def as_config(
     source = {"url": args.source} | {key: flags[key] for key in ("sha256", "inside", "encoding")}
     limits = {key.removeprefix("max_"): flags[key] for key in flags if key.startswith("max_")}
     document = {section: {ENTRY: {"source": source, **keys}}, "limits": limits, **others}
+    service = {key: flags[key] for key in ("endpoint", "addressing")}
+    document["storage"] = {"s3": service, "obs": service}
     try:
         return check_config(document, f"tensormill {command}")
     except UserError as error:
@@ -37,6 +41,7 @@ def as_config(
         raise UserError(lines[0], lines[1:]) from None
 
 
-def stage_here(location: Location, config: Config, out: Path) -> None:
-    digests = [location.sha256] if location.sha256 else []
-    stage(local_path(location.url), out, config.limits.of_sources(), digests, location.encoding)
+def stage_here(
+    location: Location, config: Config, out: Path, downloads: Path | None = None
+) -> None:
+    stage_location(location, out, config.limits.of_sources(), config.storage.plain(), downloads)

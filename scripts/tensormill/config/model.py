@@ -8,6 +8,7 @@ from tensormill.config.images import Dataset
 from tensormill.config.meta import MetaDataset
 from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
 from tensormill.config.scores import Score, score_problems
+from tensormill.config.storage import StorageSection
 from tensormill.config.weights import Conversion
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import PRESETS
@@ -42,6 +43,7 @@ class Config(Section):
     """Checkpoints for the weights target, by name."""
     meta: dict[Name, MetaDataset] = {}
     """MetaD2A data folders for the meta target, by name."""
+    storage: StorageSection = StorageSection()
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:

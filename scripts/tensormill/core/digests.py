@@ -2,14 +2,42 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 
+_BLOCK_BYTES = 1 << 22
 _SORTED = json.JSONEncoder(sort_keys=True)
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def digest_meanwhile(path: Path, known: str | None = None) -> Iterator[Callable[[], str]]:
+    """Hashes beside the block's own work, and gives up if the block ends without asking."""
+    if known:
+        yield lambda: known
+        return
+    from concurrent.futures import ThreadPoolExecutor  # slow to load, and few jobs need it
+
+    ended = Event()
+
+    def read() -> str:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while not ended.is_set() and (block := file.read(_BLOCK_BYTES)):
+                digest.update(block)
+        return digest.hexdigest()
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(read).result
+        finally:
+            ended.set()
 
 
 def value_digest(value: object) -> str:

@@ -47,6 +47,22 @@ class Host:
         methods = self._workflow.deployment_settings.deployment_method
         return any(str(method) == "conda" for method in methods)
 
+    def is_submitter(self) -> bool:
+        """False in a cluster's compute job, which reads the Snakefile again."""
+        return bool(self._workflow.is_main_process)
+
+    def is_dry_run(self) -> bool:
+        return bool(self._workflow.dryrun)
+
+    def plans_jobs(self) -> bool:
+        """False for --unlock, --report, --dag and their like."""
+        return self._workflow.executor_plugin is not None
+
+    def python_of_maker(self, output: Path) -> Path:
+        """The Python of the rule that makes `output`. Its env is built now, if need be."""
+        rule = next(rule for rule in self._workflow.rules if rule.is_producer(str(output)))
+        return Path(rule.expand_conda_env({}).get_conda_env(self._workflow).create(), "bin/python")
+
     def is_making_report(self) -> bool:
         flags = {word.partition("=")[0] for word in sys.argv[1:]}
         return "--report" in flags and "--report-after-run" not in flags

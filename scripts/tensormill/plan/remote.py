@@ -26,7 +26,8 @@ from tensormill.sources.remote.download import Download, pinned_version
 from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.staged import Staged
 
-FETCHED = "work/downloads/{source}/fetched"
+DOWNLOAD = "work/downloads/{source}"
+FETCHED = f"{DOWNLOAD}/fetched"
 _OLDEST_BOTOCORE = (1, 36)  # as in pyproject.toml
 _UNSEEN = "unseen"  # the version in a plan that will not be carried out
 

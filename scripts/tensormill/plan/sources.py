@@ -8,7 +8,7 @@ from tensormill.config.model import Config
 from tensormill.core.errors import UserError
 from tensormill.plan.fingerprints import data_fingerprint
 from tensormill.plan.host import Host
-from tensormill.plan.remote import FETCHED, RemoteSource
+from tensormill.plan.remote import DOWNLOAD, FETCHED, RemoteSource
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.sources.location import (
@@ -26,7 +26,7 @@ _OUR_FOLDERS = ("work/sources", "results", "logs")
 
 class SourcePlan(StagePlan):
     target, section = "stage", "images"
-    work_folders = (STAGED, DEMO)
+    work_folders = (STAGED, DOWNLOAD, DEMO)
 
     def __init__(self, host: Host, config: Config) -> None:
         super().__init__(host, config)

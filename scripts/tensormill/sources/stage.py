@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tensormill.core.atomic import atomic_folder, link_or_copy
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import digest_meanwhile
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.sources.data_files import is_data_file
@@ -35,10 +35,10 @@ def stage(
     if not path.is_file():
         raise UserError(f"{path} is a pipe or a device. Save its data to a file, and name that.")
 
-    # With no digest to check, hashing waits, so that a bad archive is refused quickly.
-    digest = checked_digest(path, expected_sha256) if expected_sha256 else None
-    unpacked = _fill(path, out, limits, encoding, is_ours=False)
-    Staged(str(path), "archive" if unpacked else "file", digest or file_digest(path)).write(out)
+    checked = checked_digest(path, expected_sha256) if expected_sha256 else None
+    with digest_meanwhile(path, checked) as digest:
+        unpacked = _fill(path, out, limits, encoding, is_ours=False)
+        Staged(str(path), "archive" if unpacked else "file", digest()).write(out)
 
 
 def stage_download(
@@ -60,12 +60,12 @@ def stage_download(
     path = download.files / whole.file
     if unconfirmed := set(expected_sha256) - {whole.sha256}:
         checked_digest(path, unconfirmed, whole.origin)
-    try:
-        unpacked = _fill(path, out, limits, encoding, is_ours=True)
-    except UserError as error:
-        raise UserError(error.message.replace(str(path), whole.origin), error.items) from None
-    digest = whole.sha256 or file_digest(path)
-    Staged(whole.origin, "archive" if unpacked else "file", digest, whole.version).write(out)
+    with digest_meanwhile(path, whole.sha256) as digest:
+        try:
+            unpacked = _fill(path, out, limits, encoding, is_ours=True)
+        except UserError as error:
+            raise UserError(error.message.replace(str(path), whole.origin), error.items) from None
+        Staged(whole.origin, "archive" if unpacked else "file", digest(), whole.version).write(out)
 
 
 def _fill(path: Path, out: Path, limits: SourceLimits, encoding: str | None, is_ours: bool) -> bool:

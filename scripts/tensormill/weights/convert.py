@@ -82,7 +82,7 @@ def _inputs(source: Source, checkpoint: Checkpoint) -> dict[str, Any]:
     """An index holds the checksum of every tensor, so it stands for the data shards too."""
     described = [file for file in checkpoint.files if not DATA_SHARD.fullmatch(file.name)]
     return {
-        "source": {"path": str(source.path), "sha256": source.sha256()},
+        "source": {"path": source.origin(), "sha256": source.sha256()},
         "checkpoint": {
             "path": source.as_typed(str(checkpoint.path)),
             "sha256": {file.name: file_digest(file) for file in described},

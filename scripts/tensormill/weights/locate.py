@@ -1,6 +1,7 @@
 """From any way of pointing at a checkpoint to its files. Planning uses this too, so no NumPy."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,8 @@ from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.sources.limits import MAX_FOLDER_DEPTH, SourceLimits
 from tensormill.sources.litter import is_litter
-from tensormill.sources.location import require_existing
+from tensormill.sources.location import Location, is_remote, local_path, require_existing
+from tensormill.sources.remote.address import is_bucket
 from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name
 from tensormill.sources.walk import is_folder
 from tensormill.weights.checkpoint import (
@@ -25,6 +27,20 @@ from tensormill.weights.checkpoint import (
 from tensormill.weights.state_file import STATE_FILE, latest_in
 
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
+_ONE_OF_ITS_FILES = re.compile(r"(?s)(.*[^/])\.(index|meta|data-\d{5}-of-\d{5})")
+
+
+def part_to_stage(location: Location) -> Location | None:
+    """None for a checkpoint that is read where it is. One file in a bucket stands for them all."""
+    if not is_remote(location.url):
+        return location if needs_staging(local_path(location.url), location.sha256) else None
+    one_file = _ONE_OF_ITS_FILES.fullmatch(location.url)
+    if one_file and (location.sha256 or not is_bucket(location.url)):
+        raise UserError(
+            f"{location.url} is only one of a checkpoint's files. Name their folder, with no "
+            "sha256, or an archive."
+        )
+    return replace(location, url=one_file[1]) if one_file else location
 
 
 def needs_staging(path: Path, sha256: str | None) -> bool:

@@ -10,7 +10,7 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.staged import FILES, Staged, data_root
-from tensormill.weights.checkpoint import Checkpoint
+from tensormill.weights.checkpoint import INDEX, Checkpoint
 from tensormill.weights.locate import locate
 
 
@@ -35,7 +35,7 @@ class Source:
     def checkpoint(self) -> Checkpoint:
         start = self.path
         if self.staged and Staged.read(self.staged).kind == "file":
-            start = self.staged / FILES / self.path.name
+            [start] = (self.staged / FILES).iterdir()
         elif self.staged:
             start = data_root(self.staged)
             # `inside` may be a prefix, which is no file, and may start with the top folder.
@@ -60,10 +60,16 @@ class Source:
     def as_typed(self, text: str) -> str:
         if self.staged is None:
             return text
-        is_copy = Staged.read(self.staged).kind == "file"
-        return text.replace(
-            str(self.staged / FILES), str(self.path.parent if is_copy else self.path)
-        )
+        staged = Staged.read(self.staged)
+        copy = staged.top(self.staged)
+        if staged.kind == "file":
+            [copy] = copy.iterdir()
+        elif staged.copy and (copy / f"{staged.origin.rpartition('/')[2]}{INDEX}").exists():
+            return text.replace(str(copy), staged.origin.rpartition("/")[0])  # it named a prefix
+        return text.replace(str(copy), staged.origin.rstrip("/"))
+
+    def origin(self) -> str:
+        return Staged.read(self.staged).origin if self.staged else str(self.path)
 
     def sha256(self) -> str | None:
         return Staged.read(self.staged).sha256 if self.staged else None
