@@ -106,7 +106,8 @@ class _Array(np.ndarray[Any, Any]):
             raise TypeError(shape)
         if len(data) != math.prod(shape) * item_size:
             raise ValueError("a shape that the data does not fill")
-        super().__setstate__((1, shape, kind.dtype, bool(is_fortran), data))
+        checked: Any = (1, shape, kind.dtype, bool(is_fortran), data)
+        super().__setstate__(checked)
         self.is_filled = True
 
 

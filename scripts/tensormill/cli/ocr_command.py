@@ -1,0 +1,108 @@
+"""`tensormill ocr`: one PaddleOCR preflight, with train.py's own -c and -o."""
+
+import importlib.util
+import json
+import os
+import subprocess
+from argparse import ArgumentParser
+from pathlib import Path
+from threading import Timer
+from typing import Any
+
+from tensormill.cli.flags import ENTRY, as_config
+from tensormill.cli.home import workflow_root
+from tensormill.cli.one_off import output_folder
+from tensormill.cli.rule_env import rule_python
+from tensormill.core.console import say
+from tensormill.core.cores import usable_cores
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST
+from tensormill.ocr.settings import FIXED, Settings, trial_command
+from tensormill.sources.location import local_path, require_existing
+from tensormill.sources.staged import Staged
+
+_SAME_KEYS = ("config", "ranks", "steps", "check_model", "pretrained_dict", "label_encoding")
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("-c", "--config", required=True, help="PaddleOCR's config")
+    add("-o", "--opt", nargs="+", action="append", metavar="KEY=VALUE", help="as for train.py")
+    add("--out", type=Path, help="the result folder; default: results/ocr/<the config's name>")
+    add("--source", default=".", metavar="DIR", help="where the config's relative paths start")
+    add("--ranks", metavar="N", help="the number of cards that training will use; default: 1")
+    add("--steps", metavar="N", help="training steps to try; default: 3")
+    add("--checkout", metavar="DIR", help="your PaddleOCR folder, to build any architecture with")
+    add("--no-model", dest="check_model", action="store_false", help="do without Paddle")
+    add("--pretrained-dict", metavar="FILE", help="the weights' dictionary, if not the config's")
+    add("--label-encoding", metavar="NAME", help="where not UTF-8; default: GBK or Western")
+    parser.set_defaults(sha256=None, inside=None, encoding=None)
+    args = parser.parse_args(arguments)
+    entry = as_config("ocr", "ocr", args, {key: getattr(args, key) for key in _SAME_KEYS}).ocr[
+        ENTRY
+    ]
+    record: dict[str, Any] = entry.model_dump(include=set(_SAME_KEYS)) | {
+        "config": str(local_path(entry.config).absolute()),
+        "pretrained_dict": entry.pretrained_dict
+        and str(local_path(entry.pretrained_dict).absolute()),
+        "overrides": args.opt or [],
+    }
+    require_existing(local_path(entry.config))
+    folders = [_folder(one) for one in (args.source, args.checkout) if one]
+    out = args.out or _default_out(Path(record["config"]))
+    # The preflight itself guards the user's files, as a failed one has no manifest to go by.
+    with output_folder(out, "", ()) as work:
+        if all(map(importlib.util.find_spec, ("cv2", "lmdb"))):
+            _run_here(Settings.from_record(record, *folders), out)
+        else:
+            _run_in_env(record, folders, out, work)
+
+
+def _folder(typed: str) -> Path:
+    require_existing(path := local_path(typed))
+    if not path.is_dir():
+        raise UserError(f"{path} is not a folder. Unpack it, or name it in config.yaml's `ocr:`.")
+    return path.absolute()
+
+
+def _default_out(config: Path) -> Path:
+    is_repaired = config.parent.name == FIXED
+    return Path("results/ocr", f"{config.parents[1].name}-{FIXED}" if is_repaired else config.stem)
+
+
+def _python(env: str) -> Path:
+    notice = Timer(10, say, [f"Building the {env} env, which takes a minute or two, once."])
+    notice.start()  # an env that exists is found sooner
+    try:
+        return rule_python(env)
+    finally:
+        notice.cancel()
+
+
+def _run_here(settings: Settings, out: Path) -> None:
+    from tensormill.ocr.model.check import Runner
+    from tensormill.ocr.preflight import preflight
+
+    scripts = workflow_root() / "scripts"
+    preflight(
+        settings, out, Runner(lambda: trial_command(_python("paddle"), scripts), usable_cores())
+    )
+
+
+def _run_in_env(record: dict[str, Any], folders: list[Path], out: Path, work: Path) -> None:
+    """Where the `ocr` extra is not installed, the rule's script does the work."""
+    staged = [work.absolute() / str(place) for place in range(len(folders))]
+    for folder, place in zip(folders, staged, strict=True):
+        Staged(str(folder), "folder", None).write(place)
+    request = {"fingerprint": None, "settings": record | {"insides": [None] * len(folders)}}
+    python = _python("paddle" if record["check_model"] else "ocr")
+    command = [python, "-s", workflow_root() / "scripts" / "preflight_ocr.py"]
+    command += ["--request", json.dumps(request), "--log", work.absolute() / "log"]
+    command += ["--manifest", os.path.join(".", out, MANIFEST), "--staged", *staged]
+    environment = {**os.environ, "OMP_NUM_THREADS": str(usable_cores())}
+    if status := subprocess.run(list(map(str, command)), env=environment, check=False).returncode:
+        if status < 0:
+            raise UserError(
+                f"the preflight was killed by signal {-status}. It may need more memory."
+            )
+        raise SystemExit(status)

@@ -1,0 +1,1 @@
+"""PaddleOCR's config files and overrides."""

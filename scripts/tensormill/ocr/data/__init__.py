@@ -1,0 +1,1 @@
+"""What training makes of each line of a label file or database."""

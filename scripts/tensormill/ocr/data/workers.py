@@ -1,0 +1,58 @@
+"""Checking chunks of lines on every core, in order and in bounded memory."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from types import TracebackType
+from typing import Self, TypeVar
+
+from tensormill.core.errors import UserError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self._most_waiting = 3 * count
+        self._pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _prepare)
+
+    def __enter__(self) -> Self:
+        self._pool.submit(int).result()  # forks now, while no database is open
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        if isinstance(error, BrokenProcessPool):
+            raise UserError(
+                "a process died while it decoded images, perhaps for lack of memory. "
+                "Look for an image of huge dimensions, or use fewer cores."
+            ) from None
+
+    def map(self, check: Callable[[T], R], chunks: Iterable[T]) -> Iterator[R]:
+        waiting: deque[Future[R]] = deque()
+        for chunk in chunks:
+            waiting.append(self._pool.submit(check, chunk))
+            if len(waiting) > self._most_waiting:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def _prepare() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # libjpeg and libpng grumble at every odd file
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

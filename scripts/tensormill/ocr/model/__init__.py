@@ -1,0 +1,1 @@
+"""Building the model and training it for a few steps, in processes of the Paddle env."""

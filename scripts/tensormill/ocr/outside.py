@@ -1,0 +1,37 @@
+"""Watching the files that a preflight read outside its source, whose fingerprint misses them."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import Manifest
+from tensormill.core.records import read_records
+from tensormill.ocr.settings import OUTSIDE
+
+STATE = "outside_source"  # among a manifest's inputs
+
+
+def state_of(listing: Path) -> str:
+    """Changes when a listed file is made, edited, replaced or removed."""
+    return _state(record["path"] for record in read_records(listing))
+
+
+def has_changed(result: Path) -> bool:
+    try:
+        recorded = Manifest.read(result).inputs.get(STATE)
+        return recorded is not None and recorded != state_of(result / OUTSIDE)
+    except (UserError, OSError, ValueError):
+        return False  # a result that is not whole is redone anyway
+
+
+def _state(paths: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            status = os.stat(path)
+            digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode())
+        except (OSError, ValueError):
+            digest.update(b"missing\n")
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Pretrained weights: reading them, fitting them to a model, and remapping their heads."""

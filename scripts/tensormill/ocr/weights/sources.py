@@ -1,0 +1,81 @@
+"""The weight files that a config loads, in the order that training loads them."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import examples
+from tensormill.ocr.configs.document import Document, lookup, networks, optional
+from tensormill.ocr.configs.yaml_text import Key, dotted
+from tensormill.ocr.findings import Findings
+from tensormill.ocr.paths import Locator, is_address, without_secrets
+from tensormill.ocr.weights.files import PARAMS
+
+PRETRAINED: Key = ("Global", "pretrained_model")
+CHECKPOINTS: Key = ("Global", "checkpoints")
+_SIBLINGS = (".pdopt", ".states", ".pdema")
+
+
+@dataclass(frozen=True)
+class WeightSource:
+    key: Key  # of the config
+    network: str  # the prefix that loading adds to the file's names
+    path: Path
+
+
+def weight_keys(document: Document, findings: Findings) -> Iterator[tuple[Key, str]]:
+    """Each key that names weights, with its network."""
+    for prefix, network in networks(document).items():
+        if prefix and network.get("pretrained"):
+            yield ("Architecture", "Models", prefix[:-1], "pretrained"), prefix
+        if lookup(network, "Backbone", "pretrained"):
+            message = "the backbone downloads its own weights, which are not fetched or checked."
+            findings.warn("weights", message)
+    if lookup(document, *CHECKPOINTS):
+        if lookup(document, *PRETRAINED):
+            message = "Global.checkpoints is set, so Global.pretrained_model is ignored."
+            findings.warn("weights", message)
+        yield CHECKPOINTS, ""
+    elif lookup(document, *PRETRAINED):
+        yield PRETRAINED, ""
+
+
+def find_weights(document: Document, key: Key, locator: Locator, findings: Findings) -> Path | None:
+    """The .pdparams file. None for an address, which is never fetched."""
+    name, written = dotted(key), optional(document, str, *key) or ""
+    if is_address(written):
+        address = without_secrets(written)
+        findings.warn(
+            "weights", f"{name}: {address} is not fetched. Download it to have it checked."
+        )
+        return None
+    prefix = written.removesuffix(PARAMS)
+    if prefix != written and PARAMS in prefix:
+        message = f"{name}: PaddleOCR cuts every {PARAMS} out of this path. Give it with no suffix."
+        findings.error("weights", message, f"{name} has no suffix")
+    if not os.path.isfile(locator.root / (prefix + PARAMS)):
+        prefix = _prefix_meant(name, prefix, locator.root, findings)
+    return locator.find("weights", name, prefix + PARAMS)
+
+
+def _prefix_meant(name: str, written: str, root: Path, findings: Findings) -> str:
+    meant = written
+    if os.path.isdir(folder := root / written.replace("\\", "/")):
+        inside = sorted(file.stem for file in folder.glob(f"*{PARAMS}"))
+        if len(inside) != 1:
+            remedy = f"Add one of {examples(inside)}." if inside else f"It has no {PARAMS} file."
+            raise UserError(f"{name}: {written} is a folder, and PaddleOCR wants a file. {remedy}")
+        meant = f"{written.rstrip('/')}/{inside[0]}"
+    elif written.endswith(_SIBLINGS):
+        meant = written.rpartition(".")[0]
+    elif written.endswith((".pdiparams", ".pdmodel")):
+        raise UserError(
+            f"{name}: {written} is an exported inference model, which cannot be trained. "
+            f"Get the trained model, with its {PARAMS} file."
+        )
+    if meant != written:
+        message = f"{name}: training looks for {written}{PARAMS}. Write {meant}."
+        findings.error("weights", message, f"{name} names {meant}")
+    return meant
