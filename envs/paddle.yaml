@@ -1,4 +1,4 @@
-# A PaddleOCR preflight that builds and trains the model: ocr.yaml, and Paddle for the CPU.
+# A PaddleOCR preflight that builds and trains the model, with Paddle for the CPU.
 channels:
   - conda-forge
 dependencies:
@@ -6,7 +6,7 @@ dependencies:
   - pip =26.2.1
   - pip:
       - lmdb ==3.0.0
-      - numpy ==2.4.6
+      - numpy ==2.3.5 # under 2.4, Paddle cannot turn a tensor of shape [1] into a number
       - opencv-python-headless ==5.1.0.95
       - paddlepaddle ==3.3.1
       - pyyaml ==6.0.5

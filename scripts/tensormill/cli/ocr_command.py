@@ -21,6 +21,7 @@ from tensormill.ocr.settings import FIXED, Settings, trial_command
 from tensormill.sources.location import local_path, require_existing
 from tensormill.sources.staged import Staged
 
+_IN_THE_EXTRA = ("cv2", "lmdb")
 _SAME_KEYS = ("config", "ranks", "steps", "check_model", "pretrained_dict", "label_encoding")
 
 
@@ -52,7 +53,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     out = args.out or _default_out(Path(record["config"]))
     # The preflight itself guards the user's files, as a failed one has no manifest to go by.
     with output_folder(out, "", ()) as work:
-        if all(map(importlib.util.find_spec, ("cv2", "lmdb"))):
+        if all(map(importlib.util.find_spec, _IN_THE_EXTRA)):
             _run_here(Settings.from_record(record, *folders), out)
         else:
             _run_in_env(record, folders, out, work)

@@ -25,8 +25,9 @@ def mend_traps(document: Document, findings: Findings) -> None:
             _mend_path(document, key, text, findings)
         elif _NUMBER.fullmatch(text) and key[0] in ("Global", "Optimizer", "Loss", "Architecture"):
             assign(document, key, float(text))
-            # PaddleOCR converts a few of them itself, but never the learning rate.
-            (findings.error if "lr" in key else findings.warn)(
+            # PaddleOCR converts some of them itself, but a learning rate only for this schedule.
+            is_converted = lookup(document, "Optimizer", "lr", "name") == "LinearWarmupCosine"
+            (findings.error if "lr" in key and not is_converted else findings.warn)(
                 "config",
                 f"{dotted(key)}: YAML reads {text} as text. Write it as {_decimal(text)}.",
                 f"{dotted(key)} is a number",

@@ -62,7 +62,7 @@ def try_model(
     answer = answers[0]
     if "failure" in answer and answer["phase"] == "import":
         reason = f"the checkout does not import on Paddle {answer['paddle']} ({answer['failure']})"
-        findings.warn("model", f"{reason}. Use a release from 2.7 on.")
+        findings.warn("model", f"{reason}. Name a recent, whole clone.")
         if request.checkout and is_crnn(request.variants["given"].document):
             return try_model(replace(request, checkout=None), folder, ranks, runner, findings)
         return unchecked("the checkout does not import")

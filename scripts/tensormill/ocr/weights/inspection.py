@@ -48,13 +48,13 @@ def _inspect(source: WeightSource, characters: Characters | None, context: Conte
         "tensors": len(params.arrays),
         "types": params.stored_types,
         "parts": Counter("".join(prefix_and_part(name)) for name in params.arrays),
-        "classes": ctc_classes(params.arrays),
         **read_progress(source, document, locator, findings),
     }
     if spoilt := [name for name, one in params.arrays.items() if not np.isfinite(one).all()]:
         message = f"{shown} has NaN or infinity in {examples(spoilt)}. Use an earlier checkpoint."
         findings.error("weights", message)
     arrays = _under_right_prefixes(params.arrays, document, result, findings)
+    result.record["classes"] = ctc_classes(arrays)
     if characters and characters.has_ctc_head and result.record["classes"]:
         arrays = _for_fixed_dictionary(arrays, characters, result, findings)
     if arrays is not params.arrays:

@@ -1,0 +1,183 @@
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.ocr_data import (
+    ALPHABET,
+    config,
+    fixed_config,
+    lines_of,
+    make_project,
+    report,
+    said,
+    save_weights,
+)
+from tensormill.ocr.dictionary import Dictionary
+from tensormill.ocr.weights.files import read_params
+from tensormill.ocr.weights.fit import Slot, fit_of
+from tensormill.ocr.weights.heads import remapped
+
+CLASSES = len(ALPHABET) + 2
+PRETRAINED = ("-o", "Global.pretrained_model=pre/best")
+# {"w": array([1.0, -2.0], "f4")}, in the opcodes of Python 2, where bytes are text.
+PYTHON_2 = (
+    b"\x80\x02}U\x01wcnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\x00\x85U\x01b\x87R"
+    b"(K\x01K\x02\x85cnumpy\ndtype\nU\x02f4K\x00K\x01\x87R(K\x03U\x01<NNNJ\xff\xff\xff\xff"
+    b"J\xff\xff\xff\xffK\x00tb\x89U\x08\x00\x00\x80?\x00\x00\x00\xc0tbs."
+)
+
+
+def recogniser(prefix="", classes=CLASSES):
+    """Each class's bias is its number."""
+    bias = np.arange(classes, dtype="f4")
+    arrays = {
+        "backbone.w": np.ones(3),
+        "head.fc.weight": np.stack([bias, -bias]),
+        "head.fc.bias": bias,
+    }
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def fixed_weights():
+    return pickle.loads(Path("out/fixed/pretrained.pdparams").read_bytes())
+
+
+def test_every_way_that_paddle_stores_a_tensor():
+    values = np.array([1, -2], "f4")
+    save_weights(
+        "w",
+        {
+            "half": values.astype("f2"),
+            "bfloat": (values.view("u4") >> 16).astype("u2"),
+            "pair": ("linear_0.w_0", values),
+            **{f"big@@.{place}": values[place:][:1] for place in range(2)},
+            "UnpackBigParamInfor@@": {
+                "big": {"OriginShape": (2,), "slices": ["big@@.0", "big@@.1"]}
+            },
+            "StructuredToParameterName@@": {"half": "x"},
+        },
+    )
+    Path("old").write_bytes(PYTHON_2)
+    arrays = read_params(Path("w")).arrays | read_params(Path("old")).arrays
+    assert sorted(arrays) == ["bfloat", "big", "half", "pair", "w"]
+    assert all(one.dtype == "f4" and one.tolist() == [1, -2] for one in arrays.values())
+
+
+class RunsCode:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pickle.dumps({"a": RunsCode()}), "could run code"),
+        (pickle.dumps(recogniser())[:200], "not a whole pickle"),
+        (b"version https://git-lfs", "Git LFS pointer"),
+        (pickle.dumps({"epoch": 3}), "holds no tensor"),
+        (pickle.dumps({"backbone.w": np.array([np.nan])}), "NaN"),
+        (pickle.dumps({"conv1.weight": np.ones(2)}), "has no backbone"),
+    ],
+    ids=range(6),
+)
+def test_weights_that_fail(preflight, data, cause):
+    make_project(**{"pre/best.pdparams": data})
+    assert cause in preflight.fails(*PRETRAINED)
+    assert not Path("ran").exists()
+    assert report()["data"]["Train"]["used"] == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "loads"),
+    [
+        ("pre/best", 1),
+        ("pre/best.pdparams", 1),
+        ("pre", 0),
+        ("pre/best.states", 0),
+        ("pre\\best", 0),
+    ],
+)
+def test_ways_to_name_the_weights(preflight, written, loads):
+    make_project()
+    save_weights("pre/best.pdparams", recogniser())
+    save_weights("pre/best.states", {"epoch": 4, "best_model_dict": {"acc": np.float64(0.5)}})
+    run = preflight.passes if loads else preflight.fails
+    assert "epoch 4, best acc 0.500" in run("-o", f"Global.pretrained_model={written}")
+    assert fixed_config()["Global"]["pretrained_model"] == str(Path("pre/best").absolute())
+
+
+def test_resuming_a_finished_run_learns_nothing(preflight):
+    make_project()
+    save_weights("pre/best.pdparams", recogniser())
+    save_weights("pre/best.states", {"epoch": 1000})
+    assert "no step is taken" in preflight.fails("-o", "Global.checkpoints=pre/best")
+
+
+def test_a_student_is_taken_out_of_a_distilled_file(preflight):
+    make_project()
+    save_weights("pre/best.pdparams", recogniser("Teacher.", 5) | recogniser("Student."))
+    assert "none of them loaded" in preflight.fails(*PRETRAINED)
+    assert {name: one.tolist() for name, one in fixed_weights().items()} == {
+        name: one.tolist() for name, one in recogniser().items()
+    }
+    assert report()["weights"]["files"][0]["classes"] == CLASSES
+    preflight.passes_once_fixed()
+
+
+def test_plain_weights_are_given_to_a_distilling_model(preflight):
+    document = config()
+    network = document["Architecture"]
+    models = {"Teacher": network | {"pretrained": "pre/best"}, "Student": network}
+    make_project(document=document | {"Architecture": {"Models": models}})
+    save_weights("pre/best.pdparams", recogniser())
+    preflight.fails(*PRETRAINED)
+    assert list(fixed_weights()) == list(recogniser("Student."))
+    preflight.passes_once_fixed()
+
+
+def test_the_head_follows_its_characters_into_another_dictionary(preflight):
+    make_project(**{"dict.txt": "b\n€\na\n", "old.txt": lines_of(ALPHABET)})
+    save_weights("pre/best.pdparams", recogniser())
+    assert "pretrained_dict" in preflight.passes(*PRETRAINED)
+    assert not Path("out/fixed/pretrained.pdparams").exists()
+
+    preflight.passes("--pretrained-dict", "old.txt", *PRETRAINED)
+    mean, space = CLASSES / 2, CLASSES - 1
+    assert fixed_weights()["head.fc.bias"].tolist() == [0, 2, mean, 1, space]
+    assert fixed_weights()["head.fc.weight"][1].tolist() == [0, -2, -mean, -1, -space]
+    assert b"numpy._core" not in Path("out/fixed/pretrained.pdparams").read_bytes()
+    assert preflight.passes_once_fixed()["warnings"] == []
+
+    assert "cannot give" in preflight.fails("--pretrained-dict", "dict.txt", *PRETRAINED)
+
+
+def test_repeated_characters_and_the_other_heads_are_remapped():
+    old, new = Dictionary(("a", " "), True), Dictionary(("b", "a"), True)
+    arrays = {
+        "head.ctc_head.fc.bias": np.arange(4.0),
+        "head.sar_head.decoder.embedding.weight": np.arange(6.0)[:, None],
+        "head.gtc_head.tgt_word_prj.weight": np.arange(8.0)[None],
+    }
+    moved = [one.ravel().tolist() for one in remapped(arrays, old, new).values()]
+    assert moved == [[0, 2, 1, 3], [1, 0, 2, 3, 4, 5], [0, 1, 2, 3, 5, 4, 6, 7]]
+
+
+def test_a_tensor_with_two_names_counts_once():
+    slots = {"neck.a": Slot((3,), 1), "neck.alias": Slot((3,), 1), "neck.b": Slot((1,), 2)}
+    fit = fit_of(slots, {"neck.a": (3,), "neck.b": (2,), "other": (1,)})
+    assert fit["parts"] == {"neck": {"loaded": 1, "of": 3, "share": 0.75}}
+    problems = [fit[key]["first"] for key in ("other_shape", "only_in_model", "only_in_file")]
+    assert problems == [["neck.b"], [], ["other"]]
+
+
+def test_a_real_detector_fails_with_no_model_built(preflight, public_data):
+    make_project()
+    shutil.copytree(public_data / "ocr/weights", "pre", copy_function=shutil.copyfile)
+    printed = preflight.fails("-o", "Global.pretrained_model=pre/ch_ppocr_mobile_v2.0_det_train")
+    assert "holds a detector" in said("errors")
+    assert "epoch 138, best hmean 0.759" in printed
+    assert "model not checked" in printed

@@ -1,0 +1,43 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.files import REPOSITORY, jpeg
+from support.ocr_data import make_project, report
+from support.project import Project
+
+pytestmark = pytest.mark.workflow
+
+
+def test_the_demo(tmp_path, cli):
+    project, result = Project(tmp_path), Path("results/ocr/demo")
+    shutil.copy(REPOSITORY / "config.yaml", ".")
+    assert "paddle.yaml" not in project.run("prep_bin", "--list-conda-envs").output
+    run = project.run("ocr")
+    assert set(run.jobs) == {"make_demo_signs", "stage_source", "preflight_ocr", "ocr"}
+    assert "40 lines: 34 used, 2 altered, 1 impossible, 3 dropped; 5 batches of 8" in run.output
+    assert len(report(result)["model"]["losses"][0]) == 3
+    cli("verify", result)
+    assert json.loads((result / "manifest.json").read_text())["versions"]["paddle"] == "3.3.1"
+    assert project.planned("ocr") == set()
+
+    cli("ocr", "-c", result / "fixed/config.yml", "--no-model")
+    assert report("results/ocr/demo-fixed")["warnings"] == []
+
+
+def test_a_failure_keeps_its_report_and_files_outside_the_source_are_watched(tmp_path):
+    project, result = Project(tmp_path), Path("results/ocr/signs")
+    make_project("../far.jpg\tab\n", folder="data")
+    Path("far.jpg").write_bytes(jpeg())
+    project.configure(ocr={"signs": {"source": "data", "config": "rec.yml", "check_model": False}})
+    project.run("ocr")
+    assert project.planned("ocr") == set()
+
+    Path("far.jpg").write_bytes(b"")
+    assert project.run("ocr", status=1).output.count("the preflight FAILED") == 2
+    assert not (result / "manifest.json").exists()
+    assert report(result)["passed"] is False
+    assert "broken image" in (result / "lines.tsv").read_text()
+    assert (result / "fixed/config.yml").exists()
