@@ -12,9 +12,9 @@ import lmdb
 from tensormill.core.errors import UserError
 from tensormill.core.text import rank_encodings
 from tensormill.ocr.data import outcome
-from tensormill.ocr.data.line_checker import SampleChecker
 from tensormill.ocr.data.outcome import DROPPED, Flaw, Outcome
 from tensormill.ocr.data.pictures import Picture, check_bytes
+from tensormill.ocr.data.sample_checker import SampleChecker
 
 COUNT_KEY = b"num-samples"
 IMAGE_KEY, LABEL_KEY = b"image-%09d", b"label-%09d"

@@ -20,8 +20,14 @@ _MOST_PARTS = 40
 Found = dict[str, tuple[str, Flaw]]  # as written -> where it is, and what was wrong
 
 
-def find_images(written: Iterable[str], data_dir: str, starts: list[str]) -> Found:
-    """Of the paths that lead nowhere as they are. `starts` are other likely data_dirs."""
+def find_images(
+    written: Iterable[str], sound: Iterable[str], data_dir: str, starts: list[str]
+) -> Found:
+    """Of the `written` paths that lead nowhere as they are.
+
+    `sound` are other paths of the same file, known to be right. `starts` are likely data_dirs.
+    """
+    in_place = {path.rpartition("/")[0] for path in sound}
     groups = defaultdict(list)
     for path in written:
         if not is_address(path):
@@ -31,7 +37,8 @@ def find_images(written: Iterable[str], data_dir: str, starts: list[str]) -> Fou
     for folder, members in groups.items():
         lost = [one for one in members if not os.path.exists(os.path.join(data_dir, one[0]))]
         place, flaw = os.path.join(data_dir, folder), None
-        if len(lost) == len(members) and not any(_file_in(place, name) for _, name in lost):
+        is_lost = folder not in in_place and len(lost) == len(members)
+        if is_lost and not any(_file_in(place, name) for _, name in lost):
             if not (moved := _new_place(folder, [name for _, name in lost], [data_dir, *starts])):
                 continue
             place, flaw = moved, Flaw(DROPPED, WRONG_FOLDER, f"it is in {moved}")

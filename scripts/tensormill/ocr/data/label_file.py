@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
@@ -15,11 +14,9 @@ from tensormill.core.text import rank_encodings
 MAX_LINE_BYTES = 16_000_000  # a detector's line holds all the boxes of a page
 _SAMPLED_LINES = 1000
 
-
-class Line(NamedTuple):
-    number: int
-    data: bytes
-    as_read: bytes | None  # None if training's split at LF never finds this line
+# A line's number, its bytes, and what training reads there: None if its split at LF never finds the
+# line. It is a plain tuple, which goes to a worker several times as fast as a named one.
+Line = tuple[int, bytes, bytes | None]
 
 
 @dataclass(frozen=True)
@@ -35,13 +32,13 @@ class LabelFile:
             if self.wide:
                 text = io.TextIOWrapper(file, self.wide, errors="replace")
                 for number, line in enumerate(iter(partial(text.readline, MAX_LINE_BYTES), ""), 1):
-                    yield Line(number, line.encode(), None)
+                    yield number, line.encode(), None
             elif self.length == 1 and b"\r" in (whole := file.read()).rstrip(b"\r\n"):
                 for number, data in enumerate(whole.splitlines(), 1):
-                    yield Line(number, data, whole if number == 1 else None)
+                    yield number, data, whole if number == 1 else None
             else:
                 file.seek(0)
-                yield from (Line(number, data, data) for number, data in enumerate(file, 1))
+                yield from ((number, data, data) for number, data in enumerate(file, 1))
 
     def text_of(self, data: bytes) -> tuple[str | None, bool]:
         """The line's text, if it has any, and whether that is its reading as UTF-8."""

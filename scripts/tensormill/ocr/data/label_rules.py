@@ -67,8 +67,13 @@ class TextRule(LabelRule):
         if learnt and len(learnt) > self.longest - self.spare:
             detail = f"{len(learnt)} characters; this head takes {self.longest - self.spare}"
             return "", Flaw(DROPPED, outcome.TOO_LONG, detail)
-        if self.time_steps is not None and (needed := steps_needed(learnt)) > self.time_steps:
-            detail = f"it needs {needed}, and the model has {self.time_steps}"
+        steps = self.time_steps
+        if (
+            steps is not None
+            and 2 * len(learnt) > steps
+            and (needed := steps_needed(learnt)) > steps
+        ):
+            detail = f"it needs {needed}, and the model has {steps}"
             flaw = Flaw(IMPOSSIBLE, outcome.TOO_FEW_STEPS, detail)
         return learnt, flaw
 

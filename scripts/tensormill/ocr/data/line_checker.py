@@ -1,6 +1,7 @@
 """Judging the lines of a label file, a chunk at a time. This runs in the worker processes."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,41 +9,12 @@ from tensormill.ocr.data import outcome
 from tensormill.ocr.data.fields import Fields, image_names, split_line
 from tensormill.ocr.data.image_finder import Found, find_images
 from tensormill.ocr.data.label_file import LabelFile, Line
-from tensormill.ocr.data.label_rules import LabelRule
 from tensormill.ocr.data.outcome import ALTERED, DROPPED, USED, Flaw, Kept, Outcome
 from tensormill.ocr.data.pictures import Picture, check_file
+from tensormill.ocr.data.sample_checker import SampleChecker
 from tensormill.ocr.paths import is_address, without_secrets
 
-
-@dataclass(frozen=True)
-class SampleChecker:
-    """What label files and databases share: the verdict on an image with its label."""
-
-    rule: LabelRule
-    ignore_orientation: bool
-
-    @cached_property
-    def _fixed_rule(self) -> LabelRule:
-        return self.rule.once_fixed()
-
-    def _judge_label(
-        self, as_read: str | None, meant: str, picture: Picture, flaws: list[Flaw]
-    ) -> tuple[str, Kept | None]:
-        """Add to `flaws`. Return what is learnt, and what fixed/ keeps."""
-        learnt, flaw = self.rule.judge(meant if as_read is None else as_read, picture.size)
-        flaws += [flaw] if flaw else []
-        mended = self.rule.mended(meant)
-        if flaw or mended != as_read:
-            flaw = self._fixed_rule.judge(mended, picture.size)[1]
-            if flaw and flaw.verdict == USED:
-                flaw = None
-            elif flaw and all(flaw.reason != other.reason for other in flaws):
-                flaws.append(flaw._replace(verdict=USED, detail=f"once repaired, {flaw.detail}"))
-        if any(one.verdict == DROPPED for one in flaws):
-            learnt = ""
-        if flaw or picture.size is None:
-            return learnt, None
-        return learnt, Kept(mended, data=picture.flattened, size=picture.size)
+_PLAIN_PATH = re.compile(r"[^[:\ufeff]+")  # no list, address or byte-order mark
 
 
 @dataclass(frozen=True)
@@ -55,15 +27,47 @@ class LineChecker(SampleChecker):
     is_left_out: bool  # by its ratio
 
     def __call__(self, lines: list[Line]) -> list[Outcome]:
-        split = [self._fields(line) for line in lines]
-        written = (
-            name for one in split if one.label is not None for name in image_names(one.image)
-        )
-        found = find_images(written, self.data_dir, self.other_starts)
-        return [self._judge(*pair, found) for pair in zip(lines, split, strict=True)]
+        is_plain = not (self.file.is_mostly_legacy or self.has_sizes or self.is_left_out)
+        flawless = [self._if_flawless(*line) if is_plain else None for line in lines]
+        split = {
+            line: self._fields(line) for line, one in zip(lines, flawless, strict=True) if not one
+        }
+        written = [
+            name
+            for one in split.values()
+            if one.label is not None
+            for name in image_names(one.image)
+        ]
+        sound = [one.image for one in flawless if one] if written else []
+        found = find_images(written, sound, self.data_dir, self.other_starts)
+        return [
+            one or self._judge(line, split[line], found)
+            for line, one in zip(lines, flawless, strict=True)
+        ]
+
+    @cached_property
+    def _prefix(self) -> str:
+        return os.path.join(self.data_dir, "")
+
+    def _if_flawless(self, number: int, data: bytes, as_read: bytes | None) -> Outcome | None:
+        """A short cut for the usual line. It gives what `_judge` would."""
+        try:
+            image, label = data.decode().removesuffix("\n").split(self.delimiter)
+        except ValueError:
+            return None
+        if as_read != data or not _PLAIN_PATH.fullmatch(image) or not label.isprintable():
+            return None
+        path = image if image[0] == "/" else self._prefix + image
+        picture = check_file(path, self.ignore_orientation)
+        learnt, flaw = self.rule.judge(label, picture.size)
+        if flaw or picture.flaw or not picture.size or self.rule.mended(label) != label:
+            return None
+        kept = Kept(label, (path,), b"", picture.size)
+        return Outcome(number, (), image, label, learnt, kept, (picture.digest,), kept.paths)
 
     def _fields(self, line: Line) -> Fields:
-        text, is_utf8 = self.file.text_of(line.data)
+        _, data, as_read = line
+        text, is_utf8 = self.file.text_of(data)
         if text is None:
             detail = f"nor is it {self.file.legacy}"
             return Fields("", None, (Flaw(DROPPED, outcome.NOT_UTF8, detail),))
@@ -72,12 +76,12 @@ class LineChecker(SampleChecker):
             return Fields("", None, (Flaw(DROPPED, outcome.BLANK_LINE),))
         fields = split_line(meant, self.delimiter, self.has_sizes)
         flaws = []
-        if line.as_read != line.data:
+        if as_read != data:
             reason = outcome.UTF16 if self.file.wide else outcome.CR_ONLY
-            flaws.append(Flaw(DROPPED if line.as_read is None else ALTERED, reason))
+            flaws.append(Flaw(DROPPED if as_read is None else ALTERED, reason))
         if not is_utf8:
             # A few words in GBK are valid UTF-8 too, and are then learnt as other characters.
-            survives = fields.image.isascii() and _decoded(line.data) is not None
+            survives = fields.image.isascii() and _decoded(data) is not None
             verdict = ALTERED if survives else DROPPED
             flaws.append(Flaw(verdict, outcome.NOT_UTF8, f"read here as {self.file.legacy}"))
         if text.startswith("\ufeff"):
@@ -89,14 +93,15 @@ class LineChecker(SampleChecker):
         return fields._replace(flaws=(*flaws, *fields.flaws)) if flaws else fields
 
     def _judge(self, line: Line, fields: Fields, found: Found) -> Outcome:
+        number, _, data = line
         names = image_names(fields.image)
         shown = fields.image if "://" not in fields.image else " ".join(map(without_secrets, names))
         if fields.label is None:
-            return Outcome(line.number, fields.flaws, shown)
+            return Outcome(number, fields.flaws, shown)
         flaws = list(fields.flaws)
         pictures = self._pictures(names, found, flaws)
         good = {path: one for path, one in pictures.items() if one.size}
-        as_read = (_decoded(line.as_read) or "").strip("\n").split(self.delimiter)[1:2]
+        as_read = (_decoded(data) or "").strip("\n").split(self.delimiter)[1:2]
         first = next(iter(good.values()), Picture(None))
         learnt, kept = self._judge_label(next(iter(as_read), None), fields.label, first, flaws)
         if kept:
@@ -104,7 +109,7 @@ class LineChecker(SampleChecker):
             kept = Kept(kept.label, paths, b"" if paths else kept.data, kept.size)
         digests = tuple(one.digest for one in good.values())
         return Outcome(
-            line.number, tuple(flaws), shown, fields.label, learnt, kept, digests, tuple(pictures)
+            number, tuple(flaws), shown, fields.label, learnt, kept, digests, tuple(pictures)
         )
 
     def _pictures(self, names: list[str], found: Found, flaws: list[Flaw]) -> dict[str, Picture]:

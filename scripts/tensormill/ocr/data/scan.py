@@ -73,10 +73,12 @@ def _marked_if_shared(one: Outcome, in_eval: dict[bytes, tuple[str, int]]) -> Ou
 
 
 def _row(split: str, file: str, one: Outcome, has_boxes: bool) -> tuple[object, ...]:
-    reasons = "; ".join([flaw.reason for flaw in one.flaws])
-    details = "; ".join([flaw.detail for flaw in one.flaws if flaw.detail])
+    reasons = details = ""
+    if one.flaws:
+        reasons = "; ".join(flaw.reason for flaw in one.flaws)
+        details = "; ".join(flaw.detail for flaw in one.flaws if flaw.detail)[:_LONGEST_CELL]
     return (
-        *(split, file, one.line, one.verdict, reasons, details[:_LONGEST_CELL]),
+        *(split, file, one.line, one.verdict, reasons, details),
         one.image[:_LONGEST_CELL],
         "" if has_boxes else one.label[:_LONGEST_CELL],
         one.trained_as,

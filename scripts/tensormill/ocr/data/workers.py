@@ -1,5 +1,6 @@
 """Checking chunks of lines on every core, in order and in bounded memory."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -47,6 +48,7 @@ class Workers:
 
 
 def _prepare() -> None:
+    gc.freeze()  # or each collection would walk, and so copy, all that the parent had
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # libjpeg and libpng grumble at every odd file
     threading.Thread(target=_die_with_parent, daemon=True).start()
