@@ -65,11 +65,13 @@ def test_the_repairs_keep_what_the_lines_meant(preflight):
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace("\t", ";").encode(),
         CLEAN.replace("\t", "    ").encode(),
+        CLEAN.replace("\n", "\tchecked\n").encode(),
+        ('"' + CLEAN.replace("\t", '"\t"').replace("\n", '"\n"'))[:-1].encode(),
         CLEAN.replace("img/", "").encode(),
         CLEAN.replace("img/", "/home/someone/train_data/img/").encode(),
         f"file\tlabel\n\n{CLEAN}\n\x1a".encode(),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_a_file_as_people_save_it_is_repaired_to_the_clean_one(preflight, data):
     make_project(data)

@@ -29,8 +29,12 @@ class LineChecker(SampleChecker):
     def __call__(self, lines: list[Line]) -> list[Outcome]:
         is_plain = not (self.file.is_mostly_legacy or self.has_sizes or self.is_left_out)
         flawless = [self._if_flawless(*line) if is_plain else None for line in lines]
+        # A second tab on every line starts a column, and on a few it is part of a label.
+        has_more_columns = all(data.count(b"\t") > 1 for _, data, _ in lines if data.strip())
         split = {
-            line: self._fields(line) for line, one in zip(lines, flawless, strict=True) if not one
+            line: self._fields(line, has_more_columns)
+            for line, one in zip(lines, flawless, strict=True)
+            if not one
         }
         written = [
             name
@@ -65,7 +69,7 @@ class LineChecker(SampleChecker):
         kept = Kept(label, (path,), b"", picture.size)
         return Outcome(number, (), image, label, learnt, kept, (picture.digest,), kept.paths)
 
-    def _fields(self, line: Line) -> Fields:
+    def _fields(self, line: Line, has_more_columns: bool) -> Fields:
         _, data, as_read = line
         text, is_utf8 = self.file.text_of(data)
         if text is None:
@@ -74,7 +78,7 @@ class LineChecker(SampleChecker):
         meant = text.lstrip("\ufeff").rstrip("\r\n\x1a")
         if not meant or meant.isspace():
             return Fields("", None, (Flaw(DROPPED, outcome.BLANK_LINE),))
-        fields = split_line(meant, self.delimiter, self.has_sizes)
+        fields = split_line(meant, self.delimiter, self.has_sizes, has_more_columns)
         flaws = []
         if as_read != data:
             reason = outcome.UTF16 if self.file.wide else outcome.CR_ONLY
