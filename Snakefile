@@ -16,6 +16,7 @@ include: "rules/weights.smk"
 include: "rules/meta_demo.smk"
 include: "rules/meta_features.smk"
 include: "rules/meta.smk"
+include: "rules/ocr.smk"
 
 
 rule all:

@@ -61,6 +61,19 @@ meta:
     shards: 2
     device: cpu
 
+ocr:
+  # Results go to results/ocr/<this name>/.
+  demo:
+    # Where the PaddleOCR config's relative paths start. A rule draws this one: put your own here.
+    source: work/demo/signs.zip
+    config: rec.yml
+
+    # What you would give to train.py's -o.
+    overrides: {Global.epoch_num: 200}
+
+    # Any model but a MobileNetV3 CRNN is built from your own PaddleOCR folder.
+    # checkout: ../PaddleOCR
+
 # Any location may be an s3://, obs:// or https:// address. Keys come from the environment.
 # storage:
 #   obs: {endpoint: obs.cn-north-4.myhuaweicloud.com}

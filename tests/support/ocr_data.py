@@ -13,8 +13,8 @@ from PIL import Image
 
 from support.files import encoded, jpeg, read_table, write_tree
 from support.project import run_command
-from tensormill.cli.home import tools_home
 from tensormill.cli.rule_env import rule_python
+from tensormill.core.home import tools_home
 from tensormill.ocr.demo import CONFIG
 
 OUT = Path("out")

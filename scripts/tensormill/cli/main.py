@@ -17,6 +17,7 @@ _COMMANDS = {
     "recipes": "list the presets, and config.yaml's recipes, with their steps",
     "diff": "say why another script's .bin files differ from an export",
     "weights": "convert a TensorFlow checkpoint, with no config",
+    "ocr": "check a PaddleOCR fine-tuning, and repair its files",
     "verify": "check a result folder against its manifest",
     "clean": "free work/; results stay, and nothing reruns for it",
     "schema": "print the JSON Schema of config.yaml",

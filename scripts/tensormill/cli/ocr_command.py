@@ -10,12 +10,12 @@ from threading import Timer
 from typing import Any
 
 from tensormill.cli.flags import ENTRY, as_config
-from tensormill.cli.home import workflow_root
 from tensormill.cli.one_off import output_folder
 from tensormill.cli.rule_env import rule_python
 from tensormill.core.console import say
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
+from tensormill.core.home import workflow_root
 from tensormill.core.manifest import MANIFEST
 from tensormill.ocr.settings import FIXED, Settings, trial_command
 from tensormill.sources.location import local_path, require_existing

@@ -6,6 +6,7 @@ from typing import Any
 from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.images import Dataset
 from tensormill.config.meta import MetaDataset
+from tensormill.config.ocr import Preflight
 from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
 from tensormill.config.scores import Score, score_problems
 from tensormill.config.storage import StorageSection
@@ -43,12 +44,14 @@ class Config(Section):
     """Checkpoints for the weights target, by name."""
     meta: dict[Name, MetaDataset] = {}
     """MetaD2A data folders for the meta target, by name."""
+    ocr: dict[Name, Preflight] = {}
+    """PaddleOCR fine-tunings for the ocr target, by name."""
     storage: StorageSection = StorageSection()
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         """Every location, with the path of its key."""
-        for section in ("images", "scores", "meta"):
+        for section in ("images", "scores", "meta", "ocr"):
             for name, entry in getattr(self, section).items():
                 yield from ((f"{section}.{name}.{key}", one) for key, one in entry.locations())
 

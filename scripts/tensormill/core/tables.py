@@ -9,6 +9,7 @@ from tensormill.core.atomic import atomic_text
 from tensormill.core.phrases import escape_raw_bytes
 
 _HARMLESS = re.compile(r"[-\w./ ]*")
+_SIGN_FIRST = re.compile(r"\t *[-=+@]")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -18,9 +19,12 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         quoted = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
         usual.writerow(header)
         for row in rows:
-            cells = [_text_cell(value) if isinstance(value, str) else value for value in row]
-            has_cr = any(isinstance(cell, str) and "\r" in cell for cell in cells)
-            (quoted if has_cr else usual).writerow(cells)
+            line = "\t".join(map(str, row))
+            if None not in row and _needs_no_care(line, len(row)):
+                file.write(f"{line}\n")
+                continue
+            cells = [_cell(value) for value in row]
+            (quoted if any("\r" in cell for cell in cells) else usual).writerow(cells)
 
 
 def read_table(path: Path) -> Iterator[dict[str, str]]:
@@ -40,7 +44,15 @@ def path_cell(path: str) -> str:
     return f"./{path}" if _is_formula(path) else path
 
 
-def _text_cell(value: str) -> str:
+def _needs_no_care(line: str, cells: int) -> bool:
+    """True of most rows, and much quicker to ask than `_cell` is."""
+    is_plain = line.replace("\t", "").isprintable() and '"' not in line
+    return is_plain and 0 < line.count("\t") == cells - 1 and not _SIGN_FIRST.search(f"\t{line}")
+
+
+def _cell(value: object) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
     return escape_raw_bytes(f"'{value}" if _is_formula(value) else value)
 
 

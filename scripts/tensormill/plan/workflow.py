@@ -13,6 +13,7 @@ from tensormill.plan.failures import repeat_errors
 from tensormill.plan.host import Host
 from tensormill.plan.images import ImagePlan
 from tensormill.plan.meta import MetaPlan
+from tensormill.plan.ocr import OcrPlan
 from tensormill.plan.scoring import ParityPlan, ScorePlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.step import Step
@@ -20,7 +21,7 @@ from tensormill.plan.weights import WeightsPlan
 from tensormill.plan.wiring import lookup_plan
 
 StepOf = Callable[..., Step]  # takes a rule's wildcards
-_STAGES = (SourcePlan, ImagePlan, ParityPlan, ScorePlan, WeightsPlan, MetaPlan)
+_STAGES = (SourcePlan, ImagePlan, ParityPlan, ScorePlan, WeightsPlan, MetaPlan, OcrPlan)
 WORK_FOLDERS = [folder for stage in _STAGES for folder in stage.work_folders]
 
 
@@ -36,9 +37,10 @@ class Plan:
             self.scores = ScorePlan(self._host, self._config, self.sources, self.images)
             self.weights = WeightsPlan(self._host, self._config, self.sources)
             self.meta = MetaPlan(self._host, self._config, self.sources)
+            self.ocr = OcrPlan(self._host, self._config, self.sources)
 
     def all_targets(self) -> list[str]:
-        stages = [self.images, self.parity, self.scores, self.weights, self.meta]
+        stages = [self.images, self.parity, self.scores, self.weights, self.meta, self.ocr]
         if results := [path for stage in stages for path in stage.results()]:
             # Snakemake refuses to report on a result that has not been made.
             made = [path for path in results if self._host.path(path).exists()]
