@@ -1,13 +1,70 @@
-"""What a job asks a cluster for."""
+"""What a job asks a cluster for. docs/clusters.md has the measurements behind the figures."""
 
+import math
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from tensormill.core.records import read_json
 
-def needs(memory_mb: int, minutes: int) -> dict[str, Callable[[Any, int], int]]:
+Size = Callable[[Any, Any], float]  # of a job's work, from its wildcards and inputs
+Amount = float | Size
+
+
+def needs(memory_mb: Amount, minutes: Amount) -> dict[str, Callable[[Any, Any, int], int]]:
     """For `resources: **needs(...)`. Each retry asks for twice as much as the try before."""
     return {"mem_mb": _doubling(memory_mb), "runtime": _doubling(minutes)}
 
 
-def _doubling(first: int) -> Callable[[Any, int], int]:
-    return lambda wildcards, attempt: first << (attempt - 1)
+def growing(base: float, each: float, size: Size) -> Size:
+    """`base`, and `each` for every unit of `size`.
+
+    Snakemake asks again when it submits the job, by which time the inputs exist. Until then, as
+    under -n, what is missing counts as nothing.
+    """
+
+    def amount(wildcards: Any, inputs: Any) -> float:
+        with suppress(FileNotFoundError):
+            return base + each * size(wildcards, inputs)
+        return base
+
+    return amount
+
+
+def millions(name: str, record: str = "listing.json", key: str = "count") -> Size:
+    """Of samples, as a small JSON file in the input `name` counts them."""
+    return lambda _, inputs: float(read_json(Path(inputs[name], record))[key]) / 1e6
+
+
+def gigabytes(*names: str) -> Size:
+    """Of those inputs. Only for files, and for folders of few files."""
+
+    def size(_: Any, inputs: Any) -> float:
+        listed = (inputs[name] for name in names)
+        paths = (path for one in listed for path in ([one] if isinstance(one, str) else one))
+        return sum(map(_bytes_in, paths)) / 1e9
+
+    return size
+
+
+def a_shard(size: Size) -> Size:
+    return lambda wildcards, inputs: size(wildcards, inputs) / int(wildcards.shards)
+
+
+def planned(function: Callable[..., float]) -> Size:
+    """A method of a plan, which takes the job's wildcards by name."""
+    return lambda wildcards, _: function(**dict(wildcards.items()))
+
+
+def _bytes_in(path: str) -> int:
+    inside = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
+    return sum(file.stat().st_size for file in (Path(path), *inside))
+
+
+def _doubling(first: Amount) -> Callable[[Any, Any, int], int]:
+    def amount(wildcards: Any, input: Any, attempt: int) -> int:  # noqa: A002 - Snakemake's name
+        return math.ceil(first(wildcards, input) if callable(first) else first) << (attempt - 1)
+
+    return amount
