@@ -1,0 +1,14 @@
+"""The `publish` section."""
+
+from tensormill.config.fields import Destination, Section, TypedPath
+
+
+class Publication(Section):
+    """A result folder to upload. A training names its destination with its own `publish` key."""
+
+    result: TypedPath
+    """A folder with a manifest.json, such as results/images/val/tresnet. It is made if need be."""
+    to: Destination
+    """A bucket's prefix or a folder."""
+    replace: bool = False
+    """Overwrite files that differ there. By default they stop the upload."""

@@ -1,0 +1,94 @@
+"""The steps that upload runs and results."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from typing import Any
+
+from tensormill.config.model import Config
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST
+from tensormill.plan.host import Host
+from tensormill.plan.results import Result, find_result
+from tensormill.plan.stage import StagePlan
+from tensormill.plan.step import Step
+from tensormill.plan.training import TRAINING
+
+PUBLISHED = "work/publish/{kind}/{name}"
+PUBLISH_LOG = "logs/publish/{kind}/{name}.log"
+RUN, FAILED, RESULT = KINDS = ("run", "failed", "result")
+
+
+class PublishPlan(StagePlan):
+    target, section = "publish", "publish"
+
+    def __init__(self, host: Host, config: Config) -> None:
+        super().__init__(host, config)
+        self._destinations = {
+            name: one.publish for name, one in config.train.items() if one.publish
+        }
+        self._asked_for: set[str] = set()  # the trainings that this run is to publish
+
+    def results(self) -> list[str]:
+        runs = (PUBLISHED.format(kind=RUN, name=name) for name in self._destinations)
+        return [*runs, *(PUBLISHED.format(kind=RESULT, name=name) for name in self._config.publish)]
+
+    def targets(self) -> list[str]:
+        if results := self.results():
+            return results
+        raise UserError(
+            "publish has nothing to do. Add the `publish:` section to config.yaml, "
+            "or a `publish:` key to an entry of `train:`."
+        )
+
+    def failed_targets(self) -> list[str]:
+        if not self._destinations:
+            raise UserError(
+                "publish_failed has nothing to do. Add a `publish:` key to an entry of `train:`."
+            )
+        return [PUBLISHED.format(kind=FAILED, name=name) for name in self._destinations]
+
+    def inputs(self, kind: str, name: str) -> list[str]:
+        if kind == RESULT:
+            return self._result(name).rule_inputs
+        if kind == FAILED:
+            return []
+        self._asked_for.add(name)
+        return [f"{TRAINING}/{MANIFEST}".format(name=name)]
+
+    def step(self, kind: str, name: str) -> Step:
+        """Always due: only the destination knows what it still holds."""
+        settings: dict[str, Any] = {"kind": kind}
+        if kind == RESULT:
+            settings |= self._config.publish[name].model_dump(include={"to", "replace"})
+            settings["folder"] = str(self._result(name).folder)
+        elif name in self._destinations:
+            settings["to"] = self._destinations[name]
+            settings["folder"] = str(self._host.path(TRAINING.format(name=name)))
+        else:
+            raise UserError(f"train.{name}.publish is not in the config. Add it to config.yaml.")
+        return replace(
+            self._step(
+                "publish_result", "storage", PUBLISHED.format(kind=kind, name=name), settings
+            ),
+            arrangements={"storage": self._config.storage.plain().as_record()},
+            is_damaged=lambda: True,
+        )
+
+    def save_failed_runs(self) -> None:
+        """After an error. A failed training has no next job, and its own may have had no network."""
+        for name in sorted(self._asked_for):
+            if not self._host.path(self.inputs(RUN, name)[0]).exists():
+                step, host = self.step(FAILED, name), self._host
+                python = host.python_of_maker(step.output) if host.uses_conda() else sys.executable
+                script = host.root / "scripts" / f"{step.script}.py"
+                log = host.path(PUBLISH_LOG.format(kind=FAILED, name=name))
+                flags = ["--request", step.request, "--out", str(step.output), "--log", str(log)]
+                subprocess.run([python, "-Es", script, *flags], check=False)
+
+    def _result(self, name: str) -> Result:
+        key = f"publish.{name}.result"
+        result = find_result(self._host, key, self._entry(self._config.publish, name).result)
+        if result.inside:
+            raise UserError(f"{key}: a result is published whole. Name {result.folder} instead.")
+        return result

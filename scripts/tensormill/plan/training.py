@@ -1,0 +1,174 @@
+"""The step that gives a training a complete run.
+
+The step is cheap unless a run is due, and its job decides that from the runs' own records. So it
+does no harm when Snakemake repeats it for reasons of its own.
+"""
+
+import json
+import math
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+from tensormill.config.fields import LongLocation
+from tensormill.config.model import Config
+from tensormill.config.train import Train, needs_staging
+from tensormill.core.digests import value_digest
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST
+from tensormill.core.text import read_text
+from tensormill.plan.host import Host
+from tensormill.plan.results import Result, find_result
+from tensormill.plan.sources import SourcePlan
+from tensormill.plan.stage import StagePlan
+from tensormill.plan.step import Step
+from tensormill.sources.location import is_remote, local_path, require_existing
+from tensormill.training.code import code_digests, edits
+from tensormill.training.given import Given
+from tensormill.training.sealing import current_run
+from tensormill.training.training import ENV_CARRIER, Training, labelled_code
+
+TRAINING = "results/train/{name}"
+_NOT_CODE = ("work", "results", "logs", "benchmarks", "config.yaml", "config.schema.json")
+_THREADS_ON_A_CLUSTER, _ALL_CORES = 4, 4096  # Snakemake cuts a job's threads down to --cores
+
+
+class TrainPlan(StagePlan):
+    target, section = "train", "train"
+
+    def __init__(self, host: Host, config: Config, sources: SourcePlan) -> None:
+        super().__init__(host, config)
+        self._sources = sources
+        self.step = cache(self._training_step)
+
+    def results(self) -> list[str]:
+        return [f"{TRAINING}/{MANIFEST}".format(name=name) for name in self._config.train]
+
+    def inputs(self, name: str) -> list[str]:
+        staged = [self._sources.staged(one) for _, one in self._train(name).locations()]
+        return staged + [path for one in self._results(name).values() for path in one.rule_inputs]
+
+    def conda(self, name: str) -> str | None:
+        """As Snakemake's `conda` takes it."""
+        if (typed := self._train(name).conda) is None:
+            return None
+        if not self._host.uses_conda():
+            raise UserError(f"train.{name}.conda needs Snakemake's conda. Pass `--sdm conda`.")
+        if not typed.endswith((".yaml", ".yml")) and not {"/", "\\"} & set(typed):
+            return typed
+        try:
+            require_existing(local_path(typed))
+        except UserError as error:
+            raise UserError(f"train.{name}.conda: {error.message}") from None
+        return str(local_path(typed).absolute())
+
+    def threads(self, name: str) -> int:
+        default = _THREADS_ON_A_CLUSTER if self._host.is_on_cluster() else _ALL_CORES
+        return self._train(name).resources.threads or default
+
+    def memory_mb(self, name: str) -> int:
+        return math.ceil(self._train(name).resources.memory / 1e6)
+
+    def minutes(self, name: str) -> float:
+        return self._train(name).resources.hours * 60
+
+    def gpus(self, name: str) -> int:
+        return self._train(name).resources.gpus
+
+    def command(self, name: str) -> str:
+        """In Snakemake's own Python: the active env is the user's, and may have any or none."""
+        # Snakemake logs commands, so values that may be secret go by way of the environment.
+        os.environ[self._carrier(name)] = json.dumps(self._train(name).env)
+        script = self._host.root / "scripts" / "run_training.py"
+        return shlex.join(
+            [sys.executable, "-Es", str(script), "--request", self.step(name).request]
+        )
+
+    def _training_step(self, name: str) -> Step:
+        entry, training = self._train(name), self._training(name)
+        home = self._host.path(TRAINING.format(name=name))
+        # Unlike other steps', this fingerprint leaves out tensormill's own code.
+        made_from = [
+            value_digest(entry.env),
+            *(self._sources.step_of(one).fingerprint for _, one in entry.locations()),
+            *(one.state for one in self._results(name).values()),
+        ]
+        again = self._host.settled(
+            f"is {home} forced", lambda: self._host.is_forced(home / MANIFEST, self.target)
+        )
+        return Step(
+            *("run_training", Path(), home / MANIFEST),
+            settings={"training": asdict(training)},
+            made_from=made_from,
+            arrangements={"again": again, "carrier": self._carrier(name)},
+            is_damaged=cache(lambda: _code_differs(training, home)),
+        )
+
+    def _training(self, name: str) -> Training:
+        entry, results = self._train(name), self._results(name)
+        given = {key: Given("result", str(one.folder), one.inside) for key, one in results.items()}
+        data = given.get("data") or (entry.data and self._staged(entry.data))
+        code = labelled_code(
+            [self._staged(one) if needs_staging(one) else _in_place(one) for one in entry.code],
+            entry.scripts(),
+        )
+        others = [one.url for _, one in self._config.locations()] + [entry.publish or ""]
+        not_code = [str(self._host.path(one)) for one in _NOT_CODE]
+        not_code += [str(local_path(one)) for one in others if one and not is_remote(one)]
+        return Training(
+            name=name,
+            **entry.model_dump(include={"command", "cwd", "collect"}),
+            conda=self._conda_record(name),
+            data=data,
+            code=code,
+            inputs={key: given[f"inputs.{key}"] for key in entry.inputs},
+            not_code=not_code,
+            most_entries=self._config.limits.entries,
+        )
+
+    def _results(self, name: str) -> dict[str, Result]:
+        entry = self._train(name)
+        typed = {f"inputs.{key}": path for key, path in entry.inputs.items()}
+        typed |= {f"after[{place}]": path for place, path in enumerate(entry.after)}
+        if entry.data and entry.data_is_result():
+            typed["data"] = f"{entry.data.url}/{entry.data.inside or ''}"
+        return {key: find_result(self._host, f"train.{name}.{key}", typed[key]) for key in typed}
+
+    def _conda_record(self, name: str) -> Mapping[str, str] | None:
+        if (spec := self.conda(name)) and spec.endswith((".yaml", ".yml")):
+            return {"sha256": value_digest(read_text(Path(spec), 10**6))}
+        return {"name": typed} if (typed := self._train(name).conda) else None
+
+    def _staged(self, location: LongLocation) -> Given:
+        folder = self._host.path(self._sources.staged(location.plain()))
+        return Given("staged", str(folder), location.inside)
+
+    def _carrier(self, name: str) -> str:
+        return ENV_CARRIER + value_digest(str(self._host.path(name)))[:16]
+
+    def _train(self, name: str) -> Train:
+        return self._entry(self._config.train, name)
+
+
+def _in_place(location: LongLocation) -> Given:
+    return Given("path", str(local_path(location.url)), location.inside)
+
+
+def _code_differs(training: Training, home: Path) -> bool:
+    """Of the code that is used where it is. Staged code is in its source's fingerprint."""
+    roots = {label: one.find().path for label, one in training.code.items() if one.kind == "path"}
+    try:
+        now = code_digests(roots, [*map(Path, training.not_code), *training.collected_in_code()])
+    except UserError as error:
+        raise UserError(f"train.{training.name}.code: {error.message}") from None
+    try:
+        run = current_run(home)
+    except (UserError, OSError, ValueError, LookupError):
+        return True
+    staged = training.code.keys() - roots.keys()
+    changed = edits(now, run.inputs["code"], run.written_among_code)
+    return any(name.partition("/")[0] not in staged for name in changed)

@@ -1,0 +1,1 @@
+"""Running the user's training command, keeping every run, and publishing results."""

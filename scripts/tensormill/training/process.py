@@ -1,0 +1,145 @@
+"""Running a command as a shell would: its output streams, and our signals reach it."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensormill.core.console import say
+from tensormill.training.masking import Masker
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_WARNING = (signal.SIGUSR1, signal.SIGUSR2)  # how schedulers announce a time limit
+_LINGER_SECONDS = 5.0  # for a `tee` or a worker that outlives the command
+_TICK_SECONDS = 0.1
+# It reads until we are gone, however we go, and then kills what is left of the command.
+_WATCHDOG = 'trap "" INT TERM HUP QUIT USR1 USR2; read -r _; kill -s KILL -- "-$0"'
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int  # as a shell gives it: 128 + N after signal N
+    interrupted: bool
+    how: str  # completes "the command ..."
+
+
+def run_process(command: Sequence[str], cwd: Path, env: Mapping[str, str], log: Path) -> Ending:
+    """The command gets a process group of its own, so that a signal reaches its workers too."""
+    with ExitStack() as stack:
+        log_file = stack.enter_context(log.open("ab", buffering=0))
+        forwarder = stack.enter_context(_forwarding())
+        try:
+            process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return _not_started(command[0], cwd, error)
+        stack.enter_context(process)
+        watchdog = ["/bin/sh", "-c", _WATCHDOG, str(process.pid)]
+        stack.enter_context(
+            subprocess.Popen(
+                watchdog, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+            )
+        )
+        forwarder.start(process.pid)
+        _stream(process, env, log_file.fileno())
+    return _ending(process.returncode, forwarder.stops)
+
+
+class _Forwarder:
+    def __init__(self) -> None:
+        self.stops: list[int] = []
+        self._group: int | None = None
+
+    def start(self, group: int) -> None:
+        self._group = group
+        for number in self.stops[:1]:  # it came while the command was starting
+            self._send(number)
+
+    def __call__(self, number: int, _: object) -> None:
+        if number in _STOPPING:
+            self.stops.append(number)
+        self._send(signal.SIGKILL if self.stops.count(signal.SIGINT) > 2 else number)
+
+    def _send(self, number: int) -> None:
+        if self._group is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._group, number)
+
+
+@contextmanager
+def _forwarding() -> Iterator[_Forwarder]:
+    forwarder = _Forwarder()
+    # Under nohup a hang-up is ignored, and must stay so.
+    numbers = [one for one in (*_STOPPING, *_WARNING) if signal.getsignal(one) != signal.SIG_IGN]
+    before = {number: signal.signal(number, forwarder) for number in numbers}
+    try:
+        yield forwarder
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _stream(process: "subprocess.Popen[bytes]", env: Mapping[str, str], log: int) -> None:
+    broken: set[int] = set()
+    deadline = float("inf")
+    with selectors.DefaultSelector() as selector:
+        for pipe, ours in ((process.stdout, 1), (process.stderr, 2)):
+            assert pipe is not None
+            selector.register(pipe, selectors.EVENT_READ, (ours, Masker(env)))
+        while selector.get_map() and time.monotonic() < deadline:
+            for key, _ in selector.select(_TICK_SECONDS):
+                ours, masker = key.data
+                if not (piece := os.read(key.fd, 1 << 16)):
+                    selector.unregister(key.fileobj)
+                _write(masker.feed(piece), {log: "output.log", ours: ""}, broken)
+            if process.poll() is not None:
+                deadline = min(deadline, time.monotonic() + _LINGER_SECONDS)
+        if selector.get_map():
+            say("The command has ended, so what it left running in the background is stopped.")
+    process.wait()
+
+
+def _write(data: bytes, names: Mapping[int, str], broken: set[int]) -> None:
+    """A closed terminal or a full disk is no reason to lose a training."""
+    for descriptor in names.keys() - broken:
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        except OSError as error:
+            broken.add(descriptor)
+            if names[descriptor]:
+                with suppress(OSError):
+                    say(f"{names[descriptor]} stops here: {error.strerror}. The command goes on.")
+
+
+def _ending(code: int, stops: Sequence[int]) -> Ending:
+    if stops:  # a command that saves a checkpoint and exits with 0 has still not finished
+        status = 128 - code if code < 0 else code or 128 + stops[0]
+        return Ending(status, True, f"was stopped by {signal.Signals(stops[0]).name}")
+    if code >= 0:
+        return Ending(code, False, f"exited with status {code}")
+    cause = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+    return Ending(128 - code, False, f"died of signal {-code} ({signal.strsignal(-code)}){cause}")
+
+
+def _not_started(program: str, cwd: Path, error: OSError) -> Ending:
+    if not (cwd / program).is_file():
+        return Ending(127, False, f"could not start: there is no program '{program}'. Check PATH")
+    if "/" not in program or not os.access(cwd / program, os.X_OK):
+        remedy = "Put its interpreter, such as bash or python, before it"
+    else:
+        remedy = "Check its #! line, and that it has no Windows line ends"
+    return Ending(126, False, f"could not start: {program}: {error.strerror}. {remedy}")

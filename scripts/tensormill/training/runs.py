@@ -1,0 +1,105 @@
+"""A training's runs: a folder each, which nothing ever deletes or uses twice."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from tensormill.core.atomic import FOLDER_MODE
+from tensormill.core.console import say
+from tensormill.core.manifest import MANIFEST
+from tensormill.core.records import read_json, write_json
+from tensormill.core.tables import write_table
+
+OUT, COLLECTED, OUTPUT_LOG, RECORD, RUNS = "out", "collected", "output.log", "run.json", "runs.tsv"
+_NAME = re.compile(r"(\d+)-\d{8}-\d{6}")
+
+
+@dataclass(kw_only=True)
+class Run:
+    """`folder`/run.json. A run that was killed outright stays `started`."""
+
+    folder: Path
+    state: Literal["started", "failed", "interrupted", "succeeded"] = "started"
+    started: str = ""
+    command: list[str] = field(default_factory=list)
+    exit_status: int | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    files: dict[str, int] = field(default_factory=dict)
+    bytes: dict[str, int] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, Any] = field(default_factory=dict)
+    written_among_code: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def begin(cls, home: Path) -> "Run":
+        now = datetime.now(UTC)
+        number = max(map(_number, run_folders(home)), default=0) + 1
+        folder = home / f"{number:03}-{now:%Y%m%d-%H%M%S}"
+        folder.mkdir(FOLDER_MODE, parents=True)
+        (folder / OUT).mkdir(FOLDER_MODE)
+        return cls(folder=folder, started=now.isoformat(timespec="seconds"))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        record = read_json(folder / RECORD)
+        return cls(folder=folder, **{key: record[key] for key in record.keys() & _RECORDED})
+
+    def write(self) -> None:
+        record = {key: value for key, value in asdict(self).items() if key in _RECORDED}
+        write_json(self.folder / RECORD, record)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.state == "succeeded" and (self.folder / MANIFEST).exists()
+
+    def summary(self) -> dict[str, Any]:
+        keys = ("state", "started", "command", "exit_status", "seconds", "files", "bytes")
+        return {"run": self.folder.name, **{key: getattr(self, key) for key in keys}}
+
+
+_RECORDED = Run.__dataclass_fields__.keys() - {"folder"}
+
+
+@contextmanager
+def timing(seconds: dict[str, float], phase: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    seconds[phase] = round(time.monotonic() - started, 3)
+
+
+def run_folders(home: Path) -> list[Path]:
+    """Oldest first."""
+    found = home.iterdir() if home.is_dir() else ()
+    return sorted((one for one in found if _NAME.fullmatch(one.name) and one.is_dir()), key=_number)
+
+
+def read_runs(home: Path) -> list[Run]:
+    runs = []
+    for folder in run_folders(home):
+        try:
+            runs.append(Run.read(folder))
+        except (FileNotFoundError, ValueError, AttributeError):
+            say(f"{folder} has no readable {RECORD}, so it is left alone.")
+    return runs
+
+
+def write_runs_table(home: Path, runs: list[Run]) -> None:
+    header = ("run", "state", "exit_status", "command_seconds", "files", "bytes")
+    rows = (
+        (
+            *(run.folder.name, "complete" if run.is_complete else run.state, run.exit_status),
+            run.seconds.get("command"),
+            *(sum(of.get(part, 0) for part in (OUT, COLLECTED)) for of in (run.files, run.bytes)),
+        )
+        for run in runs
+    )
+    write_table(home / RUNS, header, rows)
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.partition("-")[0])

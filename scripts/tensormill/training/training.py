@@ -1,0 +1,128 @@
+"""One training as it stands now, and how it differs from an earlier run."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.digests import value_digest
+from tensormill.core.phrases import examples
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.location import local_path
+from tensormill.training import placeholders
+from tensormill.training.code import code_digests, edits
+from tensormill.training.dataset import Dataset
+from tensormill.training.given import Found, Given
+from tensormill.training.runs import Run
+
+ENV_CARRIER = "TENSORMILL_ENV_OF_"  # starts the name of a variable that holds a training's `env`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    name: str
+    command: list[str]
+    cwd: str = "."
+    env: Mapping[str, str] = field(default_factory=dict)
+    conda: Mapping[str, str] | None = None  # which env the caller has activated
+    collect: list[str] = field(default_factory=list)
+    data: Given | None = None
+    code: Mapping[str, Given] = field(default_factory=dict)  # the first is {code}
+    inputs: Mapping[str, Given] = field(default_factory=dict)
+    not_code: list[str] = field(default_factory=list)  # even inside a folder of code
+    most_entries: int = SourceLimits.entries
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], env: Mapping[str, str]) -> "Training":
+        """The reverse of `dataclasses.asdict`. The values of `env` travel apart from the rest."""
+        given: dict[str, Any] = {
+            key: {name: Given(**one) for name, one in record[key].items()}
+            for key in ("code", "inputs")
+        }
+        data = record["data"] and Given(**record["data"])
+        return cls(**{**record, **given, "data": data, "env": env})
+
+    @cached_property
+    def dataset(self) -> Dataset | None:
+        return Dataset(self.data.find(), self.most_entries) if self.data else None
+
+    @cached_property
+    def code_at_start(self) -> dict[str, str]:
+        return self.code_now()
+
+    def code_now(self) -> dict[str, str]:
+        roots = {label: one.find().path for label, one in self.code.items()}
+        return code_digests(roots, [*map(Path, self.not_code), *self.collected_in_code()])
+
+    def paths(self) -> dict[str, Path]:
+        """The value of every placeholder but {out}."""
+        found = {name: one.path for name, one in self._found_inputs.items()}
+        if self.dataset:
+            found[placeholders.DATA] = self.dataset.path
+        if self.code:
+            found[placeholders.CODE] = next(iter(self.code.values())).find().path
+        return {name: path.absolute() for name, path in found.items()}
+
+    def working_folder(self) -> Path:
+        return _filled_path(self.cwd, self.paths())
+
+    def collected_paths(self) -> list[Path]:
+        return self._collected(self.paths())
+
+    def collected_in_code(self) -> list[Path]:
+        """As far as they matter to code that is used in place, and so before anything is staged."""
+        first = next(iter(self.code.values()), None)
+        in_place = first is not None and first.kind == "path"
+        return self._collected({placeholders.CODE: first.find().path} if first and in_place else {})
+
+    def settings(self) -> dict[str, Any]:
+        """The values of `env` may be secret, so only their names and one digest are kept."""
+        env = {"names": sorted(self.env), "sha256": value_digest(self.env)}
+        same = {key: getattr(self, key) for key in ("command", "cwd", "conda", "collect")}
+        return same | {"env": env}
+
+    def input_digests(self) -> dict[str, Any]:
+        data = self.dataset and self.dataset.record()
+        return {"data": data, "code": self.code_at_start, "results": self._result_digests()}
+
+    def differences(self, run: Run, settings: Mapping[str, Any]) -> Iterator[str]:
+        """The cheapest comparisons come first. `settings` are ours, as a run records them."""
+        yield from (f"`{key}`" for key in settings if settings[key] != run.settings.get(key))
+        now, then = self._result_digests(), run.inputs["results"]
+        yield from (f"the input {name}" for name in now | then if now.get(name) != then.get(name))
+        if edited := edits(self.code_at_start, run.inputs["code"], run.written_among_code):
+            yield f"the code ({examples(edited)})"
+        data = run.inputs["data"]
+        if not (self.dataset.is_same_as(data) if self.dataset and data else self.dataset is data):
+            yield "the data"
+
+    @cached_property
+    def _found_inputs(self) -> dict[str, Found]:
+        return {name: one.find() for name, one in self.inputs.items()}
+
+    def _result_digests(self) -> dict[str, str | None]:
+        return {name: one.sha256 for name, one in self._found_inputs.items()}
+
+    def _collected(self, values: Mapping[str, Path]) -> list[Path]:
+        return [_filled_path(self.cwd, values) / _filled_path(one, values) for one in self.collect]
+
+
+def labelled_code(declared: Sequence[Given], scripts: Sequence[Path]) -> dict[str, Given]:
+    """Labels start the names of files in a run's record. A staged folder's own is arbitrary."""
+    code = {}
+    for place, one in enumerate((*declared, *(Given("path", str(path)) for path in scripts))):
+        code[str(one.find().path) if one.kind == "path" else f"code[{place}]"] = one
+    return code
+
+
+def take_carried_env(carrier: str) -> dict[str, str]:
+    """This training's `env`. No command is to see another's, so all carriers are removed."""
+    carried = {name: os.environ.pop(name) for name in [*os.environ] if name.startswith(ENV_CARRIER)}
+    return dict(json.loads(carried[carrier]))
+
+
+def _filled_path(text: str, values: Mapping[str, Path]) -> Path:
+    return local_path(placeholders.fill(text, {name: values[name].absolute() for name in values}))

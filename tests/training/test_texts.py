@@ -1,0 +1,74 @@
+"""Masking, and the `train` section as people type it."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tensormill.config.load import load_config
+from tensormill.core.errors import UserError
+from tensormill.training.masking import Masker
+from tensormill.training.placeholders import fill
+
+SECRETS = {"A_TOKEN": "abababab", "OBS_SK": "ababababcc", "password": "ccccabab"}
+
+
+@given(st.lists(st.sampled_from([b"ab", b"abababab", b"c", b"cccc", b"\n"])), st.data())
+def test_masking_does_not_depend_on_where_the_stream_is_cut(parts, data):
+    text = b"".join(parts)
+    cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
+    masker = Masker(SECRETS)
+
+    pieces = [text[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False)]
+    shown = b"".join(map(masker.feed, [*pieces, b""]))
+
+    assert shown.decode() == Masker(SECRETS).text(text.decode())
+    assert not any(secret in shown.decode() for secret in SECRETS.values())
+
+
+def test_ordinary_output_is_neither_masked_nor_held_back():
+    masker = Masker({"TOKENIZER": "bert-base", "KEY_FILE": "/etc/key.pem", "A_KEY": "1", **SECRETS})
+    assert masker.feed(b"\rbert-base /etc/key.pem 1") == b"\rbert-base /etc/key.pem 1"
+
+
+@given(st.text("{}$ outda"))
+def test_a_value_is_never_filled_in_again(value):
+    assert fill("{data}|{out}", {"data": value, "out": "{data}"}) == f"{value}|{{data}}"
+
+
+def entry(text):
+    Path("config.yaml").write_text(f"train:\n  gan: {{{text}}}\n")
+    return load_config([Path("config.yaml")]).train["gan"]
+
+
+def test_values_stay_as_typed_and_need_no_quotes():
+    train = entry("command: [x, {out}, 1e-3, 010, no], env: {A: 1, B: , C: on}, collect: samples")
+    assert train.command == ["x", "{out}", "1e-3", "010", "no"]
+    assert train.env == {"A": "1", "B": "", "C": "on"}
+    assert train.collect == ["samples"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("command: 'bash t.sh {out}'", "Did you mean [bash, t.sh, '{out}']?"),
+        ("command: 'a | tee b'", "Did you mean [bash, -c, 'a | tee b']?"),
+        ("command: []", "too few entries"),
+        ("command: [x, '{data}']", "{data} has no value"),
+        ("command: [x, '--to={output}']", "Did you mean 'out'?"),
+        ("command: [x], cwd: '{code}'", "{code} has no value"),
+        ("command: [x], collect: '{out}/a'", "cannot use it"),
+        ("command: [x], collect: [a/logs, b/logs]", "one of its own"),
+        ("command: [x], collect: .", "must end in a name"),
+        ("command: [x], inputs: {out: results/x}", "cannot be called out"),
+        ("command: [x], env: {A B: 1}", "train.gan.env.A B"),
+        ("command: [x], resources: {memory: 16}", "as in 16 GB"),
+        ("command: [x], resources: {gpu: 1}", "Did you mean 'gpus'?"),
+        ("command: [x], code: {urll: a}", "Did you mean 'url'?"),
+    ],
+)
+def test_a_mistake_is_named(text, message):
+    with pytest.raises(UserError) as error:
+        entry(text)
+    assert message in str(error.value)

@@ -1,0 +1,108 @@
+"""`train` and `publish`, through Snakemake."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.archives import zip_bytes
+from support.files import REPOSITORY, read_tree, write_tree
+from support.project import Project, copy_workflow
+from tensormill.core.verify import verify
+from tensormill.training.runs import run_folders
+
+pytestmark = pytest.mark.workflow
+HOME = Path("project/results/train/gan")
+SCRIPT = b"""
+import os, pathlib, sys
+data, out = map(pathlib.Path, sys.argv[1:])
+(out / "model").write_text((data / "1.txt").read_text())
+(out / "python").write_text(sys.prefix)
+print(os.environ["SLOG_PRINT_TO_STDOUT"], *sorted(os.environ.items()))
+sys.exit(5 if os.path.exists("broken") else 0)
+"""
+GAN = {
+    "data": "it's {cats}.zip",
+    "code": ".",
+    "command": ["python", "{code}/train.py", "{data}", "{out}"],
+    "env": {"SLOG_PRINT_TO_STDOUT": "streamed", "WANDB_API_KEY": "never-to-be-seen"},
+    "publish": "../bucket",
+}
+
+
+def new_project(**keys):
+    project = Project("project", **keys)
+    write_tree("project", {GAN["data"]: zip_bytes({"cats/1.txt": b"tom"}), "train.py": SCRIPT})
+    return project
+
+
+def test_only_the_users_own_changes_repeat_a_training(tmp_path):
+    project = new_project(snakefile=copy_workflow(tmp_path / "mill"))
+    project.configure(train={"gan": GAN | {"conda": str(REPOSITORY / "envs/sources.yaml")}})
+
+    run = project.run("train")
+    [first] = run_folders(HOME)
+    assert "streamed" in run.output
+    assert (first / "out/model").read_text() == "tom"
+    assert list(Path((first / "out/python").read_text()).glob("conda-meta/inflate64*"))
+    assert verify(HOME) == 6
+    assert project.planned("train") == set()
+
+    for folder in (".snakemake", "work"):
+        shutil.rmtree(project.folder / folder)
+    with (tmp_path / "mill/scripts/tensormill/core/console.py").open("a") as library:
+        library.write("# a new release\n")
+    assert "No new run" in project.run("train").output
+    assert run_folders(HOME) == [first]
+
+    write_tree("project", {"layers/new.py": b""})
+    assert "the code (layers/new.py) has changed" in project.run("train").output
+    project.run("train", "--forcerun", "run_training")
+    assert len(run_folders(HOME)) == 3
+    assert verify(first) == 4
+    assert json.loads((HOME / "summary.json").read_text())["run"] == run_folders(HOME)[-1].name
+
+    project.run("--report", "../report.html")
+    assert "summary.json" in Path("report.html").read_text()
+
+
+def test_publish_saves_a_failure_unmarked_and_then_the_run_that_succeeds():
+    project = new_project()
+    project.configure(
+        train={"gan": GAN}, publish={"again": {"result": HOME.as_posix()[8:], "to": "../latest"}}
+    )
+    write_tree("project", {"broken": b""})
+
+    failure = project.run("publish", "--retries", "2", "--printshellcmds", status=1)
+
+    [failed] = run_folders(HOME)
+    assert "error: gan: the command exited with status 5" in failure.output
+    assert read_tree("bucket") == {
+        f"unfinished/{failed.name}/{name}": data for name, data in read_tree(failed).items()
+    }
+    assert not list(Path().rglob("manifest.json"))
+
+    Path("project/broken").unlink()
+    success = project.run("publish", "publish_failed")
+
+    good = run_folders(HOME)[1]
+    assert read_tree(f"bucket/{good.name}") == read_tree("latest") == read_tree(good)
+    assert (failed / "out/model").exists()
+    files = {name: data for name, data in read_tree(".").items() if name != "project/config.yaml"}
+    assert not [name for name, data in files.items() if b"never-to-be-seen" in data]
+    assert "never-to-be-seen" not in failure.output + success.output
+
+
+def test_a_training_waits_on_a_result_and_never_starts_if_that_fails():
+    project = new_project()
+    write_tree("project", {"model.ckpt.zip": b"<html>"})
+    gated = {"command": ["touch", "started"], "after": ["results/weights/pre"]}
+    project.configure(weights={"pre": {"source": "model.ckpt.zip"}}, train={"gan": gated})
+
+    run = project.run("train", "--keep-going", status=1)
+
+    assert {"convert_weights", "run_training"} <= run.jobs.keys()
+    assert "is a web page" in run.output
+    assert not Path("project/started").exists()
+    assert not run_folders(HOME)
