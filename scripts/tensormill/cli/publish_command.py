@@ -1,0 +1,21 @@
+"""`tensormill publish`: one upload, with no config file."""
+
+from argparse import ArgumentParser
+
+from tensormill.config.load import check_config
+from tensormill.sources.location import local_path
+from tensormill.training.publishing import publish_result
+
+
+def main(parser: ArgumentParser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("result", metavar="DIR", type=local_path, help="a folder with a manifest.json")
+    add("to", metavar="TO", help="an s3:// or obs:// prefix, or a folder")
+    add("--replace", action="store_true", help="overwrite files that differ there")
+    add("--endpoint", metavar="URL", help="the server of an s3:// or obs:// prefix")
+    add("--addressing", choices=("path", "virtual"), help="as storage.s3.addressing")
+    args = parser.parse_args(arguments)
+    service = {"endpoint": args.endpoint, "addressing": args.addressing}
+    scheme = "obs" if args.to.lower().startswith("obs:") else "s3"
+    config = check_config({"storage": {scheme: service}}, "tensormill publish")
+    publish_result(args.result, args.to, config.storage.plain(), args.replace)
