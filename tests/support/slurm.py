@@ -1,0 +1,132 @@
+"""A real one-node Slurm, in namespaces of its own: it has only loopback, and its own /etc/slurm.
+
+The Snakemake executor hides SLURM_CONF from srun, so the config must be at the standard path.
+"""
+
+import ctypes
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.waiting import wait_until
+
+_PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
+_CONFIG = """\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+KillWait=10
+TaskProlog={folder}/prolog
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000
+PartitionName=test Nodes=ALL Default=YES
+"""
+# As on a node with no network, a job cannot use the bucket.
+_PROLOG = "#!/bin/sh\necho export AWS_SECRET_ACCESS_KEY=not-on-this-node\n"
+
+
+def require_slurm():
+    """Skips the test, unless CI has said that Slurm must be there."""
+    reason = None
+    if missing := [name for name in _PROGRAMS if not shutil.which(name, path=_path())]:
+        reason = f"{', '.join(missing)} not installed; .ci/run names Debian's packages"
+    elif os.geteuid() or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
+        reason = "a private Slurm needs root, and the right to make namespaces"
+    if reason:
+        (pytest.fail if os.environ.get("TENSORMILL_TEST_SLURM") else pytest.skip)(reason)
+
+
+class Slurm:
+    def __init__(self, holder):
+        self._holder = holder
+
+    def command(self, *words, cwd="/"):
+        """`words`, as a command that runs beside this Slurm."""
+        enter = ["nsenter", f"--target={self._holder}", "--net", "--mount", f"--wd={cwd}"]
+        return [*enter, "env", "--unset=SLURM_CONF", *map(str, words)]
+
+    def ask(self, *words):
+        return subprocess.run(self.command(*words), capture_output=True, text=True).stdout
+
+    def jobs(self, states="all"):
+        """Each job's id, state, rule, memory, time limit and CPUs."""
+        keys = ("id", "state", "comment", "memory", "limit", "cpus")
+        lines = self.ask("squeue", "-h", f"--states={states}", "-S", "i", "-o", "%i|%T|%k|%m|%l|%C")
+        return [dict(zip(keys, line.split("|"), strict=True)) for line in lines.splitlines()]
+
+    @contextmanager
+    def network(self):
+        """This thread, and what it starts meanwhile, joins the cluster's network."""
+        with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{self._holder}/ns/net") as its:
+            _set_namespace(its)
+            try:
+                yield
+            finally:
+                _set_namespace(ours)
+
+
+@contextmanager
+def running_slurm(folder):
+    folder = Path(folder)
+    (folder / "spool").mkdir(parents=True)
+    host = socket.gethostname().partition(".")[0]
+    (folder / "slurm.conf").write_text(_CONFIG.format(host=host, folder=folder))
+    (folder / "prolog").write_text(_PROLOG)
+    (folder / "prolog").chmod(0o755)
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "munge.key").chmod(0o600)
+    # Slurm's resolver sees no IPv4 on a machine whose only address is 127.0.0.1.
+    prepare = (
+        'ip link set lo up && ip address add 127.0.0.2/8 dev lo && mount --bind "$0" /etc/slurm'
+    )
+    holding = ["unshare", "--net", "--mount", "sh", "-c", f"{prepare} && echo ready && exec cat"]
+    with ExitStack() as stack:
+        holder = stack.enter_context(
+            subprocess.Popen([*holding, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        )
+        assert holder.stdout.readline() == b"ready\n"
+        slurm = Slurm(holder.pid)
+        files = {"key-file": "key", "socket": "socket", "pid-file": "pid", "seed-file": "seed"}
+        flags = [f"--{flag}={folder}/munge.{suffix}" for flag, suffix in files.items()]
+        _start(stack, slurm, folder, "munged", "--foreground", "--force", *flags)
+        wait_until((folder / "munge.socket").exists, "munged", 20)
+        _start(stack, slurm, folder, "slurmctld", "-D")
+        _start(stack, slurm, folder, "slurmd", "-D")
+        wait_until(lambda: slurm.ask("sinfo", "-h", "-o", "%T") == "idle\n", "an idle node", 60)
+        try:
+            yield slurm
+        finally:
+            slurm.ask("scancel", "--user=root")
+            wait_until(lambda: not slurm.jobs("RUNNING,COMPLETING"), "the last jobs", 60)
+
+
+def _start(stack, slurm, folder, program, *flags):
+    with (folder / f"{program}.log").open("w") as log:
+        command = slurm.command(shutil.which(program, path=_path()), *flags)
+        daemon = stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+    stack.callback(daemon.terminate)
+
+
+def _path():
+    return f"{os.environ['PATH']}:/usr/sbin:/sbin"
+
+
+def _set_namespace(file):
+    # os.setns comes with Python 3.12.
+    if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):
+        raise OSError(ctypes.get_errno(), "setns failed")
