@@ -25,6 +25,8 @@ rule split_tasks:
     priority: 1
     conda:
         "../envs/meta.yaml"
+    resources:
+        **needs(memory_mb=2000, minutes=15),
     params:
         run=plan.command(plan.meta.splits),
     message:
@@ -44,6 +46,11 @@ rule assemble_meta:
         "logs/meta/{name}/assemble.log",
     conda:
         "../envs/meta.yaml"
+    resources:
+        **needs(
+            memory_mb=growing(1000, 1000, gigabytes("pieces")),
+            minutes=growing(10, 2, gigabytes("pieces")),
+        ),
     params:
         run=plan.command(plan.meta.result),
     message:

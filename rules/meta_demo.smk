@@ -12,6 +12,7 @@ rule make_demo_meta:
         database=Path(DEMO_INPUTS, "collected_database.pt"),
     log:
         "logs/demo/meta.log",
+    localrule: True
     conda:
         "../envs/torch.yaml"
     params:

@@ -14,6 +14,7 @@ rule fetch_network:
         directory(NETWORK),
     log:
         "logs/meta/{name}/network.log",
+    localrule: True  # it may download the weights
     conda:
         plan.env(plan.meta.network)
     params:
@@ -35,6 +36,8 @@ rule read_raw_set:
         "logs/meta/{name}/{set_name}/read.log",
     conda:
         "../envs/meta.yaml"
+    resources:
+        **needs(memory_mb=4000, minutes=30),
     params:
         run=plan.command(plan.meta.listing),
     message:
@@ -58,6 +61,14 @@ rule extract_features:
         "benchmarks/meta/{name}/{set_name}/shard-{shard}-of-{shards}.tsv"
     conda:
         plan.env(plan.meta.shard)
+    resources:
+        **needs(
+            memory_mb=planned(plan.meta.shard_memory_mb),
+            minutes=growing(
+                15, planned(plan.meta.minutes_a_million), a_shard(millions("listing"))
+            ),
+        ),
+        gpu=lookup_plan(plan.meta.gpus),
     params:
         run=plan.command(plan.meta.shard),
     message:
@@ -80,6 +91,11 @@ rule pack_features:
         "logs/meta/{name}/{set_name}/pack.log",
     conda:
         "../envs/meta.yaml"
+    resources:
+        **needs(
+            memory_mb=growing(1000, 4000, millions("listing")),
+            minutes=growing(10, 5, millions("listing")),
+        ),
     params:
         run=plan.command(plan.meta.packed),
     message:
@@ -100,6 +116,8 @@ rule adopt_features:
         "logs/meta/{name}/{set_name}/adopt.log",
     conda:
         "../envs/meta.yaml"
+    resources:
+        **needs(memory_mb=5000, minutes=15),
     params:
         run=plan.command(plan.meta.adopted),
     message:

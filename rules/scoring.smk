@@ -31,6 +31,11 @@ rule check_parity:
         "logs/parity/{dataset}/{recipe}.log",
     conda:
         "../envs/torch.yaml"
+    resources:
+        **needs(
+            memory_mb=growing(1500, 2000, exported("export")),
+            minutes=growing(15, planned(plan.parity.minutes_a_million), exported("export")),
+        ),
     params:
         run=plan.command(plan.parity.parity),
     message:
@@ -56,6 +61,11 @@ rule get_outputs:
     conda:
         plan.env(plan.scores.outputs)
     threads: lookup_plan(plan.scores.threads)
+    resources:
+        **needs(
+            memory_mb=growing(4000, 2500, exported("export")),
+            minutes=growing(20, planned(plan.scores.minutes_a_million), exported("export")),
+        ),
     params:
         run=plan.command(plan.scores.outputs),
     message:
@@ -79,6 +89,11 @@ rule write_score:
         "logs/scores/{score}/score.log",
     conda:
         "../envs/images.yaml"
+    resources:
+        **needs(
+            memory_mb=growing(1000, 8000, exported("exports")),
+            minutes=growing(10, 5, exported("exports")),
+        ),
     params:
         run=plan.command(plan.scores.score),
     message:

@@ -30,6 +30,8 @@ rule convert_weights:
         "benchmarks/weights/{conversion}.tsv"
     conda:
         plan.env(plan.weights.result)
+    resources:
+        **needs(memory_mb=4000, minutes=30),
     params:
         run=plan.command(plan.weights.result),
     message:
@@ -43,6 +45,7 @@ rule make_demo_checkpoint:
         DEMO_CHECKPOINT,
     log:
         "logs/demo/checkpoint.log",
+    localrule: True
     conda:
         "../envs/weights.yaml"
     params:

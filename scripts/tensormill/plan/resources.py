@@ -11,6 +11,7 @@ from tensormill.core.records import read_json
 
 Size = Callable[[Any, Any], float]  # of a job's work, from its wildcards and inputs
 Amount = float | Size
+_BYTES_A_SAMPLE = 100  # its line in a manifest, which at full size is too slow to parse here
 
 
 def needs(memory_mb: Amount, minutes: Amount) -> dict[str, Callable[[Any, Any, int], int]]:
@@ -18,7 +19,7 @@ def needs(memory_mb: Amount, minutes: Amount) -> dict[str, Callable[[Any, Any, i
     return {"mem_mb": _doubling(memory_mb), "runtime": _doubling(minutes)}
 
 
-def growing(base: float, each: float, size: Size) -> Size:
+def growing(base: float, each: Amount, size: Size) -> Size:
     """`base`, and `each` for every unit of `size`.
 
     Snakemake asks again when it submits the job, by which time the inputs exist. Until then, as
@@ -27,7 +28,7 @@ def growing(base: float, each: float, size: Size) -> Size:
 
     def amount(wildcards: Any, inputs: Any) -> float:
         with suppress(FileNotFoundError):
-            return base + each * size(wildcards, inputs)
+            return base + _value(each, wildcards, inputs) * size(wildcards, inputs)
         return base
 
     return amount
@@ -38,15 +39,19 @@ def millions(name: str, record: str = "listing.json", key: str = "count") -> Siz
     return lambda _, inputs: float(read_json(Path(inputs[name], record))[key]) / 1e6
 
 
-def gigabytes(*names: str) -> Size:
-    """Of those inputs. Only for files, and for folders of few files."""
+def gigabytes(name: str) -> Size:
+    """Of the input `name`. Only for files, and for folders of few files."""
 
     def size(_: Any, inputs: Any) -> float:
-        listed = (inputs[name] for name in names)
-        paths = (path for one in listed for path in ([one] if isinstance(one, str) else one))
+        paths = [inputs[name]] if isinstance(inputs[name], str) else inputs[name]
         return sum(map(_bytes_in, paths)) / 1e9
 
     return size
+
+
+def exported(name: str) -> Size:
+    """Millions of samples, going by the size of the manifests that the input `name` names."""
+    return lambda wildcards, inputs: gigabytes(name)(wildcards, inputs) * 1000 / _BYTES_A_SAMPLE
 
 
 def a_shard(size: Size) -> Size:
@@ -58,6 +63,10 @@ def planned(function: Callable[..., float]) -> Size:
     return lambda wildcards, _: function(**dict(wildcards.items()))
 
 
+def _value(amount: Amount, wildcards: Any, inputs: Any) -> float:
+    return amount(wildcards, inputs) if callable(amount) else amount
+
+
 def _bytes_in(path: str) -> int:
     inside = (Path(parent, name) for parent, _, names in os.walk(path) for name in names)
     return sum(file.stat().st_size for file in (Path(path), *inside))
@@ -65,6 +74,6 @@ def _bytes_in(path: str) -> int:
 
 def _doubling(first: Amount) -> Callable[[Any, Any, int], int]:
     def amount(wildcards: Any, input: Any, attempt: int) -> int:  # noqa: A002 - Snakemake's name
-        return math.ceil(first(wildcards, input) if callable(first) else first) << (attempt - 1)
+        return math.ceil(_value(first, wildcards, input)) << (attempt - 1)
 
     return amount
