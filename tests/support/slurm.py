@@ -91,9 +91,7 @@ def running_slurm(folder):
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
     # Slurm's resolver sees no IPv4 on a machine whose only address is 127.0.0.1.
-    prepare = (
-        'ip link set lo up && ip address add 127.0.0.2/8 dev lo && mount --bind "$0" /etc/slurm'
-    )
+    prepare = 'ip link set lo up && ip addr add 127.0.0.2/8 dev lo && mount --bind "$0" /etc/slurm'
     holding = ["unshare", "--net", "--mount", "sh", "-c", f"{prepare} && echo ready && exec cat"]
     with ExitStack() as stack:
         holder = stack.enter_context(

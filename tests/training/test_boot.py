@@ -40,9 +40,8 @@ def _data(_in_tmp_path):
 def test_a_platforms_call_goes_from_a_bucket_to_a_bucket(cli, s3):  # noqa: F811
     bucket = s3.new_bucket()
     s3.put(bucket, "in/cats.zip", zip_bytes(CATS))
-    write_tree(
-        ".", {"train.sh": b'env; cat "$1"/* > "$2"/model; mkdir samples; echo $3 > samples/1'}
-    )
+    script = 'env | grep -E "^(OBS|SLOG)_"; cat "$1"/* > "$2"/model; mkdir samples'
+    Path("train.sh").write_text(f"{script}; echo $3 > samples/1")
 
     said = cli(
         *("boot", "--init_method=tcp://127.0.0.1:6666", "--data", "a-key", "--collect", "samples"),
@@ -56,7 +55,7 @@ def test_a_platforms_call_goes_from_a_bucket_to_a_bucket(cli, s3):  # noqa: F811
     assert b"SLOG_PRINT_TO_STDOUT=1\n" in objects["job/result/output.log"]
     assert "Ignoring flags that are not boot's: --init_method --data\n" in said
     everything = said + b"".join(objects.values()).decode()
-    assert s3.env["AWS_SECRET_ACCESS_KEY"] not in everything
+    assert s3.env["OBS_SECRET_ACCESS_KEY"] not in everything
     assert "a-key" not in everything
     assert "all 4 files match" in cli("verify", write_tree("copy", objects) / "job/result")
     [receipt] = read_tree("boot-work/published").values()

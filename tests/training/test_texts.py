@@ -1,5 +1,6 @@
 """Masking, and the `train` section as people type it."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ def test_masking_does_not_depend_on_where_the_stream_is_cut(parts, data):
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
     masker = Masker(SECRETS)
 
-    pieces = [text[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False)]
+    pieces = [text[start:stop] for start, stop in pairwise(cuts)]
     shown = b"".join(map(masker.feed, [*pieces, b""]))
 
     assert shown.decode() == Masker(SECRETS).text(text.decode())

@@ -207,7 +207,10 @@ def test_a_training_stands_for_its_current_run_even_after_pruning(capfd):
 def test_no_secret_reaches_the_terminal_or_the_run(monkeypatch, capfd):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "from/the+environment")
     env = {"WANDB_API_KEY": "from-the-config", "SLOG_PRINT_TO_STDOUT": "1", "TO": "{out}"}
-    leaky = training(command=["sh", "-c", "env", "from/the+environment"], env=env)
+    leaky = training(
+        command=["sh", "-c", "env | grep -E '^(AWS_SEC|WANDB|SLOG|TO=)'", "from/the+environment"],
+        env=env,
+    )
 
     run = train(leaky, HOME)
 

@@ -81,7 +81,7 @@ def test_from_a_bucket_through_slurm_and_back_despite_a_cancelled_job(slurm):
         s3.put(bucket, "pets.zip", PHOTOS)
         configure(project, f"s3://{bucket}/pets.zip", 3, f"s3://{bucket}")
         flags = ["publish", "--profile", "slurm", "--seconds-between-status-checks", "1"]
-        flags += ["--slurm-init-seconds-before-status-checks", "4"]
+        flags += ["--slurm-init-seconds-before-status-checks", "1"]
 
         first = Submission(slurm, project, *flags, "--retries", "0", env=s3.env)
         victim = first.wait_until(lambda: shard_jobs("RUNNING"), "a shard")[0]
@@ -124,6 +124,8 @@ def test_the_generic_profile_retries_with_more_and_survives_a_killed_training(sl
 
     first = Submission(slurm, project, *flags)
     [held] = first.wait_until(lambda: jobs("stage_source"), "the first job")
+    # A job takes the data's state from the plan and walks nothing, so the next run notices this.
+    write_tree("project", {"data/2.txt": b"felix"})
     slurm.ask("scancel", held["id"])
     first.wait_until(Path("project/begun").exists, "the training")
     slurm.ask("scancel", jobs("run_training")[0]["id"])
@@ -131,7 +133,7 @@ def test_the_generic_profile_retries_with_more_and_survives_a_killed_training(sl
     Submission(slurm, project, *flags).end()
 
     tries = [int(job["memory"].rstrip("M")) for job in jobs("stage_source")]
-    assert tries == [tries[0], 2 * tries[0]]
+    assert tries == [tries[0], 2 * tries[0], tries[0]]
     killed, complete = run_folders(project.folder / "results/train/gan")
     assert (killed / "out/epoch1").read_text() == "half\n"
     assert json.loads((killed / "run.json").read_text())["state"] == "interrupted"

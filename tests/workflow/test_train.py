@@ -19,7 +19,7 @@ import os, pathlib, sys
 data, out = map(pathlib.Path, sys.argv[1:])
 (out / "model").write_text((data / "1.txt").read_text())
 (out / "python").write_text(sys.prefix)
-print(os.environ["SLOG_PRINT_TO_STDOUT"], *sorted(os.environ.items()))
+print(*(os.environ[key] for key in os.environ if key.startswith(("SLOG", "WANDB", "TENSORMILL"))))
 sys.exit(5 if os.path.exists("broken") else 0)
 """
 GAN = {

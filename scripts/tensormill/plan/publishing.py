@@ -76,7 +76,7 @@ class PublishPlan(StagePlan):
         )
 
     def save_failed_runs(self) -> None:
-        """After an error. A failed training has no next job, and its own may have had no network."""
+        """For `onerror`: no job follows a failed training, whose node may have no network."""
         for name in sorted(self._asked_for):
             if not self._host.path(self.inputs(RUN, name)[0]).exists():
                 step, host = self.step(FAILED, name), self._host

@@ -111,12 +111,14 @@ class TrainPlan(StagePlan):
     def _training(self, name: str) -> Training:
         entry, results = self._train(name), self._results(name)
         given = {key: Given("result", str(one.folder), one.inside) for key, one in results.items()}
-        data = given.get("data") or (entry.data and self._staged(entry.data))
+        data = given.get("data") or (self._staged(entry.data) if entry.data else None)
         code = labelled_code(
             [self._staged(one) if needs_staging(one) else _in_place(one) for one in entry.code],
             entry.scripts(),
         )
-        others = [one.url for _, one in self._config.locations()] + [entry.publish or ""]
+        others: list[str | None] = [one.url for _, one in self._config.locations()]
+        others += [one.publish for one in self._config.train.values()]
+        others += [one.to for one in self._config.publish.values()]
         not_code = [str(self._host.path(one)) for one in _NOT_CODE]
         not_code += [str(local_path(one)) for one in others if one and not is_remote(one)]
         return Training(
@@ -168,7 +170,7 @@ def _code_differs(training: Training, home: Path) -> bool:
     try:
         run = current_run(home)
     except (UserError, OSError, ValueError, LookupError):
-        return True
+        return (home / MANIFEST).exists()
     staged = training.code.keys() - roots.keys()
     changed = edits(now, run.inputs["code"], run.written_among_code)
     return any(name.partition("/")[0] not in staged for name in changed)

@@ -1,0 +1,91 @@
+"""The bundled profiles, as far as they can be tried without their schedulers."""
+
+import os
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from support.files import REPOSITORY, write_tree
+from tensormill.cli.profiles import with_bundled_profiles
+from tensormill.plan.resources import a_shard, exported, growing, millions, needs
+
+GENERIC = REPOSITORY / "profiles/generic"
+
+
+def resolved(*arguments):
+    return list(with_bundled_profiles(arguments, Path("/mill")))
+
+
+def shell(command, **programs):
+    """With only stand-ins for a scheduler's programs, and the usual tools."""
+    write_tree("bin", {name: f"#!/bin/sh\n{text}".encode() for name, text in programs.items()})
+    for name in programs:
+        Path("bin", name).chmod(0o755)
+    env = {"PATH": f"{Path('bin').absolute()}:{os.defpath}", "TENSORMILL_QUEUE": "queue"}
+    return subprocess.check_output(command, shell=True, env=env, text=True).strip()
+
+
+def test_a_name_leads_to_the_bundled_profile_unless_the_user_has_one(monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", "own")
+    write_tree(".", {"slurm/1.log": b""})
+    assert resolved("-n", "--profile", "slurm") == ["-n", "--profile", "/mill/profiles/slurm"]
+    assert resolved("--profile=pbs")[1::2] == [
+        f"/mill/profiles/generic{n}" for n in ("", "/pbs.yaml")
+    ]
+    assert resolved("--profile", "other", "--profile") == ["--profile", "other", "--profile"]
+
+    write_tree(".", {"own/snakemake/slurm/config.v9+.yaml": b""})
+    assert resolved("--profile", "slurm") == ["--profile", "slurm"]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "asked", "for_gpus"),
+    [
+        ("pbs", "-l walltime=5400 -l select=1:ncpus=4:mem=2000mb", ":ngpus=2"),
+        ("sge", "-pe smp 4 -l h_rt=5400,mem_free=501M", " -l gpu=2"),
+        ("lsf", "-n 4 -W 90 -M 2000MB -R span[hosts=1] rusage[mem=2000MB]", " -gpu num=2"),
+    ],
+)
+def test_an_example_asks_for_the_jobs_needs_and_prints_its_number(scheduler, asked, for_gpus):
+    command = yaml.safe_load((GENERIC / f"{scheduler}.yaml").read_text())
+    qsub, bsub = (f'echo "$@" > asked; echo "{said}"' for said in ("12", "Job <12> is submitted."))
+    for gpu, ending in ((0, ""), (2, for_gpus)):
+        resources = SimpleNamespace(runtime=90, mem_mb=2000, gpu=gpu)
+        submit = command["cluster-generic-submit-cmd"].format(
+            rule="r", threads=4, resources=resources
+        )
+
+        assert shell(f"{submit} job.sh", qsub=qsub, bsub=bsub) == "12"
+        assert Path("asked").read_text().endswith(f"{asked}{ending} job.sh\n")
+
+
+def test_a_job_has_failed_only_once_it_is_gone_twice_without_a_mark():
+    def status(queue):
+        return shell(f"'{GENERIC}/status.sh' 12.server", queue=queue)
+
+    assert status("echo '12.server  export_shard  me  0 R'") == "running"
+    assert status("echo '    12 0.5 export_shard me qw'") == "running"
+    assert [status("exit 1") for _ in range(3)] == ["running"] * 3
+    assert [status("echo 123; echo 112") for _ in range(2)] == ["running", "failed"]
+
+    script = (GENERIC / "jobscript.sh").read_text()
+    for job, word in (("true && exit 0 || exit 1", "success"), ("false", "failed")):
+        Path("job.sh").write_text(script.format(exec_job=job))
+        shell("PBS_JOBID=12.server sh job.sh; true")
+        assert status("echo 12") == word
+
+
+def test_needs_grow_with_the_data_and_double_on_a_retry():
+    asked = needs(
+        growing(1000, 2000, exported("all")), growing(10, 80, a_shard(millions("listing")))
+    )
+    job = SimpleNamespace(shards="4"), {"all": ["a.json", "b.json"], "listing": "listing"}
+    assert [asked[key](*job, 1) for key in ("mem_mb", "runtime")] == [1000, 10]
+
+    write_tree(".", {"a.json": b"", "b.json": b"", "listing/listing.json": b'{"count": 2000000}'})
+    os.truncate("b.json", 50_000_000)
+    assert [asked[key](*job, 1) for key in ("mem_mb", "runtime")] == [2000, 50]
+    assert [asked[key](*job, 3) for key in ("mem_mb", "runtime")] == [8000, 200]
