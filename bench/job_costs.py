@@ -3,7 +3,7 @@
     ./run python bench/job_costs.py PHOTOS [images] [proofs] [models] [meta]
 
 It prints the table of docs/clusters.md. PHOTOS is a folder of JPEGs, repeated to reach each size.
-Every export and feature set is one shard, and one job runs at a time. `images` needs 12 GB in
+Every export and feature set is one shard, and one job runs at a time. `images` needs 7 GB in
 TMPDIR, and `models` downloads resnet18.a1_in1k.
 """
 
@@ -102,7 +102,7 @@ class Scenario:
 
 
 SCENARIOS = {
-    "images": Scenario(images, ["prep_bin"], (1_000, 10_000)),
+    "images": Scenario(images, ["prep_bin"], (1_000, 8_000)),
     "proofs": Scenario(
         *(proofs, ["parity", "scores"], (4_000, 40_000)),
         ("check_parity", "collect_results", "write_score"),

@@ -14,6 +14,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.verify import verify
 from tensormill.training import code as code_module
+from tensormill.training import process
 from tensormill.training import train as train_module
 from tensormill.training.given import Given
 from tensormill.training.runs import run_folders
@@ -80,7 +81,7 @@ def test_arguments_stay_as_typed():
         (lambda: Path("data/b/c.txt").rename("data/b/d.txt"), "the data"),
         (lambda: {"env": {"LR": "2"}}, "`env`"),
         (lambda: {"command": ["true"]}, "`command`"),
-        (lambda: {"conda": {"name": "other"}}, "`conda`"),
+        (lambda: {"conda": {"sha256": "other"}}, "`conda`"),
     ],
 )
 def test_a_change_starts_a_new_run_and_spares_the_old(change, reason, capfd):
@@ -206,7 +207,7 @@ def test_a_training_stands_for_its_current_run_even_after_pruning(capfd):
 
 def test_no_secret_reaches_the_terminal_or_the_run(monkeypatch, capfd):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "from/the+environment")
-    env = {"WANDB_API_KEY": "from-the-config", "SLOG_PRINT_TO_STDOUT": "1", "TO": "{out}"}
+    env = {"WANDB_API_KEY": "from-the-config", "SLOG_PRINT_TO_STDOUT": "1", "TO": "{out}:${HOME}$1"}
     leaky = training(
         command=["sh", "-c", "env | grep -E '^(AWS_SEC|WANDB|SLOG|TO=)'", "from/the+environment"],
         env=env,
@@ -219,7 +220,7 @@ def test_no_secret_reaches_the_terminal_or_the_run(monkeypatch, capfd):
     assert "from-the-config" not in everything
     lines = (run.folder / "output.log").read_text().splitlines()
     assert {"WANDB_API_KEY=***", "SLOG_PRINT_TO_STDOUT=1"} <= set(lines)
-    assert f"TO={run.folder.absolute()}/out" in lines
+    assert f"TO={run.folder.absolute()}/out:{os.environ['HOME']}$1" in lines
 
 
 @pytest.mark.parametrize(
@@ -231,6 +232,23 @@ def test_a_command_that_cannot_start_says_why(program, status, words, capfd):
 
     assert train(training(command=[program]), HOME).exit_status == status
     assert words in capfd.readouterr().err
+
+
+def test_a_late_writer_is_waited_for_and_a_daemon_is_stopped_aloud(monkeypatch, capfd):
+    monkeypatch.setattr(process, "_LINGER_SECONDS", 2)
+    run = train(training('(sleep 0.1; : > "$1"/late; sleep 600) >/dev/null 2>&1 &'), HOME)
+
+    assert "out/late" in Manifest.read(run.folder).outputs
+    assert "end your script with `wait`" in capfd.readouterr().err
+
+
+def test_an_env_that_is_not_active_starts_nothing(monkeypatch):
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
+    monkeypatch.setenv("CONDA_PREFIX", str(Path("env").absolute()))
+    with pytest.raises(UserError, match="conda could not activate 'torch'"):
+        train(training(conda={"name": "torch"}), HOME)
+    assert not HOME.exists()
+    assert all(train(training(conda={"name": n}), HOME).is_complete for n in ("base", "./env"))
 
 
 def test_a_dataset_is_refused_as_code(monkeypatch):

@@ -45,7 +45,8 @@ class Dataset:
         progress = Progress(f"Reading {self.path}", "files", self._survey["files"])
         with ThreadPoolExecutor(_READERS) as pool:
             while batch := dict(islice(files, _BATCH)):
-                for name, content in zip(batch, pool.map(file_digest, batch.values()), strict=True):
+                paths = map(Path, batch.values())
+                for name, content in zip(batch, pool.map(file_digest, paths), strict=True):
                     digest.update(os.fsencode(f"{name}\0{content}\0"))
                     progress.advance()
         return digest.hexdigest()
@@ -57,17 +58,18 @@ class Dataset:
     def _look(self) -> dict[str, Any]:
         digest, count, size = hashlib.sha256(), 0, 0
         for name, path in self._files():
-            status = path.stat()
+            status = os.stat(path)
             times = f"{status.st_mtime_ns} {status.st_ctime_ns}"
             digest.update(os.fsencode(f"{name}\0{status.st_size} {times}\0"))
             count, size = count + 1, size + status.st_size
         return {"state": digest.hexdigest(), "files": count, "bytes": size}
 
-    def _files(self) -> Iterator[tuple[str, Path]]:
+    def _files(self) -> Iterator[tuple[str, str]]:
+        """Names and paths, as text: a million `Path`s take longer than the disk does."""
         if self.path.is_file():
-            yield self.path.name, self.path
+            yield self.path.name, str(self.path)
             return
         for name, entry in walk(self.path, self._most_entries):
             is_file = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
             if is_file and not is_litter(name):
-                yield name, Path(entry.path)
+                yield name, entry.path

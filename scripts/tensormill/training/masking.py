@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 MASK = b"***"
 _SECRET_NAME = re.compile(
-    r"(?i)(^|_)(AK|SK|(API|ACCESS|SECRET)?KEY|SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?)(_|$)"
+    r"(?i)(^|_)(AK|SK|(API|ACCESS|SECRET)?KEY|SECRET|TOKEN|JWT|PASSWORD|PASSWD|CREDENTIALS?)(_|$)"
 )
 _POINTS_ELSEWHERE = re.compile(r"(?i)_(FILE|PATH|DIR)$")
 _SHORTEST = 8  # a shorter value would turn up in ordinary output

@@ -21,6 +21,11 @@ def fill(text: str, values: Mapping[str, object]) -> str:
     return _PLACEHOLDER.sub(replacement, text)
 
 
+def expand(text: str, environment: Mapping[str, str]) -> str:
+    """`${NAME}`, as a shell would. A bare `$` is left alone, since passwords have them."""
+    return re.sub(rf"\$\{{({NAME})\}}", lambda found: environment.get(found[1], ""), text)
+
+
 def mistakes(texts: Iterable[str], known: Collection[str]) -> Iterator[str]:
     """Names that look meant for us but have no value. `{epoch}` in a file name does not."""
     names = (found[2] for text in texts for found in _PLACEHOLDER.finditer(text) if found[2])

@@ -16,7 +16,7 @@ from tensormill.training.masking import Masker
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _WARNING = (signal.SIGUSR1, signal.SIGUSR2)  # how schedulers announce a time limit
 _LINGER_SECONDS = 5.0  # for a `tee` or a worker that outlives the command
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.05
 # It reads until we are gone, however we go, and then kills what is left of the command.
 _WATCHDOG = 'trap "" INT TERM HUP QUIT USR1 USR2; read -r _; kill -s KILL -- "-$0"'
 
@@ -54,6 +54,11 @@ def run_process(command: Sequence[str], cwd: Path, env: Mapping[str, str], log: 
         )
         forwarder.start(process.pid)
         _stream(process, env, log_file.fileno())
+        if _has_members(process.pid):
+            say(
+                "The command has ended, so what it left running in the background is stopped. "
+                "If that was the training, end your script with `wait`."
+            )
     return _ending(process.returncode, forwarder.stops)
 
 
@@ -98,17 +103,24 @@ def _stream(process: "subprocess.Popen[bytes]", env: Mapping[str, str], log: int
         for pipe, ours in ((process.stdout, 1), (process.stderr, 2)):
             assert pipe is not None
             selector.register(pipe, selectors.EVENT_READ, (ours, Masker(env)))
-        while selector.get_map() and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
             for key, _ in selector.select(_TICK_SECONDS):
                 ours, masker = key.data
                 if not (piece := os.read(key.fd, 1 << 16)):
                     selector.unregister(key.fileobj)
                 _write(masker.feed(piece), {log: "output.log", ours: ""}, broken)
             if process.poll() is not None:
+                if not (selector.get_map() or _has_members(process.pid)):
+                    return
                 deadline = min(deadline, time.monotonic() + _LINGER_SECONDS)
-        if selector.get_map():
-            say("The command has ended, so what it left running in the background is stopped.")
-    process.wait()
+
+
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
 
 
 def _write(data: bytes, names: Mapping[int, str], broken: set[int]) -> None:

@@ -49,8 +49,7 @@ def train(
         run = _reusable(training, settings, [one for one in runs if may_reuse(one)])
         inputs = run.inputs if run else training.input_digests()
     if run is None:
-        if not (cwd := training.working_folder()).is_dir():
-            raise UserError(f"{training.name}: cwd is {cwd}, which is no folder. Correct it.")
+        training.require_ready()
         run = Run.begin(home)
         run.settings, run.inputs, run.seconds = settings, inputs, phases
         runs.append(run)
@@ -85,7 +84,10 @@ def _reusable(training: Training, settings: Mapping[str, Any], runs: list[Run]) 
 def _execute(training: Training, run: Run, runs: list[Run]) -> None:
     values = {**training.paths(), placeholders.OUT: run.folder.absolute() / OUT}
     command = [placeholders.fill(word, values) for word in training.command]
-    extra = {name: placeholders.fill(value, values) for name, value in training.env.items()}
+    extra = {
+        name: placeholders.expand(placeholders.fill(value, values), os.environ)
+        for name, value in training.env.items()
+    }
     env = {"PYTHONUNBUFFERED": "1", **os.environ, **extra}  # or a pipe holds its lines back
     run.command = list(map(Masker(env).text, command))
     if data := run.inputs["data"]:

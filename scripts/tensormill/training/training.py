@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.digests import value_digest
+from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import local_path
@@ -78,6 +79,16 @@ class Training:
         in_place = first is not None and first.kind == "path"
         return self._collected({placeholders.CODE: first.find().path} if first and in_place else {})
 
+    def require_ready(self) -> None:
+        if not (cwd := self.working_folder()).is_dir():
+            raise UserError(f"{self.name}: cwd is {cwd}, which is no folder. Correct it.")
+        # Snakemake goes on in whatever env it has when conda cannot activate this one.
+        if (name := (self.conda or {}).get("name")) and not _is_active(name):
+            raise UserError(
+                f"{self.name}: conda could not activate '{name}'. Check `conda env list`, "
+                "or give the env's folder as `conda`."
+            )
+
     def settings(self) -> dict[str, Any]:
         """The values of `env` may be secret, so only their names and one digest are kept."""
         env = {"names": sorted(self.env), "sha256": value_digest(self.env)}
@@ -122,6 +133,13 @@ def take_carried_env(carrier: str) -> dict[str, str]:
     """This training's `env`. No command is to see another's, so all carriers are removed."""
     carried = {name: os.environ.pop(name) for name in [*os.environ] if name.startswith(ENV_CARRIER)}
     return dict(json.loads(carried[carrier]))
+
+
+def _is_active(name: str) -> bool:
+    prefix = os.path.realpath(os.environ.get("CONDA_PREFIX") or os.devnull)
+    return (
+        prefix == os.path.realpath(local_path(name)) or os.environ.get("CONDA_DEFAULT_ENV") == name
+    )
 
 
 def _filled_path(text: str, values: Mapping[str, Path]) -> Path:
