@@ -58,7 +58,7 @@ def test_only_the_users_own_changes_repeat_a_training(tmp_path):
 
     write_tree("project", {"layers/new.py": b""})
     assert "the code (layers/new.py) has changed" in project.run("train").output
-    project.run("train", "--forcerun", "run_training")
+    project.run("train", "--forcerun", "train")
     assert len(run_folders(HOME)) == 3
     assert verify(first) == 4
     assert json.loads((HOME / "summary.json").read_text())["run"] == run_folders(HOME)[-1].name

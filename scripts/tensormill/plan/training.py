@@ -105,7 +105,7 @@ class TrainPlan(StagePlan):
             settings={"training": asdict(training)},
             made_from=made_from,
             arrangements={"again": again, "carrier": self._carrier(name)},
-            is_damaged=cache(lambda: _code_differs(training, home)),
+            is_damaged=cache(lambda: _code_differs(training, home) or again),
         )
 
     def _training(self, name: str) -> Training:
