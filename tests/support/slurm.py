@@ -57,8 +57,8 @@ class Slurm:
 
     def command(self, *words, cwd="/"):
         """`words`, as a command that runs beside this Slurm."""
-        enter = ["nsenter", f"--target={self._holder}", "--net", "--mount", f"--wd={cwd}"]
-        return [*enter, "env", "--unset=SLURM_CONF", *map(str, words)]
+        enter = ["nsenter", f"--target={self._holder}", "--net", "--mount"]
+        return [*enter, "env", "--unset=SLURM_CONF", f"--chdir={cwd}", *map(str, words)]
 
     def ask(self, *words):
         return subprocess.run(self.command(*words), capture_output=True, text=True).stdout
