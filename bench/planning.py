@@ -9,6 +9,7 @@ result is a real export of one image, padded with empty tensors that its manifes
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -68,6 +69,7 @@ def measure(folder: Path, count: int, shards: int) -> dict[str, float]:
     manifest["outputs"] |= dict.fromkeys(tensors, "0" * 64)
     path.write_text(json.dumps(manifest, indent=2))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    shutil.rmtree(folder / "work")  # its records know nothing of the padding
     seconds["an archive, all done"] = planning_seconds(folder, "Nothing to be done")
     return seconds
 
