@@ -17,10 +17,12 @@ include: "rules/meta_demo.smk"
 include: "rules/meta_features.smk"
 include: "rules/meta.smk"
 include: "rules/ocr.smk"
+include: "rules/train.smk"
+include: "rules/publish.smk"
 
 
 rule all:
-    """Everything that the config describes."""
+    """Everything that the config describes, except `train` and `publish`."""
     input:
         lookup_plan(plan.all_targets),
 
@@ -30,4 +32,5 @@ onsuccess:
 
 
 onerror:
+    plan.publishing.save_failed_runs()
     plan.repeat_errors()

@@ -74,6 +74,13 @@ ocr:
     # Any model but a MobileNetV3 CRNN is built from your own PaddleOCR folder.
     # checkout: ../PaddleOCR
 
+# Your own command, for the targets `train` and `publish`. Runs go to results/train/<name>/.
+# train:
+#   gan:
+#     data: obs://lab/cat.zip
+#     command: [bash, train.sh, "{data}", "{out}"]
+#     publish: obs://lab/runs/gan
+
 # Any location may be an s3://, obs:// or https:// address. Keys come from the environment.
 # storage:
 #   obs: {endpoint: obs.cn-north-4.myhuaweicloud.com}

@@ -13,7 +13,6 @@ import pickle
 import subprocess
 import sys
 import tempfile
-import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,10 +20,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import yaml
 
-from prep_bin_memory import peak_megabytes, write_zip
+from job_watch import watch
+from photo_sets import write_zip
 from tensormill.meta.bylabel import write_bylabel
 from tensormill.meta.torchfile.values import Tensor
 from tensormill.meta.torchfile.writer import save
@@ -38,7 +37,6 @@ question = {{"model": "{MODEL}", "path": "model.onnx"}}
 ask_oracle("tests/oracles/torch-tests.yaml", "export_onnx.py", question, Path())
 """
 Config = dict[str, Any]
-Costs = dict[str, tuple[float, float]]  # a job's script -> seconds, megabytes
 
 
 def images(photos: Path, count: int, folder: Path) -> Config:
@@ -112,30 +110,6 @@ SCENARIOS = {
 }
 
 
-def measure(folder: Path, targets: list[str]) -> Costs:
-    jobs: dict[psutil.Process, tuple[str, float, float, float]] = {}
-    with (folder / "output.txt").open("w") as output:
-        command = ["tensormill", "run", "--cores", "1", *targets]
-        run = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
-        while run.poll() is None:
-            try:
-                for child in run.children(recursive=True):
-                    if (words := child.cmdline())[1:2] == ["-s"]:
-                        now = time.monotonic()
-                        first = jobs[child][1] if child in jobs else now
-                        jobs[child] = (Path(words[2]).stem, first, now, peak_megabytes(child))
-            except (psutil.Error, OSError, IndexError):
-                pass  # it ended as we looked
-            time.sleep(0.02)
-    if run.returncode:
-        raise SystemExit((folder / "output.txt").read_text())
-    costs: Costs = {}
-    for script, first, last, peak in jobs.values():
-        seconds, megabytes = costs.get(script, (0, 0))
-        costs[script] = (max(seconds, last - first), max(megabytes, peak))
-    return costs
-
-
 def at_full_size(counts: tuple[int, int], small: float, large: float) -> float:
     return large + max(large - small, 0) / (counts[1] - counts[0]) * (IMAGENET - counts[1])
 
@@ -152,8 +126,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as name:
                 config = scenario.prepare(args.photos, count, Path(name))
                 Path(name, "config.yaml").write_text(yaml.safe_dump(config))
-                results.append(measure(Path(name), scenario.targets))
-        for script in scenario.scripts or results[1]:
+                command = ["tensormill", "run", "--cores", "1", *scenario.targets]
+                results.append(watch(command, Path(name), 0.02))
+        for script in scenario.scripts or [one for one in results[1] if one != "snakemake"]:
             large = results[1][script]
             small = results[0].get(script, (0, large[1]))  # it was over between two looks
             seconds, megabytes = (at_full_size(counts, small[i], large[i]) for i in (0, 1))

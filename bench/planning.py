@@ -9,7 +9,6 @@ result is a real export of one image, padded with empty tensors that its manifes
 import argparse
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import tempfile
@@ -17,6 +16,9 @@ import time
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+
+from tensormill.core.file_states import state_of_files
+from tensormill.images.result_files import TALLY
 
 RESULT = Path("results/images/val/tresnet")
 SMALL = 1_000
@@ -69,7 +71,8 @@ def measure(folder: Path, count: int, shards: int) -> dict[str, float]:
     manifest["outputs"] |= dict.fromkeys(tensors, "0" * 64)
     path.write_text(json.dumps(manifest, indent=2))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    shutil.rmtree(folder / "work")  # its records know nothing of the padding
+    [tally] = folder.glob(f"work/**/{TALLY}")
+    tally.write_text(json.dumps({"tensors": state_of_files(folder / RESULT / "bin", ".bin")}))
     seconds["an archive, all done"] = planning_seconds(folder, "Nothing to be done")
     return seconds
 

@@ -10,7 +10,15 @@ sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
 from tensormill.config.fields import NAME_PATTERN
 from tensormill.plan import conda_envs
-from tensormill.plan.resources import needs
+from tensormill.plan.resources import (
+    a_shard,
+    exported,
+    gigabytes,
+    growing,
+    millions,
+    needs,
+    planned,
+)
 from tensormill.plan.wiring import lookup_plan
 from tensormill.plan.workflow import Plan
 

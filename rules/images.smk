@@ -20,6 +20,7 @@ rule ask_timm:
     log:
         "logs/timm/{recipe}.log",
     priority: 1
+    localrule: True
     conda:
         "../envs/torch.yaml"
     params:
@@ -41,6 +42,7 @@ rule prepare_export:
         temp(directory(PREPARED)),
     log:
         "logs/images/{dataset}/prepare-{decoder}.log",
+    localrule: True
     conda:
         plan.env(plan.images.prepared)
     params:
@@ -67,7 +69,7 @@ rule export_shard:
     conda:
         plan.env(plan.images.shard)
     resources:
-        **needs(memory_mb=1000, minutes=30),
+        **needs(1000, growing(10, 600, a_shard(millions("prepared", "tasks.json", "tasks")))),
     params:
         run=plan.command(plan.images.shard),
     message:
@@ -90,6 +92,7 @@ rule gather_tensors:
         directory(GATHERED),
     log:
         "logs/images/{dataset}/{recipe}/gather.log",
+    localrule: True
     conda:
         plan.env(plan.images.gathered)
     params:
@@ -117,6 +120,8 @@ rule describe_export:
         "logs/images/{dataset}/{recipe}/describe.log",
     conda:
         "../envs/images.yaml"
+    resources:
+        **needs(growing(600, 800, millions("listing")), growing(10, 120, millions("listing"))),
     params:
         run=plan.command(plan.images.result),
     message:

@@ -10,6 +10,7 @@ rule make_demo_images:
         DEMO_IMAGES,
     log:
         "logs/demo/images.log",
+    localrule: True
     conda:
         "../envs/images.yaml"
     params:

@@ -14,6 +14,7 @@ rule list_images:
         directory(LISTING),
     log:
         "logs/images/{dataset}/list.log",
+    localrule: True
     conda:
         "../envs/images.yaml"
     params:
@@ -36,6 +37,7 @@ rule label_images:
         "logs/images/{dataset}/label.log",
     # No tensor depends on a label, but a mistake in them should show at once.
     priority: 1
+    localrule: True
     conda:
         plan.env(plan.images.labels)
     params:

@@ -18,6 +18,7 @@ rule write_report:
         ),
     log:
         "logs/images/{dataset}/{recipe}/report.log",
+    localrule: True
     conda:
         "../envs/images.yaml"
     params:

@@ -17,6 +17,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Files are shared out whole among the workers, so the slowest should start first."""
+    slowest_first = ["cluster", "oracle", "workflow"]
+    ranks = {}
+    for item in items:
+        marked = (i for i, name in enumerate(slowest_first) if item.get_closest_marker(name))
+        ranks[item.path] = min([*marked, ranks.get(item.path, len(slowest_first))])
+    items.sort(key=lambda item: ranks[item.path])
+
+
 @pytest.fixture(autouse=True)
 def _in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

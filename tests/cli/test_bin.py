@@ -3,10 +3,10 @@ import os
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 from support.archives import zip_bytes
 from support.files import jpeg, jpegs, read_tree, sha256, write_tree
+from tensormill.core.locks import locked
 
 FILES = jpegs("cat/1.jpg", "cat/2.jpg", "dog/1.jpg")
 
@@ -57,7 +57,7 @@ def test_other_peoples_files_are_never_overwritten(cli, name):
 
 
 def test_two_runs_cannot_share_a_folder(cli):
-    with FileLock(write_tree("out", {"x": b""}) / ".lock.partial"):
+    with locked(write_tree("out", {"x": b""}) / ".lock.partial"):
         assert "another tensormill is writing" in cli.refuses("bin", "data", "out")
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import yaml
-from filelock import FileLock
 from PIL import Image
 
 from support.files import encoded, jpeg, read_table, write_tree
 from support.project import run_command
 from tensormill.cli.rule_env import rule_python
 from tensormill.core.home import tools_home
+from tensormill.core.locks import locked
 from tensormill.ocr.demo import CONFIG
 
 OUT = Path("out")
@@ -161,7 +161,7 @@ def paddleocr_package():
     """The folder of PaddleOCR's wheel. It runs in the Paddle env, which has all that it imports."""
     target = tools_home() / "test-envs" / "paddleocr-2.10.0"
     python = rule_python("paddle")
-    with FileLock(f"{target}.lock"):
+    with locked(target.with_name("paddleocr.lock")):
         if not (target / "ready").exists():
             install = ["install", "--quiet", "--no-deps", "--upgrade", "--target", target]
             run_command(python, "-m", "pip", *install, "paddleocr==2.10.0")

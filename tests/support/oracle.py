@@ -11,7 +11,7 @@ from tensormill.plan.conda_envs import BUILD_LOCK
 
 
 @cache
-def _python(env_file):
+def python_of(env_file):
     prefix = tools_home() / "test-envs" / f"{env_file.stem}-{sha256(env_file)[:12]}"
     if not (prefix / "ready").exists():
         with locked(tools_home() / "envs" / BUILD_LOCK):
@@ -26,5 +26,5 @@ def ask_oracle(env_file, script, question, folder):
     asked, answered = folder / "question.json", folder / "answer.json"
     asked.write_text(json.dumps(question, default=str))
     script = REPOSITORY / "tests" / "oracles" / script
-    run_command(_python(REPOSITORY / env_file), "-s", script, asked, answered)
+    run_command(python_of(REPOSITORY / env_file), "-s", script, asked, answered)
     return json.loads(answered.read_text())

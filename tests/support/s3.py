@@ -12,10 +12,8 @@ import botocore.session
 import pytest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
-from filelock import FileLock
 
-from support.oracle import _python
-from tensormill.core.home import tools_home
+from support.oracle import python_of
 
 DOMAIN = "obs.cn-north-4.localhost"  # for buckets addressed by host name
 ACCESS_KEY, SECRET_KEY = "dummy-access", "dummy-secret"
@@ -32,8 +30,7 @@ _FLAGS = [
 
 def install(program="weed", env_file=_SERVER_ENV):
     """The program's path. The first call needs the network."""
-    with FileLock(tools_home() / "s3-server.lock"):
-        return _python(env_file).with_name(program)
+    return python_of(env_file).with_name(program)
 
 
 def free_ports(count):

@@ -1,11 +1,15 @@
-"""Small inputs for every stage, in two versions that share most of their images."""
+"""Small inputs for the stages that need no framework, in two versions that share most images."""
 
-from support import checkpoints, meta_data
+from contextlib import suppress
+
+from support import checkpoints, meta_data, ocr_data
 from support.archives import zip_bytes
 from support.files import jpeg, sha256
+from tensormill.core.errors import UserError
 from tensormill.meta.torchfile.writer import save
+from tensormill.training.sealing import current_run
 
-TARGETS = ("prep_bin", "weights", "meta")
+TARGETS = ("prep_bin", "weights", "meta", "ocr", "train", "publish")
 
 
 def write_version(folder, version):
@@ -16,16 +20,29 @@ def write_version(folder, version):
     checkpoints.save(folder / "model.ckpt", arrays)
     meta_data.write_features(folder / "old.pt", [9 + version] * 6)
     save(folder / "db.pt", meta_data.records(20 + version))
+    ocr_data.make_project(f"img/{version}.jpg\tab\nimg/2.jpg\tba\n", folder=folder / "signs")
     dataset = {"recipes": ["tresnet", "aipp"], "outputs": ["npy"], "shards": 3}
+    tasks = {"features": {"imgnet32": f"{folder}/old.pt"}, "predictor": f"{folder}/db.pt"}
+    command = ["sh", "-c", 'cat "$0"/bin/* | cksum > "$1"/model; sleep 0.3', "{val}", "{out}"]
+    inputs = {"val": "results/images/val/tresnet"}
     return {
         "images": {"val": {"source": f"{folder}/val.zip", **dataset}},
         "weights": {"net": {"source": f"{folder}/model.ckpt", "formats": ["pickle", "npz"]}},
-        "meta": {
-            "a": {"features": {"imgnet32": f"{folder}/old.pt"}, "predictor": f"{folder}/db.pt"}
-        },
+        "meta": {"a": tasks},
+        "ocr": {"signs": {"source": f"{folder}/signs", "config": "rec.yml", "check_model": False}},
+        "train": {"t": {"command": command, "inputs": inputs, "after": "results/ocr/signs"}},
+        "publish": {"net": {"result": "results/weights/net", "to": "published", "replace": True}},
     }
 
 
 def result_digests(project):
-    files = (path for path in (project / "results").rglob("*") if path.is_file())
-    return {str(path.relative_to(project)): sha256(path) for path in files}
+    """Runs are named by their time, and failed ones are kept, so only the current model counts."""
+    files = (path for top in ("results", "published") for path in (project / top).rglob("*"))
+    digests = {
+        str(path.relative_to(project)): sha256(path)
+        for path in files
+        if path.is_file() and not path.is_relative_to(project / "results/train")
+    }
+    with suppress(UserError):
+        digests["model"] = sha256(current_run(project / "results/train/t").folder / "out/model")
+    return digests

@@ -1,4 +1,4 @@
-"""Seeded faults at random moments of a run with several stages. See docs/development.md.
+"""Seeded faults at random moments of a run with most stages. See docs/development.md.
 
 A project goes back and forth between two versions of its inputs, so that faults also meet runs that
 are replacing an earlier result.
@@ -12,13 +12,13 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from support.live_run import LiveRun, run_to_the_end
 from support.project import Project, Run
 from support.two_versions import TARGETS, result_digests, write_version
+from tensormill.core.atomic import remove
 from tensormill.core.verify import verify
 
 pytestmark = pytest.mark.workflow
@@ -30,15 +30,27 @@ COMMAND = ("--cores", "4", *TARGETS)
 
 
 @pytest.fixture(scope="module")
-def versions(tmp_path_factory):
+def place(tmp_path_factory):
+    """Some results hold their own absolute paths, so all runs are in one place."""
+    return tmp_path_factory.mktemp("project")
+
+
+@pytest.fixture
+def folder(place, versions):
+    yield place
+    remove(*place.iterdir())
+
+
+@pytest.fixture(scope="module")
+def versions(tmp_path_factory, place):
     """For each version, its config and what an undisturbed run makes of it."""
     made = []
     for version in (0, 1):
         config = write_version(tmp_path_factory.mktemp("inputs"), version)
-        project = Project(tmp_path_factory.mktemp("undisturbed"))
-        project.configure(**config)
-        run_to_the_end(project.folder, *COMMAND)
-        made.append((config, result_digests(project.folder)))
+        Project(place).configure(**config)
+        run_to_the_end(place, *COMMAND)
+        made.append((config, result_digests(place)))
+        remove(*place.iterdir())
     assert made[0][1] != made[1][1]
     return made
 
@@ -82,10 +94,11 @@ class Trial:
 
     def _assert_nothing_partial(self):
         for name, digest in result_digests(self.folder).items():
-            if ".partial" not in name:
+            # While a published copy is replaced, its manifest is a note that says so.
+            if ".partial" not in name and name != "published/manifest.json":
                 assert digest in [digests.get(name) for _, digests in self._versions], name
         for manifest in self.folder.glob("results/**/manifest.json"):
-            if manifest.parent not in self.robbed:
+            if manifest.parent not in self.robbed and ".partial" not in str(manifest):
                 verify(manifest.parent)
 
 
@@ -121,21 +134,19 @@ def fill_the_disk(run, trial):
     ballast.unlink()
 
 
-def test_kills(tmp_path, versions):
-    Trial(tmp_path, versions, "kills").endure(kill, KILLS)
+def test_kills(folder, versions):
+    Trial(folder, versions, "kills").endure(kill, KILLS)
 
 
 @pytest.mark.parametrize("fault", [press_ctrl_c, kill_and_delete_records, kill_and_delete_a_tensor])
-def test_other_faults(tmp_path, versions, fault):
-    Trial(tmp_path, versions, fault.__name__).endure(fault, OTHER_FAULTS)
+def test_other_faults(folder, versions, fault):
+    Trial(folder, versions, fault.__name__).endure(fault, OTHER_FAULTS)
 
 
-def test_a_full_disk(versions):
-    disk = Path("disk").absolute()
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", disk]).returncode:
+def test_a_full_disk(folder, versions):
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=300m", "tmpfs", folder]).returncode:
         pytest.skip("a small disk needs the right to mount one")
     try:
-        Trial(disk, versions, "disk").endure(fill_the_disk, OTHER_FAULTS)
+        Trial(folder, versions, "disk").endure(fill_the_disk, OTHER_FAULTS)
     finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+        subprocess.run(["umount", "--lazy", folder], check=True)

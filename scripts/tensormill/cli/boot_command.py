@@ -5,14 +5,13 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tensormill.cli.boot_flags import as_boot_config, parse
 from tensormill.cli.flags import ENTRY, stage_here
 from tensormill.config.model import Config
 from tensormill.config.train import needs_staging
 from tensormill.core.console import ERROR_PREFIX, say
 from tensormill.core.errors import UserError
+from tensormill.core.locks import locked
 from tensormill.core.records import write_json
 from tensormill.sources.litter import is_litter
 from tensormill.sources.location import Location, is_remote, local_path, require_apart
@@ -36,11 +35,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     assert to is not None
     check_destination(below(to, RESULT), storage)  # wrong keys must not show only after the run
     work.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(work / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"another boot is using {work}. Give each its own --work_dir.") from None
-    with lock:
+    with locked(work / ".lock", f"another boot is using {work}. Give each its own --work_dir."):
         seconds: dict[str, float] = {}
         training = _training(config, args, seconds)
         run = train(training, work / _RUNS, lambda run: not _receipt(run).exists(), seconds)

@@ -1,4 +1,4 @@
-"""`tensormill clean`: free work/, which no result needs."""
+"""`tensormill clean`: free work/."""
 
 import os
 import re

@@ -25,13 +25,18 @@ def add_source_flags(parser: ArgumentParser) -> None:
 
 
 def as_config(
-    command: str, section: str, args: Namespace, keys: dict[str, Any], **others: Any
+    command: str,
+    section: str,
+    args: Namespace,
+    keys: dict[str, Any],
+    source_key: str = "source",
+    **others: Any,
 ) -> Config:
     """A config whose `section` has one entry: `keys`, and the source that `args` describe."""
     flags = vars(args)
     source = {"url": args.source} | {key: flags[key] for key in ("sha256", "inside", "encoding")}
     limits = {key.removeprefix("max_"): flags[key] for key in flags if key.startswith("max_")}
-    document = {section: {ENTRY: {"source": source, **keys}}, "limits": limits, **others}
+    document = {section: {ENTRY: {source_key: source, **keys}}, "limits": limits, **others}
     service = {key: flags[key] for key in ("endpoint", "addressing")}
     document["storage"] = {"s3": service, "obs": service}
     try:

@@ -18,6 +18,8 @@ _COMMANDS = {
     "diff": "say why another script's .bin files differ from an export",
     "weights": "convert a TensorFlow checkpoint, with no config",
     "ocr": "check a PaddleOCR fine-tuning, and repair its files",
+    "boot": "fetch data, run a training command and publish its result, as a platform's boot file",
+    "publish": "upload a result folder, with no config",
     "verify": "check a result folder against its manifest",
     "clean": "free work/; results stay, and nothing reruns for it",
     "schema": "print the JSON Schema of config.yaml",

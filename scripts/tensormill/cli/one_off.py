@@ -8,7 +8,7 @@ from pathlib import Path
 from tensormill.core.atomic import FOLDER_MODE, PARTIAL_SUFFIX, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.locks import hold
+from tensormill.core.locks import locked
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.phrases import examples
 from tensormill.core.verify import files_in
@@ -28,9 +28,7 @@ def output_folder(out: Path, stage: str, our_names: Iterable[str]) -> Iterator[P
         raise UserError(f"{out} is a file. Name a folder for the result.")
     created = not out.exists()
     out.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
-    with open(out / _LOCK, "a") as lock:
-        if hold(lock, wait=False) == "taken":
-            raise UserError(f"another tensormill is writing to {out}. Wait for it to end.")
+    with locked(out / _LOCK, f"another tensormill is writing to {out}. Wait for it to end."):
         try:
             _require_ours(out, stage, set(our_names))
             remove(out / _WORK)

@@ -6,6 +6,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from tensormill.cli.conda import path_with_conda
+from tensormill.cli.profiles import with_bundled_profiles
 from tensormill.core.errors import UserError
 from tensormill.core.home import workflow_root
 
@@ -21,4 +22,5 @@ def main(_: ArgumentParser, arguments: list[str]) -> None:
     # -P keeps a folder called snakemake, or a yaml.py, in the user's directory from being imported.
     command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(root / "Snakefile")]
     command += ["--workflow-profile", str(root / "profiles" / "default" / "config.yaml")]
-    os.execve(sys.executable, [*command, *arguments], {**os.environ, "PATH": path_with_conda()})
+    command += with_bundled_profiles(arguments, root)
+    os.execve(sys.executable, command, {**os.environ, "PATH": path_with_conda()})

@@ -7,9 +7,11 @@ from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.images import Dataset
 from tensormill.config.meta import MetaDataset
 from tensormill.config.ocr import Preflight
+from tensormill.config.publish import Publication
 from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
 from tensormill.config.scores import Score, score_problems
 from tensormill.config.storage import StorageSection
+from tensormill.config.train import Train
 from tensormill.config.weights import Conversion
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import PRESETS
@@ -46,12 +48,16 @@ class Config(Section):
     """MetaD2A data folders for the meta target, by name."""
     ocr: dict[Name, Preflight] = {}
     """PaddleOCR fine-tunings for the ocr target, by name."""
+    train: dict[Name, Train] = {}
+    """Commands for the train target, by name."""
+    publish: dict[Name, Publication] = {}
+    """Result folders for the publish target, by name."""
     storage: StorageSection = StorageSection()
     limits: Limits = Limits()
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         """Every location, with the path of its key."""
-        for section in ("images", "scores", "meta", "ocr"):
+        for section in ("images", "scores", "meta", "ocr", "train"):
             for name, entry in getattr(self, section).items():
                 yield from ((f"{section}.{name}.{key}", one) for key, one in entry.locations())
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from tensormill.core.errors import UserError
+
 _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some cluster filesystems
 
 
@@ -26,9 +28,10 @@ def hold(
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Waits its turn."""
+def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
+    """If another holds it, this waits its turn, or else raises a UserError with `refusal`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        hold(file)
+        if hold(file, wait=not refusal) == "taken" and refusal:
+            raise UserError(refusal)
         yield

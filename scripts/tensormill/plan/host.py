@@ -16,6 +16,7 @@ from tensormill.config.model import Config
 from tensormill.core.console import reporting_errors
 from tensormill.core.errors import UserError
 from tensormill.core.run_lock import sole_run
+from tensormill.plan.handover import Handover
 
 
 class Host:
@@ -23,6 +24,9 @@ class Host:
         self._workflow = workflow
         self._modifier = workflow.modifier  # differs for each `module`, and only while it is parsed
         self.root = Path(str(workflow.current_basedir)).parent  # we are made in rules/common.smk
+        # Jobs on a cluster are told of this temporary folder, which ends with the run.
+        shared = Path(workflow.sourcecache.runtime_cache_path, "tensormill")
+        self.settled = Handover(shared, is_job=not self.is_submitter()).settled
 
     def config(self, given: Mapping[str, Any]) -> Config:
         """A module's config, else --configfile, else ./config.yaml, else the demo's. Never a mix.
@@ -62,6 +66,16 @@ class Host:
         """The Python of the rule that makes `output`. Its env is built now, if need be."""
         rule = next(rule for rule in self._workflow.rules if rule.is_producer(str(output)))
         return Path(rule.expand_conda_env({}).get_conda_env(self._workflow).create(), "bin/python")
+
+    def is_on_cluster(self) -> bool:
+        return not self.is_submitter() or bool(self._workflow.non_local_exec)
+
+    def is_forced(self, output: Path, target: str) -> bool:
+        """Whether the user forces `output`, its rule, or the rule `target`. Ask before `force`."""
+        dag, name = self._workflow.dag, self._modifier.modify_rulename(target)
+        forced = (rule.name == name or rule.is_producer(str(output)) for rule in dag.forcerules)
+        # A cluster's job is always started with --force.
+        return self.is_submitter() and (str(output) in dag.forcefiles or any(forced))
 
     def is_making_report(self) -> bool:
         flags = {word.partition("=")[0] for word in sys.argv[1:]}

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from tensormill.config.meta import FeatureSet, MetaDataset
@@ -64,6 +63,17 @@ class MetaPlan(StagePlan):
 
     def pieces(self, name: str) -> list[str]:
         return [path for path, _ in self._pieces(name)]
+
+    def shard_memory_mb(self, name: str, **_: str) -> float:
+        meta = self._meta(name)
+        return 1500 + 0.4 * meta.batch_size * (meta.size / 32) ** 2
+
+    def minutes_a_million(self, name: str, **_: str) -> float:
+        """Decoding photos, and a network whose work grows with their area."""
+        return 200 + 40 * (self._meta(name).size / 32) ** 2
+
+    def gpus(self, name: str, **_: str) -> int:
+        return int(self._device(name) == "cuda")
 
     def network(self, name: str) -> Step:
         meta = self._meta(name)
@@ -183,13 +193,15 @@ class MetaPlan(StagePlan):
 
     def _device(self, name: str) -> str:
         device = self._meta(name).device
-        return device if device != "auto" else "cuda" if _has_gpu() else "cpu"
+        return device if device != "auto" else "cuda" if self._has_gpu() else "cpu"
+
+    def _has_gpu(self) -> bool:
+        return self._host.settled("is there a GPU", _has_gpu)
 
     def _torch_env(self, name: str) -> str:
         return "meta-cuda" if self._device(name) == "cuda" else "torch"
 
 
-@cache
 def _has_gpu() -> bool:
     if not (program := shutil.which("nvidia-smi")):
         return False

@@ -21,6 +21,7 @@ RUN, FAILED, RESULT = KINDS = ("run", "failed", "result")
 
 class PublishPlan(StagePlan):
     target, section = "publish", "publish"
+    work_folders = (PUBLISHED,)
 
     def __init__(self, host: Host, config: Config) -> None:
         super().__init__(host, config)

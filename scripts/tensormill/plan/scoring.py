@@ -22,7 +22,7 @@ from tensormill.scoring.counterpart import counterpart
 PARITY_RESULT = "results/parity/{dataset}/{recipe}"
 OUTPUTS = "work/scores/{score}"
 SCORE_RESULT = "results/scores/{score}"
-_MOST_THREADS = 16
+_MOST_THREADS, _THREADS_ON_A_CLUSTER = 16, 4
 
 
 class ParityPlan(StagePlan):
@@ -51,6 +51,9 @@ class ParityPlan(StagePlan):
         raise UserError(
             "parity has no recipe that it can check. `tensormill diff` can take its place."
         )
+
+    def minutes_a_million(self, dataset: str, **_: str) -> float:
+        return 400 if str(self._config.images[dataset].parity.samples) == "all" else 5
 
     def parity(self, dataset: str, recipe: str) -> Step:
         spec, chosen = self._images.spec(dataset, recipe), self._config.images[dataset].parity
@@ -98,7 +101,12 @@ class ScorePlan(StagePlan):
 
     def threads(self, score: str) -> int:
         """Snakemake allows --cores past the machine's, which would slow a model down."""
-        return 1 if self._score(score).outputs else min(usable_cores(), _MOST_THREADS)
+        cores = _THREADS_ON_A_CLUSTER if self._host.is_on_cluster() else usable_cores()
+        return 1 if self._score(score).outputs else min(cores, _MOST_THREADS)
+
+    def minutes_a_million(self, score: str) -> float:
+        """For a model, five times what ResNet-18 takes."""
+        return 15 if self._score(score).outputs else 4000 / self.threads(score)
 
     def exports(self, score: str) -> list[str]:
         return list(map(self.export, self._with_against(score)))

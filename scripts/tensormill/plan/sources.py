@@ -102,7 +102,8 @@ class SourcePlan(StagePlan):
             return replace(step, made_from=[*step.made_from, remote.version])
         if self.made_by_rule(source):  # it may not exist yet, and is Snakemake's to watch
             return step
-        return replace(step, made_from=[*step.made_from, self._data_fingerprint(source)])
+        data = self._host.settled(str(step.output), lambda: self._data_fingerprint(source))
+        return replace(step, made_from=[*step.made_from, data])
 
     def _data_fingerprint(self, source: str) -> str:
         path = self._path(source)

@@ -66,9 +66,12 @@ class WeightsPlan(StagePlan):
         source = Source(
             self._path(conversion), entry.source.inside, None, avoid, self._config.limits.entries
         )
+        data = self._host.settled(
+            str(step.output), lambda: self._data_fingerprint(conversion, source)
+        )
         return replace(
             step,
-            made_from=[*step.made_from, self._data_fingerprint(conversion, source)],
+            made_from=[*step.made_from, data],
             arrangements={"where": source.as_record()},
         )
 

@@ -14,15 +14,17 @@ from tensormill.plan.host import Host
 from tensormill.plan.images import ImagePlan
 from tensormill.plan.meta import MetaPlan
 from tensormill.plan.ocr import OcrPlan
+from tensormill.plan.publishing import PublishPlan
 from tensormill.plan.scoring import ParityPlan, ScorePlan
 from tensormill.plan.sources import SourcePlan
+from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
+from tensormill.plan.training import TrainPlan
 from tensormill.plan.weights import WeightsPlan
 from tensormill.plan.wiring import lookup_plan
 
 StepOf = Callable[..., Step]  # takes a rule's wildcards
-_STAGES = (SourcePlan, ImagePlan, ParityPlan, ScorePlan, WeightsPlan, MetaPlan, OcrPlan)
-WORK_FOLDERS = [folder for stage in _STAGES for folder in stage.work_folders]
+WORK_FOLDERS = [folder for stage in StagePlan.__subclasses__() for folder in stage.work_folders]
 
 
 class Plan:
@@ -38,13 +40,19 @@ class Plan:
             self.weights = WeightsPlan(self._host, self._config, self.sources)
             self.meta = MetaPlan(self._host, self._config, self.sources)
             self.ocr = OcrPlan(self._host, self._config, self.sources)
+            self.training = TrainPlan(self._host, self._config, self.sources)
+            self.publishing = PublishPlan(self._host, self._config)
 
     def all_targets(self) -> list[str]:
         stages = [self.images, self.parity, self.scores, self.weights, self.meta, self.ocr]
-        if results := [path for stage in stages for path in stage.results()]:
-            # Snakemake refuses to report on a result that has not been made.
-            made = [path for path in results if self._host.path(path).exists()]
-            return made if made and self._host.is_making_report() else results
+        results = [path for stage in stages for path in stage.results()]
+        if self._host.is_making_report():  # Snakemake refuses to report on what has not been made
+            wanted = [*results, *self.training.results()]
+            results = [path for path in wanted if self._host.path(path).exists()] or results
+        if results:
+            return results
+        if self.training.results() or self.publishing.results():
+            raise UserError("`all` leaves out `train` and `publish`. Name the one that you want.")
         sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in stages))
         raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
 
@@ -53,8 +61,8 @@ class Plan:
 
         def check(**wildcards: str) -> list[str]:
             self._host.guard_directory()
-            step = step_of(**wildcards)
-            if step.is_stale():
+            # On a cluster, a job's own Snakemake has nothing to choose.
+            if self._host.is_submitter() and (step := step_of(**wildcards)).is_stale():
                 self._host.force(step.output)
             return []
 
