@@ -62,7 +62,15 @@ def main() -> None:
         (folder / "config.yaml").write_text("images: {val: {source: data}}")
         for turn in range(args.repeats):
             for rival, python in pythons.items():
-                command = [python, "-s", script, rival, "data", "out", str(usable_cores())]
+                command: list[str | Path] = [
+                    python,
+                    "-s",
+                    script,
+                    rival,
+                    "data",
+                    "out",
+                    str(usable_cores()),
+                ]
                 times[RIVALS[rival][0]].append(seconds(command, folder))
                 digests[RIVALS[rival][0]] = digest(folder / "out")
                 shutil.rmtree(folder / "out")

@@ -36,7 +36,11 @@ def main() -> None:
         "limits": asdict(SourceLimits()),
     }
     request = json.dumps({"fingerprint": "", "settings": settings})
-    ours = [rule_python("sources"), "-s", workflow_root() / "scripts" / "stage_source.py"]
+    ours: list[str | Path] = [
+        rule_python("sources"),
+        "-s",
+        workflow_root() / "scripts" / "stage_source.py",
+    ]
     commands: dict[str, list[str | Path]] = {
         "unzip": ["unzip", "-q", "a.zip", "-d", "out"],
         "tensormill": [*ours, "--request", request, "--out", "out", "--log", "log"],
