@@ -173,9 +173,9 @@ def test_a_gather_that_dies_shows_no_mix_and_can_be_repeated(kept, decoded, move
     changed = {"a/1.jpg": jpeg(20), "b/4.jpg": jpeg(21), "c/9.jpg": jpeg(22)}
     write_tree(DATA, changed)
     kept.run_shards()
-    allowed = iter([gathering._move] * moves)
+    allowed = iter([gathering.move] * moves)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gathering, "_move", lambda *paths: next(allowed)(*paths))
+        patch.setattr(gathering, "move", lambda *paths: next(allowed)(*paths))
         with pytest.raises(StopIteration):
             kept.gather()
     assert not BIN.exists()

@@ -84,6 +84,19 @@ def test_bad_images_of_all_shards_end_the_output_and_skip_keeps_the_work(project
     assert list(Path("work").rglob("*.bin")) == []
 
 
+def test_replacing_a_bad_image_keeps_the_failed_runs_work(project, cli):
+    write_tree("data", jpegs("b.jpg", "c.jpg", "d.jpg") | {"a.jpg": b"x"})
+    project.configure(images={"val": {"source": "data", "shards": 2}})
+    project.run("prep_bin", status=1)
+    next(Path("work").rglob("d.bin")).write_bytes(b"damaged")
+    write_tree("data", {"a.jpg": jpeg(9)})
+
+    assert "2 tensors kept, 2 made" in project.run("prep_bin").output
+
+    cli("bin", "data", "fresh")
+    assert digests_by_source(project.result()) == digests_by_source("fresh")
+
+
 @pytest.mark.parametrize(
     ("sections", "message"),
     [

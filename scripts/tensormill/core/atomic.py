@@ -77,3 +77,11 @@ def link_or_copy(source: Path, target: Path) -> None:
         raise
     except OSError:
         shutil.copy(source, target)
+
+
+def move(source: str, target: str) -> None:
+    """A file of our own, to a folder that is not yet under its final name."""
+    try:
+        os.rename(source, target)
+    except OSError:  # work/ and results/ may be on different disks
+        shutil.move(source, target)

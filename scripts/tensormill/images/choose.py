@@ -53,7 +53,7 @@ def choose(
 
 
 def _shards_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[tuple[Outcome, Path]]:
-    for part in (shard / target.name for shard in shards):
+    for part in (shard / target.part for shard in shards):
         if part.is_dir():
             folder = part / TENSORS
             yield from ((outcome, folder) for outcome in read_outcomes(part))

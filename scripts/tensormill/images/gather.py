@@ -2,11 +2,10 @@
 
 import json
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from tensormill.core.atomic import FOLDER_MODE, atomic_text, narrow_mode, partial_path, remove
+from tensormill.core.atomic import FOLDER_MODE, atomic_text, move, narrow_mode, partial_path, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state, state_of_files
@@ -86,15 +85,8 @@ def _update_tensors(target: Target, kept: set[str], out: Path) -> None:
             if folder:
                 outcome = json.loads(record)
                 name = f"{outcome['stem']}.bin"
-                _move(f"{json.loads(folder)}/{name}", f"{aside}/{name}")
+                move(f"{json.loads(folder)}/{name}", f"{aside}/{name}")
                 outcome["tensor_state"] = exact_state(f"{aside}/{name}")
                 record = json.dumps(outcome) + "\n"
             file.write(record)
     aside.rename(final)
-
-
-def _move(source: str, target: str) -> None:
-    try:
-        os.rename(source, target)
-    except OSError:  # work/ and results/ may be on different disks
-        shutil.move(source, target)

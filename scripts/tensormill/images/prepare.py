@@ -32,7 +32,7 @@ def prepare_export(
                     state = state or exact_state(f"{root}/{sample['source']}")
                     if is_current(earlier, sample, state, target.tensors):
                         continue
-                task["earlier"][target.name] = earlier
+                task["earlier"][target.part] = earlier
             if task["earlier"]:
                 counts[None] += 1
                 yield task
@@ -40,7 +40,7 @@ def prepare_export(
     write_records(out / TASKS, tasks())
     _require_room(targets, counts, out, with_npy)
     recipes = {
-        target.name: {"steps": to_json(target.recipe), "tensors": str(target.tensors)}
+        target.part: {"steps": to_json(target.recipe), "tensors": str(target.tensors)}
         for target in targets
     }
     write_json(out / SUMMARY, {"tasks": counts[None], "samples": listing.count, "recipes": recipes})

@@ -66,9 +66,14 @@ class Target:
 
     @cached_property
     def tensors(self) -> Path:
-        """bin/, or where a run that was killed while changing it has left it."""
-        aside = partial_path(self.result / BIN)
-        return aside if aside.is_dir() and not (self.result / BIN).exists() else self.result / BIN
+        """bin/, or else where its tensors wait while it is unfinished."""
+        final = self.result / BIN
+        return final if final.exists() else partial_path(final)
+
+    @property
+    def part(self) -> str:
+        """The name of its folder in a shard."""
+        return f"{self.name[:100]}-{self.ledger.stem}"
 
     def earlier(self) -> Follower:
         return Follower(self._ledger_records())

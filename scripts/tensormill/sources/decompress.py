@@ -17,13 +17,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-DECOMPRESSION_ERRORS: tuple[type[Exception], ...] = (
-    zlib.error,
-    zlib_ng.error,
-    lzma.LZMAError,
-    zstd.ZstdError,
-    gzip.BadGzipFile,
-)
+DECOMPRESSION_ERRORS = (zlib.error, zlib_ng.error, lzma.LZMAError, zstd.ZstdError, gzip.BadGzipFile)
 # Deflate64 can grow data 29,000-fold, and inflate64 takes no limit on its output.
 _DEFLATE64_STEP = 2048
 

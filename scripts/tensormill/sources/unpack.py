@@ -25,7 +25,6 @@ from tensormill.sources.tree_writer import TreeWriter
 from tensormill.sources.zip_reader import ZipReader, declared_entries
 
 _INNER_TAR = re.compile(r"(?is)(.*[^./\\])\.(tar(\.(gz|bz2|xz|zst))?|tgz)")
-_READ_ERRORS = (EOFError, tarfile.TarError, *DECOMPRESSION_ERRORS)
 _ENCODING_NAMES = {"gb18030": "GBK", "cp437": "code page 437"}
 
 
@@ -96,7 +95,7 @@ def _blaming(archive: str) -> Iterator[None]:
         yield
     except ArchiveError as error:
         raise UserError(f"{archive} {error}") from None
-    except _READ_ERRORS as error:
+    except (EOFError, tarfile.TarError, *DECOMPRESSION_ERRORS) as error:
         cut = isinstance(error, EOFError) or "unexpected end" in str(error)
         raise UserError(f"{archive} {TruncationError() if cut else DamageError(error)}") from None
     except OSError as error:
