@@ -11,6 +11,7 @@ from tensormill.sources.anywhere import stage_location
 from tensormill.sources.location import Location
 
 ENTRY = "command"  # the name of the one entry in such a config
+_LONG_FORM = ("sha256", "inside", "encoding")
 
 
 def add_source_flags(parser: ArgumentParser) -> None:
@@ -34,10 +35,10 @@ def as_config(
 ) -> Config:
     """A config whose `section` has one entry: `keys`, and the source that `args` describe."""
     flags = vars(args)
-    source = {"url": args.source} | {key: flags[key] for key in ("sha256", "inside", "encoding")}
+    source = {"url": args.source} | {key: flags.get(key) for key in _LONG_FORM}
     limits = {key.removeprefix("max_"): flags[key] for key in flags if key.startswith("max_")}
     document = {section: {ENTRY: {source_key: source, **keys}}, "limits": limits, **others}
-    service = {key: flags[key] for key in ("endpoint", "addressing")}
+    service = {key: flags.get(key) for key in ("endpoint", "addressing")}
     document["storage"] = {"s3": service, "obs": service}
     try:
         return check_config(document, f"tensormill {command}")

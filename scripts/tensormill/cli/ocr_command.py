@@ -37,11 +37,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--no-model", dest="check_model", action="store_false", help="do without Paddle")
     add("--pretrained-dict", metavar="FILE", help="the weights' dictionary, if not the config's")
     add("--label-encoding", metavar="NAME", help="where not UTF-8; default: GBK or Western")
-    parser.set_defaults(sha256=None, inside=None, encoding=None)
     args = parser.parse_args(arguments)
-    entry = as_config("ocr", "ocr", args, {key: getattr(args, key) for key in _SAME_KEYS}).ocr[
-        ENTRY
-    ]
+    keys = {key: getattr(args, key) for key in _SAME_KEYS}
+    entry = as_config("ocr", "ocr", args, keys).ocr[ENTRY]
     record: dict[str, Any] = entry.model_dump(include=set(_SAME_KEYS)) | {
         "config": str(local_path(entry.config).absolute()),
         "pretrained_dict": entry.pretrained_dict

@@ -10,8 +10,7 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.locks import locked
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
-from tensormill.core.phrases import examples
-from tensormill.core.verify import files_in
+from tensormill.core.verify import files_in, refuse_to_replace
 from tensormill.sources.litter import is_litter
 
 _WORK, _LOCK = f".work{PARTIAL_SUFFIX}", f".lock{PARTIAL_SUFFIX}"
@@ -57,10 +56,6 @@ def _require_ours(out: Path, stage: str, our_names: set[str]) -> None:
     with suppress(UserError):
         if (manifest := Manifest.read(out)).stage == stage:
             ours = {MANIFEST, REPORT, *manifest.outputs}
-    if foreign := sorted(at_risk - ours):
-        raise UserError(
-            f"{out} holds files that would be overwritten, and that no tensormill manifest lists: "
-            f"{examples(foreign)}. Remove them, or name another folder."
-        )
+    refuse_to_replace(out, at_risk - ours)
     if ours:
         say(f"{out} holds an earlier result, which this one will replace.")

@@ -1,6 +1,7 @@
-"""Checking a result folder against its manifest."""
+"""Comparing what a result folder holds with what it should."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from tensormill.core.console import say
@@ -41,6 +42,15 @@ def verify(folder: Path) -> int:
             problems,
         )
     return len(outputs)
+
+
+def refuse_to_replace(folder: Path, foreign: Iterable[str]) -> None:
+    """Raises if there are any: files in the way of a result, that no earlier result lists."""
+    if names := sorted(foreign):
+        raise UserError(
+            f"{folder} holds files that would be overwritten, and that tensormill did not write: "
+            f"{examples(names)}. Move them elsewhere, or give the result another folder."
+        )
 
 
 def files_in(folder: Path) -> set[str]:

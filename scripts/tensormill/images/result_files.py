@@ -4,10 +4,8 @@ import re
 from pathlib import Path
 
 from tensormill.core.atomic import remove
-from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, REPORT
-from tensormill.core.phrases import examples
-from tensormill.core.verify import files_in
+from tensormill.core.verify import files_in, refuse_to_replace
 from tensormill.sources.litter import is_litter
 
 BIN, NPY, JPG, CALIBRATION = "bin", "npy", "jpg", "calibration"
@@ -40,11 +38,7 @@ def require_only_our_files(result: Path) -> None:
     """Refuse to replace a folder in which the user has put something."""
     for folder, pattern in _OUR_FILES.items():
         names = (name for name in files_in(result / folder) if not is_litter(name))
-        if others := sorted(name for name in names if not re.fullmatch(pattern, name)):
-            raise UserError(
-                f"{result / folder} is about to be replaced, but holds files that tensormill did "
-                f"not write: {examples(others)}. Move them elsewhere and run again."
-            )
+        refuse_to_replace(result / folder, (one for one in names if not re.fullmatch(pattern, one)))
 
 
 def remove_descriptions(result: Path) -> None:

@@ -14,12 +14,11 @@ from tensormill.core.atomic import partial_path, plain_file_opener, remove
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
-from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.core.phrases import examples
 from tensormill.core.records import write_json
 from tensormill.core.tables import write_table
-from tensormill.core.verify import files_in
+from tensormill.core.verify import files_in, refuse_to_replace
 from tensormill.meta.names import class_split_file, features_file
 from tensormill.meta.piece import FILES, Piece
 from tensormill.meta.shuffle import Shares, split_classes
@@ -74,11 +73,7 @@ def _replace(
     present = files_in(result)
     ours = _listed(result) & present
     wanted = [n for n in sources if n not in present or file_digest(result / n) != digests[n]]
-    if foreign := [name for name in wanted if name in present - ours]:
-        raise UserError(
-            f"{result} holds files that tensormill did not write, and would replace them: "
-            f"{examples(foreign)}. Move them elsewhere and run again."
-        )
+    refuse_to_replace(result, (name for name in wanted if name in present - ours))
     require_room(result, sum(sources[name].stat().st_size for name in wanted), f"Filling {result}")
     stale = sorted(ours - sources.keys())
     try:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from tensormill.core import file_states
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.records import read_records
@@ -30,8 +31,7 @@ def _state(paths: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for path in paths:
         try:
-            status = os.stat(path)
-            digest.update(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode())
+            digest.update(f"{file_states.state_of(os.stat(path))}\n".encode())
         except (OSError, ValueError):
             digest.update(b"missing\n")
     return digest.hexdigest()

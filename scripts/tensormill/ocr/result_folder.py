@@ -9,9 +9,8 @@ from tensormill.core.atomic import remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST
-from tensormill.core.phrases import examples
 from tensormill.core.records import read_json
-from tensormill.core.verify import files_in
+from tensormill.core.verify import files_in, refuse_to_replace
 from tensormill.ocr.settings import CHARACTERS, FIXED, LINES, OUTSIDE, REPORT_JSON, SUMMARY
 from tensormill.sources.litter import is_litter
 
@@ -31,11 +30,7 @@ def require_replaceable(out: Path, inputs: Iterable[Path]) -> None:
     ours: set[str] = set()
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         ours = {REPORT_JSON, MANIFEST, *read_json(out / REPORT_JSON)["files"]}
-    if foreign := sorted(present - ours):
-        raise UserError(
-            f"{out} holds files that would be overwritten, and that no preflight's report lists: "
-            f"{examples(foreign)}. Move them away, or give the result another folder."
-        )
+    refuse_to_replace(out, present - ours)
 
 
 def move_into_place(built: Path, out: Path) -> None:

@@ -5,15 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tensormill.core.console import say
+from tensormill.core.file_states import state_of
 from tensormill.core.phrases import counted
 from tensormill.core.verify import files_in
 
-States = Mapping[str, list[int]]
+States = Mapping[str, str]
 
 
 def states(paths: Sequence[Path]) -> States:
     """Taken before the command, so that an earlier run's samples are not put down to this one."""
-    return {str(file): _state(file) for path in paths for _, file in _files(path)}
+    return {str(file): state_of(file.stat()) for path in paths for _, file in _files(path)}
 
 
 def collect(paths: Sequence[Path], before: States, into: Path) -> None:
@@ -21,7 +22,9 @@ def collect(paths: Sequence[Path], before: States, into: Path) -> None:
     for path in paths:
         files = dict(_files(path))
         fresh = {
-            name: file for name, file in files.items() if before.get(str(file)) != _state(file)
+            name: file
+            for name, file in files.items()
+            if before.get(str(file)) != state_of(file.stat())
         }
         for name, file in fresh.items():
             (into / name).parent.mkdir(parents=True, exist_ok=True)
@@ -35,8 +38,3 @@ def collect(paths: Sequence[Path], before: States, into: Path) -> None:
 def _files(path: Path) -> Iterator[tuple[str, Path]]:
     found = {f"{path.name}/{name}": path / name for name in sorted(files_in(path))}
     return ((name, file) for name, file in (found or {path.name: path}).items() if file.is_file())
-
-
-def _state(file: Path) -> list[int]:
-    status = file.stat()
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

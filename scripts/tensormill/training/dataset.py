@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.digests import file_digest
+from tensormill.core.file_states import state_of
 from tensormill.core.progress import Progress
 from tensormill.sources.litter import is_litter
 from tensormill.sources.walk import walk
@@ -59,8 +60,7 @@ class Dataset:
         digest, count, size = hashlib.sha256(), 0, 0
         for name, path in self._files():
             status = os.stat(path)
-            times = f"{status.st_mtime_ns} {status.st_ctime_ns}"
-            digest.update(os.fsencode(f"{name}\0{status.st_size} {times}\0"))
+            digest.update(os.fsencode(f"{name}\0{state_of(status)}\0"))
             count, size = count + 1, size + status.st_size
         return {"state": digest.hexdigest(), "files": count, "bytes": size}
 
