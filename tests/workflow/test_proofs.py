@@ -9,6 +9,7 @@ from PIL import Image
 from support.files import encoded, jpegs, noise, read_table, write_tree
 from support.oracle import ask_oracle
 from support.project import Project
+from tensormill.core.file_states import state_of_files
 
 pytestmark = pytest.mark.workflow
 MODEL = "resnet18.a1_in1k"
@@ -91,7 +92,11 @@ def test_parity_passes_what_is_on_purpose_and_fails_on_any_other_difference(tmp_
 
     with (project.result() / "bin/b.bin").open("r+b") as file:
         file.write(np.float32(2).tobytes())
-    assert "b.jpg: differs in 1 value" in project.run("parity", status=1).output
+    # As if the disk had decayed, or the export would notice the edit and mend it.
+    tally = {"tensors": state_of_files(project.result() / "bin", ".bin")}
+    Path("work/images/val/recipes/tresnet/gathered/tally.json").write_text(json.dumps(tally))
+    failed = project.run("parity", "--forcerun", "check_parity", "--keep-going", status=1)
+    assert "b.jpg: differs in 1 value" in failed.output
     assert list(read("parity/val/tresnet/parity.json")["different"]) == ["b.jpg"]
     assert not Path("results/parity/val/tresnet/manifest.json").exists()
     assert "Failed" in (project.result() / "report.html").read_text()

@@ -155,6 +155,8 @@ def test_recipes_share_their_shards_and_nothing_else(tmp_path, cli, monkeypatch)
     assert "no step's: images/notes.txt" in cli("clean")
     assert {path.name[:6] for path in Path("work").rglob("*.*")} == {"ledger", "notes."}
     assert project.planned() == set()
+    tensor.write_bytes(tensor.read_bytes())
+    assert "gather_tensors" in project.planned()
     write_tree("data", jpegs("dog/new.jpg"))
     assert project.run("prep_bin").output.count("3 tensors kept, 1 made") == 2
 

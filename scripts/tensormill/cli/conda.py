@@ -13,7 +13,7 @@ from pathlib import Path
 from tensormill.core.atomic import remove
 from tensormill.core.console import reporting_errors, say
 from tensormill.core.errors import UserError
-from tensormill.core.home import tools_home
+from tensormill.core.home import own_conda
 from tensormill.core.locks import locked
 
 _OLDEST_FOR_SNAKEMAKE = (24, 7, 1)
@@ -23,14 +23,12 @@ _CONDARC = "channels: [conda-forge]\nchannel_priority: strict\nnotify_outdated_c
 
 def path_with_conda() -> str:
     path = os.environ.get("PATH", os.defpath)
-    prefix = tools_home() / "conda"
-    # Only the link goes on PATH, so that conda's own Python and tools hide nobody's.
-    link = prefix / "entry" / "conda"
+    link = own_conda()
     found = shutil.which("conda")
     if found and (found == str(link) or _is_recent(found)):
         return path
     if not link.exists():
-        _install(prefix, link)
+        _install(link.parents[1], link)
     return f"{link.parent}{os.pathsep}{path}"
 
 

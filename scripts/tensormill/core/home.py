@@ -9,6 +9,11 @@ def tools_home() -> Path:
     return Path(os.environ.get("TENSORMILL_HOME") or "~/.cache/tensormill").expanduser().absolute()
 
 
+def own_conda() -> Path:
+    """A link to the conda that we install. It alone goes on PATH, and so hides nobody's tools."""
+    return tools_home() / "conda" / "entry" / "conda"
+
+
 def workflow_root() -> Path:
     """The folder of the Snakefile: in a checkout its top, in an installed wheel `workflow/`."""
     package = Path(__file__).resolve().parents[1]

@@ -1,10 +1,14 @@
-"""Two changes to how Snakemake handles conda envs. Each has a test in tests/workflow."""
+"""Changes to how Snakemake handles conda envs."""
 
 import shlex
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tensormill.core.home import own_conda
 from tensormill.core.locks import locked
+from tensormill.core.records import read_json, write_json
 
 # Activation can leave another python first on PATH; -s keeps out ~/.local's packages.
 PYTHON = '"$CONDA_PREFIX/bin/python" -s'
@@ -16,8 +20,28 @@ def adjust(deployment: Any) -> None:
     """Takes the module `snakemake.deployment.conda`."""
     if not hasattr(deployment, "adjusted_by_tensormill"):  # a workflow may use us as two modules
         deployment.adjusted_by_tensormill = True
+        _ask_once(deployment.Conda)
         _activate_quickly(deployment.Conda)
         _build_in_turn(deployment.Env)
+
+
+def _ask_once(conda: Any) -> None:
+    """Every run spends two seconds asking conda about itself. Our own conda's answer is kept."""
+    asking, kept = conda.__init__, own_conda().with_name("info.json")
+
+    def init(self: Any, container_img: Any = None, prefix_path: Any = None, **others: Any) -> None:
+        is_ours = not (container_img or prefix_path) and shutil.which("conda") == str(own_conda())
+        if self.is_initialized or not is_ours:
+            asking(self, container_img, prefix_path, **others)
+        elif kept.exists():
+            self.container_img, self.info = None, read_json(kept)
+            self.platform, self.prefix_path = self.info["platform"], self.info["conda_prefix"]
+        else:
+            asking(self, **others)
+            with suppress(OSError), locked(kept.with_suffix(".lock")):
+                write_json(kept, {key: self.info[key] for key in ("platform", "conda_prefix")})
+
+    conda.__init__ = init
 
 
 def _activate_quickly(conda: Any) -> None:

@@ -201,6 +201,10 @@ def _is_damaged(result: Path, gathered: Path) -> bool:
         listed = Manifest.read(result).outputs
     except UserError:
         return False
+    # With work/ freed, the manifest is all there is to go by.
     names = os.listdir(result / BIN) if (result / BIN).is_dir() else []
     present = {f"{BIN}/{name}" for name in names if name.endswith(".bin")}
-    return present != {name for name in listed if name.startswith(f"{BIN}/")}
+    if present != {name for name in listed if name.startswith(f"{BIN}/")}:
+        return True
+    sealed = (result / MANIFEST).stat().st_mtime_ns
+    return any(os.lstat(f"{result}/{name}").st_mtime_ns > sealed for name in present)

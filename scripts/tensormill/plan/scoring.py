@@ -1,8 +1,6 @@
 """The steps that prove an export: its report, its parity check and its scores."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tensormill.config.model import Config
@@ -67,12 +65,7 @@ class ParityPlan(StagePlan):
         step = self._step(
             "check_parity", "torch", output, settings, self._images.result(dataset, recipe)
         )
-        tensors = self._host.path(RESULT.format(dataset=dataset, recipe=recipe)) / "bin"
-        return replace(
-            step,
-            arrangements={"results": str(self._host.path("results"))},
-            is_damaged=lambda: _edited_since(tensors, step.output),
-        )
+        return replace(step, arrangements={"results": str(self._host.path("results"))})
 
 
 class ScorePlan(StagePlan):
@@ -155,13 +148,3 @@ class ScorePlan(StagePlan):
     def _export(self, score: str, file: str) -> str:
         dataset, recipe = self._score(score).export
         return f"{RESULT}/{file}".format(dataset=dataset, recipe=recipe)
-
-
-def _edited_since(folder: Path, proof: Path) -> bool:
-    if not (folder.is_dir() and proof.exists()):
-        return False
-    with os.scandir(folder) as entries:
-        return (
-            max((entry.stat().st_mtime_ns for entry in entries), default=0)
-            > proof.stat().st_mtime_ns
-        )

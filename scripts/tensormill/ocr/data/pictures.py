@@ -22,6 +22,7 @@ from tensormill.ocr.data.outcome import (
 )
 
 MAX_BYTES = 256_000_000
+_JPEG = b"\xff\xd8\xff"
 
 
 class Picture(NamedTuple):
@@ -47,8 +48,12 @@ def check_file(path: str, ignore_orientation: bool) -> Picture:
 
 
 def check_bytes(data: bytes, ignore_orientation: bool) -> Picture:
-    flags = cv2.IMREAD_COLOR | (cv2.IMREAD_IGNORE_ORIENTATION if ignore_orientation else 0)
-    if (pixels := decode(data, flags)) is None:
+    turning = cv2.IMREAD_IGNORE_ORIENTATION if ignore_orientation else 0
+    # All of a JPEG is read for its grey too, which is quicker and nearly always settles it.
+    pixels = decode(data, cv2.IMREAD_GRAYSCALE | turning) if data.startswith(_JPEG) else None
+    if pixels is None or _is_flat(pixels):
+        pixels = decode(data, cv2.IMREAD_COLOR | turning)
+    if pixels is None:
         return Picture(Flaw(DROPPED, BROKEN, "OpenCV cannot decode it" if data else "it is empty"))
     picture = Picture(None, (pixels.shape[1], pixels.shape[0]), hashlib.sha256(data).digest())
     if not _is_flat(pixels):
