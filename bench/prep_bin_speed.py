@@ -11,6 +11,7 @@ import shutil
 import statistics
 import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from photo_sets import PREP_BIN, seconds, write_folder
@@ -31,6 +32,13 @@ COMPARED = 200
 def digest(folder: Path) -> str:
     files = (folder / f"val_{number:08}.bin" for number in range(COMPARED))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def timed(command: Sequence[str | Path], folder: Path) -> float:
+    """With the photos in the system's cache, out of which the last run's output has pushed them."""
+    for photo in folder.glob("data/*/*"):
+        photo.read_bytes()
+    return seconds(command, folder)
 
 
 def change_one_percent(data: Path, turn: int) -> None:
@@ -71,12 +79,12 @@ def main() -> None:
                     "out",
                     str(usable_cores()),
                 ]
-                times[RIVALS[rival][0]].append(seconds(command, folder))
+                times[RIVALS[rival][0]].append(timed(command, folder))
                 digests[RIVALS[rival][0]] = digest(folder / "out")
                 shutil.rmtree(folder / "out")
-            times[OURS].append(seconds(PREP_BIN, folder))
+            times[OURS].append(timed(PREP_BIN, folder))
             change_one_percent(folder / "data", turn)
-            times[UPDATE].append(seconds(PREP_BIN, folder))
+            times[UPDATE].append(timed(PREP_BIN, folder))
             digests[OURS] = digests[UPDATE] = digest(folder / "results/images/val/tresnet/bin")
             for made in ("results", "work", ".snakemake"):
                 shutil.rmtree(folder / made)
