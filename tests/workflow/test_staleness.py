@@ -151,8 +151,8 @@ def test_recipes_share_their_shards_and_nothing_else(tmp_path, cli, monkeypatch)
     assert project.planned() == set()
 
     monkeypatch.chdir(project.folder)
-    write_tree("work", {"images/notes.txt": b"mine"})
-    assert "no step's: images/notes.txt" in cli("clean")
+    write_tree("work", {"downloads/mine/notes.txt": b"mine"})
+    assert "left alone: downloads/mine/notes.txt" in cli("clean")
     assert {path.name[:6] for path in Path("work").rglob("*.*")} == {"ledger", "notes."}
     assert project.planned() == set()
     tensor.write_bytes(tensor.read_bytes())

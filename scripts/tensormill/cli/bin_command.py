@@ -13,6 +13,7 @@ from tensormill.config.images import LABEL_KEYS
 from tensormill.config.model import Config
 from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
+from tensormill.core.children import die_with_parent
 from tensormill.core.console import say
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
@@ -121,7 +122,7 @@ def _export_shards(config: Config, root: Path, listing: Listing, work: Path) -> 
     dataset = config.images[ENTRY]
     count = min(dataset.shards, listing.count)
     folders = [work / f"shard-{shard}" for shard in range(1, count + 1)]
-    with ProcessPoolExecutor(count) as pool:
+    with ProcessPoolExecutor(count, initializer=die_with_parent) as pool:
         jobs = [
             pool.submit(
                 export_shard,

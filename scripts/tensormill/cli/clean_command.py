@@ -9,6 +9,7 @@ from pathlib import Path
 from tensormill.core.atomic import remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.job import RECEIPT
 from tensormill.core.phrases import byte_size, examples
 from tensormill.core.run_lock import sole_run
 from tensormill.core.verify import files_in
@@ -16,6 +17,7 @@ from tensormill.images.target import LEDGERS
 from tensormill.plan.workflow import WORK_FOLDERS
 
 _WORK = Path("work")
+_MADE_UP = re.compile(r"\w+-[0-9a-f]{8}|shard-\d+-of-\d+")  # the large folders, even if unfinished
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -24,9 +26,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         raise UserError(f"no workflow has run in {Path.cwd()}. Go to the folder of config.yaml.")
     freed = 0
     with sole_run():
-        # Only the steps' own folders, since people keep files of their own under such a name.
         for pattern in WORK_FOLDERS:
-            for folder in list(Path().glob(re.sub(r"\{\w+\}", "*", pattern))):
+            for folder in list(filter(_is_ours, Path().glob(re.sub(r"\{\w+\}", "*", pattern)))):
                 freed += sum(map(_own_size, (folder / name for name in files_in(folder))))
                 remove(folder)
                 with suppress(OSError):
@@ -37,7 +38,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         size = byte_size(sum((_WORK / name).stat().st_size for name in ledgers))
         say(f"  kept {size} of records, by which later exports reuse their tensors")
     if others := sorted(left - ledgers):
-        say(f"  left alone, as no step's: {examples(others)}")
+        say(f"  left alone: {examples(others)}")
+
+
+def _is_ours(folder: Path) -> bool:
+    """People keep files of their own under work/, too."""
+    return folder.is_dir() and bool((folder / RECEIPT).exists() or _MADE_UP.fullmatch(folder.name))
 
 
 def _own_size(path: Path) -> int:

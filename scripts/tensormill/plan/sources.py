@@ -26,7 +26,7 @@ _OUR_FOLDERS = ("work/sources", "results", "logs")
 
 class SourcePlan(StagePlan):
     target, section = "stage", "images"
-    work_folders = (STAGED, DOWNLOAD, DEMO)
+    work_folders = (STAGED, DOWNLOAD)
 
     def __init__(self, host: Host, config: Config) -> None:
         super().__init__(host, config)

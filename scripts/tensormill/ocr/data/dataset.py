@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tensormill.ocr.data.databases import Database, EntryChecker, open_databases
 from tensormill.ocr.data.label_file import LabelFile, open_label_file
 from tensormill.ocr.data.label_rules import BoxRule, LabelRule
 from tensormill.ocr.data.line_checker import LineChecker
-from tensormill.ocr.data.outcome import Outcome
+from tensormill.ocr.data.outcome import Outcome, packed, unpacked
 from tensormill.ocr.data.workers import Workers
 from tensormill.ocr.settings import Settings
 
@@ -50,7 +51,8 @@ class Dataset:
         total = sum(part.file.length for part in self.parts)
         progress = Progress(f"check {self.split.name}", "lines", total)
         for part in self.parts:
-            for outcomes in workers.map(self._checker(part), self._chunks(part)):
+            check = partial(packed, self._checker(part))
+            for outcomes in map(unpacked, workers.map(check, self._chunks(part))):
                 progress.advance(len(outcomes))
                 yield part, outcomes
 

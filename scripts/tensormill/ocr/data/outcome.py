@@ -1,6 +1,7 @@
 """The verdict on one line, and the reasons that it can have."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 USED, ALTERED, IMPOSSIBLE, DROPPED = "used", "altered", "impossible", "dropped"
 VERDICTS = (USED, ALTERED, IMPOSSIBLE, DROPPED)  # from best to worst
@@ -74,3 +75,13 @@ class Outcome(NamedTuple):
         if not self.flaws:
             return USED
         return max((flaw.verdict for flaw in self.flaws), key=VERDICTS.index)
+
+
+def packed(check: Callable[[list[Any]], list[Outcome]], chunk: list[Any]) -> list[Any]:
+    """A chunk's outcomes as plain tuples, which pass between processes several times quicker."""
+    return [(one[:5], one.kept and one.kept[:], one[6:]) for one in check(chunk)]
+
+
+def unpacked(rows: list[Any]) -> list[Outcome]:
+    new = tuple.__new__
+    return [new(Outcome, (*head, kept and new(Kept, kept), *tail)) for head, kept, tail in rows]

@@ -56,7 +56,7 @@ def check_bytes(data: bytes, ignore_orientation: bool) -> Picture:
     if pixels is None:
         return Picture(Flaw(DROPPED, BROKEN, "OpenCV cannot decode it" if data else "it is empty"))
     picture = Picture(None, (pixels.shape[1], pixels.shape[0]), hashlib.sha256(data).digest())
-    if not _is_flat(pixels):
+    if pixels.ndim == 2 or not _is_flat(pixels):
         return picture
     if flattened := _flattened(data):
         flaw = Flaw(ALTERED, TRANSPARENT, "without its alpha it is one flat colour")
