@@ -6,6 +6,7 @@ are replacing an earlier result.
 
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -109,7 +110,8 @@ def kill(run, _):
 def press_ctrl_c(run, _):
     run.signal_all(signal.SIGINT)
     run.wait()
-    assert "tensormill/" not in run.output.partition("Traceback")[2], run.output
+    # Python's own start-up may still print a traceback, but none of our modules may.
+    assert not re.search(r'File "\S*/scripts/tensormill/\w+/', run.output), run.output
 
 
 def kill_and_delete_records(run, trial):
