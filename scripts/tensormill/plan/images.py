@@ -43,6 +43,7 @@ class ImagePlan(StagePlan):
         self._sources = sources
         self._any_shard = cache(self._shard_work)  # asked for once for every shard
         self._method = cache(self._recipe_work)
+        self._decoder = cache(self._decoder_of)  # each recipe asks for all the others'
         self.gathered = cache(self._gathering)  # it looks at every tensor, so once is enough
 
     def results(self) -> list[str]:
@@ -178,7 +179,7 @@ class ImagePlan(StagePlan):
         inside = self._dataset(dataset).source.inside
         return {"inside": inside, "max_pixels": self._config.limits.image_pixels}
 
-    def _decoder(self, dataset: str, recipe: str) -> str:
+    def _decoder_of(self, dataset: str, recipe: str) -> str:
         return "opencv" if uses_opencv(resolve(self.spec(dataset, recipe))) else "pillow"
 
     def _family(self, dataset: str, decoder: str) -> list[str]:
