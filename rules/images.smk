@@ -68,6 +68,7 @@ rule export_shard:
         "benchmarks/images/{dataset}/{decoder}-shard-{shard}-of-{shards}.tsv"
     conda:
         plan.env(plan.images.shard)
+    threads: plan.one_real_core
     resources:
         **needs(1000, growing(10, 600, a_shard(millions("prepared", "tasks.json", "tasks")))),
     params:

@@ -1,6 +1,7 @@
 """Decoding a part of a JPEG with the images env's libjpeg-turbo, held to Pillow's whole."""
 
 import io
+import re
 import subprocess
 from itertools import product
 
@@ -12,11 +13,13 @@ from PIL import ExifTags, Image
 
 from support.files import encoded, noise
 from tensormill.cli.rule_env import rule_python
+from tensormill.native.machine_code import address, kernels
 from tensormill.pictures import turbojpeg
+from tensormill.pictures.jpeg_header import bare_header
 from tensormill.pictures.limits import UnusableImageError
 from tensormill.pictures.pixels import Box
 from tensormill.pictures.plain_jpeg import PlainJpeg
-from tensormill.recipes.apply import Picture
+from tensormill.recipes.apply import Method, Picture
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.steps import Crop, Decode, Layout, Resize
 
@@ -49,10 +52,11 @@ def saved(size=(40, 160), mode="RGB", seed=0, **options):
 
 
 def outcomes(data, recipes):
-    picture, found = Picture(data, recipes, LIMIT), []
-    for recipe in recipes:
+    methods = [Method(recipe, LIMIT) for recipe in recipes]
+    picture, found = Picture(data, methods, LIMIT), []
+    for method in methods:
         try:
-            made = picture.through(recipe)
+            made = picture.through(method)
         except UnusableImageError as error:
             found.append(str(error))
         else:
@@ -119,6 +123,37 @@ def test_damage_anywhere_has_the_outcome_that_pillow_gives_it(restarts):
         assert outcomes(bytes(data), [MIDDLE]) == [expected]
         kinds.add(type(expected))
     assert kinds == {str, tuple}
+
+
+def test_damage_to_any_byte_of_a_header_has_the_outcome_that_pillow_gives_it():
+    whole = saved(icc_profile=b"icc", comment=b"hello", restart_marker_blocks=2)
+    size, end = bare_header(whole)
+    assert size == (160, 40)
+    for place, value in product(range(end), (0, 1, 4, 0xFF)):
+        data = whole[:place] + bytes([value]) + whole[place + 1 :]
+        assert outcomes(data, [MIDDLE]) == by_pillow(data, [MIDDLE])
+
+
+@pytest.mark.parametrize(
+    "content", [b"\xe0JFIF\0\x01\x01" + bytes(7), b"\xe2ICC_PROFILE\0\x01\x01"]
+)
+def test_metadata_that_is_cut_short_has_the_outcome_that_pillow_gives_it(content):
+    whole, kinds = saved(), set()
+    for end in range(1, len(content) + 1):
+        segment = b"\xff" + content[:1] + (end + 1).to_bytes(2) + content[1:end]
+        data = whole[:2] + segment + whole[2:]
+        [expected] = by_pillow(data, [MIDDLE])
+        assert outcomes(data, [MIDDLE]) == [expected]
+        kinds.add(type(expected))
+    assert kinds == {str, tuple}
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from([b"\xff", b"\0", b"\xd0", b"\xd7", b"\xd9", b"\xcf", b"a" * 511])))
+def test_the_scan_for_a_marker_finds_the_first(pieces):
+    scan = np.frombuffer(data := b"".join(pieces), np.uint8)
+    found = re.search(rb"\xff([^\0\xd0-\xd7])", data)
+    assert kernels()["first_jpeg_marker"](address(scan), len(scan)) == (found[1][0] if found else 0)
 
 
 @pytest.mark.parametrize(

@@ -1,88 +1,111 @@
 """Writing many new files, straight to the disk for as long as it keeps up.
 
 Copying gigabytes into the system's cache can cost half as much as computing them, and pushes the
-inputs out of it. But a slow disk is better not waited for, so once waiting shows, the cache
-is used.
+inputs out of it. So a thread writes them past the cache, and waits for the disk in our stead.
+Whatever that thread has no time for goes to the cache after all.
 """
 
 import errno
-import mmap
 import os
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic, process_time
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import NamedTuple, Self
 
 from tensormill.core.atomic import plain_file_opener
+from tensormill.core.disk_memory import DIRECT, disk_memory, in_blocks
 
-_BLOCK = 4096
-_DIRECT_SIZES = range(1 << 16, 1 << 25)
-_DIRECT = getattr(os, "O_DIRECT", 0)
-_FILES_IN_A_TRIAL = 32
-_MOST_WAITING = 0.4  # as a share of all the time
+_LEAST_DIRECT, _RING_BYTES = 1 << 16, 1 << 24
+
+
+class _File(NamedTuple):
+    path: str
+    size: int
+    blocks: memoryview  # of the ring
+    end: int
 
 
 class BulkWriter:
+    """The files are there once its block has ended. It can serve one block after another."""
+
     def __init__(self) -> None:
-        self._buffer = mmap.mmap(-1, _BLOCK)  # aligned, as disks need
-        self._allowed = bool(_DIRECT)
-        self._cached_left, self._next_pause = 0, _FILES_IN_A_TRIAL
-        self._tried, self._trial_start = 0, _clocks()
+        self._ring = disk_memory(_RING_BYTES)
+        # Places in the ring, which go on counting when it wraps. The thread moves only the second.
+        self._filled = self._written = 0
+        self._waiting: SimpleQueue[_File | None] = SimpleQueue()
+        self._allowed = bool(DIRECT)
+        self._failure: OSError | None = None
+
+    def __enter__(self) -> Self:
+        self._written = self._filled
+        self._thread = Thread(target=self._write_waiting)
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        try:
+            with suppress(Empty):
+                while file := self._waiting.get_nowait():
+                    if kind is None:
+                        _write_cached(file.path, file.blocks[: file.size])
+        finally:
+            self._waiting.put(None)
+            self._thread.join()
+        if self._failure and kind is None:
+            raise self._failure
 
     def write(self, path: str, data: memoryview) -> None:
-        try:
-            if self._cached_left:
-                self._cached_left -= 1
-            elif (
-                self._allowed and data.nbytes in _DIRECT_SIZES and self._wrote_directly(path, data)
-            ):
-                return
-            with open(path, "xb", opener=plain_file_opener) as file:
-                file.write(data)
-        except OSError as error:
-            error.filename = path  # a failed write names no file
-            raise
+        if self._failure:
+            raise self._failure
+        if self._written == self._filled:  # its start is the likeliest to be in the CPU's cache
+            self._filled = self._written = 0
+        size, start = in_blocks(data.nbytes), self._filled
+        if start % _RING_BYTES + size > _RING_BYTES:
+            start += -start % _RING_BYTES
+        if not self._allowed or size < _LEAST_DIRECT or start + size > self._written + _RING_BYTES:
+            _write_cached(path, data)
+            return
+        blocks = self._ring[start % _RING_BYTES :][:size]
+        blocks[: data.nbytes] = data.cast("B")
+        self._filled = start + size
+        self._waiting.put(_File(path, data.nbytes, blocks, self._filled))
 
-    def _wrote_directly(self, path: str, data: memoryview) -> bool:
-        size = data.nbytes
-        padded = size + -size % _BLOCK
-        if len(self._buffer) < padded:
-            self._buffer = mmap.mmap(-1, padded)
-        self._buffer[:size] = data.cast("B")
-        if not self._tried:
-            self._trial_start = _clocks()
+    def _write_waiting(self) -> None:
+        while file := self._waiting.get():
+            try:
+                if not (self._allowed and self._wrote_directly(file)):
+                    _write_cached(file.path, file.blocks[: file.size])
+            except OSError as error:
+                error.filename, self._failure = file.path, error
+            self._written = file.end
+
+    def _wrote_directly(self, file: _File) -> bool:
         try:
-            with open(path, "xb", buffering=0, opener=_direct_opener) as file:
-                self._allowed = file.write(memoryview(self._buffer)[:padded]) == padded
-                if size != padded:
-                    file.truncate(size)
+            descriptor = _direct_opener(file.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            try:
+                self._allowed = os.write(descriptor, file.blocks) == len(file.blocks)
+                if file.size != len(file.blocks):
+                    os.ftruncate(descriptor, file.size)
+            finally:
+                os.close(descriptor)
         except OSError as error:
             if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
                 raise
             self._allowed = False
         if not self._allowed:  # by this filesystem, or because it is full
-            Path(path).unlink(missing_ok=True)
-        self._judge()
+            Path(file.path).unlink(missing_ok=True)
         return self._allowed
 
-    def _judge(self) -> None:
-        """After each slow trial in a row, the pause before the next is four times as long."""
-        self._tried = (self._tried + 1) % _FILES_IN_A_TRIAL
-        if self._tried:
-            return
-        passed, busy = (now - then for now, then in zip(_clocks(), self._trial_start, strict=True))
-        if passed - busy > _MOST_WAITING * passed:
-            self._cached_left, self._next_pause = self._next_pause, 4 * self._next_pause
-        else:
-            self._next_pause = _FILES_IN_A_TRIAL
 
-
-def _clocks() -> tuple[float, float]:
-    """The time, and how long we have run or queued for a core. The rest went in waiting."""
-    with suppress(OSError, ValueError):
-        running, queued, _ = Path("/proc/thread-self/schedstat").read_text().split()
-        return monotonic(), (int(running) + int(queued)) / 1e9
-    return monotonic(), process_time()
+def _write_cached(path: str, data: memoryview) -> None:
+    try:
+        with open(path, "xb", opener=plain_file_opener) as file:
+            file.write(data)
+    except OSError as error:
+        error.filename = path  # a failed write names no file
+        raise
 
 
 def _direct_opener(path: str, flags: int) -> int:
-    return plain_file_opener(path, flags | _DIRECT)
+    return plain_file_opener(path, flags | DIRECT)

@@ -1,9 +1,12 @@
 """Progress as whole lines, which stay readable in logs and beside other jobs' lines."""
 
+from collections.abc import Iterable, Iterator
 from time import monotonic
+from typing import TypeVar
 
 from tensormill.core.console import say
 
+T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 5.0
 
 
@@ -23,6 +26,12 @@ class Progress:
         if now - self._last_line >= _SECONDS_BETWEEN_LINES and self._done:
             self._last_line = now
             say(self._line(rate=self._done / (now - self._started)))
+
+    def counting(self, items: Iterable[T]) -> Iterator[T]:
+        """Each is counted as done when the next is asked for."""
+        for item in items:
+            yield item
+            self.advance()
 
     def _line(self, rate: float) -> str:
         if self._total is None:

@@ -31,7 +31,7 @@ def choose(
 
         places = {target.name: Workplace(target.recipe, at, scratch)}
         task = Task(source=sample["source"], stem=sample["stem"], earlier={target.name: known})
-        outcome = TensorMaker(root, places, max_pixels).outcomes(task)[target.name]
+        [(_, outcome)] = TensorMaker(root, places, max_pixels).outcomes([task])
         progress.advance()
         return outcome, scratch if (scratch / f"{sample['stem']}.bin").exists() else at
 

@@ -1,14 +1,20 @@
 """Turning one shard of a dataset into .bin files, for all the recipes that share its decoding."""
 
 import json
+from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 from tensormill.core.atomic import atomic_text
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
+from tensormill.core.small_files import will_read
 from tensormill.images.outcomes import OUTCOMES, TENSORS
-from tensormill.images.tasks import SUMMARY, TASKS, share
+from tensormill.images.tasks import SUMMARY, TASKS, Task, share
+
+_TASKS_AT_ONCE, _READ_AHEAD = 500, 16
+_LARGE_BLOCK = 30 << 20
 
 
 def export_shard(
@@ -31,6 +37,7 @@ def export_shard(
         target: Workplace(from_json(one["steps"]), Path(one["tensors"]), out / target / TENSORS)
         for target, one in summary["recipes"].items()
     }
+    _keep_freed_memory()
     maker = TensorMaker(root, workplaces, max_pixels)
     progress = Progress(f"{name} shard {shard}/{shards}", "images", stop - start)
     with ExitStack() as stack:
@@ -38,7 +45,24 @@ def export_shard(
         for target, workplace in workplaces.items():
             workplace.new.mkdir(parents=True)
             records[target] = stack.enter_context(atomic_text(out / target / OUTCOMES))
-        for task in read_records(prepared / TASKS, start, stop):
-            for target, outcome in maker.outcomes(task).items():
+        tasks = progress.counting(_read_ahead(root, read_records(prepared / TASKS, start, stop)))
+        while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE)):
+            for target, outcome in outcomes:
                 records[target].write(json.dumps(outcome) + "\n")
-            progress.advance()
+
+
+def _read_ahead(root: Path, tasks: Iterator[Task]) -> Iterator[Task]:
+    """The disk fetches each batch of images while the one before it is decoded."""
+    ready: list[Task] = []
+    while coming := list(islice(tasks, _READ_AHEAD)):
+        for task in coming:
+            will_read(f"{root}/{task['source']}")
+        yield from ready
+        ready = coming
+    yield from ready
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give the system each image's memory back, and fault it in for the next. Freeing
+    one large block, which is never touched, raises its bar for that."""
+    bytes(_LARGE_BLOCK)

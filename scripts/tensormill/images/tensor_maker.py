@@ -3,20 +3,22 @@
 import hashlib
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.bulk_writer import BulkWriter
 from tensormill.core.file_states import exact_state, exact_state_of
+from tensormill.core.small_files import read_whole
 from tensormill.images.outcomes import Outcome, Tensor
 from tensormill.images.tasks import Task
 from tensormill.pictures.decode import read_header
 from tensormill.pictures.limits import UnusableImageError
-from tensormill.recipes.apply import Picture, Prepared
+from tensormill.recipes.apply import Method, Picture, Prepared
 from tensormill.recipes.steps import Recipe
 
 _READ_UNSEEN_BYTES = 50 * 10**6
+_NO_FILE = "a broken link, or not a regular file"
 
 
 @dataclass(frozen=True)
@@ -30,79 +32,81 @@ class Workplace:
 
 class TensorMaker:
     def __init__(self, root: Path, places: Mapping[str, Workplace], max_pixels: int) -> None:
-        self._root, self._places, self._max_pixels = root, places, max_pixels
+        self._root, self._places, self._max_pixels = str(root), places, max_pixels
+        self._methods = {name: Method(place.recipe, max_pixels) for name, place in places.items()}
+        self._new = {name: str(place.new) for name, place in places.items()}
         self._writer = BulkWriter()
 
-    def outcomes(self, task: Task) -> dict[str, Outcome]:
-        """One for each target that the task names. An unusable image is recorded, not raised."""
-        source, stem, places = task["source"], task["stem"], self._places
+    def outcomes(self, tasks: Iterable[Task]) -> list[tuple[str, Outcome]]:
+        """One for each target that each task names. An unusable image is recorded, not raised."""
+        with self._writer:
+            found = [pair for task in tasks for pair in self._outcomes_of(task)]
+        for name, outcome in found:
+            if "tensor" in outcome and "tensor_state" not in outcome:
+                outcome["tensor_state"] = exact_state(self._path(name, outcome))
+        return found
+
+    def _outcomes_of(self, task: Task) -> Iterator[tuple[str, Outcome]]:
+        source, stem = task["source"], task["stem"]
         try:
             data, state = _read(f"{self._root}/{source}", self._max_pixels)
         except UnusableImageError as error:
-            rejected = Outcome(source=source, stem=stem, rejected=str(error))
-            return dict.fromkeys(task["earlier"], rejected)
+            for name in task["earlier"]:
+                yield name, Outcome(source=source, stem=stem, rejected=str(error))
+            return
         digest = hashlib.sha256(data).hexdigest()
-        found = {
-            name: self._reused(earlier, digest, stem, places[name])
-            for name, earlier in task["earlier"].items()
-        }
-        recipes = [places[name].recipe for name, reused in found.items() if not reused]
-        picture = Picture(data, recipes, self._max_pixels)
-        outcomes = {}
-        for name, reused in found.items():
-            outcome = outcomes[name] = Outcome(source=source, stem=stem)
-            try:
-                tensor = reused or self._made(picture, digest, stem, places[name])
-            except UnusableImageError as error:
-                outcome["rejected"] = str(error)
+        missing = {}
+        for name, earlier in task["earlier"].items():
+            outcome = Outcome(source=source, stem=stem, source_state=state)
+            if earlier and (reused := self._reused(name, earlier, digest, outcome)):
+                yield name, reused
             else:
-                outcome["source_state"], (outcome["tensor"], outcome["tensor_state"]) = (
-                    state,
-                    tensor,
-                )
-        return outcomes
+                missing[name] = outcome
+        picture = Picture(data, [self._methods[name] for name in missing], self._max_pixels)
+        for name, outcome in missing.items():
+            try:
+                made = picture.through(self._methods[name])
+            except UnusableImageError as error:
+                yield name, Outcome(source=source, stem=stem, rejected=str(error))
+            else:
+                outcome["tensor"] = _described(made, digest)
+                self._writer.write(self._path(name, outcome), made.tensor.data)
+                yield name, outcome
 
     def _reused(
-        self, earlier: Outcome | None, source_digest: str, stem: str, place: Workplace
-    ) -> tuple[Tensor, str | None] | None:
-        tensor = earlier.get("tensor") if earlier else None
-        if not (earlier and tensor and tensor["source_sha256"] == source_digest):
+        self, name: str, earlier: Outcome, source_digest: str, outcome: Outcome
+    ) -> Outcome | None:
+        tensor = earlier.get("tensor")
+        if not (tensor and tensor["source_sha256"] == source_digest):
             return None
-        path = place.earlier / f"{earlier['stem']}.bin"
-        state, renamed = exact_state(str(path)), earlier["stem"] != stem
+        path = self._places[name].earlier / f"{earlier['stem']}.bin"
+        state, renamed = exact_state(str(path)), earlier["stem"] != outcome["stem"]
         if renamed or state != earlier["tensor_state"]:
             data = path.read_bytes() if path.is_file() and not path.is_symlink() else b""
             if hashlib.sha256(data).hexdigest() != tensor["sha256"]:
                 return None
             if renamed:
-                state = self._write(place, stem, memoryview(data))
-        return tensor, state
+                self._writer.write(self._path(name, outcome), memoryview(data))
+                return {**outcome, "tensor": tensor}
+        return {**outcome, "tensor": tensor, "tensor_state": state}
 
-    def _made(
-        self, picture: Picture, source_digest: str, stem: str, place: Workplace
-    ) -> tuple[Tensor, str | None]:
-        made = picture.through(place.recipe)
-        return _described(made, source_digest), self._write(place, stem, made.tensor.data)
-
-    def _write(self, place: Workplace, stem: str, data: memoryview) -> str | None:
-        path = f"{place.new}/{stem}.bin"
-        self._writer.write(path, data)
-        return exact_state(path)
+    def _path(self, name: str, outcome: Outcome) -> str:
+        return f"{self._new[name]}/{outcome['stem']}.bin"
 
 
 def _read(path: str, max_pixels: int) -> tuple[bytes, str]:
     """The state is taken first, so that an edit during the read shows in the next run."""
     try:
-        status = os.stat(path) if os.path.exists(path) else None
-        if status is None or not stat.S_ISREG(status.st_mode):
-            raise UnusableImageError("a broken link, or not a regular file")
-        with open(path, "rb", buffering=0) as file:
-            if status.st_size > _READ_UNSEEN_BYTES:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise UnusableImageError(_NO_FILE)
+        if status.st_size > _READ_UNSEEN_BYTES:
+            with open(path, "rb") as file:
                 read_header(file, max_pixels)
-                file.seek(0)
-            return file.read(), exact_state_of(status)
+        return read_whole(path, status.st_size), exact_state_of(status)
     except OSError as error:
-        raise UnusableImageError(f"cannot be read ({error.strerror})") from None
+        cause = f"cannot be read ({error.strerror})" if os.path.exists(path) else _NO_FILE
+        raise UnusableImageError(cause) from None
 
 
 def _described(made: Prepared, source_digest: str) -> Tensor:

@@ -21,6 +21,10 @@ class Box(NamedTuple):
     def size(self) -> tuple[int, int]:
         return self.bottom - self.top, self.right - self.left
 
+    def joined(self, other: "Box") -> "Box":
+        """The least box that holds both."""
+        return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+
     def of(self, array: NDArray[Any], origin: "Box | None" = None) -> NDArray[Any]:
         """This part of an image, of which `array` holds the part `origin`, or all."""
         top, left = (self.top - origin.top, self.left - origin.left) if origin else self[:2]
@@ -28,7 +32,8 @@ class Box(NamedTuple):
 
 
 def as_array(pixels: Pixels) -> NDArray[Any]:
-    return np.atleast_3d(np.asarray(pixels))
+    array = np.asarray(pixels)
+    return array if array.ndim == 3 else array[..., None]
 
 
 def size_of(pixels: Pixels) -> tuple[int, int]:

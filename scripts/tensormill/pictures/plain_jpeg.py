@@ -1,21 +1,22 @@
 """The JPEG files of which a part can be decoded alone, to the very pixels that Pillow gives."""
 
 import io
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.native.machine_code import address, kernels
 from tensormill.pictures import turbojpeg
 from tensormill.pictures.decode import Traits, read_header
+from tensormill.pictures.jpeg_header import bare_header
+from tensormill.pictures.limits import require_within
 from tensormill.pictures.pixels import Box
 
 _START, _END = b"\xff\xd8\xff", 0xD9
-_NO_MARKERS = bytes([0, *range(0xD0, 0xD8)])  # after 0xFF: an escaped byte, and the restarts
 
 
-@dataclass(frozen=True)
-class PlainJpeg:
+class PlainJpeg(NamedTuple):
     data: bytes
     size: tuple[int, int]  # height, width
     traits: Traits
@@ -27,20 +28,27 @@ class PlainJpeg:
         library = turbojpeg.turbojpeg()
         if library is None or not data.startswith(_START):
             return None
-        file = io.BytesIO(data)
-        image, traits = read_header(file, max_pixels)
-        if image.format != "JPEG" or image.mode not in ("RGB", "L") or "progressive" in image.info:
+        if (header := _header(data, max_pixels)) is None:
             return None
+        size, traits, scan_start = header
         # Rows below a crop are never decoded, so whatever Pillow would refuse in them must show
-        # here. Only a missing end or a stray marker makes it refuse. The header ends at `tell`.
-        if _first_marker(np.frombuffer(data, np.uint8, offset=file.tell())) != _END:
-            return None
-        return cls(data, (image.height, image.width), traits, library)
+        # here. Only a missing end or a stray marker makes it refuse.
+        scan = np.frombuffer(data, np.uint8, offset=scan_start)
+        is_whole = kernels()["first_jpeg_marker"](address(scan), len(scan)) == _END
+        return cls(data, size, traits, library) if is_whole else None
 
     def decode(self, box: Box) -> NDArray[np.uint8] | None:
         return self.library.decode(self.data, self.size, box)
 
 
-def _first_marker(scan: NDArray[np.uint8]) -> int | None:
-    codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1].tobytes().lstrip(_NO_MARKERS)
-    return codes[0] if codes else None
+def _header(data: bytes, max_pixels: int) -> tuple[tuple[int, int], Traits, int] | None:
+    """The size, the traits and where the header ends, of a sequential JPEG in colour or grey."""
+    if bare := bare_header(data):
+        (height, width), end = bare
+        require_within(width, height, max_pixels)
+        return (height, width), Traits([], "JPEG", (width, height)), end
+    file = io.BytesIO(data)
+    image, traits = read_header(file, max_pixels)
+    if image.format != "JPEG" or image.mode not in ("RGB", "L") or "progressive" in image.info:
+        return None
+    return (image.height, image.width), traits, file.tell()

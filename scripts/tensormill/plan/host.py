@@ -14,6 +14,7 @@ from typing import Any
 from tensormill.config.load import check_config, load_config
 from tensormill.config.model import Config
 from tensormill.core.console import reporting_errors
+from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.run_lock import sole_run
 from tensormill.plan.handover import Handover
@@ -69,6 +70,12 @@ class Host:
 
     def is_on_cluster(self) -> bool:
         return not self.is_submitter() or bool(self._workflow.non_local_exec)
+
+    def cores_for_each_real_one(self) -> int:
+        """More than 1 where --cores names at least twice as many as this machine has."""
+        if self.is_on_cluster():
+            return 1
+        return max(int(self._workflow.resource_settings.cores or 1) // usable_cores(), 1)
 
     def is_forced(self, output: Path, target: str) -> bool:
         """Whether the user forces `output`, its rule, or the rule `target`. Ask before `force`."""

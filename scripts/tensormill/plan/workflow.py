@@ -84,6 +84,10 @@ class Plan:
         """For `conda`, in a rule whose env depends on the config."""
         return lookup_plan(lambda **wildcards: str(step_of(**wildcards).env))
 
+    def one_real_core(self, wildcards: Any) -> int:
+        """For `threads`, in a rule whose jobs slow one another down if they must share a core."""
+        return self._host.cores_for_each_real_one()
+
     def succeeded(self) -> None:
         self._host.stop_waiting()
 

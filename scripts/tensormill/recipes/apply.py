@@ -3,8 +3,9 @@
 import io
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from dataclasses import replace
+from functools import reduce
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +15,13 @@ from tensormill.pictures.limits import UnusableImageError
 from tensormill.pictures.pixels import Box, Pixels, as_array, size_of
 from tensormill.pictures.plain_jpeg import PlainJpeg
 from tensormill.recipes.geometry import Placement
-from tensormill.recipes.route import Route, route_of
-from tensormill.recipes.steps import Decode, Layout, Recipe, Size, find
+from tensormill.recipes.route import Route, Router
+from tensormill.recipes.steps import Decode, Recipe, Size, find
 
 _CHANNELS = {"rgb": slice(3), "bgr": slice(2, None, -1)}
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     tensor: NDArray[Any]
     size: Size  # of the tensor
     decoded: Traits
@@ -29,57 +29,59 @@ class Prepared:
     placement: Placement
 
 
+class Method(Router):
+    """A whole recipe, made ready for many images."""
+
+    def __init__(self, recipe: Recipe, max_pixels: int) -> None:
+        super().__init__(recipe, max_pixels)
+        self.decode = step = find(recipe, Decode)[0]
+        # Of a part that was decoded alone; None if this recipe's pixels cannot come from one.
+        self.channels = _CHANNELS.get(step.color) if step.library == "pillow" else None
+
+    def prepared(self, made: Pixels, route: Route, traits: Traits, size: Size) -> Prepared:
+        array = as_array(made)
+        tensor = np.ascontiguousarray(array.transpose(2, 0, 1) if self.order == "chw" else array)
+        return Prepared(tensor, route.size, traits, size, route.placement)
+
+
 def apply(recipe: Recipe, file: BinaryIO, max_pixels: int) -> Prepared:
-    return Picture(file.read(), [recipe], max_pixels).through(recipe)
+    method = Method(recipe, max_pixels)
+    return Picture(file.read(), [method], max_pixels).through(method)
 
 
 class Picture:
-    """One file, decoded once for all those of `recipes` that decode alike."""
+    """One file, decoded once for all those of `methods` that decode alike."""
 
-    def __init__(self, data: bytes, recipes: Sequence[Recipe], max_pixels: int) -> None:
+    def __init__(self, data: bytes, methods: Sequence[Method], max_pixels: int) -> None:
         self._data, self._max_pixels = data, max_pixels
         self._whole: dict[Decode, tuple[Pixels, Decoded]] = {}
-        self._part: tuple[PlainJpeg, Box, NDArray[np.uint8]] | None = None
+        self._parts: dict[Method, tuple[PlainJpeg, Route, NDArray[np.uint8]]] = {}
         with suppress(UnusableImageError):  # the long way will meet it again, and say why
-            self._decode_part(recipes)
+            self._decode_part([method for method in methods if method.channels])
 
-    def through(self, recipe: Recipe) -> Prepared:
-        step = find(recipe, Decode)[0]
-        if self._part and _decodes_plainly(step, self._part[0]):
-            jpeg, box, words = self._part
-            route = route_of(recipe, jpeg.size, self._max_pixels)
-            made = route.follow_words(route.needed.of(words, box), _CHANNELS[step.color])
-            return _prepared(made, recipe, route, jpeg.traits, jpeg.size)
-        if step not in self._whole:
+    def through(self, method: Method) -> Prepared:
+        if method.channels and (part := self._parts.get(method)):
+            jpeg, route, words = part
+            made = route.follow_words(words, method.channels)
+            return method.prepared(made, route, jpeg.traits, jpeg.size)
+        if (step := method.decode) not in self._whole:
             self._whole[step] = decode_step(step, self._data, self._max_pixels)
         pixels, decoded = self._whole[step]
-        route = route_of(recipe, size_of(pixels), self._max_pixels)
-        return _prepared(route.follow(pixels), recipe, route, decoded, size_of(pixels))
+        route = method.route(size := size_of(pixels))
+        return method.prepared(route.follow(pixels), route, decoded, size)
 
-    def _decode_part(self, recipes: Sequence[Recipe]) -> None:
-        steps = [(find(recipe, Decode)[0], recipe) for recipe in recipes]
-        if all(step.library != "pillow" for step, _ in steps):
+    def _decode_part(self, methods: Sequence[Method]) -> None:
+        if not methods or not (jpeg := PlainJpeg.of(self._data, self._max_pixels)):
             return
-        jpeg = PlainJpeg.of(self._data, self._max_pixels)
-        served = [recipe for step, recipe in steps if jpeg and _decodes_plainly(step, jpeg)]
-        if jpeg and served:
-            needed = (route_of(recipe, jpeg.size, self._max_pixels).needed for recipe in served)
-            tops, lefts, bottoms, rights = zip(*needed, strict=True)
-            box = Box(min(tops), min(lefts), max(bottoms), max(rights))
-            if (words := jpeg.decode(box)) is not None:
-                self._part = jpeg, box, words
-
-
-def _decodes_plainly(step: Decode, jpeg: PlainJpeg) -> bool:
-    rotates = step.exif and "exif" in jpeg.traits.notes
-    return step.library == "pillow" and step.color in _CHANNELS and not rotates
-
-
-def _prepared(made: Pixels, recipe: Recipe, route: Route, traits: Traits, size: Size) -> Prepared:
-    array = as_array(made)
-    chw = find(recipe, Layout)[0].order == "chw"
-    tensor = np.ascontiguousarray(array.transpose(2, 0, 1) if chw else array)
-    return Prepared(tensor, route.size, traits, size, route.placement)
+        if "exif" in jpeg.traits.notes:  # those that rotate it need all of it
+            methods = [method for method in methods if not method.decode.exif]
+        routes = [method.route(jpeg.size) for method in methods]
+        if not routes:
+            return
+        box = reduce(Box.joined, [route.needed for route in routes])
+        if (words := jpeg.decode(box)) is not None:
+            for method, route in zip(methods, routes, strict=True):
+                self._parts[method] = jpeg, route, route.needed.of(words, box)
 
 
 def decode_step(step: Decode, data: bytes, max_pixels: int) -> tuple[Pixels, Decoded]:

@@ -1,7 +1,7 @@
 """What a recipe's steps do to pixels."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tensormill.pictures.pixels import Box, Pixels, as_array, as_words, channels_of
 from tensormill.recipes.check import OPERATORS
-from tensormill.recipes.native.lookup import look_up
-from tensormill.recipes.native.resample import Resampling
+from tensormill.recipes.lookup import LookUp
+from tensormill.recipes.resample import Resampling
 from tensormill.recipes.steps import Arithmetic, Cast, Filter, Order, Recipe, Size, Values
 
 
@@ -46,18 +46,22 @@ def pad(pixels: Pixels, size: Size, box: Box, value: Values) -> Pixels:
     return canvas
 
 
-def change_values(pixels: Pixels, steps: Recipe, order: Order) -> Pixels:
+class ValueChange:
     """Casts and arithmetic. A byte has only 256 values, so for bytes they are done beforehand."""
-    array = as_array(pixels)
-    if array.dtype == np.uint8:
-        return look_up(array, _tables(steps, array.shape[2]), order)
-    return _computed(array.transpose(2, 0, 1), steps).transpose(1, 2, 0)
 
+    def __init__(self, steps: Recipe, order: Order) -> None:
+        self._steps, self._order = steps, order
+        self._look_up = cache(self._tables_for)
 
-@lru_cache(64)
-def _tables(steps: Recipe, channels: int) -> NDArray[Any]:
-    every_byte = np.tile(np.arange(256, dtype=np.uint8), (channels, 1, 1))
-    return np.ascontiguousarray(_computed(every_byte, steps)[:, 0])
+    def __call__(self, pixels: Pixels) -> Pixels:
+        array = as_array(pixels)
+        if array.dtype == np.uint8:
+            return self._look_up(array.shape[2])(array)
+        return _computed(array.transpose(2, 0, 1), self._steps).transpose(1, 2, 0)
+
+    def _tables_for(self, channels: int) -> LookUp:
+        every_byte = np.tile(np.arange(256, dtype=np.uint8), (channels, 1, 1))
+        return LookUp(_computed(every_byte, self._steps)[:, 0], self._order)
 
 
 def _computed(planes: NDArray[Any], steps: Recipe) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from tensormill.pictures.limits import UnusableImageError, require_within
 from tensormill.pictures.pixels import Box, Pixels, as_array
 from tensormill.recipes import geometry
 from tensormill.recipes.geometry import Placement
-from tensormill.recipes.moves import PillowResize, change_values, pad, resize_with_opencv
+from tensormill.recipes.moves import PillowResize, ValueChange, pad, resize_with_opencv
 from tensormill.recipes.steps import (
     Arithmetic,
     Cast,
@@ -27,6 +27,8 @@ from tensormill.recipes.steps import (
 )
 
 Move = Callable[[Pixels], Pixels]
+_ON_VALUES = (Cast, Arithmetic, Layout)
+_SIZES_KEPT = 256  # most datasets have a few sizes that are common
 
 
 @dataclass(frozen=True)
@@ -48,22 +50,32 @@ class Route:
         return self.follow(words[..., channels])
 
 
-@lru_cache(64)  # most datasets have a few sizes that are common
-def route_of(steps: Recipe, size: Size, max_pixels: int) -> Route:
-    """Steps that do nothing to such an image are left out, and steps that can be joined are."""
-    whole, placement = Box(0, 0, *size), Placement(0, 0, *size)
-    order: Order = next((step.order for step in find(steps, Layout)), "chw")
-    moves: list[Move] = []
-    for on_values, run in groupby(steps, lambda step: isinstance(step, Cast | Arithmetic | Layout)):
-        if on_values:
-            moves.append(partial(change_values, steps=tuple(run), order=order))
-            continue
-        for step in run:
-            if isinstance(step, Resize | Crop | Pad):
-                size, placement = _add_move(moves, step, size, placement, max_pixels)
-    first = moves[0] if moves else None
-    needed = first.resampling.needed if isinstance(first, PillowResize) else whole
-    return Route(tuple(moves), size, placement, needed)
+class Router:
+    """One recipe's routes. What does not depend on an image's size is worked out once."""
+
+    def __init__(self, steps: Recipe, max_pixels: int) -> None:
+        self.order: Order = next((step.order for step in find(steps, Layout)), "chw")
+        self._max_pixels = max_pixels
+        self._stages: list[ValueChange | Resize | Crop | Pad] = []
+        for on_values, run in groupby(steps, lambda step: isinstance(step, _ON_VALUES)):
+            if on_values:
+                self._stages.append(ValueChange(tuple(run), self.order))
+            else:
+                self._stages += (step for step in run if isinstance(step, Resize | Crop | Pad))
+        self.route = lru_cache(_SIZES_KEPT)(self._route)
+
+    def _route(self, size: Size) -> Route:
+        """Steps that do nothing to such an image are left out, and those that can be joined are."""
+        whole, placement = Box(0, 0, *size), Placement(0, 0, *size)
+        moves: list[Move] = []
+        for stage in self._stages:
+            if isinstance(stage, ValueChange):
+                moves.append(stage)
+            else:
+                size, placement = _add_move(moves, stage, size, placement, self._max_pixels)
+        first = moves[0] if moves else None
+        needed = first.resampling.needed if isinstance(first, PillowResize) else whole
+        return Route(tuple(moves), size, placement, needed)
 
 
 def _add_move(

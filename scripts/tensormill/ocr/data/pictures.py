@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.core.phrases import byte_size
+from tensormill.core.small_files import read_whole
 from tensormill.ocr.data.outcome import (
     ALTERED,
     BROKEN,
@@ -39,7 +40,7 @@ def check_file(path: str, ignore_orientation: bool) -> Picture:
             return Picture(Flaw(DROPPED, MISSING, "it is a folder or a device"))
         if status.st_size > MAX_BYTES:
             return Picture(Flaw(DROPPED, BROKEN, f"over {byte_size(MAX_BYTES)}, so not read"))
-        data = _read(path, status.st_size)
+        data = read_whole(path, status.st_size)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return Picture(Flaw(DROPPED, MISSING))
     except OSError as error:
@@ -69,18 +70,6 @@ def decode(data: bytes, flags: int = cv2.IMREAD_COLOR) -> NDArray[Any] | None:
         return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         return None
-
-
-def _read(path: str, size: int) -> bytes:
-    """With half the system calls of `open`, which count where images are this small."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        data = os.read(descriptor, size)
-        while len(data) < size and (more := os.read(descriptor, size - len(data))):
-            data += more
-        return data
-    finally:
-        os.close(descriptor)
 
 
 def _is_flat(pixels: NDArray[Any]) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.pictures.pixels import Pixels, as_array, size_of
 from tensormill.recipes.apply import decode_step
-from tensormill.recipes.route import route_of
+from tensormill.recipes.route import Router
 from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, find
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.tensor_folder import Sample, TensorFolder
@@ -59,4 +59,4 @@ class Probe:
 
 
 def _through(pixels: Pixels, steps: Recipe) -> Pixels:
-    return route_of(steps, size_of(pixels), DEFAULT_MAX_PIXELS).follow(pixels)
+    return Router(steps, DEFAULT_MAX_PIXELS).route(size_of(pixels)).follow(pixels)

@@ -1,4 +1,4 @@
-"""The loops over pixels, for Numba. Only `machine_code` imports this, and only to compile it.
+"""The loops, for Numba. Only `machine_code` imports this, and only to compile it.
 
 Resizing follows Pillow 12.3 to the bit: weights in doubles, rounded to 22 binary places, and 8 bits
 between the two passes. Pixels are four bytes each, so that one can be moved as a word.
@@ -12,13 +12,22 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from tensormill.recipes.native.filters import FILTERS, PLACES, STRIP
-from tensormill.recipes.native.instructions import TILE, at, turn_tile
+from tensormill.native.constants import FILTERS, PLACES, STRIP
+from tensormill.native.instructions import (
+    LANES,
+    TILE,
+    add_bytes,
+    at,
+    new_sums,
+    store_bytes,
+    turn_tile,
+)
 
 _BOX, _BILINEAR, _HAMMING, _BICUBIC = map(
     list(FILTERS).index, ("box", "bilinear", "hamming", "bicubic")
 )
 _HAMMING_LEVEL, _HAMMING_SWING = float(np.float32(0.54)), float(np.float32(0.46))
+_SCANNED_AT_ONCE = 1024
 
 F = TypeVar("F")
 _inlined: Callable[[F], F] = numba.njit(error_model="numpy", forceinline=True)
@@ -68,26 +77,29 @@ def weigh(
 
 
 @_inlined
-def _blend(lines: int, pitch: int, weights: int, size: int, sums_at: int, out_at: int) -> None:
-    """One line of `size` bytes from several. Each loop runs along a line, so it vectorises."""
-    row, sums, out = at(weights, np.int32), at(sums_at, np.int32), at(out_at, np.uint8)
-    line, weight = at(lines + row[0] * pitch, np.uint8), row[2]
-    for i in range(size):
-        sums[i] = line[i] * weight + (1 << (PLACES - 1))
-    for tap in range(1, row[1]):
-        line, weight = at(lines + (row[0] + tap) * pitch, np.uint8), row[2 + tap]
+def _blend(lines: int, pitch: int, weights: int, size: int, out: int) -> None:
+    """One line of `size` bytes from several. The last vector overlaps the one before it."""
+    row = at(weights, np.int32)
+    first, taps = lines + row[0] * pitch, row[1]
+    if size < LANES:
         for i in range(size):
-            sums[i] += line[i] * weight
-    for i in range(size):
-        out[i] = min(max(np.int32(sums[i] >> PLACES), np.int32(0)), np.int32(255))
+            total = 1 << (PLACES - 1)
+            for tap in range(taps):
+                total += at(first + tap * pitch, np.uint8)[i] * row[2 + tap]
+            at(out, np.uint8)[i] = min(max(total >> PLACES, 0), 255)
+        return
+    for vector in range((size + LANES - 1) // LANES):
+        start, sums = min(vector * LANES, size - LANES), new_sums()
+        for tap in range(taps):
+            sums = add_bytes(sums, first + tap * pitch + start, row[2 + tap])
+        store_bytes(sums, out + start)
 
 
 def blend_rows(
-    pixels: int, pitch: int, width: int, weights: int, step: int, count: int, scratch: int, out: int
+    pixels: int, pitch: int, width: int, weights: int, step: int, count: int, out: int
 ) -> None:
-    """`scratch` holds 16 bytes for each pixel of a row."""
     for place in range(count):
-        _blend(pixels, pitch, weights + place * step, 4 * width, scratch, out + 4 * place * width)
+        _blend(pixels, pitch, weights + place * step, 4 * width, out + 4 * place * width)
 
 
 @_inlined
@@ -120,16 +132,16 @@ def blend_columns(
 ) -> None:
     """Each strip of rows is turned on its side, so that columns are blended as lines too.
 
-    `scratch` holds `4 + width + count` such lines.
+    `scratch` holds `width + count` such lines.
     """
     line = 4 * min(STRIP, height)
-    turned, blended = scratch + 4 * line, scratch + (4 + width) * line
+    turned, blended = scratch, scratch + width * line
     for strip in range((height + STRIP - 1) // STRIP):
         top = strip * STRIP
         rows = min(STRIP, height - top)
         _turn(pixels + top * pitch, pitch, rows, width, turned, line)
         for place in range(count):
-            _blend(turned, line, weights + place * step, line, scratch, blended + place * line)
+            _blend(turned, line, weights + place * step, line, blended + place * line)
         _turn(blended, line, count, rows, out + 4 * top * count, 4 * count)
 
 
@@ -146,34 +158,61 @@ def look_up(
     pixels: int,
     pitch: int,
     step: int,
+    channel_step: int,
     height: int,
     width: int,
-    table: int,
+    channels: int,
+    tables: int,
     item: int,
+    in_planes: int,
     out: int,
-    out_step: int,
 ) -> None:
-    """One channel through a table of 256 values of `item` bytes, to every `out_step`th value."""
+    """Each channel through its own table of 256 values of `item` bytes."""
+    plane, out_step = (height * width, 1) if in_planes else (1, channels)
     for y in range(height):
-        line, out_at = pixels + y * pitch, out + y * width * out_step * item
-        if item == 4 and step == 4 and out_step == 1:  # the usual case, with constant strides
-            _look_up_line(line, 4, width, table, out_at, 1, np.uint32)
-        elif item == 4:
-            _look_up_line(line, step, width, table, out_at, out_step, np.uint32)
-        elif item == 2:
-            _look_up_line(line, step, width, table, out_at, out_step, np.uint16)
-        elif item == 8:
-            _look_up_line(line, step, width, table, out_at, out_step, np.uint64)
-        else:
-            _look_up_line(line, step, width, table, out_at, out_step, np.uint8)
+        for channel in range(channels):
+            line, table = pixels + y * pitch + channel * channel_step, tables + 256 * channel * item
+            out_at = out + (channel * plane + y * width * out_step) * item
+            if item == 4 and step == 4 and in_planes:  # the usual case, with constant strides
+                _look_up_line(line, 4, width, table, out_at, 1, np.uint32)
+            elif item == 4:
+                _look_up_line(line, step, width, table, out_at, out_step, np.uint32)
+            elif item == 2:
+                _look_up_line(line, step, width, table, out_at, out_step, np.uint16)
+            elif item == 8:
+                _look_up_line(line, step, width, table, out_at, out_step, np.uint64)
+            else:
+                _look_up_line(line, step, width, table, out_at, out_step, np.uint8)
+
+
+@_inlined
+def _is_marker(data: Any, place: int) -> Any:
+    """After 0xFF, a zero stands for that byte itself, and 0xD0 to 0xD7 only restart the data."""
+    code = data[place + 1]
+    return (data[place] == 0xFF) & (code != 0) & (code >> 3 != 0xD0 >> 3)
+
+
+def first_jpeg_marker(scan: int, size: int) -> int:
+    """The code of the marker that ends a scan's data, or 0."""
+    for block in range((size + _SCANNED_AT_ONCE - 2) // _SCANNED_AT_ONCE):
+        start = block * _SCANNED_AT_ONCE
+        data, count = at(scan + start, np.uint8), min(_SCANNED_AT_ONCE, size - 1 - start)
+        found = False
+        for place in range(count):  # a loop that can end early would not vectorise
+            found |= _is_marker(data, place)
+        for place in range(count if found else 0):
+            if _is_marker(data, place):
+                return np.int64(data[place + 1])  # type: ignore[return-value]
+    return 0
 
 
 def compile_all() -> dict[str, tuple[Any, int]]:
     """Each kernel as a C function, and how many arguments it takes."""
     compiled = {}
-    for kernel in (weigh, blend_rows, blend_columns, look_up):
+    for kernel in (weigh, blend_rows, blend_columns, look_up, first_jpeg_marker):
         arguments = kernel.__code__.co_argcount
-        signature = numba.types.void(*[numba.types.int64] * arguments)
+        result = numba.types.int64 if kernel.__annotations__["return"] else numba.types.void
+        signature = result(*[numba.types.int64] * arguments)
         # Inlined, it is seen never to raise, and the wrapper's calls into Numba's runtime go.
         as_c = numba.cfunc(signature, error_model="numpy", forceinline=True)
         compiled[kernel.__name__] = as_c(kernel), arguments

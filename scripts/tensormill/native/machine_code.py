@@ -24,7 +24,7 @@ from tensormill.core.home import tools_home
 from tensormill.core.locks import locked
 from tensormill.core.unpickle import AllowListUnpickler
 
-Kernel = Callable[..., None]
+Kernel = Callable[..., int]  # the result means nothing if the kernel returns none
 Objects = dict[str, tuple[str, int, bytes]]  # kernel -> its symbol, argument count and object code
 _DIGEST_BYTES = 32
 
@@ -40,10 +40,15 @@ def kernels() -> dict[str, Kernel]:
     engine.finalize_object()
     loaded: dict[str, Any] = {}
     for name, (symbol, arguments, _) in objects.items():
-        prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
         loaded[name] = prototype(engine.get_function_address(symbol))
         loaded[name].engine = engine  # which owns the code
     return loaded
+
+
+def address(array: Any) -> int:
+    """Of a NumPy array's first value. `ctypes.data` takes twice as long."""
+    return int(array.__array_interface__["data"][0])
 
 
 def _processor() -> dict[str, str]:
@@ -87,7 +92,7 @@ def _write(path: Path, objects: Objects) -> None:
 
 
 def _compile() -> Objects:
-    from tensormill.recipes.native.kernels import compile_all
+    from tensormill.native.kernels import compile_all
 
     objects = {}
     for name, (compiled, arguments) in compile_all().items():

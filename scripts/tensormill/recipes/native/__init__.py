@@ -1,1 +1,0 @@
-"""The loops over pixels, as machine code."""
