@@ -2,17 +2,22 @@
 
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from support.files import encoded, jpeg, jpegs, noise, read_tree, write_tree
 from tensormill.core.atomic import remove
-from tensormill.images import gather as gathering
+from tensormill.core.errors import UserError
+from tensormill.core.file_states import state_of_files
+from tensormill.core.records import read_json
+from tensormill.images import outcomes
 from tensormill.images.export import export_shard
 from tensormill.images.gather import gather
 from tensormill.images.listing import Listing
 from tensormill.images.prepare import prepare_export
+from tensormill.images.result_files import TALLY
 from tensormill.images.scan import list_images
 from tensormill.images.target import Target
 from tensormill.images.tasks import share
@@ -145,6 +150,25 @@ def test_a_tensor_damaged_in_its_shard_is_made_again(kept, decoded):
     assert_decoded_and_as_fresh(decoded, "c/9.jpg", "c/9.jpg")
 
 
+@pytest.mark.parametrize("changed", [1, 3])
+def test_room_is_asked_for_changed_images_and_not_for_copied_ones(kept, monkeypatch, changed):
+    DATA.rename("old")
+    shutil.copytree("old", DATA)
+    write_tree(DATA, {f"a/{name}.jpg": jpeg(20 + name) for name in (1, 2, 10)[:changed]})
+    usage = shutil.disk_usage(".")._replace(free=2 * (BIN / "1.bin").stat().st_size)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    refusal = pytest.raises(UserError, match=r"exporting 3 images .* needs 1.8 MB more")
+    with refusal if changed > 2 else nullcontext():
+        kept.run()
+
+
+def test_the_tally_is_what_the_plan_will_find(kept):
+    write_tree(DATA, {"c/9.jpg": jpeg(20), "b/3.jpg": b"bad"})
+    kept.run()
+    tally = read_json(kept.work / "tresnet/gathered" / TALLY)
+    assert tally == {"tensors": state_of_files(BIN, ".bin")}
+
+
 def test_an_image_that_goes_bad_loses_its_tensor(kept, decoded):
     write_tree(DATA, {"b/3.jpg": jpeg()[:700]})
     kept.run()
@@ -173,10 +197,10 @@ def test_a_gather_that_dies_shows_no_mix_and_can_be_repeated(kept, decoded, move
     changed = {"a/1.jpg": jpeg(20), "b/4.jpg": jpeg(21), "c/9.jpg": jpeg(22)}
     write_tree(DATA, changed)
     kept.run_shards()
-    allowed = iter([gathering.move] * moves)
+    allowed = [outcomes.move] * moves
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gathering, "move", lambda *paths: next(allowed)(*paths))
-        with pytest.raises(StopIteration):
+        patch.setattr(outcomes, "move", lambda *paths: allowed.pop()(*paths))
+        with pytest.raises(IndexError):
             kept.gather()
     assert not BIN.exists()
 

@@ -6,7 +6,7 @@ the modification time.
 
 import hashlib
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 
@@ -27,12 +27,30 @@ def exact_state(path: str) -> str | None:
         return None
 
 
+class StateSum:
+    """One digest for many files' names and states. A sum needs no sorting, and so no list."""
+
+    def __init__(self) -> None:
+        self._total = 0
+
+    def add(self, name: str, state: str) -> None:
+        text = f"{name}\0{state}".encode(errors="surrogateescape")
+        self._total += int.from_bytes(hashlib.blake2s(text).digest())
+
+    def add_exact(self, name: str, exact: str | None) -> None:
+        self.add(name, (exact or "").rpartition(" ")[0])
+
+    def __str__(self) -> str:
+        return f"{self._total:x}"
+
+
 def state_of_files(folder: Path, suffix: str) -> str:
-    """One digest for the names and states of the files in `folder` that end in `suffix`."""
-    total = 0  # a sum needs no sorting, and so no list
-    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.endswith(suffix) and not entry.name.startswith("."):
-                text = f"{entry.name}\0{state_of(entry.stat(follow_symlinks=False))}"
-                total += int.from_bytes(hashlib.blake2s(os.fsencode(text)).digest())
-    return f"{total:x}"
+    """The `StateSum` of the files in `folder` that end in `suffix`."""
+    total = StateSum()
+    with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
+        # By a descriptor, or the system would look the whole path up for every file.
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+        for entry in stack.enter_context(os.scandir(descriptor)):
+            if (name := entry.name).endswith(suffix) and name[0] != ".":
+                total.add(name, state_of(entry.stat(follow_symlinks=False)))
+    return str(total)

@@ -21,9 +21,14 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> int:
+    """Returns how many there were."""
+    count = 0
     with atomic_text(path) as file:
-        file.writelines(json.dumps(record) + "\n" for record in records)
+        for record in records:
+            file.write(json.dumps(record) + "\n")
+            count += 1
+    return count
 
 
 def read_records(path: Path, start: int = 0, stop: int | None = None) -> Iterator[Any]:

@@ -1,7 +1,9 @@
 """Finding each sample's tensor: in the result already, in a shard, or nowhere yet."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensormill.core.file_states import exact_state
 from tensormill.core.progress import Progress
@@ -9,6 +11,9 @@ from tensormill.images.listing import Listing, Sample
 from tensormill.images.outcomes import TENSORS, Outcome, read_outcomes
 from tensormill.images.target import Target, is_current
 from tensormill.images.tasks import Task
+
+if TYPE_CHECKING:
+    from tensormill.images.tensor_maker import TensorMaker
 
 
 def choose(
@@ -26,12 +31,15 @@ def choose(
     """
     progress = Progress(f"{target.result}", "tensors checked again")
 
-    def checked_again(sample: Sample, known: Outcome | None, at: Path) -> tuple[Outcome, Path]:
-        from tensormill.images.tensor_maker import TensorMaker, Workplace
+    @lru_cache(2)
+    def maker(at: Path) -> "TensorMaker":
+        from tensormill.images.tensor_maker import TensorMaker, Workplace  # slow, and seldom needed
 
-        places = {target.name: Workplace(target.recipe, at, scratch)}
+        return TensorMaker(root, {target.name: Workplace(target.recipe, at, scratch)}, max_pixels)
+
+    def checked_again(sample: Sample, known: Outcome | None, at: Path) -> tuple[Outcome, Path]:
         task = Task(source=sample["source"], stem=sample["stem"], earlier={target.name: known})
-        [(_, outcome)] = TensorMaker(root, places, max_pixels).outcomes([task])
+        [(_, outcome)] = maker(at).outcomes([task])
         progress.advance()
         return outcome, scratch if (scratch / f"{sample['stem']}.bin").exists() else at
 
@@ -39,14 +47,17 @@ def choose(
     waiting = next(from_shards, None)
     for sample in listing.samples():
         outcome, folder = ledger.take(sample["source"]), target.tensors
+        state = exact_state(f"{root}/{sample['source']}")
         if waiting and waiting[0]["source"] == sample["source"]:
             (outcome, shard), waiting = waiting, next(from_shards, None)
             if "rejected" in outcome:
                 yield outcome, None
                 continue
+            if is_current(outcome, sample, state, shard):
+                yield outcome, shard
+                continue
             if exact_state(f"{shard}/{sample['stem']}.bin"):
                 folder = shard
-        state = exact_state(f"{root}/{sample['source']}")
         if not (outcome and is_current(outcome, sample, state, folder)):
             outcome, folder = checked_again(sample, outcome, folder)
         yield outcome, folder if "tensor" in outcome and folder is not target.tensors else None

@@ -2,23 +2,23 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tensormill.core.atomic import FOLDER_MODE, atomic_text, move, narrow_mode, partial_path, remove
+from tensormill.core.atomic import FOLDER_MODE, narrow_mode, partial_path, remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.file_states import exact_state, state_of_files
+from tensormill.core.file_states import StateSum
 from tensormill.core.phrases import counted
-from tensormill.core.records import write_json
+from tensormill.core.records import read_records, write_json, write_records
 from tensormill.images.choose import choose
 from tensormill.images.listing import Listing
-from tensormill.images.outcomes import OUTCOMES, TENSORS
+from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, move_tensor
 from tensormill.images.result_files import BIN, TALLY, remove_descriptions, require_only_our_files
 from tensormill.images.target import RECIPE, Target
 from tensormill.recipes.steps import to_json
 
-_CHOICES = "choices.tsv"  # for each sample: the folder of its new tensor, if any, and its outcome
+_CHOICES = "choices.jsonl"  # for each sample: its outcome, and the folder of its new tensor, if any
 
 
 def gather(
@@ -40,18 +40,18 @@ def gather(
     rejects, kept = [], set()
     with open(out / _CHOICES, "w", encoding="ascii") as choices:
         for outcome, folder in choose(root, listing, target, shards, out / TENSORS, max_pixels):
-            choices.write(f"{json.dumps(str(folder)) if folder else ''}\t{json.dumps(outcome)}\n")
+            choices.write(f"{json.dumps([outcome, folder and str(folder)])}\n")
             if "rejected" in outcome:
                 rejects.append(f"{outcome['source']}: {outcome['rejected']}")
             elif folder is None:
                 kept.add(f"{outcome['stem']}.bin")
     _refuse_rejects(listing, rejects, skip)
 
-    _update_tensors(target, kept, out)
+    tally = _update_tensors(target, kept, out)
     target.keep_ledger(out / OUTCOMES)
     remove(out / _CHOICES, out / TENSORS)
     write_json(out / RECIPE, {"steps": to_json(target.recipe), "versions": target.versions})
-    write_json(out / TALLY, {"tensors": state_of_files(target.result / BIN, ".bin")})
+    write_json(out / TALLY, {"tensors": str(tally)})
     if kept:
         made = listing.count - len(rejects) - len(kept)
         say(f"{target.result}: {counted(len(kept), 'tensor')} kept, {made:,} made")
@@ -68,7 +68,7 @@ def _refuse_rejects(listing: Listing, rejects: list[str], skip: bool) -> None:
         )
 
 
-def _update_tensors(target: Target, kept: set[str], out: Path) -> None:
+def _update_tensors(target: Target, kept: set[str], out: Path) -> StateSum:
     """bin/ goes by another name meanwhile, so that no one finds it half old and half new."""
     final, aside = target.result / BIN, partial_path(target.result / BIN)
     target.result.mkdir(parents=True, exist_ok=True)
@@ -79,14 +79,16 @@ def _update_tensors(target: Target, kept: set[str], out: Path) -> None:
         final.rename(aside)
     aside.mkdir(FOLDER_MODE, exist_ok=True)
     remove(*(aside / name for name in os.listdir(aside) if name not in kept))
-    with open(out / _CHOICES, encoding="ascii") as choices, atomic_text(out / OUTCOMES) as file:
-        for choice in choices:
-            folder, _, record = choice.partition("\t")
+    tally = StateSum()
+
+    def placed() -> Iterator[Outcome]:
+        for outcome, folder in read_records(out / _CHOICES):
             if folder:
-                outcome = json.loads(record)
-                name = f"{outcome['stem']}.bin"
-                move(f"{json.loads(folder)}/{name}", f"{aside}/{name}")
-                outcome["tensor_state"] = exact_state(f"{aside}/{name}")
-                record = json.dumps(outcome) + "\n"
-            file.write(record)
+                move_tensor(outcome, folder, aside)
+            if "tensor" in outcome:
+                tally.add_exact(f"{outcome['stem']}.bin", outcome["tensor_state"])
+            yield outcome
+
+    write_records(out / OUTCOMES, placed())
     aside.rename(final)
+    return tally

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from tensormill.core.atomic import move
+from tensormill.core.file_states import exact_state
 from tensormill.core.natural import natural_key
 from tensormill.core.records import read_records
 
@@ -37,6 +39,13 @@ class Outcome(TypedDict):
 
 def read_outcomes(folder: Path) -> Iterator[Outcome]:
     return read_records(folder / OUTCOMES)
+
+
+def move_tensor(outcome: Outcome, old: Path | str, new: Path | str) -> None:
+    """Between two folders. Moving a file changes its state, so the outcome gets the new one."""
+    name = f"{outcome['stem']}.bin"
+    move(f"{old}/{name}", moved := f"{new}/{name}")
+    outcome["tensor_state"] = exact_state(moved)
 
 
 class Follower:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tensormill.core.atomic import FOLDER_MODE, move
+from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.file_states import exact_state
 from tensormill.core.natural import natural_key
 from tensormill.core.records import write_records
-from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, read_outcomes
+from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, move_tensor, read_outcomes
 from tensormill.images.target import Target
 
 
@@ -24,8 +24,7 @@ def salvage(target: Target, old_shards: Sequence[Path]) -> None:
 
 def _moved(part: Path, folder: Path) -> Iterator[Outcome]:
     for outcome in read_outcomes(part):
-        old, new = (f"{place}/{outcome['stem']}.bin" for place in (part / TENSORS, folder))
-        if "tensor" in outcome and exact_state(old) == outcome["tensor_state"]:
-            move(old, new)
-            outcome["tensor_state"] = exact_state(new)
+        state = exact_state(f"{part}/{TENSORS}/{outcome['stem']}.bin")
+        if "tensor" in outcome and state == outcome["tensor_state"]:
+            move_tensor(outcome, part / TENSORS, folder)
             yield outcome

@@ -70,7 +70,7 @@ class Target:
         final = self.result / BIN
         return final if final.exists() else partial_path(final)
 
-    @property
+    @cached_property
     def part(self) -> str:
         """The name of its folder in a shard."""
         return f"{self.name[:100]}-{self.ledger.stem}"

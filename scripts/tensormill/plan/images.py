@@ -165,7 +165,7 @@ class ImagePlan(StagePlan):
     def _target(self, dataset: str, recipe: str) -> dict[str, Any]:
         """For `Target.from_plan`."""
         spec, path = self.spec(dataset, recipe), self._host.path
-        program = self._method(dataset, recipe).made_from[0]
+        program = self._program("export_shard", _ENVS[self._decoder(dataset, recipe)])
         return {
             "name": recipe,
             "spec": spec,

@@ -41,9 +41,13 @@ class StagePlan(ABC):
         self, script: str, env: str, output: str, settings: Mapping[str, Any], *before: Step
     ) -> Step:
         env_file = self._host.root / "envs" / f"{env}.yaml"
-        program = _program(self._host.root / "scripts" / f"{script}.py", env_file)
-        made_from = [program, *(step.fingerprint for step in before)]
+        made_from = [self._program(script, env), *(step.fingerprint for step in before)]
         return Step(script, env_file, self._host.path(output), settings, made_from)
+
+    def _program(self, script: str, env: str) -> str:
+        """The fingerprint of a script, the code that it imports and its env."""
+        root = self._host.root
+        return _program(root / "scripts" / f"{script}.py", root / "envs" / f"{env}.yaml")
 
     def _entry(self, entries: Mapping[str, T], name: str) -> T:
         """A wildcard's entry in this stage's section. Users can ask for any path as a target."""

@@ -1,7 +1,5 @@
 """Writing everything in a result folder but the tensors. None of it needs an image decoded."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +10,6 @@ from tensormill.core.natural import natural_key
 from tensormill.core.records import read_json
 from tensormill.core.verify import files_in
 from tensormill.images import result_files as files
-from tensormill.images.outcomes import read_outcomes
 from tensormill.images.outputs import runner_lists as lists
 from tensormill.images.outputs.calibration import write_calibration
 from tensormill.images.outputs.copies import write_jpgs, write_npy
@@ -20,6 +17,7 @@ from tensormill.images.outputs.exported import Export
 from tensormill.images.outputs.list_paths import ListPaths
 from tensormill.images.outputs.summary import Summary
 from tensormill.images.outputs.tables import write_tables
+from tensormill.images.outputs.totals import Totals
 from tensormill.images.target import RECIPE
 from tensormill.recipes.steps import Aipp, find
 from tensormill.sources.staged import Staged, data_root
@@ -34,9 +32,11 @@ def describe(
     files.remove_descriptions(result)
     paths = ListPaths(export.home, settings["info_prefix"])
     _write_asked_for(export, paths, settings)  # first, since these can be refused
-    _write_always(export, paths)
+    totals = Totals(export)
+    _write_lists(export, paths)
+    write_tables(export, totals)
 
-    summary = Summary(export.listing, export.labelling, read_outcomes(export.gathered))
+    summary = Summary(export.listing, export.labelling, totals)
     recipe = read_json(export.gathered / RECIPE)
     shape = kind.shape(kind.size) if kind.size else None
     tensor = {"dtype": kind.dtype, "shape": shape, "layout": kind.order, "color": kind.color}
@@ -46,13 +46,13 @@ def describe(
         settings={**settings, "steps": recipe["steps"]},
         versions=recipe["versions"],
         summary=summary.counts() | {"tensor": tensor},
-        inputs=_input_digests(export),
-        outputs=_output_digests(export),
+        inputs=_input_digests(export, totals),
+        outputs=_description_digests(export) | totals.tensor_digests,
     ).write(result)
     return summary.lines(export.home, str(kind))
 
 
-def _write_always(export: Export, paths: ListPaths) -> None:
+def _write_lists(export: Export, paths: ListPaths) -> None:
     result, samples = export.result, export.samples
     sized = ((paths.of(files.BIN, one.bin), one.tensor["size"]) for one in samples())
     lists.write_info(result / files.INFO, sized)
@@ -61,7 +61,6 @@ def _write_always(export: Export, paths: ListPaths) -> None:
     for aipp in find(export.recipe, Aipp):
         size = next(samples()).tensor["size"]
         lists.write_aipp_config(result / files.AIPP_CONFIG, aipp, export.kind, size)
-    write_tables(export)
 
 
 def _write_asked_for(export: Export, paths: ListPaths, settings: Mapping[str, Any]) -> None:
@@ -87,20 +86,16 @@ def _write_asked_for(export: Export, paths: ListPaths, settings: Mapping[str, An
             say(f"{export.home}: QNN needs --use_native_input_files for {export.kind.dtype}.")
 
 
-def _output_digests(export: Export) -> dict[str, str]:
+def _description_digests(export: Export) -> dict[str, str]:
     written = (name for name in files_in(export.result) if name.split("/")[0] in files.DESCRIPTIONS)
     names = sorted(written, key=lambda name: ("/" in name, natural_key(name)))
-    tensors = {f"{files.BIN}/{one.bin}": one.tensor["sha256"] for one in export.samples()}
-    return {name: file_digest(export.result / name) for name in names} | tensors
+    return {name: file_digest(export.result / name) for name in names}
 
 
-def _input_digests(export: Export) -> dict[str, Any]:
-    """`images` is the same for a folder and for any archive of it."""
-    staged, images = Staged.read(export.staged), hashlib.sha256()
-    for one in export.samples():
-        images.update(json.dumps([one.source, one.tensor["source_sha256"]]).encode())
+def _input_digests(export: Export, totals: Totals) -> dict[str, Any]:
+    staged = Staged.read(export.staged)
     return {
         "source": {"path": staged.origin, "sha256": staged.sha256},
-        "images": {"sha256": images.hexdigest()},
+        "images": {"sha256": totals.images.hexdigest()},
         **export.labelling.inputs,
     }

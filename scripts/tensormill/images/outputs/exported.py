@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from tensormill.images.labels.labelling import Labelling
 from tensormill.images.listing import Listing
@@ -14,9 +15,10 @@ from tensormill.images.target import read_recipe
 from tensormill.recipes.check import TensorKind, check
 from tensormill.recipes.steps import Recipe
 
+_PLAIN_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 
-@dataclass(frozen=True)
-class Exported:
+
+class Exported(NamedTuple):
     source: str
     stem: str
     label: int | None
@@ -30,7 +32,7 @@ class Exported:
     def listed_name(self) -> str:
         """As label lists name it. Scorers match on the text before the first dot."""
         suffix = posixpath.splitext(self.source)[1]
-        return self.stem + (suffix if re.fullmatch(r"\.[A-Za-z0-9]{1,8}", suffix) else ".img")
+        return self.stem + (suffix if _PLAIN_SUFFIX.fullmatch(suffix) else ".img")
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,13 @@
 """The account of an export that the user is shown."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tensormill.core.phrases import counted, examples
 from tensormill.images.labels.labelling import Labelling
 from tensormill.images.listing import Listing
-from tensormill.images.outcomes import Outcome
+from tensormill.images.outputs.totals import Totals
 from tensormill.images.result_files import IGNORED_TABLE, REJECTS_TABLE, SAMPLES_TABLE
-from tensormill.images.stems import own_stem
 
 _NOTES = {
     "exif": "with an EXIF rotation that was not applied",
@@ -21,21 +18,14 @@ _NOTES = {
     "renamed": f"renamed for device runners ({SAMPLES_TABLE} maps back)",
     "rejected": f"left out as unusable (see {REJECTS_TABLE})",
 }
-_EXAMPLES = 2
 
 
 class Summary:
-    def __init__(self, listing: Listing, labelling: Labelling, outcomes: Iterable[Outcome]) -> None:
+    def __init__(self, listing: Listing, labelling: Labelling, totals: Totals) -> None:
         self._listing = listing
         self._labelling = labelling
         self._ignored = [one["source"] for one in listing.ignored()]
-        self._counts: Counter[str] = Counter()
-        self._examples: dict[str, list[str]] = defaultdict(list)
-        for outcome in outcomes:
-            for note in notes_of(outcome):
-                self._counts[note] += 1
-                if self._counts[note] <= _EXAMPLES:
-                    self._examples[note].append(outcome["source"])
+        self._counts, self._examples = totals.notes, totals.examples
 
     def counts(self) -> dict[str, Any]:
         rejected = self._counts["rejected"]
@@ -53,7 +43,9 @@ class Summary:
         details = [self._labels_line(), *self._labelling.notes]
         for note, meaning in _NOTES.items():
             if count := self._counts[note]:
-                shown = ", ".join(self._examples[note]) + (", ..." if count > _EXAMPLES else "")
+                shown = ", ".join(self._examples[note]) + ", ..." * (
+                    count > len(self._examples[note])
+                )
                 details.append(f"{counted(count, 'image')} {meaning}: {shown}")
         if self._ignored:
             ignored = counted(len(self._ignored), "other file")
@@ -65,10 +57,3 @@ class Summary:
             return "no labels"
         classes = counted(self._labelling.class_count, "class", "classes")
         return f"labels from {self._labelling.method}: {classes}"
-
-
-def notes_of(outcome: Outcome) -> list[str]:
-    if "tensor" not in outcome:
-        return ["rejected"]
-    renamed = outcome["stem"] != own_stem(outcome["source"])
-    return outcome["tensor"]["notes"] + ["renamed"] * renamed

@@ -1,11 +1,11 @@
 """The tables that account for every file and every label."""
 
-from collections import Counter
+from functools import lru_cache
 
 from tensormill.core.tables import path_cell, write_table
 from tensormill.images import result_files as files
-from tensormill.images.outcomes import read_outcomes
 from tensormill.images.outputs.exported import Export, Exported
+from tensormill.images.outputs.totals import Totals
 
 _SAMPLE_COLUMNS = (
     *("index", "bin", "source", "label", "width", "height", "tensor_width", "tensor_height"),
@@ -14,18 +14,17 @@ _SAMPLE_COLUMNS = (
 )
 
 
-def write_tables(export: Export) -> None:
+def write_tables(export: Export, totals: Totals) -> None:
     result, labelling = export.result, export.labelling
     rows = (_sample_row(index, sample) for index, sample in enumerate(export.samples()))
     write_table(result / files.SAMPLES_TABLE, _SAMPLE_COLUMNS, rows)
-    rejects = (one for one in read_outcomes(export.gathered) if "rejected" in one)
     for name, reasons in (
-        (files.REJECTS_TABLE, ((one["source"], one["rejected"]) for one in rejects)),
+        (files.REJECTS_TABLE, totals.rejects),
         (files.IGNORED_TABLE, ((one["source"], one["reason"]) for one in export.listing.ignored())),
     ):
         write_table(result / name, ("source", "reason"), ((path_cell(s), r) for s, r in reasons))
     if labelling.method != "none":
-        sizes = Counter(one.label for one in export.samples() if one.label is not None)
+        sizes = totals.class_sizes
         names = dict(enumerate(labelling.classes)) or dict.fromkeys(sorted(sizes), "")
         classes = ((label, name, sizes[label]) for label, name in names.items())
         write_table(result / files.CLASSES_TABLE, ("label", "name", "samples"), classes)
@@ -35,15 +34,24 @@ def write_tables(export: Export) -> None:
 
 
 def _sample_row(index: int, sample: Exported) -> tuple[object, ...]:
-    """A point of the image lies in the tensor at x * scale_x + pad_left - crop_left."""
     tensor = sample.tensor
-    (height, width), (tensor_height, tensor_width) = tensor["source_size"], tensor["size"]
-    top, left, placed_height, placed_width = tensor["placement"]
-    right, bottom = tensor_width - left - placed_width, tensor_height - top - placed_height
-    margins = (round(max(value, 0), 6) for value in (left, top, right, bottom, -left, -top))
     return (
         *(index, sample.bin, path_cell(sample.source), sample.label),
-        *(width, height, tensor_width, tensor_height, placed_width / width, placed_height / height),
-        *(int(value) if value == int(value) else value for value in margins),
+        *_geometry(*tensor["source_size"], *tensor["size"], tuple(tensor["placement"])),
         *(",".join(tensor["notes"]), tensor["source_sha256"]),
     )
+
+
+@lru_cache(1024)
+def _geometry(
+    height: int, width: int, tensor_height: int, tensor_width: int, placement: tuple[float, ...]
+) -> tuple[str, ...]:
+    """A point of the image lies in the tensor at x * scale_x + pad_left - crop_left."""
+    top, left, placed_height, placed_width = placement
+    right, bottom = tensor_width - left - placed_width, tensor_height - top - placed_height
+    margins = (round(max(value, 0), 6) for value in (left, top, right, bottom, -left, -top))
+    cells = (
+        *(width, height, tensor_width, tensor_height, placed_width / width, placed_height / height),
+        *(int(value) if value == int(value) else value for value in margins),
+    )
+    return tuple(map(str, cells))

@@ -9,7 +9,7 @@ from tensormill.recipes.spelling import flow_yaml, step_lines
 from tensormill.scoring.report.markup import Html, table, tag
 from tensormill.scoring.report.pictures import channel_statistics, contact_pair
 from tensormill.scoring.report.proofs_section import save_report
-from tensormill.scoring.tensor_folder import TensorFolder, seeded
+from tensormill.scoring.tensor_folder import Sample, TensorFolder, seeded
 
 _PICTURES, _NOTED_PICTURES, _STATISTICS, _MOST_ROWS, _MOST_CLASSES = 16, 4, 64, 100, 1000
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -37,6 +37,7 @@ def write_report(export: TensorFolder, root: Path, title: str, results: Path | N
         f"{summary['rejected']:,} rejected, "
         f"{counted(summary['ignored_files'], 'other file')} ignored"
     )
+    some = seeded(export.samples, _STATISTICS)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -48,18 +49,18 @@ def write_report(export: TensorFolder, root: Path, title: str, results: Path | N
     body = tag(
         "body",
         *(tag("h1", title), tag("p", account), tag("section", id="proofs")),
-        *(*_contact_sheet(export, root), *_channels(export), *_classes(export)),
+        *(*_contact_sheet(export, root, some), *_channels(export, some), *_classes(export)),
         *(*_left_out(export), *_settings(export)),
     )
     save_report(export, results, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
 
 
-def _contact_sheet(export: TensorFolder, root: Path) -> Iterator[Html]:
+def _contact_sheet(export: TensorFolder, root: Path, some: list[Sample]) -> Iterator[Html]:
     """Some images with notes always show, since they are where surprises lie."""
     noted = seeded([one for one in export.samples if one.notes], _NOTED_PICTURES)
-    chosen = set(noted) | set(seeded(export.samples, _PICTURES - len(noted)))
+    chosen = {one.stem for one in (*noted, *seeded(some, _PICTURES - len(noted)))}
     figures = []
-    for sample in (one for one in export.samples if one in chosen):
+    for sample in (one for one in export.samples if one.stem in chosen):
         original, tensor = contact_pair(export, root, sample)
         label = None if sample.label is None else f"label {sample.label}"
         caption = " · ".join(filter(None, (sample.source, label, sample.notes)))
@@ -74,8 +75,7 @@ def _contact_sheet(export: TensorFolder, root: Path) -> Iterator[Html]:
     yield tag("div", *figures, class_="sheet")
 
 
-def _channels(export: TensorFolder) -> Iterator[Html]:
-    samples = seeded(export.samples, _STATISTICS)
+def _channels(export: TensorFolder, samples: list[Sample]) -> Iterator[Html]:
     yield tag("h2", "Channels")
     yield tag("p", f"Over {len(samples):,} of the .bin files.", class_="quiet")
     yield table(("channel", "min", "max", "mean", "std"), channel_statistics(export, samples))
