@@ -88,21 +88,20 @@ def test_obs_by_host_name_through_a_proxy(s3, bucket, relay, staged, monkeypatch
     assert not any("encoding-type" in one.target for one in relay.requests)
 
 
-def test_requests_follow_a_bucket_to_its_region(s3, bucket, relay, staged):
+@pytest.mark.parametrize("key", ["a.txt", ""])
+@pytest.mark.parametrize("in_header", [True, False])
+def test_requests_follow_a_bucket_to_its_region(s3, bucket, relay, staged, key, in_header):
     def elsewhere(request):
-        answer = relay.pass_on(request)
-        answer.headers["x-amz-bucket-region"] = "eu-west-3"
         if "/eu-west-3/" in request.headers["Authorization"]:
-            return answer
-        return Answer(
-            400,
-            b"<Error><Code>AuthorizationHeaderMalformed</Code></Error>",
-            {"x-amz-bucket-region": "eu-west-3"},
-        )
+            return relay.pass_on(request)
+        error = b"<Error><Code>AuthorizationHeaderMalformed</Code>%b</Error>"
+        if in_header:
+            return Answer(400, error % b"", {"x-amz-bucket-region": "eu-west-3"})
+        return Answer(400, error % b"<Region>eu-west-3</Region>")
 
     s3.put(bucket, "a.txt", b"a")
     relay.answer = elsewhere
-    assert read_tree(staged(f"s3://{bucket}/a.txt")) == {"a.txt": b"a"}
+    assert read_tree(staged(f"s3://{bucket}/{key}")) == {"a.txt": b"a"}
 
 
 @pytest.mark.parametrize(
@@ -256,5 +255,5 @@ def test_a_server_killed_mid_transfer_recovers_on_the_next_run(s3, bucket, relay
     assert read_tree(staged(f"s3://{bucket}", connections=1)) == files
     assert [span or path for path, span in bodies_asked_for(relay)] == [
         *(f"bytes={start}-{start + 99_999}" for start in (700_000, 800_000, 900_000)),
-        *("bytes=1000000-1049999", f"/{bucket}/z"),
+        "bytes=1000000-1049999",
     ]

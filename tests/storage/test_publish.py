@@ -136,14 +136,14 @@ def test_a_broken_upload_has_no_manifest_and_resumes(s3, bucket, relay, staged, 
     relay.answer = failing_at(relay, "partNumber=3")
     with pytest.raises(UnreachableError):
         publish(folder, url, Storage(connections=1))
-    assert set(s3.objects(bucket)) == {"run/a b+.txt", "run/empty"}
+    assert set(s3.objects(bucket)) == {f"run/{name}" for name in FILES}
     relay.answer = relay.pass_on
     relay.requests.clear()
 
     publish(folder, url, Storage(connections=1))
 
     sent = [(one.path.rpartition("/")[2], len(one.body)) for one in uploads(relay)]
-    assert sent[:-1] == [("large", 9), ("猫%.png", 3)]
+    assert sent[:-1] == [("large", 9)]
     assert sent[-1][0] == "manifest.json"
     assert "DELETE" not in {one.method for one in relay.requests}
     assert verify(staged(url)) == 4

@@ -32,14 +32,17 @@ class Outgoing:
     def read(cls, name: str, path: Path) -> "Outgoing":
         size = path.stat().st_size
         parts = _parts(size)
+        if size <= MIB and not parts[1:]:
+            data = bytes_of(path, parts[0])
+            return cls(name, path, size, hashlib.sha256(data).hexdigest(), [md5(data).digest()])
 
         def digest(hasher: "hashlib._Hash", span: range) -> bytes:
             for block in blocks_of(path, span):
                 hasher.update(block)
             return hasher.digest()
 
-        with ThreadPoolExecutor(1) as helper:  # it starts no thread for a small file
-            md5s = (helper.map if parts[1:] else map)(lambda part: digest(md5(), part), parts)
+        with ThreadPoolExecutor(1) as helper:
+            md5s = helper.map(lambda part: digest(md5(), part), parts)
             return cls(name, path, size, digest(hashlib.sha256(), range(size)).hex(), list(md5s))
 
     @property
@@ -52,14 +55,17 @@ class Outgoing:
         return tag_of_parts(self.part_md5s) if self.part_md5s[1:] else self.part_md5s[0].hex()
 
 
-def blocks_of(path: Path, span: range) -> Iterator[bytes]:
+def bytes_of(path: Path, span: range) -> bytes:
     with path.open("rb") as file:
         file.seek(span.start)
-        for start in range(span.start, span.stop, MIB):
-            block = file.read(wanted := min(MIB, span.stop - start))
-            if len(block) < wanted:
-                raise changed_while_sent(path)
-            yield block
+        data = file.read(len(span))
+    if len(data) < len(span):
+        raise changed_while_sent(path)
+    return data
+
+
+def blocks_of(path: Path, span: range) -> Iterator[bytes]:
+    return (bytes_of(path, span[start : start + MIB]) for start in range(0, len(span), MIB))
 
 
 def changed_while_sent(path: Path) -> UserError:

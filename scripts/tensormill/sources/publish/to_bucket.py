@@ -7,7 +7,7 @@ from functools import partial
 
 from tensormill.core.errors import UserError
 from tensormill.sources.publish.multipart import Multipart
-from tensormill.sources.publish.outgoing import Outgoing, blocks_of
+from tensormill.sources.publish.outgoing import Outgoing, blocks_of, bytes_of
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.bucket import Bucket
 from tensormill.sources.remote.checksums import SHA256_HEADER, checksum_of, tag_is_md5
@@ -57,15 +57,19 @@ class ToBucket:
         return self._get(self._prefix + name, f"bytes=0-{size - 1}")[1]
 
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
-        again = self._send(files, meter, resume=True)
-        self._send(again, meter, resume=False)
+        whole = [(file, None, 0) for file in files if len(file.part_md5s) == 1]
+        self.effort.for_each(partial(self._put, meter), whole, sum(one[0].size for one in whole))
+        again = self._send_in_parts([file for file in files if file.part_md5s[1:]], meter, True)
+        self._send_in_parts(again, meter, resume=False)
         self.taken({file.name for file in files})
         for file in files:
             if file.name not in self._there or self._there[file.name].size != file.size:
                 address = self._bucket.address_of(self._prefix + file.name)
                 raise damaged(address, "the server does not list it at its size")
 
-    def _send(self, files: Sequence[Outgoing], meter: Meter, resume: bool) -> list[Outgoing]:
+    def _send_in_parts(
+        self, files: Sequence[Outgoing], meter: Meter, resume: bool
+    ) -> list[Outgoing]:
         """Returns the files whose resumed upload turned out to be labelled as another file."""
         again = []
         with self.effort.in_parallel(
@@ -78,10 +82,8 @@ class ToBucket:
 
     def _pieces(self, files: Sequence[Outgoing], resume: bool) -> Iterator[_Piece]:
         for file in files:
-            upload = None
-            if len(file.part_md5s) > 1:
-                key = self._prefix + file.name
-                upload = Multipart(self._bucket, key, file, _content_type(file), resume)
+            key = self._prefix + file.name
+            upload = Multipart(self._bucket, key, file, _content_type(file), resume)
             yield from ((file, upload, place) for place in range(len(file.part_md5s)))
 
     def _put(self, meter: Meter, piece: _Piece) -> _Piece:
@@ -89,7 +91,7 @@ class ToBucket:
         if upload and place in upload.tags:
             return piece
         key, digest = self._prefix + file.name, file.part_md5s[place]
-        body = b"".join(blocks_of(file.path, file.parts[place]))
+        body = bytes_of(file.path, file.parts[place])
         headers = {"Content-MD5": base64.b64encode(digest).decode()}
         if not upload:
             headers |= {SHA256_HEADER: file.sha256, "Content-Type": _content_type(file)}

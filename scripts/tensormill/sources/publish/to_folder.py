@@ -41,9 +41,7 @@ class ToFolder:
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
         size = sum(file.size for file in files)
         require_room(self._nearest, size, f"Publishing to {self._folder}")
-        with self.effort.in_parallel(partial(self._copy, meter), files) as copies:
-            for _ in copies:
-                pass
+        self.effort.for_each(partial(self._copy, meter), files, size)
 
     def _copy(self, meter: Meter, file: Outgoing) -> None:
         target = self._folder / file.name

@@ -11,7 +11,6 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.phrases import byte_size, counted, examples
-from tensormill.core.progress import Progress
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.publish.outgoing import Outgoing, names_in
 from tensormill.sources.publish.to_folder import ToFolder
@@ -137,18 +136,18 @@ def _compared(
 ) -> tuple[list[Outgoing], set[str]]:
     """Every file, and the names of those that are there already."""
 
-    def compare(name: str) -> tuple[Outgoing, bool]:
-        file = Outgoing.read(name, folder / name)
-        return file, name in taken and target.holds(file)
+    files, same = {}, set()
+    size = sum(os.path.getsize(f"{folder}/{name}") for name in names)
+    meter = Meter(f"hash {folder}", size)
 
-    files, same = [], set()
-    progress = Progress(f"hash {folder}", "files", len(names))
-    with target.effort.in_parallel(compare, names) as results:
-        for file, is_there in results:
-            files.append(file)
-            same.update([file.name] if is_there else [])
-            progress.advance()
-    return files, same
+    def compare(name: str) -> None:
+        files[name] = file = Outgoing.read(name, folder / name)
+        if name in taken and target.holds(file):
+            same.add(name)
+        meter.add(file.size)
+
+    target.effort.for_each(compare, names, size)
+    return [files[name] for name in names], same
 
 
 def _require_as_promised(folder: Path, files: list[Outgoing], promised: Mapping[str, str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import botocore.session
-from botocore import UNSIGNED, handlers
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -41,11 +41,6 @@ def open_account(scheme: str, storage: Storage, region: str | None = None) -> Ac
     try:
         session = botocore.session.Session(profile=service.profile)
         credentials = _obs_credentials(session) if own_keys else _credentials(session, endpoint)
-        # No date is ever used, and parsing them would be half the cost of a listing.
-        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
-        if scheme == "obs":  # its parallel file systems repeat a page for ever if keys are escaped
-            event = "before-parameter-build.s3.ListObjects"
-            session.unregister(event, handlers.set_list_objects_encoding_type_url)
         client = session.create_client(
             "s3",
             region_name=region or service.region or (named_region and named_region[1]),

@@ -1,8 +1,8 @@
 """Requests to one bucket.
 
 botocore finds the keys and the address, signs everything, and makes the requests that are few.
-Objects' bytes go straight over HTTP: botocore's client takes several times longer over a
-small object than the server does.
+Listings and objects' bytes go straight over HTTP: botocore's client takes several times longer
+over them than the server does.
 """
 
 import re
@@ -21,12 +21,12 @@ from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.connections import Connections, Response, explained
 from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.errors import UnreachableError
+from tensormill.sources.remote.listing_page import MOST_PAGE_BYTES, Page, page_query, parse_page
 from tensormill.sources.remote.objects import RemoteObject
 from tensormill.sources.remote.refusals import refusal
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.remote.signing import signed
 
-_ERROR_CODE = re.compile(rb"<Code>(\w{1,60})</Code>")
 _NETWORK_ERRORS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -42,7 +42,7 @@ class Bucket:
         self.effort = Effort(storage, self._account.client.meta.endpoint_url)
 
     def address_of(self, key: str) -> str:
-        return str(replace(self.address, key=key))
+        return f"{self.address.scheme}://{self.address.bucket}/{key}"
 
     def call(self, operation: str, **arguments: Any) -> Any:
         """One of the botocore client's operations on this bucket, with retries."""
@@ -52,22 +52,26 @@ class Bucket:
         )
 
     def objects(self, prefix: str) -> Iterator[RemoteObject]:
-        """By the first version of the listing, which every server has."""
-        marker = ""
-        while True:
-            page = self.call(
-                "list_objects", Prefix=prefix, **({"Marker": marker} if marker else {})
-            )
-            listed = page.get("Contents", [])
-            last = page.get("NextMarker") or (listed[-1]["Key"] if listed else marker)
-            if page.get("IsTruncated") and last == marker:
+        marker: str | None = ""
+        while marker is not None:
+            page = self.page(prefix, marker)
+            if page.next_marker in (marker, ""):
                 raise self._not_s3()
-            self._moved_to_region(page["ResponseMetadata"]["HTTPHeaders"])
-            for one in listed:
-                yield RemoteObject(one["Key"], one["Size"], one.get("ETag", "").strip('"'))
-            if not page.get("IsTruncated"):
-                return
-            marker = last
+            yield from page.objects
+            marker = page.next_marker
+
+    def page(self, prefix: str, marker: str = "", delimiter: str = "") -> Page:
+        # OBS's parallel file systems repeat a page for ever if keys are escaped.
+        query = page_query(prefix, marker, delimiter, escape_keys=self.address.scheme != "obs")
+
+        def attempt() -> bytes:
+            with self.ask("GET", "", {}, query) as response:
+                return response.read(MOST_PAGE_BYTES) + response.read(1)
+
+        try:
+            return parse_page(self.effort.retrying(attempt, str(self.address)))
+        except ValueError:
+            raise self._not_s3() from None
 
     def part_size(self, key: str, number: int) -> int | None:
         try:
@@ -95,9 +99,10 @@ class Bucket:
                 if response.status in (200, 206, 416):
                     yield response
                     return
-                if not (may_move and self._moved_to_region(response.headers)):
-                    code = _ERROR_CODE.search(response.read(4096))
-                    raise self._refusal(key, response.status, code[1].decode() if code else "")
+                error = response.read(4096)
+                if not (may_move and self._moved_to_region(response.headers, error)):
+                    code = _field("Code", error)
+                    raise self._refusal(key or self.address.key, response.status, code)
 
     def _signed(self, method: str, target: str, headers: Mapping[str, str]) -> Mapping[str, str]:
         if self._account.credentials is None:
@@ -108,7 +113,6 @@ class Bucket:
     def _connect(self, region: str | None) -> None:
         self._account = open_account(self.address.scheme, self._storage, region)
         client = self._account.client
-        client.meta.events.register("after-call.s3.ListObjects", self._require_listing)
         self._region: str = client.meta.region_name.replace("aws-global", "us-east-1")
         # Only in making such an address does botocore tell where a bucket's objects are.
         names = {"Bucket": self.address.bucket, "Key": "k"}
@@ -119,9 +123,9 @@ class Bucket:
         self._server, self._path = f"{parts.scheme}://{parts.netloc}", parts.path.removesuffix("k")
         self._connections = Connections(self._server, self._storage)
 
-    def _moved_to_region(self, headers: Mapping[str, str]) -> bool:
+    def _moved_to_region(self, headers: Mapping[str, str], error: bytes) -> bool:
         """botocore follows a bucket to its region by itself, and our own requests must too."""
-        region = headers.get("x-amz-bucket-region") or self._region
+        region = headers.get("x-amz-bucket-region") or _field("Region", error) or self._region
         if moved := region != self._region:
             self._connect(region)
         return moved
@@ -143,14 +147,13 @@ class Bucket:
     def _refusal(self, key: str, status: int, code: str) -> Exception:
         return refusal(replace(self.address, key=key), self._account, status, code)
 
-    def _require_listing(self, http_response: Any, **_: Any) -> None:
-        """botocore would take a web page for an empty bucket, or for a passing fault."""
-        answer = http_response.raw.status  # botocore changes its own copy
-        if answer == 200 and b"ListBucketResult" not in http_response.content:
-            raise self._not_s3()
-
     def _not_s3(self) -> UserError:
         return UserError(
             f"{self.address}: {self._server} does not list objects as an S3 server does. "
             f"Check storage.{self.address.scheme}.endpoint: a web console has another port."
         )
+
+
+def _field(name: str, error: bytes) -> str:
+    found = re.search(rf"<{name}>([-\w]{{1,60}})</".encode(), error)
+    return found[1].decode() if found else ""

@@ -72,8 +72,7 @@ class BucketStore:
         parent, slash, name = self._address.key.rstrip("/").rpartition("/")
         names = set()
         with suppress(UserError):
-            page = self._bucket.call("list_objects", Prefix=parent + slash, Delimiter="/")
-            keys = [one["Key"] for one in page.get("Contents", [])]
-            keys += [one["Prefix"].rstrip("/") for one in page.get("CommonPrefixes", [])]
+            page = self._bucket.page(parent + slash, delimiter="/")
+            keys = [one.key for one in page.objects] + [one.rstrip("/") for one in page.folders]
             names = {key.rpartition("/")[2] for key in keys} - {name}
         return did_you_mean(name, names) or " Check the address."

@@ -18,7 +18,7 @@ _MD5_OF_PARTS = re.compile(r"[0-9a-f]{32}-([1-9]\d{0,4})")
 
 
 class Hasher(Protocol):
-    def update(self, data: bytes, /) -> None: ...
+    def update(self, data: bytes | memoryview, /) -> None: ...
     def hexdigest(self) -> str: ...
 
 
@@ -37,7 +37,7 @@ class PartsHasher:
         self._parts = [(size, md5()) for size in sizes]
         self._current = self._filled = 0
 
-    def update(self, data: bytes) -> None:
+    def update(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)
         while rest and self._current < len(self._parts):
             size, digest = self._parts[self._current]

@@ -5,10 +5,11 @@ import os
 import socket
 import ssl
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote_to_bytes, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -16,9 +17,11 @@ import certifi
 
 from tensormill.core.errors import UserError
 from tensormill.sources.remote.errors import TransientError
+from tensormill.sources.remote.quick_head import QuickResponse
 from tensormill.sources.remote.settings import Storage
 from tensormill.version import __version__
 
+T = TypeVar("T")
 _CERTIFICATE_VARIABLES = ("AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")
 _LONGEST_CONNECT = 10.0
 _AGENT = f"tensormill/{__version__}"
@@ -46,20 +49,25 @@ def basic_authorization(url: str) -> str | None:
 
 
 class Response:
-    def __init__(self, raw: HTTPResponse, server: str) -> None:
+    def __init__(self, raw: QuickResponse, server: str) -> None:
         self._raw, self._server = raw, server
-        self.status = raw.status
-        self.headers = {name.lower(): value for name, value in raw.headers.raw_items()}
+        self.status, self.headers = raw.status, raw.fields
 
     def read(self, most: int) -> bytes:
         """Fewer bytes only at the end. Reading on from a body that was cut short raises."""
+        return self._checked(self._raw.read, most)
+
+    def read_into(self, buffer: memoryview) -> int:
+        return self._checked(self._raw.readinto, buffer)
+
+    def _checked(self, read: Callable[[Any], T], argument: object) -> T:
         try:
-            block = self._raw.read(most)
+            some = read(argument)
         except (OSError, HTTPException) as error:
             raise explained(error, self._server) from None
-        if not block and self._raw.length:
+        if not some and self._raw.length:
             raise TransientError("the connection broke")
-        return block
+        return some
 
 
 class Connections:
@@ -100,7 +108,7 @@ class Connections:
 
     def _send(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
-    ) -> tuple[HTTPConnection, HTTPResponse]:
+    ) -> tuple[HTTPConnection, QuickResponse]:
         while True:
             try:
                 connection, is_new = self._idle.pop(), False
@@ -110,7 +118,7 @@ class Connections:
                 # A server that refuses an upload may hang up before its end, having said why.
                 with suppress(BrokenPipeError, ConnectionResetError):
                     connection.request(method, target, body, headers)
-                return connection, connection.getresponse()
+                return connection, cast(QuickResponse, connection.getresponse())
             except (OSError, HTTPException) as error:
                 connection.close()
                 # A server may close an idle connection, which is no failure.
@@ -127,6 +135,7 @@ class Connections:
             if self._proxy:
                 connection.set_tunnel(self._parts.netloc, headers=self._proxy_headers)
         connection.connect()
+        connection.response_class = QuickResponse  # only now, as a tunnel reads its own answer
         connection.sock.settimeout(self._storage.timeout)
         return connection
 

@@ -2,12 +2,13 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from threading import Event
 from typing import TypeVar
 
+from tensormill.core.cores import on_one_core
 from tensormill.core.phrases import counted
 from tensormill.sources.remote.errors import DamagedError, TransientError, UnreachableError, damaged
 from tensormill.sources.remote.settings import Storage
@@ -16,6 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 20.0
 _QUEUED_PER_THREAD = 2
+_SMALL_BYTES = 200_000  # hashing and copying this much takes as long as the Python around it
 
 
 class Effort:
@@ -59,6 +61,27 @@ class Effort:
                 if isinstance(error, CancelledError) and self._failures:
                     raise self._failures[0] from None
                 raise
+
+    def for_each(self, work: Callable[[T], object], items: Sequence[T], size: int) -> None:
+        """In no order, so that a slow one holds up no other. `size` is their bytes in all."""
+        waiting = deque(items)
+
+        def work_through(_: int) -> None:
+            while True:
+                try:
+                    item = waiting.popleft()
+                except IndexError:
+                    return
+                self.check()
+                work(item)
+
+        lanes = range(min(self._storage.connections, len(items)))
+        is_mostly_python = size < _SMALL_BYTES * len(items)
+        with (
+            on_one_core() if is_mostly_python else nullcontext(),
+            self.in_parallel(work_through, lanes) as ends,
+        ):
+            list(ends)
 
     def _results(
         self, pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T]

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from threading import Lock
 
 from tensormill.core.atomic import FILE_MODE, remove
 from tensormill.core.digests import value_digest
@@ -21,6 +22,7 @@ class LargeFile:
         self.size = one.size or 0
         # The stamp is in its name, so the ranges of another version are never resumed.
         self.data = folder / value_digest([name, one.stamp, RANGE_BYTES])[:32]
+        self.writing = Lock()  # the system lets one write at a time too, but has the others spin
         self.ledger = self.data.with_suffix(".ranges")
         listed = self.ledger.read_text() if self.ledger.exists() and self.data.exists() else ""
         self.arrived = {span for span in self.ranges() if f"[{span.start}]" in listed}
@@ -44,8 +46,9 @@ class LargeFile:
         """From the disk, so that ranges from an earlier run are checked too."""
         with self.data.open("rb", buffering=0) as file:
             file.seek(span.start)
+            buffer = memoryview(bytearray(MIB))
             for start in range(span.start, span.stop, MIB):
-                hasher.update(file.read(min(MIB, span.stop - start)))
+                hasher.update(buffer[: file.readinto(buffer[: span.stop - start])])
 
     def move_to(self, path: Path) -> None:
         self.data.replace(path)
