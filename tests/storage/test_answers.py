@@ -1,8 +1,12 @@
 """What we read of a server's answers ourselves, held to http.client and to botocore."""
 
+import hashlib
 import io
 import os
+import random
+from contextlib import closing
 from http.client import HTTPException, HTTPResponse
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +15,10 @@ from hypothesis import strategies as st
 
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.bucket import Bucket
+from tensormill.sources.remote.checksums import PartsHasher
 from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.quick_head import QuickResponse
+from tensormill.sources.remote.range_hasher import RangeHasher
 from tensormill.sources.remote.settings import Storage
 
 STATUSES = ["HTTP/1.1 200 OK", "HTTP/1.1 206 ", "HTTP/1.0 200 OK", "HTTP/1.1 204 No", "HTTP/1.1"]
@@ -63,6 +69,22 @@ def test_a_listing_is_botocores(s3, bucket, prefix):
         assert [one[:3] for one in page.objects] == [
             (one["Key"], one["Size"], one["ETag"].strip('"')) for one in theirs.get("Contents", [])
         ]
+
+
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=8), st.integers(1, 70))
+def test_an_etag_is_the_same_however_ranges_cut_its_parts(sizes, step):
+    data = random.Random(step).randbytes(sum(sizes))
+    Path("data").write_bytes(data)
+    stream = io.BytesIO(data)
+    digests = b"".join(hashlib.md5(stream.read(size)).digest() for size in sizes)
+    in_memory, from_disk = PartsHasher(sizes), PartsHasher(sizes)
+    with closing(RangeHasher()) as hasher:
+        for start in range(0, len(data), step):
+            in_memory.update(data[start : start + step])
+            hasher.add(Path("data"), range(len(data))[start : start + step], from_disk)
+        hasher.wait()
+    expected = f"{hashlib.md5(digests).hexdigest()}-{len(sizes)}"
+    assert (in_memory.hexdigest(), from_disk.hexdigest()) == (expected, expected)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux can choose a core")

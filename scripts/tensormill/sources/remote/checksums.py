@@ -3,8 +3,10 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol
 
 from tensormill.sources.remote.errors import DamagedError
@@ -34,21 +36,25 @@ class PartsHasher:
     """The ETag of an object that was uploaded in parts of these sizes."""
 
     def __init__(self, sizes: Iterable[int]) -> None:
-        self._parts = [(size, md5()) for size in sizes]
-        self._current = self._filled = 0
+        self._edges = [0, *accumulate(sizes)]
+        self._digests = [md5() for _ in self._edges[1:]]
+        self._given = 0
 
     def update(self, data: bytes | memoryview) -> None:
-        rest = memoryview(data)
-        while rest and self._current < len(self._parts):
-            size, digest = self._parts[self._current]
-            taken, rest = rest[: size - self._filled], rest[size - self._filled :]
-            digest.update(taken)
-            self._filled += len(taken)
-            if self._filled == size:
-                self._current, self._filled = self._current + 1, 0
+        start, self._given = self._given, self._given + len(data)
+        for _, piece, digest in self.pieces(range(start, self._given)):
+            digest.update(data[piece.start - start : piece.stop - start])
+
+    def pieces(self, span: range) -> Iterator[tuple[int, range, Hasher]]:
+        """For each part that `span` reaches: its place, its share of `span`, and its own hasher."""
+        for part in range(bisect_right(self._edges, span.start) - 1, len(self._digests)):
+            start, stop = self._edges[part : part + 2]
+            if start >= span.stop:
+                return
+            yield part, range(max(start, span.start), min(stop, span.stop)), self._digests[part]
 
     def hexdigest(self) -> str:
-        return tag_of_parts([digest.digest() for _, digest in self._parts])
+        return tag_of_parts([digest.digest() for digest in self._digests])
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A large object on its way: ranges arrive in any order, and are hashed in order."""
+"""A large object on its way, whose ranges arrive in any order."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from threading import Lock
 
 from tensormill.core.atomic import FILE_MODE, remove
 from tensormill.core.digests import value_digest
-from tensormill.sources.remote.checksums import MIB, Hasher
+from tensormill.sources.remote.checksums import MIB
 from tensormill.sources.remote.objects import RemoteObject
 
 RANGE_BYTES = 8 * MIB
@@ -41,14 +41,6 @@ class LargeFile:
     def note(self, span: range) -> None:
         with self.ledger.open("a") as ledger:
             ledger.write(f"[{span.start}]")
-
-    def hash(self, span: range, hasher: Hasher) -> None:
-        """From the disk, so that ranges from an earlier run are checked too."""
-        with self.data.open("rb", buffering=0) as file:
-            file.seek(span.start)
-            buffer = memoryview(bytearray(MIB))
-            for start in range(span.start, span.stop, MIB):
-                hasher.update(buffer[: file.readinto(buffer[: span.stop - start])])
 
     def move_to(self, path: Path) -> None:
         self.data.replace(path)

@@ -1,6 +1,7 @@
 """Copying objects into a download: small ones whole, large ones in ranges, all in parallel."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from threading import Lock, local
 from typing import BinaryIO
@@ -15,6 +16,7 @@ from tensormill.sources.remote.errors import DamagedError, changed_meanwhile, da
 from tensormill.sources.remote.large_file import LargeFile
 from tensormill.sources.remote.meter import Meter
 from tensormill.sources.remote.objects import FIRST_BYTE, RemoteObject, Store, tag_of
+from tensormill.sources.remote.range_hasher import RangeHasher
 
 _BLOCK_BYTES = 1 << 18
 
@@ -45,9 +47,12 @@ class Transfer:
         small = [name for name in self._wanted if name not in self._large]
         with self._download.journal.open("ab", buffering=0) as self._journal:
             effort.for_each(self._copy_small, small, sum(self._wanted[n].size or 0 for n in small))
-            with effort.in_parallel(self._copy_range, self._ranges()) as arrived:
+            with (
+                closing(RangeHasher()) as hasher,
+                effort.in_parallel(self._copy_range, self._ranges()) as arrived,
+            ):
                 for name, span in arrived:
-                    self._check_range(name, span)
+                    self._check_range(name, span, hasher)
 
     def _ranges(self) -> Iterator[tuple[str, range]]:
         for name, large in self._large.items():
@@ -133,12 +138,13 @@ class Transfer:
     def _checksum(self, one: RemoteObject, response: Response) -> Checksum | None:
         return checksum_of(response.headers, one.size, partial(self._store.part_size, one.key))
 
-    def _check_range(self, name: str, span: range) -> None:
+    def _check_range(self, name: str, span: range, hasher: RangeHasher) -> None:
         large, checksum = self._large[name], self._checksums[name]
         if checksum:
-            large.hash(span, checksum.hasher)
+            hasher.add(large.data, span, checksum.hasher)
         if span.stop < large.size:
             return
+        hasher.wait()
         del self._checksums[name]
         try:
             checked = checksum is not None and checksum.confirm()
