@@ -169,6 +169,15 @@ def test_the_tally_is_what_the_plan_will_find(kept):
     assert tally == {"tensors": state_of_files(BIN, ".bin")}
 
 
+@pytest.mark.parametrize("left", [b"", bytes(500), b'{"source": "c/9.j'])
+def test_a_shards_record_that_a_power_cut_garbled_is_made_up_for(kept, decoded, left):
+    write_tree(DATA, {"c/9.jpg": jpeg(20)})
+    kept.run_shards()
+    next(kept.work.glob("shard-*/*/outcomes.jsonl")).write_bytes(left)
+    kept.gather()
+    assert_decoded_and_as_fresh(decoded, "c/9.jpg", "c/9.jpg")
+
+
 def test_an_image_that_goes_bad_loses_its_tensor(kept, decoded):
     write_tree(DATA, {"b/3.jpg": jpeg()[:700]})
     kept.run()

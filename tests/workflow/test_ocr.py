@@ -25,6 +25,7 @@ def test_the_demo(tmp_path, cli):
 
     cli("ocr", "-c", result / "fixed/config.yml", "--no-model")
     assert report("results/ocr/demo-fixed")["warnings"] == []
+    assert "before training with results/ocr/demo" in cli("clean")
 
 
 def test_a_failure_keeps_its_report_and_files_outside_the_source_are_watched(tmp_path):

@@ -14,9 +14,12 @@ from tensormill.core.phrases import byte_size, examples
 from tensormill.core.run_lock import sole_run
 from tensormill.core.verify import files_in
 from tensormill.images.target import LEDGERS
+from tensormill.ocr.settings import FIXED, FIXED_CONFIG
+from tensormill.plan.ocr import OCR
 from tensormill.plan.workflow import WORK_FOLDERS
 
 _WORK = Path("work")
+_REPAIRED_CONFIGS = f"{OCR.format(name='*')}/{FIXED}/{FIXED_CONFIG}"
 _MADE_UP = re.compile(r"\w+-[0-9a-f]{8}|shard-\d+-of-\d+")  # the large folders, even if unfinished
 
 
@@ -39,6 +42,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         say(f"  kept {size} of records, by which later exports reuse their tensors")
     if others := sorted(left - ledgers):
         say(f"  left alone: {examples(others)}")
+    if orphans := sorted(map(str, filter(_reads_work, Path().glob(_REPAIRED_CONFIGS)))):
+        say(f"  before training with {examples(orphans)}, run the stage target: its data was here")
+
+
+def _reads_work(config: Path) -> bool:
+    return str(_WORK.absolute()) in config.read_text(encoding="utf-8", errors="replace")
 
 
 def _is_ours(folder: Path) -> bool:

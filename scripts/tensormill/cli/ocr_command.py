@@ -1,18 +1,14 @@
 """`tensormill ocr`: one PaddleOCR preflight, with train.py's own -c and -o."""
 
 import importlib.util
-import json
 import os
-import subprocess
 from argparse import ArgumentParser
 from pathlib import Path
-from threading import Timer
 from typing import Any
 
 from tensormill.cli.flags import ENTRY, as_config
 from tensormill.cli.one_off import output_folder
-from tensormill.cli.rule_env import rule_python
-from tensormill.core.console import say
+from tensormill.cli.rule_env import rule_python, run_script
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.home import workflow_root
@@ -69,22 +65,13 @@ def _default_out(config: Path) -> Path:
     return Path("results/ocr", f"{config.parents[1].name}-{FIXED}" if is_repaired else config.stem)
 
 
-def _python(env: str) -> Path:
-    notice = Timer(10, say, [f"Building the {env} env, which takes a minute or two, once."])
-    notice.start()  # an env that exists is found sooner
-    try:
-        return rule_python(env)
-    finally:
-        notice.cancel()
-
-
 def _run_here(settings: Settings, out: Path) -> None:
     from tensormill.ocr.model.check import Runner
     from tensormill.ocr.preflight import preflight
 
     scripts = workflow_root() / "scripts"
     preflight(
-        settings, out, Runner(lambda: trial_command(_python("paddle"), scripts), usable_cores())
+        settings, out, Runner(lambda: trial_command(rule_python("paddle"), scripts), usable_cores())
     )
 
 
@@ -93,15 +80,6 @@ def _run_in_env(record: dict[str, Any], folders: list[Path], out: Path, work: Pa
     staged = [work.absolute() / str(place) for place in range(len(folders))]
     for folder, place in zip(folders, staged, strict=True):
         Staged(str(folder), "folder", None).write(place)
-    request = {"fingerprint": None, "settings": record | {"insides": [None] * len(folders)}}
-    python = _python("paddle" if record["check_model"] else "ocr")
-    command = [python, "-s", workflow_root() / "scripts" / "preflight_ocr.py"]
-    command += ["--request", json.dumps(request), "--log", work.absolute() / "log"]
-    command += ["--manifest", os.path.join(".", out, MANIFEST), "--staged", *staged]
-    environment = {**os.environ, "OMP_NUM_THREADS": str(usable_cores())}
-    if status := subprocess.run(list(map(str, command)), env=environment, check=False).returncode:
-        if status < 0:
-            raise UserError(
-                f"the preflight was killed by signal {-status}. It may need more memory."
-            )
-        raise SystemExit(status)
+    settings = record | {"insides": [None] * len(folders)}
+    flags = ["--manifest", os.path.join(".", out, MANIFEST), "--staged", *map(str, staged)]
+    run_script("preflight_ocr", "paddle" if record["check_model"] else "ocr", settings, flags, work)

@@ -1,9 +1,7 @@
 """`tensormill weights`: one conversion, with no config file."""
 
 import importlib.util
-import json
 import os
-import subprocess
 import tempfile
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -13,11 +11,9 @@ from typing import Any, get_args
 from tensormill.cli.downloads import kept_downloads
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
 from tensormill.cli.one_off import output_folder
-from tensormill.cli.rule_env import rule_python
+from tensormill.cli.rule_env import run_script
 from tensormill.config.model import Config
-from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.home import workflow_root
 from tensormill.core.manifest import MANIFEST
 from tensormill.sources.location import local_path
 from tensormill.weights.convert import convert, convert_to_file
@@ -102,13 +98,7 @@ def _convert_in_tensorflow_env(
     source: Source, out: Path, settings: dict[str, Any], work: Path
 ) -> None:
     source.checkpoint()  # a wrong path should not wait for a download
-    say("Using TensorFlow's conda env. Its first use takes a few minutes, and 1.7 GB.")
-    request = {"fingerprint": None, "settings": settings | {"where": source.as_record()}}
-    script = workflow_root() / "scripts" / "convert_weights.py"
-    command = [str(rule_python("tensorflow")), "-s", str(script), "--request", json.dumps(request)]
-    command += ["--out", os.path.join(".", out), "--log", str(work.absolute() / "log"), "--staged"]
-    command += [os.path.join(".", source.staged)] if source.staged else []
-    if status := subprocess.run(command, check=False).returncode:
-        if status < 0:
-            raise UserError(f"TensorFlow was killed by signal {-status}. It may need more memory.")
-        raise SystemExit(status)
+    flags = ["--out", os.path.join(".", out), "--staged"]
+    flags += [os.path.join(".", source.staged)] if source.staged else []
+    settings = settings | {"where": source.as_record()}
+    run_script("convert_weights", "tensorflow", settings, flags, work)

@@ -8,6 +8,7 @@ import yaml
 
 from tensormill.core.errors import UserError
 from tensormill.core.text import read_text
+from tensormill.core.yaml_errors import explained
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
@@ -77,7 +78,7 @@ def parse_yaml(text: str, origin: str) -> dict[str, Any]:
     try:
         documents = [_Builder().build(node) for node in yaml.compose_all(text, _Loader)]
     except yaml.YAMLError as error:
-        raise UserError(f"{origin}: {_explained(error, text)}") from None
+        raise UserError(f"{origin}: {explained(error, text)}") from None
     documents = [document for document in documents if document is not None]
     if len(documents) > 1:
         raise UserError(f"{origin} holds several YAML documents. Remove the `---` between them.")
@@ -98,20 +99,3 @@ def _tidied(text: str) -> str:
 
 def _at(mark: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
-
-
-def _explained(error: yaml.YAMLError, text: str) -> str:
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        return f"{str(error).splitlines()[0]}. Save it as plain text."
-    number, problem = error.problem_mark.line, error.problem or "this is not YAML"
-    if "'\\t'" in problem:
-        return f"line {number + 1}: YAML does not allow a tab here. Use spaces."
-    if "double-quoted" in (error.context or "") and "escape" in problem:
-        return (
-            f"line {number + 1}: inside double quotes a backslash starts an escape. "
-            "Use single quotes or forward slashes."
-        )
-    nearby = text.split("\n")[max(number - 1, 0) : number + 1]
-    if any("\uff1a" in line for line in nearby):
-        return f"line {number + 1}: {problem}. Replace the full-width colon near it with ': '."
-    return f"line {number + 1}: {problem}. Correct that line or the one before it."

@@ -30,15 +30,20 @@ def partial_path(path: Path) -> Path:
 
 
 @contextmanager
-def atomic_text(path: Path) -> Iterator[TextIO]:
-    """Write UTF-8 with LF line ends; the file takes its name only if the block succeeds."""
+def atomic_text(path: Path, durable: bool = True) -> Iterator[TextIO]:
+    """Write UTF-8 with LF line ends; the file takes its name only if the block succeeds.
+
+    Making it `durable` can hold up the whole disk for as long as it has others' data to store.
+    Without that a power cut may garble it, so its readers must bear that.
+    """
     partial = partial_path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with open(partial, "w", encoding="utf-8", newline="", opener=plain_file_opener) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -44,4 +44,5 @@ def job(
             console.to_log(*traceback.format_exc().splitlines())
             raise
         if work_folder:
-            write_json(getattr(args, work_folder) / RECEIPT, {"fingerprint": args.fingerprint})
+            receipt = getattr(args, work_folder) / RECEIPT
+            write_json(receipt, {"fingerprint": args.fingerprint}, durable=False)

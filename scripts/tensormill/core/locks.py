@@ -13,7 +13,7 @@ _UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some clus
 
 
 def hold(
-    file: IO[Any], shared: bool = False, wait: bool = True
+    file: IO[Any] | int, shared: bool = False, wait: bool = True
 ) -> Literal["held", "taken", "unsupported"]:
     """Lock `file` until it is closed. "taken" means by someone else."""
     try:

@@ -4,21 +4,34 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from tensormill.core.atomic import atomic_text
 
 _PARSED_AT_ONCE = 100  # most of the cost of one line is in the call
 
 
-def write_json(path: Path, document: Mapping[str, Any]) -> None:
-    with atomic_text(path) as file:
+def write_json(path: Path, document: Mapping[str, Any], durable: bool = True) -> None:
+    with atomic_text(path, durable) as file:
         json.dump(document, file, indent=2)
         file.write("\n")
 
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+class Record:
+    """For a dataclass that one step leaves in its folder, as `file_name`, for others to read."""
+
+    file_name: ClassVar[str]
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / self.file_name, vars(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(**read_json(folder / cls.file_name))
 
 
 def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> int:

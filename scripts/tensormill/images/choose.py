@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tensormill.core.file_states import exact_state
 from tensormill.core.progress import Progress
 from tensormill.images.listing import Listing, Sample
-from tensormill.images.outcomes import TENSORS, Outcome, read_outcomes
+from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, surviving_outcomes
 from tensormill.images.target import Target, is_current
 from tensormill.images.tasks import Task
 
@@ -65,6 +65,5 @@ def choose(
 
 def _shards_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[tuple[Outcome, Path]]:
     for part in (shard / target.part for shard in shards):
-        if part.is_dir():
-            folder = part / TENSORS
-            yield from ((outcome, folder) for outcome in read_outcomes(part))
+        folder = part / TENSORS
+        yield from ((outcome, folder) for outcome in surviving_outcomes(part / OUTCOMES))

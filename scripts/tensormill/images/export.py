@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from tensormill.core.atomic import atomic_text
+from tensormill.core.memory import keep_freed_memory
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
 from tensormill.core.small_files import will_read
@@ -14,7 +15,6 @@ from tensormill.images.outcomes import OUTCOMES, TENSORS
 from tensormill.images.tasks import SUMMARY, TASKS, Task, share
 
 _TASKS_AT_ONCE, _READ_AHEAD = 500, 16
-_LARGE_BLOCK = 30 << 20
 
 
 def export_shard(
@@ -37,14 +37,15 @@ def export_shard(
         target: Workplace(from_json(one["steps"]), Path(one["tensors"]), out / target / TENSORS)
         for target, one in summary["recipes"].items()
     }
-    _keep_freed_memory()
+    keep_freed_memory()
     maker = TensorMaker(root, workplaces, max_pixels)
     progress = Progress(f"{name} shard {shard}/{shards}", "images", stop - start)
     with ExitStack() as stack:
         records = {}
         for target, workplace in workplaces.items():
             workplace.new.mkdir(parents=True)
-            records[target] = stack.enter_context(atomic_text(out / target / OUTCOMES))
+            record = atomic_text(out / target / OUTCOMES, durable=False)
+            records[target] = stack.enter_context(record)
         tasks = progress.counting(_read_ahead(root, read_records(prepared / TASKS, start, stop)))
         while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE)):
             for target, outcome in outcomes:
@@ -60,9 +61,3 @@ def _read_ahead(root: Path, tasks: Iterator[Task]) -> Iterator[Task]:
         yield from ready
         ready = coming
     yield from ready
-
-
-def _keep_freed_memory() -> None:
-    """glibc would give the system each image's memory back, and fault it in for the next. Freeing
-    one large block, which is never touched, raises its bar for that."""
-    bytes(_LARGE_BLOCK)

@@ -1,6 +1,7 @@
 """What became of each sample, as a shard records it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -39,6 +40,12 @@ class Outcome(TypedDict):
 
 def read_outcomes(folder: Path) -> Iterator[Outcome]:
     return read_records(folder / OUTCOMES)
+
+
+def surviving_outcomes(path: Path) -> Iterator[Outcome]:
+    """Of a ledger or a shard. What is lost of the file is exported again."""
+    with suppress(FileNotFoundError, ValueError):
+        yield from read_records(path)
 
 
 def move_tensor(outcome: Outcome, old: Path | str, new: Path | str) -> None:

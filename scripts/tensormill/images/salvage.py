@@ -7,7 +7,7 @@ from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.file_states import exact_state
 from tensormill.core.natural import natural_key
 from tensormill.core.records import write_records
-from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, move_tensor, read_outcomes
+from tensormill.images.outcomes import OUTCOMES, TENSORS, Outcome, move_tensor, surviving_outcomes
 from tensormill.images.target import Target
 
 
@@ -23,7 +23,7 @@ def salvage(target: Target, old_shards: Sequence[Path]) -> None:
 
 
 def _moved(part: Path, folder: Path) -> Iterator[Outcome]:
-    for outcome in read_outcomes(part):
+    for outcome in surviving_outcomes(part / OUTCOMES):
         state = exact_state(f"{part}/{TENSORS}/{outcome['stem']}.bin")
         if "tensor" in outcome and state == outcome["tensor_state"]:
             move_tensor(outcome, part / TENSORS, folder)

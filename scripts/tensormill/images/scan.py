@@ -12,7 +12,7 @@ from tensormill.core.records import write_json, write_records
 from tensormill.images.listing import IGNORED, SAMPLES, SUMMARY, Ignored, Sample
 from tensormill.images.stems import assign_stems
 from tensormill.pictures.formats import image_suffix, is_image
-from tensormill.sources.litter import is_litter
+from tensormill.sources.litter import why_hidden
 from tensormill.sources.sniff import is_archive_name
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
@@ -27,10 +27,10 @@ def list_images(staged: Path, out: Path, inside: str | None, most_entries: int) 
     occupied: set[str] = set()
     for path, entry in walk(root, most_entries):
         if is_folder(entry):
-            if _hidden_reason(f"{path}/") is not None:
+            if why_hidden(f"{path}/") is not None:
                 continue
             folders.add(path)
-        elif (reason := _hidden_reason(path)) is not None:
+        elif (reason := why_hidden(path)) is not None:
             ignored.append(Ignored(source=path, reason=reason))
             continue
         elif image_suffix(entry.name) or is_image(Path(entry.path)):
@@ -48,15 +48,6 @@ def list_images(staged: Path, out: Path, inside: str | None, most_entries: int) 
     write_records(out / IGNORED, sorted(ignored, key=lambda one: natural_key(one["source"])))
     summary = {"origin": origin, "count": len(sources), "empty_folders": sorted(folders - occupied)}
     write_json(out / SUMMARY, summary)
-
-
-def _hidden_reason(path: str) -> str | None:
-    if is_litter(path):
-        return "system file"
-    # .ipynb_checkpoints holds copies of images, and would become a class.
-    if any(folder.startswith(".") for folder in path.split("/")[:-1]):
-        return "in a hidden folder"
-    return None
 
 
 def _no_images(origin: str, others: list[str]) -> UserError:

@@ -1,8 +1,7 @@
 """One recipe's export of a dataset: its steps, where its tensors are, and what is known of them."""
 
 import platform
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +11,9 @@ from tensormill.core.atomic import link_or_copy, partial_path, remove
 from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state
-from tensormill.core.records import read_json, read_records
+from tensormill.core.records import read_json
 from tensormill.images.listing import Sample
-from tensormill.images.outcomes import Follower, Outcome
+from tensormill.images.outcomes import Follower, Outcome, surviving_outcomes
 from tensormill.images.result_files import BIN
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import Recipe, RecipeError, from_json, to_json, uses_opencv
@@ -76,16 +75,12 @@ class Target:
         return f"{self.name[:100]}-{self.ledger.stem}"
 
     def earlier(self) -> Follower:
-        return Follower(self._ledger_records())
+        return Follower(surviving_outcomes(self.ledger))
 
     def keep_ledger(self, outcomes: Path) -> None:
         self.ledger.parent.mkdir(parents=True, exist_ok=True)
         remove(*self.ledger.parent.glob(LEDGERS))
         link_or_copy(outcomes, self.ledger)
-
-    def _ledger_records(self) -> Iterator[Outcome]:
-        with suppress(FileNotFoundError, ValueError):  # what is lost of it is exported again
-            yield from read_records(self.ledger)
 
 
 def is_current(outcome: Outcome, sample: Sample, source_state: str | None, folder: Path) -> bool:

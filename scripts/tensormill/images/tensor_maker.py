@@ -1,24 +1,18 @@
 """Getting samples' tensors: by checking the earlier ones, or else by decoding the images."""
 
 import hashlib
-import os
-import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.bulk_writer import BulkWriter
-from tensormill.core.file_states import exact_state, exact_state_of
-from tensormill.core.small_files import read_whole
+from tensormill.core.file_states import exact_state
 from tensormill.images.outcomes import Outcome, Tensor
 from tensormill.images.tasks import Task
-from tensormill.pictures.decode import read_header
+from tensormill.pictures.image_file import read_image
 from tensormill.pictures.limits import UnusableImageError
 from tensormill.recipes.apply import Method, Picture, Prepared
 from tensormill.recipes.steps import Recipe
-
-_READ_UNSEEN_BYTES = 50 * 10**6
-_NO_FILE = "a broken link, or not a regular file"
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ class TensorMaker:
     def _outcomes_of(self, task: Task) -> Iterator[tuple[str, Outcome]]:
         source, stem = task["source"], task["stem"]
         try:
-            data, state = _read(f"{self._root}/{source}", self._max_pixels)
+            data, state = read_image(f"{self._root}/{source}", self._max_pixels)
         except UnusableImageError as error:
             for name in task["earlier"]:
                 yield name, Outcome(source=source, stem=stem, rejected=str(error))
@@ -92,21 +86,6 @@ class TensorMaker:
 
     def _path(self, name: str, outcome: Outcome) -> str:
         return f"{self._new[name]}/{outcome['stem']}.bin"
-
-
-def _read(path: str, max_pixels: int) -> tuple[bytes, str]:
-    """The state is taken first, so that an edit during the read shows in the next run."""
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            raise UnusableImageError(_NO_FILE)
-        if status.st_size > _READ_UNSEEN_BYTES:
-            with open(path, "rb") as file:
-                read_header(file, max_pixels)
-        return read_whole(path, status.st_size), exact_state_of(status)
-    except OSError as error:
-        cause = f"cannot be read ({error.strerror})" if os.path.exists(path) else _NO_FILE
-        raise UnusableImageError(cause) from None
 
 
 def _described(made: Prepared, source_digest: str) -> Tensor:

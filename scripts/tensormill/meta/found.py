@@ -9,7 +9,7 @@ from pathlib import Path
 from tensormill.core.errors import UserError
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
-from tensormill.sources.litter import is_litter
+from tensormill.sources.litter import why_hidden
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 
@@ -82,8 +82,8 @@ def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: in
             continue
         for path, entry in walk(start, most_entries):
             if is_folder(entry):
-                folders.update([] if _is_hidden(f"{path}/") else [path])
-            elif not _is_hidden(path):
+                folders.update([] if why_hidden(f"{path}/") else [path])
+            elif not why_hidden(path):
                 files.append(File(start, path, place, location, source.origin))
     occupied = {posixpath.dirname(path) for path in (*folders, *(file.inside for file in files))}
     return Found(
@@ -92,7 +92,3 @@ def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: in
         sorted(folders - occupied),
         [{"path": source.origin, "sha256": source.sha256} for source in sources],
     )
-
-
-def _is_hidden(path: str) -> bool:
-    return is_litter(path) or any(folder.startswith(".") for folder in path.split("/")[:-1])

@@ -1,17 +1,17 @@
 """A finished piece of a result folder, waiting under work/ to be put in place."""
 
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
-from tensormill.core.records import read_json, write_json
+from tensormill.core.records import Record
 
 FILES = "files"  # the piece's files, under their paths in the result
-_RECORD = "piece.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Piece:
+class Piece(Record):
+    file_name = "piece.json"
+
     name: str  # a set's, or a database's role
     kind: str  # features or tasks
     files: dict[str, str]  # path -> what it holds, in a few words
@@ -20,10 +20,3 @@ class Piece:
     inputs: dict[str, Any]
     versions: dict[str, str] = field(default_factory=dict)
     class_sizes: list[int] = field(default_factory=list)
-
-    def write(self, folder: Path) -> None:
-        write_json(folder / _RECORD, asdict(self))
-
-    @classmethod
-    def read(cls, folder: Path) -> "Piece":
-        return cls(**read_json(folder / _RECORD))

@@ -13,3 +13,13 @@ def is_litter(path: str) -> bool:
         or name in _FOLDERS
         or not _FOLDERS.isdisjoint(folders)
     )
+
+
+def why_hidden(path: str) -> str | None:
+    """Why a file, or a folder with a slash at its end, is no part of a dataset."""
+    if is_litter(path):
+        return "system file"
+    # .ipynb_checkpoints holds copies of images, and would become a class.
+    if "/." in f"/{path.rpartition('/')[0]}":
+        return "in a hidden folder"
+    return None

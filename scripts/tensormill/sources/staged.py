@@ -1,20 +1,21 @@
 """A staged location, as later steps see it."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean, examples
-from tensormill.core.records import read_json, write_json
+from tensormill.core.records import Record
 
 FILES = "files"
-_RECORD = "source.json"
 
 
 @dataclass(frozen=True)
-class Staged:
+class Staged(Record):
+    file_name = "source.json"
+
     origin: str  # a path or an address, for messages and manifests
     kind: Literal["folder", "archive", "file"]
     sha256: str | None
@@ -24,13 +25,6 @@ class Staged:
     def top(self, folder: Path) -> Path:
         """The folder that holds the data of the location staged in `folder`."""
         return Path(self.copy or self.origin) if self.kind == "folder" else folder / FILES
-
-    def write(self, folder: Path) -> None:
-        write_json(folder / _RECORD, asdict(self))
-
-    @classmethod
-    def read(cls, folder: Path) -> "Staged":
-        return cls(**read_json(folder / _RECORD))
 
 
 def data_root(folder: Path, inside: str | None = None) -> Path:

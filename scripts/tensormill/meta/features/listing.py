@@ -1,20 +1,21 @@
 """A dataset in one plain form, whatever it came in: labels, and pixels or image paths."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.core.records import read_json, write_json
+from tensormill.core.records import Record, read_json, write_json
 
 PIXELS, IMAGES, LABELS, SIZES = "pixels.u8", "images.jsonl", "labels.npy", "sizes.json"
-_RECORD = "listing.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listing:
+class Listing(Record):
+    file_name = "listing.json"
+
     origin: str
     count: int
     shape: list[int] | None  # of one image in PIXELS; None if IMAGES lists files instead
@@ -25,13 +26,6 @@ class Listing:
     choices: dict[str, Any]  # the format, and how it was read
     inputs: dict[str, Any]
     notes: list[str]
-
-    def write(self, folder: Path) -> None:
-        write_json(folder / _RECORD, asdict(self))
-
-    @classmethod
-    def read(cls, folder: Path) -> "Listing":
-        return cls(**read_json(folder / _RECORD))
 
 
 def read_labels(folder: Path) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """A listing's images as bytes of the network's input size."""
 
 import hashlib
+import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from PIL import Image
 from tensormill.core.records import read_records
 from tensormill.meta.features.listing import IMAGES, PIXELS, Listing
 from tensormill.pictures.decode import decode
+from tensormill.pictures.image_file import read_image
 from tensormill.pictures.limits import UnusableImageError
 
 
@@ -45,21 +47,18 @@ class Pictures:
         for place, image in enumerate(read_records(self._folder / IMAGES, start, stop), start):
             try:
                 yield self._decoded(self._roots[image["place"]] / image["path"])
-            except (UnusableImageError, OSError) as error:
-                self.rejects.append((place, image["path"], getattr(error, "strerror", str(error))))
+            except UnusableImageError as error:
+                self.rejects.append((place, image["path"], str(error)))
                 yield np.zeros((self._size, self._size, 3), np.uint8)
 
     def _decoded(self, path: Path) -> NDArray[np.uint8]:
-        if not path.is_file():
-            raise UnusableImageError("a broken link, or not a regular file")
-        with path.open("rb") as file:
-            image = decode(file, self._max_pixels).image
-            if banner := self._listing.banner:
-                if image.height <= banner:
-                    raise UnusableImageError(f"no higher than its {banner}-pixel banner")
-                image = image.crop((0, 0, image.width, image.height - banner))
-            file.seek(0)
-            self.digests += hashlib.file_digest(file, "sha256").digest()
+        data, _ = read_image(str(path), self._max_pixels)
+        image = decode(io.BytesIO(data), self._max_pixels).image
+        if banner := self._listing.banner:
+            if image.height <= banner:
+                raise UnusableImageError(f"no higher than its {banner}-pixel banner")
+            image = image.crop((0, 0, image.width, image.height - banner))
+        self.digests += hashlib.sha256(data).digest()
         return self._resized(image)
 
     def _resized(self, image: Image.Image) -> NDArray[np.uint8]:

@@ -11,6 +11,7 @@ import yaml
 
 from tensormill.core.errors import UserError
 from tensormill.core.text import read_text
+from tensormill.core.yaml_errors import explained
 from tensormill.ocr.findings import Findings
 
 MAX_BYTES = 1_000_000
@@ -62,7 +63,7 @@ def parse(text: str, origin: str) -> Parsed:
         parsed.anchored = [keys for keys in places.values() if len(keys) > 1]
         parsed.value = loader.construct_document(top)
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        raise UserError(f"{origin}: {_explained(error)}") from None
+        raise UserError(f"{origin}: {explained(error, text)}") from None
     return parsed
 
 
@@ -89,18 +90,3 @@ def _nodes(node: yaml.Node, key: Key, repeated: list[Key]) -> Iterator[tuple[Key
                 repeated.append((*key, name.value))
             seen.add(name.value)
             yield from _nodes(item, (*key, name.value), repeated)
-
-
-def _explained(error: Exception) -> str:
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        return f"{str(error).splitlines()[0]}. Check that it is plain YAML."
-    problem = error.problem or ""
-    if "double-quoted" in (error.context or "") and "escape" in problem:
-        remedy = "In double quotes a backslash starts an escape: give a Windows path single quotes."
-    elif "constructor for the tag" in problem:
-        remedy = "Such a tag can run code: write a plain value."
-    elif "'\\t'" in problem:
-        remedy = "Use spaces in place of tabs."
-    else:
-        remedy = "Correct that line or the one before it."
-    return f"line {error.problem_mark.line + 1}: {problem}. {remedy}"

@@ -1,6 +1,5 @@
 """The report's parity and scores. Their jobs end after the report's, so each rewrites this part."""
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.atomic import atomic_text
+from tensormill.core.locks import hold
 from tensormill.core.manifest import MANIFEST, REPORT
 from tensormill.core.records import read_json
 from tensormill.scoring.proofs import PARITY, SCORE
@@ -35,8 +35,8 @@ def save_report(export: TensorFolder, results: Path | None, page: str | None = N
 def _one_at_a_time(folder: Path) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # some network disks have no locks; the write is atomic even so
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with suppress(OSError):  # NFS locks no folder; the write is atomic even so
+            hold(descriptor)
         yield
     finally:
         os.close(descriptor)

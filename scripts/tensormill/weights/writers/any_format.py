@@ -5,13 +5,12 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
+from tensormill.core.memory import keep_freed_memory
 from tensormill.core.progress import Progress
 from tensormill.weights.options import Format
-from tensormill.weights.tensor import BLOCK_BYTES, STRING, Tensor
+from tensormill.weights.tensor import STRING, Tensor
 from tensormill.weights.writers.npz import NpzWriter
 from tensormill.weights.writers.output_file import OutputFile
 from tensormill.weights.writers.pickles import PaddleWriter, Protocol2Writer, Protocol4Writer
@@ -81,8 +80,7 @@ def _pour(
 ) -> None:
     progress = Progress(task, "MB", sum(tensor.nbytes for tensor in tensors) // 10**6)
     poured = 0
-    # Once it has freed a buffer this large, glibc keeps freed blocks, and spares their page faults.
-    np.empty(8 * BLOCK_BYTES, np.uint8)
+    keep_freed_memory()
     for tensor in tensors:
         takers: list[Writer | TensorHasher] = [w for w in writers if w.stored_type(tensor.dtype)]
         takers = [hasher, *takers] if hasher else takers
