@@ -17,17 +17,18 @@ TENSORMILL = Path(sys.executable).with_name("tensormill")
 _PATIENCE = 300
 
 
-def run_to_the_end(folder, *arguments, status=0):
-    return run_command(TENSORMILL, "run", *arguments, cwd=folder, status=status)
+def run_to_the_end(folder, *arguments, status=0, env=None):
+    env = environment() | (env or {})
+    return run_command(TENSORMILL, "run", *arguments, cwd=folder, status=status, env=env)
 
 
 class LiveRun:
-    def __init__(self, folder, *arguments):
+    def __init__(self, folder, *arguments, env=None):
         self._log = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
         self.process = subprocess.Popen(
             [TENSORMILL, "run", *arguments],
             cwd=folder,
-            env=environment(),
+            env=environment() | (env or {}),
             stdout=self._log,
             stderr=subprocess.STDOUT,
             start_new_session=True,

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from support.archives import zip_bytes
 from support.files import REPOSITORY, digests_by_source, jpeg, jpegs, read_table, write_tree
+from support.live_run import TENSORMILL
 from support.project import Project, run_command
 
 pytestmark = pytest.mark.workflow
@@ -165,3 +167,13 @@ def test_jobs_use_their_own_env_whatever_is_on_path(project):
     pins = (REPOSITORY / "envs" / "images.yaml").read_text()
     versions = json.loads((project.result() / "manifest.json").read_text())["versions"]
     assert all(f"{name} ={version}" in pins for name, version in versions.items())
+
+
+@pytest.mark.skipif(not shutil.which("taskset"), reason="only Linux can leave a run one core")
+def test_shards_do_not_share_a_core_when_cores_names_more_than_there_are(tmp_path):
+    write_tree("data", jpegs("a.jpg", "b.jpg", "c.jpg"))
+    Project(tmp_path).configure(images={"val": {"source": "data", "shards": 3}})
+    one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    output = run_command(*one_core, TENSORMILL, "run", "--cores", "8", "prep_bin").output
+    events = re.findall(r"(?m)^(Job|Finished).*(?:Exporting val|Rule: export_shard)", output)
+    assert events == ["Job", "Finished"] * 3

@@ -39,7 +39,7 @@ class BulkWriter:
 
     def __enter__(self) -> Self:
         self._written = self._filled
-        self._thread = Thread(target=self._write_waiting)
+        self._thread = Thread(target=self._write_waiting, daemon=True)  # Ctrl-C may skip the exit
         self._thread.start()
         return self
 
