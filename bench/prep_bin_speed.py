@@ -1,8 +1,9 @@
 """The whole prep_bin command beside the usual scripts, and again after a small change.
 
-    ./run python bench/prep_bin_speed.py PHOTOS [--count 20000] [--repeats 3]
+    ./run python bench/prep_bin_speed.py PHOTOS [--count 20000] [--repeats 3] [--zip]
 
-PHOTOS is a folder of JPEGs, repeated to reach the count. 20,000 need 15 GB in TMPDIR.
+PHOTOS is a folder of JPEGs, repeated to reach the count. 20,000 need 15 GB in TMPDIR. With --zip,
+ours starts from a zip of the folder, and runs alone.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import hashlib
 import shutil
 import statistics
 import tempfile
+import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,6 +43,17 @@ def timed(command: Sequence[str | Path], folder: Path) -> float:
     return seconds(command, folder)
 
 
+def ours(folder: Path, zipped: bool) -> float:
+    source = "data.zip" if zipped else "data"
+    (folder / "config.yaml").write_text(f"images: {{val: {{source: {source}}}}}")
+    if not zipped:
+        return timed(PREP_BIN, folder)
+    with zipfile.ZipFile(folder / source, "w") as archive:
+        for photo in sorted(folder.glob("data/*/*")):
+            archive.write(photo, photo.relative_to(folder))
+    return seconds(PREP_BIN, folder)
+
+
 def change_one_percent(data: Path, turn: int) -> None:
     """As many images are added, as are replaced, as are removed."""
     files = sorted(data.glob("*/*"), key=lambda file: file.name)[COMPARED:]
@@ -57,34 +70,26 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS))
+    parser.add_argument("--zip", action="store_true")
     args = parser.parse_args()
-    pythons = {name: rule_python(RIVALS[name][1]) for name in args.rivals}
+    pythons = {name: rule_python(RIVALS[name][1]) for name in args.rivals if not args.zip}
     script = Path(__file__).absolute().with_name("prep_bin_rivals.py")
     times: dict[str, list[float]] = defaultdict(list)
-    digests = {}
+    digests, cores = {}, str(usable_cores())
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         seconds(["tensormill", "init"], folder)
         seconds(PREP_BIN, folder)  # the demo, which builds the envs and compiles the kernels
         write_folder(args.photos, args.count, folder / "data")
-        (folder / "config.yaml").write_text("images: {val: {source: data}}")
         for turn in range(args.repeats):
             for rival, python in pythons.items():
-                command: list[str | Path] = [
-                    python,
-                    "-s",
-                    script,
-                    rival,
-                    "data",
-                    "out",
-                    str(usable_cores()),
-                ]
+                command = [str(python), "-s", str(script), rival, "data", "out", cores]
                 times[RIVALS[rival][0]].append(timed(command, folder))
                 digests[RIVALS[rival][0]] = digest(folder / "out")
                 shutil.rmtree(folder / "out")
-            times[OURS].append(timed(PREP_BIN, folder))
+            times[OURS].append(ours(folder, args.zip))
             change_one_percent(folder / "data", turn)
-            times[UPDATE].append(timed(PREP_BIN, folder))
+            times[UPDATE].append(ours(folder, args.zip))
             digests[OURS] = digests[UPDATE] = digest(folder / "results/images/val/tresnet/bin")
             for made in ("results", "work", ".snakemake"):
                 shutil.rmtree(folder / made)
