@@ -22,7 +22,7 @@ rule fetch_network:
     message:
         "Loading the network of {wildcards.name}"
     shell:
-        "{params.run} --weights {input.weights:q} " "--out {output:q} --log {log:q}"
+        "{params.run} --weights {input.weights:q} --out {output:q} --log {log:q}"
 
 
 rule read_raw_set:
@@ -75,8 +75,7 @@ rule extract_features:
         "Features of {wildcards.name}/{wildcards.set_name}, shard {wildcards.shard}/{wildcards.shards}"
     shell:
         "{params.run} --sources {input.sources:q} --listing {input.listing:q} "
-        "--network {input.network:q} "
-        "--out {output:q} --log {log:q}"
+        "--network {input.network:q} --out {output:q} --log {log:q}"
 
 
 rule pack_features:
@@ -102,8 +101,7 @@ rule pack_features:
         "Packing {wildcards.name}/{wildcards.set_name}"
     shell:
         "{params.run} --listing {input.listing:q} --network {input.network:q} "
-        "--shards {input.shards:q} "
-        "--out {output:q} --log {log:q}"
+        "--shards {input.shards:q} --out {output:q} --log {log:q}"
 
 
 rule adopt_features:
@@ -123,4 +121,4 @@ rule adopt_features:
     message:
         "Checking the features of {wildcards.name}/{wildcards.set_name}"
     shell:
-        "{params.run} --sources {input.sources:q} " "--out {output:q} --log {log:q}"
+        "{params.run} --sources {input.sources:q} --out {output:q} --log {log:q}"

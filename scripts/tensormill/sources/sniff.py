@@ -14,17 +14,16 @@ _MAGIC: tuple[tuple[bytes, Kind], ...] = (
     (rb"\xfd7zXZ\x00", "xz"),
     (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd"),  # pzstd opens on a skippable frame
 )
-_IMPOSTORS = (
+_FAILED_DOWNLOADS = (
     (rb"\Z", "is empty. Download or copy it again."),
     (
         rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|title|\?xml)",
-        "is a web page, not an archive: the download probably stopped at a sign-in, quota or "
-        "error page. Download it again in a browser.",
+        "is a web page: the download probably stopped at a sign-in, quota or error page. "
+        "Download it again in a browser.",
     ),
     (rb"version https://git-lfs", "is a Git LFS pointer, not the data. Run `git lfs pull`."),
-    (rb"7z\xbc\xaf\x27\x1c", "is a 7z archive. Unpack it and name the folder instead."),
-    (rb"Rar!\x1a\x07", "is a RAR archive. Unpack it and name the folder instead."),
 )
+_OTHER_ARCHIVES = {b"7z\xbc\xaf\x27\x1c": "7z", b"Rar!\x1a\x07": "RAR"}
 _ARCHIVE_NAME = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst|7z|rar)\Z")
 
 
@@ -38,12 +37,17 @@ def is_archive_name(name: str) -> bool:
     return _ARCHIVE_NAME.search(name) is not None
 
 
+def failed_download(head: bytes) -> str | None:
+    """What a download leaves in any file's place: the cause and the remedy, to follow its name."""
+    return next((cause for magic, cause in _FAILED_DOWNLOADS if re.match(magic, head)), None)
+
+
 def why_not_an_archive(head: bytes) -> str:
-    """The cause and the remedy, to follow the file's name."""
-    return next(
-        (cause for magic, cause in _IMPOSTORS if re.match(magic, head)),
-        "does not start like a zip or tar archive. Download or copy it again.",
-    )
+    for magic, kind in _OTHER_ARCHIVES.items():
+        if head.startswith(magic):
+            return f"is a {kind} archive. Unpack it and name the folder instead."
+    unknown = "does not start like a zip or tar archive. Download or copy it again."
+    return failed_download(head) or unknown
 
 
 def _is_tar_header(head: bytes) -> bool:

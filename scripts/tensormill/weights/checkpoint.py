@@ -11,6 +11,7 @@ from typing import Literal
 from tensormill.core.errors import UserError
 from tensormill.core.text import read_text
 from tensormill.sources.litter import is_litter
+from tensormill.sources.sniff import HEAD_BYTES, failed_download
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends an index, and a V1 file
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -104,8 +105,6 @@ def require_files(checkpoint: Path, files: list[Path]) -> None:
 
 def why_unrecognised(path: Path, expected: str) -> UserError:
     with path.open("rb") as file:
-        head = file.read(64)
-    if head.startswith(b"version https://git-lfs"):
-        return UserError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    cause = f"is cut short, or is not {expected}" if head else "is empty"
-    return UserError(f"{path} {cause}. Check that it is the right file, or copy it again.")
+        cause = failed_download(file.read(HEAD_BYTES))
+    other = f"is cut short, or is not {expected}. Check that it is the right one, or copy it again."
+    return UserError(f"{path} {cause or other}")

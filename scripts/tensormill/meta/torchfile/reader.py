@@ -14,9 +14,11 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
 from tensormill.meta.torchfile.unpickler import TorchUnpickler
 from tensormill.meta.torchfile.values import Storage
+from tensormill.sources.sniff import HEAD_BYTES, failed_download
 
 MOST_PICKLE_BYTES = 10**9  # of all that is not tensor data
 _OLD_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_NOT_TORCHS = "was not written by torch.save. Check that it is the right file."
 _LOCAL_HEADER = struct.Struct("<26xHH")
 _COUNT = struct.Struct("<q")
 
@@ -25,9 +27,9 @@ def load(path: Path, origin: str | None = None, *, check: bool = False) -> Any:
     """`check` reads the whole file to test its checksums, which only the zip format has."""
     origin = origin or str(path)
     with path.open("rb") as file:
-        head = file.read(32)
-        if not (head.startswith(b"PK") or _OLD_MAGIC in head):
-            raise UserError(f"{origin} {_what_instead(head)}")
+        head = file.read(HEAD_BYTES)
+        if not (head.startswith(b"PK") or _OLD_MAGIC in head[:32]):
+            raise UserError(f"{origin} {failed_download(head) or _NOT_TORCHS}")
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         # Scattered reads are a quarter faster from huge pages, where the system has them.
         with suppress(AttributeError, OSError):
@@ -46,7 +48,7 @@ def load(path: Path, origin: str | None = None, *, check: bool = False) -> Any:
 def _load_zip(archive: zipfile.ZipFile, mapped: mmap.mmap, origin: str, check: bool) -> Any:
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries or "constants.pkl" in entries:
-        raise UserError(f"{origin} was not written by torch.save. Check that it is the right file.")
+        raise UserError(f"{origin} {_NOT_TORCHS}")
     if any(entry.compress_type or entry.flag_bits & 1 for entry in entries.values()):
         raise UserError(f"{origin} has been zipped again. Use the file that torch.save wrote.")
     if "byteorder" in entries and archive.read(entries["byteorder"]) != b"little":
@@ -101,13 +103,3 @@ def _require_small(size: int, origin: str) -> None:
             f"{origin} holds {byte_size(size)} besides its tensors, over the limit of "
             f"{byte_size(MOST_PICKLE_BYTES)}. Save only the fields that are needed."
         )
-
-
-def _what_instead(head: bytes) -> str:
-    if not head:
-        return "is empty. Download or copy it again."
-    if head.lstrip().startswith(b"<"):
-        return "is a web page: the download probably stopped at an error page. Download it again."
-    if head.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the data. Run `git lfs pull`."
-    return "was not written by torch.save. Check that it is the right file."

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tensormill.core.errors import UserError
 from tensormill.core.numpy_pickle import numpy_allow_list, plain
 from tensormill.core.unpickle import AllowListUnpickler
+from tensormill.sources.sniff import HEAD_BYTES, failed_download
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -19,8 +20,6 @@ PARAMS = ".pdparams"
 _BIG_ARRAYS = "UnpackBigParamInfor@@"
 _NOT_PICKLES = {
     b"PK\x03\x04": "a zip, or PyTorch's",
-    b"version http": "a Git LFS pointer",
-    b"<": "a web page",
     b"\0\0\0\0": "an exported inference model, which cannot be trained,",
 }
 
@@ -79,7 +78,8 @@ def _load(path: Path) -> dict[Any, Any]:
         **{(builtins, "tuple"): tuple for builtins in ("builtins", "__builtin__")},
     }
     with path.open("rb") as file:
-        head = file.read(16)
+        if cause := failed_download(head := file.read(HEAD_BYTES)):
+            raise UserError(f"{path} {cause}")
         for start, kind in _NOT_PICKLES.items():
             if head.startswith(start):
                 raise UserError(f"{path} is {kind} and not a checkpoint. Get the trained model.")
