@@ -2,12 +2,18 @@
 
 import yaml
 
+_PASTED = {
+    "\uff1a": "Replace the full-width colon near it with ': '.",
+    "\xa0": "Replace the no-break space near it with a plain one.",
+    "```": "Remove the ``` lines around it.",
+}
+
 
 def explained(error: Exception, text: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{str(error).splitlines()[0]}. Save it as plain YAML text."
     number, problem = error.problem_mark.line, error.problem or "this is not YAML"
-    nearby = text.split("\n")[max(number - 1, 0) : number + 1]
+    nearby = "\n".join(text.split("\n")[max(number - 1, 0) : number + 1])
     if "'\\t'" in problem:
         problem, remedy = "YAML does not allow a tab here", "Use spaces."
     elif "double-quoted" in (error.context or "") and "escape" in problem:
@@ -15,8 +21,7 @@ def explained(error: Exception, text: str) -> str:
         remedy = "Use single quotes or forward slashes."
     elif "constructor for the tag" in problem:
         remedy = "Such a tag can run code: write a plain value."
-    elif any("\uff1a" in line for line in nearby):
-        remedy = "Replace the full-width colon near it with ': '."
     else:
-        remedy = "Correct that line or the one before it."
+        remedies = (remedy for pasted, remedy in _PASTED.items() if pasted in nearby)
+        remedy = next(remedies, "Correct that line or the one before it.")
     return f"line {number + 1}: {problem}. {remedy}"
