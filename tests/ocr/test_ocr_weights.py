@@ -78,11 +78,12 @@ class RunsCode:
         (pickle.dumps({"a": RunsCode()}), "could run code"),
         (pickle.dumps(recogniser())[:200], "not a whole pickle"),
         (b"version https://git-lfs", "Git LFS pointer"),
+        (b"<Error><Code>AccessDenied", "web page"),
         (pickle.dumps({"epoch": 3}), "holds no tensor"),
         (pickle.dumps({"backbone.w": np.array([np.nan])}), "NaN"),
         (pickle.dumps({"conv1.weight": np.ones(2)}), "has no backbone"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_weights_that_fail(preflight, data, cause):
     make_project(**{"pre/best.pdparams": data})

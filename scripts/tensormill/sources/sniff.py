@@ -17,7 +17,7 @@ _MAGIC: tuple[tuple[bytes, Kind], ...] = (
 _FAILED_DOWNLOADS = (
     (rb"\Z", "is empty. Download or copy it again."),
     (
-        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|meta|script|title|\?xml)",
+        rb"(\xef\xbb\xbf)?\s*<",
         "is a web page: the download probably stopped at a sign-in, quota or error page. "
         "Download it again in a browser.",
     ),
