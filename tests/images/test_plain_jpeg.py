@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 
 from support.files import encoded, noise
 from tensormill.cli.rule_env import rule_python
-from tensormill.native.machine_code import address, kernels
+from tensormill.native.machine_code import kernels
 from tensormill.pictures import turbojpeg
 from tensormill.pictures.jpeg_header import bare_header
 from tensormill.pictures.limits import UnusableImageError
@@ -153,7 +153,9 @@ def test_metadata_that_is_cut_short_has_the_outcome_that_pillow_gives_it(content
 def test_the_scan_for_a_marker_finds_the_first(pieces):
     scan = np.frombuffer(data := b"".join(pieces), np.uint8)
     found = re.search(rb"\xff([^\0\xd0-\xd7])", data)
-    assert kernels()["first_jpeg_marker"](address(scan), len(scan)) == (found[1][0] if found else 0)
+    assert kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) == (
+        found[1][0] if found else 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from contextlib import suppress
 from ctypes import addressof, c_char
 
 DIRECT: int = getattr(os, "O_DIRECT", 0)  # a flag for `os.open`; only Linux has it
-BLOCK = 4096  # such writes start and end at multiples of this, in memory and in the file
+_BLOCK = 4096  # such writes start and end at multiples of this, in memory and in the file
 _HUGE_PAGE = 1 << 21
 
 
@@ -20,4 +20,4 @@ def disk_memory(size: int) -> memoryview:
 
 
 def in_blocks(size: int) -> int:
-    return size + -size % BLOCK
+    return size + -size % _BLOCK

@@ -46,11 +46,6 @@ def kernels() -> dict[str, Kernel]:
     return loaded
 
 
-def address(array: Any) -> int:
-    """Of a NumPy array's first value. `ctypes.data` takes twice as long."""
-    return int(array.__array_interface__["data"][0])
-
-
 def _processor() -> dict[str, str]:
     features = ""
     with suppress(RuntimeError):  # LLVM cannot list them on every system

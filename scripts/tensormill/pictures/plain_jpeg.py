@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.native.machine_code import address, kernels
+from tensormill.native.machine_code import kernels
 from tensormill.pictures import turbojpeg
 from tensormill.pictures.decode import Traits, read_header
 from tensormill.pictures.jpeg_header import bare_header
@@ -34,7 +34,7 @@ class PlainJpeg(NamedTuple):
         # Rows below a crop are never decoded, so whatever Pillow would refuse in them must show
         # here. Only a missing end or a stray marker makes it refuse.
         scan = np.frombuffer(data, np.uint8, offset=scan_start)
-        is_whole = kernels()["first_jpeg_marker"](address(scan), len(scan)) == _END
+        is_whole = kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) == _END
         return cls(data, size, traits, library) if is_whole else None
 
     def decode(self, box: Box) -> NDArray[np.uint8] | None:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.native.machine_code import address
 from tensormill.pictures.pixels import Box
 
 # From turbojpeg.h.
@@ -58,7 +57,7 @@ class TurboJpeg:
             words = np.empty((*part.size, 4), np.uint8)
             region = _Region(part.left, part.top, *part.size[::-1])
             failed = api.tj3SetCroppingRegion(handle, region) or api.tj3Decompress8(
-                handle, data, len(data), address(words), 0, _RGBX
+                handle, data, len(data), words.ctypes.data, 0, _RGBX
             )
             return None if failed else box.of(words, part)
         finally:

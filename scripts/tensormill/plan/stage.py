@@ -47,7 +47,7 @@ class StagePlan(ABC):
     def _program(self, script: str, env: str) -> str:
         """The fingerprint of a script, the code that it imports and its env."""
         root = self._host.root
-        return _program(root / "scripts" / f"{script}.py", root / "envs" / f"{env}.yaml")
+        return _program_digest(root / "scripts" / f"{script}.py", root / "envs" / f"{env}.yaml")
 
     def _entry(self, entries: Mapping[str, T], name: str) -> T:
         """A wildcard's entry in this stage's section. Users can ask for any path as a target."""
@@ -58,5 +58,5 @@ class StagePlan(ABC):
 
 
 @cache
-def _program(script: Path, env_file: Path) -> str:
+def _program_digest(script: Path, env_file: Path) -> str:
     return value_digest([code_fingerprint(script), file_digest(env_file)])

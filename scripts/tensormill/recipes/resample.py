@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.native.constants import FILTERS, PLACES, STRIP
-from tensormill.native.machine_code import address, kernels
+from tensormill.native.machine_code import kernels
 from tensormill.pictures.pixels import Box
 from tensormill.recipes.steps import Filter, Size
 
@@ -34,16 +34,18 @@ class Resampling:
     def _blend_rows(self, words: Words) -> Words:
         weights, width = self._rows, words.shape[1]
         out = np.empty((weights.count, width, 4), np.uint8)
-        source = address(words), words.strides[0], width
-        kernels()["blend_rows"](*source, *weights.arguments, address(out))
+        source = words.ctypes.data, words.strides[0], width
+        kernels()["blend_rows"](*source, *weights.arguments, out.ctypes.data)
         return out
 
     def _blend_columns(self, words: Words) -> Words:
         weights, (height, width, _) = self._columns, words.shape
         out = np.empty((height, weights.count, 4), np.uint8)
         scratch = np.empty((width + weights.count, min(STRIP, height)), np.uint32)
-        source = address(words), words.strides[0], height, width
-        kernels()["blend_columns"](*source, *weights.arguments, address(scratch), address(out))
+        source = words.ctypes.data, words.strides[0], height, width
+        kernels()["blend_columns"](
+            *source, *weights.arguments, scratch.ctypes.data, out.ctypes.data
+        )
         return out
 
 
@@ -63,9 +65,9 @@ class _Weights:
             table = np.empty((self.count, 4 + math.ceil(span * max(old / new, 1))), np.int32)
             place = list(FILTERS).index(filter_)
             kernels()["weigh"](
-                place, span, old, new, start, self.count, address(table), table.strides[0]
+                place, span, old, new, start, self.count, table.ctypes.data, table.strides[0]
             )
         self.first, self.end = int(table[0, 0]), int(table[-1, 0] + table[-1, 1])
         table[:, 0] -= self.first
         self._table = table  # kept, since the kernels get only its address
-        self.arguments = address(table), table.strides[0], self.count
+        self.arguments = table.ctypes.data, table.strides[0], self.count

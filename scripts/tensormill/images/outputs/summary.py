@@ -43,9 +43,8 @@ class Summary:
         details = [self._labels_line(), *self._labelling.notes]
         for note, meaning in _NOTES.items():
             if count := self._counts[note]:
-                shown = ", ".join(self._examples[note]) + ", ..." * (
-                    count > len(self._examples[note])
-                )
+                some = self._examples[note]
+                shown = ", ".join(some) + (", ..." if count > len(some) else "")
                 details.append(f"{counted(count, 'image')} {meaning}: {shown}")
         if self._ignored:
             ignored = counted(len(self._ignored), "other file")

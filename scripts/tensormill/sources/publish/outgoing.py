@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from tensormill.core.atomic import PARTIAL_SUFFIX
 from tensormill.core.console import say
@@ -58,14 +59,20 @@ class Outgoing:
 def bytes_of(path: Path, span: range) -> bytes:
     with path.open("rb") as file:
         file.seek(span.start)
-        data = file.read(len(span))
-    if len(data) < len(span):
-        raise changed_while_sent(path)
-    return data
+        return _exactly(len(span), file, path)
 
 
 def blocks_of(path: Path, span: range) -> Iterator[bytes]:
-    return (bytes_of(path, span[start : start + MIB]) for start in range(0, len(span), MIB))
+    with path.open("rb") as file:
+        file.seek(span.start)
+        for start in range(span.start, span.stop, MIB):
+            yield _exactly(min(MIB, span.stop - start), file, path)
+
+
+def _exactly(size: int, file: BinaryIO, path: Path) -> bytes:
+    if len(data := file.read(size)) < size:
+        raise changed_while_sent(path)
+    return data
 
 
 def changed_while_sent(path: Path) -> UserError:

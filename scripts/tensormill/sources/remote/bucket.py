@@ -42,7 +42,7 @@ class Bucket:
         self.effort = Effort(storage, self._account.client.meta.endpoint_url)
 
     def address_of(self, key: str) -> str:
-        return f"{self.address.scheme}://{self.address.bucket}/{key}"
+        return str(BucketAddress(self.address.scheme, self.address.bucket, key))
 
     def call(self, operation: str, **arguments: Any) -> Any:
         """One of the botocore client's operations on this bucket, with retries."""
