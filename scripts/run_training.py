@@ -1,9 +1,9 @@
 """Give a training a complete run: the one that it has, or a new one."""
 
 from tensormill.core.job import job
+from tensormill.training.definition import Training, take_carried_env
+from tensormill.training.launch import train
 from tensormill.training.sealing import make_current
-from tensormill.training.train import train
-from tensormill.training.training import Training, take_carried_env
 
 with job("manifest") as args:
     env = take_carried_env(args.settings["carrier"])

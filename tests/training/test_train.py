@@ -16,11 +16,11 @@ from tensormill.core.verify import verify
 from tensormill.training import code as code_module
 from tensormill.training import process
 from tensormill.training import train as train_module
+from tensormill.training.definition import Training
 from tensormill.training.given import Given
+from tensormill.training.launch import train
 from tensormill.training.runs import run_folders
 from tensormill.training.sealing import make_current
-from tensormill.training.train import train
-from tensormill.training.training import Training
 
 HOME = Path("runs")
 COPY = 'cat "$0"/a.txt > "$1"/model'

@@ -19,11 +19,11 @@ from tensormill.sources.publish.upload import check_destination
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.sniff import is_archive_name
 from tensormill.sources.stage import stage
+from tensormill.training.definition import Training, labelled_code
 from tensormill.training.given import Given
+from tensormill.training.launch import train
 from tensormill.training.publishing import RESULT, below, publish_as_result, save_unfinished
 from tensormill.training.runs import Run, timing
-from tensormill.training.train import train
-from tensormill.training.training import Training, labelled_code
 
 _RUNS, _PUBLISHED = "runs", "published"
 
@@ -64,7 +64,7 @@ def _training(config: Config, args: Namespace, seconds: dict[str, float]) -> Tra
     local = (url for url in (entry.data.url, entry.publish) if url and not is_remote(url))
     return Training(
         name="boot",
-        **entry.model_dump(include={"command", "cwd", "collect", "env"}),
+        **entry.model_dump(include={"command", "cwd", "collect", "env", "secrets"}),
         data=data,
         code=labelled_code(code, entry.scripts()),
         not_code=[str(work), *(str(local_path(url)) for url in local)],

@@ -28,9 +28,9 @@ from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.training.code import code_digests, edits
+from tensormill.training.definition import ENV_CARRIER, Training, labelled_code
 from tensormill.training.given import Given
 from tensormill.training.sealing import current_run
-from tensormill.training.training import ENV_CARRIER, Training, labelled_code
 
 TRAINING = "results/train/{name}"
 _NOT_CODE = ("work", "results", "logs", "benchmarks", "config.yaml", "config.schema.json")
@@ -123,7 +123,7 @@ class TrainPlan(StagePlan):
         not_code += [str(local_path(one)) for one in others if one and not is_remote(one)]
         return Training(
             name=name,
-            **entry.model_dump(include={"command", "cwd", "collect"}),
+            **entry.model_dump(include={"command", "cwd", "collect", "secrets"}),
             conda=self._conda_record(name),
             data=data,
             code=code,

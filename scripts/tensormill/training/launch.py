@@ -14,6 +14,7 @@ from tensormill.core.records import read_json, write_json
 from tensormill.training import placeholders
 from tensormill.training.code import edits, written_by_command
 from tensormill.training.collect import collect, states
+from tensormill.training.definition import Training
 from tensormill.training.masking import Masker
 from tensormill.training.process import Ending, run_process
 from tensormill.training.runs import (
@@ -26,7 +27,6 @@ from tensormill.training.runs import (
     write_runs_table,
 )
 from tensormill.training.sealing import count_files, seal
-from tensormill.training.training import Training
 
 _BEFORE = ".before-collecting.json"
 _LAST_LINES = 5
