@@ -5,3 +5,4 @@ dependencies:
   - python =3.11.17
   - numpy =2.4.6
   - scipy =1.17.1
+  - charset-normalizer =3.5.2

@@ -5,6 +5,7 @@ dependencies:
   - python =3.11.17
   - pip =26.2.1
   - pip:
+      - charset-normalizer ==3.5.2
       - lmdb ==3.0.0
       - numpy ==2.4.6
       - opencv-python-headless ==5.1.0.95

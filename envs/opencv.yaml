@@ -8,6 +8,8 @@ dependencies:
   - libjpeg-turbo =3.2.0
   - numba =0.68.0
   - llvmlite =0.50.0
+  - charset-normalizer =3.5.2
+  - jinja2 =3.1.6
   - pip
   - pip:
       - opencv-python-headless ==5.1.0.95

@@ -5,6 +5,7 @@ dependencies:
   - python =3.11.17
   - pip =26.2.1
   - pip:
+      - charset-normalizer ==3.5.2
       - lmdb ==3.0.0
       - numpy ==2.3.5 # under 2.4, Paddle cannot turn a tensor of shape [1] into a number
       - opencv-python-headless ==5.1.0.95

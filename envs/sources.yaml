@@ -6,3 +6,4 @@ dependencies:
   - backports.zstd =1.8.0
   - inflate64 =1.0.4
   - python-zlib-ng =1.0.0
+  - charset-normalizer =3.5.2

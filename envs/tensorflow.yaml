@@ -10,5 +10,6 @@ dependencies:
       - numpy==2.4.6
       - h5py==3.14.0
       - ml_dtypes==0.5.4
+      - charset-normalizer==3.5.2
       - cramjam==2.11.0
       - google-crc32c==1.8.0
