@@ -19,7 +19,7 @@ from tensormill.recipes.apply import apply
 from tensormill.recipes.check import check
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.spelling import step_lines
+from tensormill.recipes.steps import step_lines
 
 IMAGE = noise(size=(60, 45))
 

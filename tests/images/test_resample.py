@@ -15,10 +15,10 @@ from PIL import Image
 from support.files import encoded, noise
 from tensormill.pictures.pixels import Box
 from tensormill.recipes.apply import apply
-from tensormill.recipes.check import FILTERS
-from tensormill.recipes.moves import PillowResize
 from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.resample import PillowResize
 from tensormill.recipes.steps import Arithmetic, Cast, Decode, Layout
+from tensormill.recipes.steps.resize import FILTERS
 
 filters = st.sampled_from(FILTERS["pillow"])
 sides = st.one_of(st.integers(1, 20), st.integers(1, 300))

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "scripts"))
 from tensormill.recipes.apply import apply
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.timm_lookup import timm_settings
+from tensormill.recipes.timm_provider import data_config
 
 question = json.loads(Path(sys.argv[1]).read_text())
 TIMM_NAMES = {"filter": "interpolation"}
@@ -39,7 +39,7 @@ def timm_case(name, changes, test_size=False):
     config |= {TIMM_NAMES.get(key, key): value for key, value in changes.items() if key != "size"}
     if "size" in changes:
         config["input_size"] = (3, *changes["size"])
-    recipe = resolve({"timm": name, "changes": [changes]}, timm_settings(name, test_size))
+    recipe = resolve({"timm": name, "changes": [changes]}, data_config(name, test_size))
     return digests(recipe, create_transform(**config))
 
 

@@ -8,8 +8,9 @@ from tensormill.config.recipes import no_such_recipe, recipe_spec
 from tensormill.core.errors import UserError
 from tensormill.recipes.check import check
 from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.providers import provider_of
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.spelling import step_lines
+from tensormill.recipes.steps import step_lines
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -20,10 +21,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         if name not in PRESETS and name not in own:
             raise UserError(no_such_recipe(name, own))
         spec = recipe_spec(name, own)
-        if "timm" in spec:
-            print(
-                f"{name}:  # timm gives the steps of {spec['timm']['name']} when it is exported\n"
-            )
+        if provider := provider_of(spec):
+            model = provider.model(spec)
+            print(f"{name}:  # {provider.name} gives the steps of {model} when it is exported\n")
             continue
         recipe = resolve(spec)
         purpose = PRESETS[name].purpose if name in PRESETS else "from config.yaml"

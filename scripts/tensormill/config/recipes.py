@@ -1,16 +1,17 @@
 """The `recipes` section."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, create_model, model_validator
 
 from tensormill.config.fields import ANY_CASE, Count, Name, Section
 from tensormill.core.phrases import did_you_mean
 from tensormill.recipes import steps
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.steps import RecipeError
+from tensormill.recipes.steps import STEPS, RecipeError, base, pad, resize, state
 
 MAX_SIDE = 16_384
 MAX_STEPS = 32
@@ -41,74 +42,50 @@ Values = Annotated[
     Field(min_length=1),
     BeforeValidator(_listed, json_schema_input_type=float | list[float]),
 ]
-Library = Annotated[steps.Library, ANY_CASE]
-Color = Annotated[steps.Color, ANY_CASE]
-Filter = Annotated[steps.Filter, ANY_CASE]
-Rule = Annotated[steps.Rule, ANY_CASE]
-Rounding = Annotated[steps.Rounding, ANY_CASE]
-Anchor = Annotated[steps.Anchor, ANY_CASE]
-Dtype = Annotated[steps.Dtype, ANY_CASE]
-Order = Annotated[steps.Order, ANY_CASE]
+Library = Annotated[base.Library, ANY_CASE]
+Color = Annotated[state.Color, ANY_CASE]
+Filter = Annotated[resize.Filter, ANY_CASE]
+Rule = Annotated[resize.Rule, ANY_CASE]
+Rounding = Annotated[base.Rounding, ANY_CASE]
+Anchor = Annotated[pad.Anchor, ANY_CASE]
+Dtype = Annotated[state.Dtype, ANY_CASE]
+Order = Annotated[state.Order, ANY_CASE]
 
 
-class Decode(Section):
-    library: Library = steps.Decode.library
-    color: Color = steps.Decode.color
-    exif: bool | None = None
-    """Whether to rotate as EXIF says. By default OpenCV does and Pillow does not."""
+def _validated(kind: Any) -> Any:
+    """The config's form of a type that a step declares. A step with keys becomes a section."""
+    if isinstance(kind, type) and is_dataclass(kind):
+        keys: dict[str, Any] = {}
+        for key in fields(kind):
+            value, default = _validated(key.type), ... if key.default is MISSING else key.default
+            if "from_decoder" in key.metadata:
+                value, default = value | None, None
+            keys[key.name] = value, Field(default, description=key.metadata.get("help"))
+        return create_model(kind.__name__, __base__=Section, **keys)
+    if get_origin(kind) is Literal:
+        return Annotated[kind, ANY_CASE]
+    if type(None) in get_args(kind):
+        return _validated(get_args(kind)[0]) | None
+    return {state.Side: Side, state.Size: Size, state.Values: Values}.get(kind, kind)
 
 
-class Resize(Section):
-    rule: Rule
-    size: Size
-    filter: Filter = steps.Resize.filter
-    library: Library | None = None
-    """By default, the one that decodes."""
-    rounding: Rounding = steps.Resize.rounding
-    divide: bool = steps.Resize.divide
-    """For fit and cover: divide by the inverse of the scale, as timm does."""
-
-
-class Crop(Section):
-    size: Size
-    rounding: Rounding = steps.Crop.rounding
-    offset: tuple[int, int] = steps.Crop.offset
-    """Pixels down and right of the centre."""
-
-
-class Pad(Section):
-    size: Size | None = None
-    multiple: Side | None = None
-    anchor: Anchor = steps.Pad.anchor
-    value: Values = steps.Pad.value
-
-
-class Aipp(Section):
-    crop: Size
-    mean: Values = steps.Aipp.mean
-    std: Values = steps.Aipp.std
-
-
-class Step(Section):
-    """One operation. Arithmetic is done in the type of the last cast."""
-
-    decode: Decode | None = None
-    resize: Resize | None = None
-    crop: Crop | None = None
-    pad: Pad | None = None
-    cast: Dtype | None = None
-    add: Values | None = None
-    subtract: Values | None = None
-    multiply: Values | None = None
-    divide: Values | None = None
-    layout: Order | None = None
-    aipp: Aipp | None = None
-
+class _OneOperation(Section):
     @model_validator(mode="after")
     def _one_operation(self) -> Self:
         if len(self.model_dump(exclude_none=True)) != 1:
             raise ValueError("a step is one operation; start each with its own dash")
         return self
+
+
+_STEP_KEYS: dict[str, Any] = {
+    name: (_validated(kind.syntax()[name]) | None, None) for name, kind in STEPS.items()
+}
+Step: Any = create_model(
+    "Step",
+    __base__=_OneOperation,
+    __doc__="One operation. Arithmetic is done in the type of the last cast.",
+    **_STEP_KEYS,
+)
 
 
 class Recipe(Section):
@@ -181,14 +158,16 @@ def recipe_spec(name: str, recipes: Mapping[str, Recipe]) -> dict[str, Any]:
 
 
 def _with_defaults(given: list[Step]) -> list[dict[str, Any]]:
-    """Pillow decodes unless told otherwise, and the decoder's library resizes."""
+    """Pillow decodes unless told otherwise, and some defaults follow the decoder's library."""
     if not any(step.decode for step in given):
-        given = [Step(decode=Decode()), *given]
+        given = [Step(decode={}), *given]
     listed = [step.model_dump(exclude_none=True) for step in given]
     library = next(step.decode.library for step in given if step.decode)
-    for step in listed:
-        step.get("decode", {}).setdefault("exif", library == "opencv")
-        step.get("resize", {}).setdefault("library", library)
+    for [(name, keys)] in map(dict.items, listed):
+        kind = STEPS[name].syntax()[name]
+        for key in fields(kind) if is_dataclass(kind) else ():
+            if default := key.metadata.get("from_decoder"):
+                keys.setdefault(key.name, default(library))
     return listed
 
 

@@ -1,6 +1,6 @@
 """The loops, for Numba. Only `machine_code` imports this, and only to compile it.
 
-Resizing follows Pillow 12.3 to the bit: weights in doubles, rounded to 22 binary places, and 8 bits
+Resizing follows Pillow 12.3 to the bit: weights in doubles, rounded to 22 fraction bits, and 8 bits
 between the two passes. Pixels are four bytes each, so that one can be moved as a word.
 Kernels take addresses and counts. They allocate and check nothing; their callers do.
 """
@@ -12,15 +12,15 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 
-from tensormill.native.constants import FILTERS, PLACES, STRIP
-from tensormill.native.instructions import (
+from tensormill.native import FILTERS, PRECISION_BITS, STRIP
+from tensormill.native.intrinsics import (
     LANES,
     TILE,
     add_bytes,
-    at,
     new_sums,
+    pointer,
     store_bytes,
-    turn_tile,
+    transpose_tile,
 )
 
 _BOX, _BILINEAR, _HAMMING, _BICUBIC = map(
@@ -39,7 +39,7 @@ def _sinc(x: float) -> float:
 
 
 @_inlined
-def _response(filter_: int, x: float) -> float:
+def _filter_weight(filter_: int, x: float) -> float:
     away = abs(x)
     if filter_ == _BOX:
         return 1.0 if -0.5 < x <= 0.5 else 0.0
@@ -55,73 +55,77 @@ def _response(filter_: int, x: float) -> float:
     return _sinc(x) * _sinc(x / 3) if -3 <= x < 3 else 0.0
 
 
-def weigh(
-    filter_: int, span: int, old: int, new: int, start: int, count: int, out: int, pitch: int
+def coefficients(
+    filter_: int, span: int, old: int, new: int, start: int, count: int, out: int, stride: int
 ) -> None:
     """A row for each of `count` new pixels: its first old pixel, how many, and their weights."""
     scale = old / new
     stretch = scale if scale > 1 else 1.0
     reach, shrink = span / 2 * stretch, 1.0 / stretch
-    for place in range(count):
-        row = at(out + place * pitch, np.int32)
-        centre = (start + place + 0.5) * scale
+    for index in range(count):
+        row = pointer(out + index * stride, np.int32)
+        centre = (start + index + 0.5) * scale
         first = max(int(centre - reach + 0.5), 0)
         taps = min(int(centre + reach + 0.5), old) - first
         row[0], row[1] = first, taps
         total = 0.0
         for tap in range(taps):
-            total += _response(filter_, (first + tap - centre + 0.5) * shrink)
+            total += _filter_weight(filter_, (first + tap - centre + 0.5) * shrink)
         for tap in range(taps):
-            weight = _response(filter_, (first + tap - centre + 0.5) * shrink) / (total or 1.0)
-            row[2 + tap] = int(weight * (1 << PLACES) + (-0.5 if weight < 0 else 0.5))
+            weight = _filter_weight(filter_, (first + tap - centre + 0.5) * shrink) / (total or 1.0)
+            row[2 + tap] = int(weight * (1 << PRECISION_BITS) + (-0.5 if weight < 0 else 0.5))
 
 
 @_inlined
-def _blend(lines: int, pitch: int, weights: int, size: int, out: int) -> None:
+def _weighted_sum(lines: int, stride: int, weights: int, size: int, out: int) -> None:
     """One line of `size` bytes from several. The last vector overlaps the one before it."""
-    row = at(weights, np.int32)
-    first, taps = lines + row[0] * pitch, row[1]
+    row = pointer(weights, np.int32)
+    first, taps = lines + row[0] * stride, row[1]
     if size < LANES:
         for i in range(size):
-            total = 1 << (PLACES - 1)
+            total = 1 << (PRECISION_BITS - 1)
             for tap in range(taps):
-                total += at(first + tap * pitch, np.uint8)[i] * row[2 + tap]
-            at(out, np.uint8)[i] = min(max(total >> PLACES, 0), 255)
+                total += pointer(first + tap * stride, np.uint8)[i] * row[2 + tap]
+            pointer(out, np.uint8)[i] = min(max(total >> PRECISION_BITS, 0), 255)
         return
     for vector in range((size + LANES - 1) // LANES):
         start, sums = min(vector * LANES, size - LANES), new_sums()
         for tap in range(taps):
-            sums = add_bytes(sums, first + tap * pitch + start, row[2 + tap])
+            sums = add_bytes(sums, first + tap * stride + start, row[2 + tap])
         store_bytes(sums, out + start)
 
 
-def blend_rows(
-    pixels: int, pitch: int, width: int, weights: int, step: int, count: int, out: int
+def resample_vertical(
+    pixels: int, stride: int, width: int, weights: int, step: int, count: int, out: int
 ) -> None:
-    for place in range(count):
-        _blend(pixels, pitch, weights + place * step, 4 * width, out + 4 * place * width)
+    for index in range(count):
+        _weighted_sum(pixels, stride, weights + index * step, 4 * width, out + 4 * index * width)
 
 
 @_inlined
-def _turn(source: int, source_pitch: int, rows: int, columns: int, out: int, pitch: int) -> None:
+def _transpose(
+    source: int, source_stride: int, rows: int, columns: int, out: int, stride: int
+) -> None:
     """Rows become columns, a tile at a time. The last tiles overlap the ones before them."""
     if rows < TILE or columns < TILE:
         for y in range(rows):
             for x in range(columns):
-                at(out + x * pitch, np.uint32)[y] = at(source + y * source_pitch, np.uint32)[x]
+                pointer(out + x * stride, np.uint32)[y] = pointer(
+                    source + y * source_stride, np.uint32
+                )[x]
         return
     for down in range((rows + TILE - 1) // TILE):
         y = min(down * TILE, rows - TILE)
         for across in range((columns + TILE - 1) // TILE):
             x = min(across * TILE, columns - TILE)
-            turn_tile(
-                source + y * source_pitch + 4 * x, source_pitch, out + x * pitch + 4 * y, pitch
+            transpose_tile(
+                source + y * source_stride + 4 * x, source_stride, out + x * stride + 4 * y, stride
             )
 
 
-def blend_columns(
+def resample_horizontal(
     pixels: int,
-    pitch: int,
+    stride: int,
     height: int,
     width: int,
     weights: int,
@@ -130,33 +134,33 @@ def blend_columns(
     scratch: int,
     out: int,
 ) -> None:
-    """Each strip of rows is turned on its side, so that columns are blended as lines too.
+    """Each strip of rows is transposed, so that columns are summed as lines too.
 
     `scratch` holds `width + count` such lines.
     """
     line = 4 * min(STRIP, height)
-    turned, blended = scratch, scratch + width * line
+    transposed, summed = scratch, scratch + width * line
     for strip in range((height + STRIP - 1) // STRIP):
         top = strip * STRIP
         rows = min(STRIP, height - top)
-        _turn(pixels + top * pitch, pitch, rows, width, turned, line)
-        for place in range(count):
-            _blend(turned, line, weights + place * step, line, blended + place * line)
-        _turn(blended, line, count, rows, out + 4 * top * count, 4 * count)
+        _transpose(pixels + top * stride, stride, rows, width, transposed, line)
+        for index in range(count):
+            _weighted_sum(transposed, line, weights + index * step, line, summed + index * line)
+        _transpose(summed, line, count, rows, out + 4 * top * count, 4 * count)
 
 
 @_inlined
 def _look_up_line(
     line: int, step: int, width: int, table_at: int, out_at: int, out_step: int, dtype: Any
 ) -> None:
-    pixels, table, out = at(line, np.uint8), at(table_at, dtype), at(out_at, dtype)
+    pixels, table, out = pointer(line, np.uint8), pointer(table_at, dtype), pointer(out_at, dtype)
     for x in range(width):
         out[x * out_step] = table[np.int64(pixels[x * step])]
 
 
 def look_up(
     pixels: int,
-    pitch: int,
+    stride: int,
     step: int,
     channel_step: int,
     height: int,
@@ -164,16 +168,19 @@ def look_up(
     channels: int,
     tables: int,
     item: int,
-    in_planes: int,
+    planar: int,
     out: int,
 ) -> None:
     """Each channel through its own table of 256 values of `item` bytes."""
-    plane, out_step = (height * width, 1) if in_planes else (1, channels)
+    plane, out_step = (height * width, 1) if planar else (1, channels)
     for y in range(height):
         for channel in range(channels):
-            line, table = pixels + y * pitch + channel * channel_step, tables + 256 * channel * item
+            line, table = (
+                pixels + y * stride + channel * channel_step,
+                tables + 256 * channel * item,
+            )
             out_at = out + (channel * plane + y * width * out_step) * item
-            if item == 4 and step == 4 and in_planes:  # the usual case, with constant strides
+            if item == 4 and step == 4 and planar:  # the usual case, with constant strides
                 _look_up_line(line, 4, width, table, out_at, 1, np.uint32)
             elif item == 4:
                 _look_up_line(line, step, width, table, out_at, out_step, np.uint32)
@@ -186,30 +193,36 @@ def look_up(
 
 
 @_inlined
-def _is_marker(data: Any, place: int) -> Any:
+def _is_marker(data: Any, index: int) -> Any:
     """After 0xFF, a zero stands for that byte itself, and 0xD0 to 0xD7 only restart the data."""
-    code = data[place + 1]
-    return (data[place] == 0xFF) & (code != 0) & (code >> 3 != 0xD0 >> 3)
+    code = data[index + 1]
+    return (data[index] == 0xFF) & (code != 0) & (code >> 3 != 0xD0 >> 3)
 
 
 def first_jpeg_marker(scan: int, size: int) -> int:
     """The code of the marker that ends a scan's data, or 0."""
     for block in range((size + _SCANNED_AT_ONCE - 2) // _SCANNED_AT_ONCE):
         start = block * _SCANNED_AT_ONCE
-        data, count = at(scan + start, np.uint8), min(_SCANNED_AT_ONCE, size - 1 - start)
+        data, count = pointer(scan + start, np.uint8), min(_SCANNED_AT_ONCE, size - 1 - start)
         found = False
-        for place in range(count):  # a loop that can end early would not vectorise
-            found |= _is_marker(data, place)
-        for place in range(count if found else 0):
-            if _is_marker(data, place):
-                return np.int64(data[place + 1])  # type: ignore[return-value]
+        for index in range(count):  # a loop that can end early would not vectorise
+            found |= _is_marker(data, index)
+        for index in range(count if found else 0):
+            if _is_marker(data, index):
+                return np.int64(data[index + 1])  # type: ignore[return-value]
     return 0
 
 
 def compile_all() -> dict[str, tuple[Any, int]]:
     """Each kernel as a C function, and how many arguments it takes."""
     compiled = {}
-    for kernel in (weigh, blend_rows, blend_columns, look_up, first_jpeg_marker):
+    for kernel in (
+        coefficients,
+        resample_vertical,
+        resample_horizontal,
+        look_up,
+        first_jpeg_marker,
+    ):
         arguments = kernel.__code__.co_argcount
         result = numba.types.int64 if kernel.__annotations__["return"] else numba.types.void
         signature = result(*[numba.types.int64] * arguments)

@@ -1,16 +1,14 @@
 """Compiling the kernels once for each kind of processor, and loading them.
 
 Numba's own cache would have every job start Numba, which takes as long as exporting 200 photos.
-So the object code is kept, and later jobs need only LLVM's loader.
+So the object code is cached, and later jobs need only LLVM's loader.
 """
 
 import ctypes
 import hashlib
 import os
 import pickle
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -23,17 +21,16 @@ from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.home import tools_home
 from tensormill.core.locks import locked
 from tensormill.core.unpickle import AllowListUnpickler
+from tensormill.native import Kernel
 
-Kernel = Callable[..., int]  # the result means nothing if the kernel returns none
 Objects = dict[str, tuple[str, int, bytes]]  # kernel -> its symbol, argument count and object code
 _DIGEST_BYTES = 32
 
 
-@cache
-def kernels() -> dict[str, Kernel]:
+def load() -> dict[str, Kernel]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    objects = _kept_objects()
+    objects = _cached_objects()
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _this_machine())
     for _, _, code in objects.values():
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -41,7 +38,9 @@ def kernels() -> dict[str, Kernel]:
     loaded: dict[str, Any] = {}
     for name, (symbol, arguments, _) in objects.items():
         prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
-        loaded[name] = prototype(engine.get_function_address(symbol))
+        if not (address := engine.get_function_address(symbol)):
+            raise RuntimeError(f"LLVM did not load the kernel {name}")
+        loaded[name] = prototype(address)
         loaded[name].engine = engine  # which owns the code
     return loaded
 
@@ -57,7 +56,7 @@ def _this_machine() -> Any:
     return llvm.Target.from_default_triple().create_target_machine(**_processor(), opt=3, jit=True)
 
 
-def _kept_objects() -> Objects:
+def _cached_objects() -> Objects:
     sources = sorted(map(file_digest, Path(__file__).parent.glob("*.py")))
     key = value_digest([sources, llvmlite.__version__, llvm.get_default_triple(), _processor()])
     path = tools_home() / "kernels" / key[:32]

@@ -8,6 +8,7 @@ from PIL import Image
 
 # Pillow's own image stays one until an array is needed, which spares copying it at full size.
 Pixels = Image.Image | NDArray[Any]  # an array is height x width x channels
+Rgbx = NDArray[np.uint8]  # height x width x 4, so that a pixel can be moved as one 32-bit word
 _ROWS_AT_ONCE = 256
 
 
@@ -21,7 +22,7 @@ class Box(NamedTuple):
     def size(self) -> tuple[int, int]:
         return self.bottom - self.top, self.right - self.left
 
-    def joined(self, other: "Box") -> "Box":
+    def union(self, other: "Box") -> "Box":
         """The least box that holds both."""
         return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
 
@@ -46,15 +47,15 @@ def channels_of(pixels: Pixels) -> int:
     return len(pixels.getbands()) if isinstance(pixels, Image.Image) else int(pixels.shape[2])
 
 
-def as_words(pixels: Pixels, box: Box) -> NDArray[np.uint8]:
+def as_rgbx(pixels: Pixels, box: Box) -> Rgbx:
     """A part of an 8-bit image with four bytes to a pixel, of which its channels come first."""
-    words = np.zeros((*box.size, 4), np.uint8)
+    rgbx = np.zeros((*box.size, 4), np.uint8)
     if not isinstance(pixels, Image.Image):
-        words[..., : pixels.shape[2]] = box.of(pixels)
-        return words
+        rgbx[..., : pixels.shape[2]] = box.of(pixels)
+        return rgbx
     for top in range(box.top, box.bottom, _ROWS_AT_ONCE):
         band = pixels.crop((box.left, top, box.right, min(top + _ROWS_AT_ONCE, box.bottom)))
         data = (band if band.mode == "RGB" else band.convert("RGB")).tobytes("raw", "RGBX")
         rows = np.frombuffer(data, np.uint8).reshape(band.height, band.width, 4)
-        words[top - box.top :][:_ROWS_AT_ONCE] = rows
-    return words
+        rgbx[top - box.top :][:_ROWS_AT_ONCE] = rows
+    return rgbx

@@ -1,24 +1,27 @@
 """Taking one image file through its recipes."""
 
-import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, lru_cache, reduce
+from itertools import groupby
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.pictures.decode import Decoded, Traits, decode
+from tensormill.pictures.decode import Traits
 from tensormill.pictures.limits import UnusableImageError
-from tensormill.pictures.pixels import Box, Pixels, as_array, size_of
-from tensormill.pictures.plain_jpeg import PlainJpeg
-from tensormill.recipes.geometry import Placement
-from tensormill.recipes.route import Route, Router
-from tensormill.recipes.steps import Decode, Recipe, Size, find
+from tensormill.pictures.partial_jpeg import SequentialJpeg
+from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, size_of
+from tensormill.recipes.resample import PillowResize
+from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, find
+from tensormill.recipes.steps.base import Operation, ValueStep
+from tensormill.recipes.steps.state import Order, Placement
+from tensormill.recipes.values import LookupTable
 
-_CHANNELS = {"rgb": slice(3), "bgr": slice(2, None, -1)}
+_RGBX_CHANNELS = {"rgb": slice(3), "bgr": slice(2, None, -1)}
+_SIZES_CACHED = 256  # most datasets have a few sizes that are common
 
 
 class Prepared(NamedTuple):
@@ -29,74 +32,107 @@ class Prepared(NamedTuple):
     placement: Placement
 
 
-class Method(Router):
-    """A whole recipe, made ready for many images."""
+class Transform(NamedTuple):
+    """A recipe's operations for images of one size, worked out before any pixel is read."""
 
-    def __init__(self, recipe: Recipe, max_pixels: int) -> None:
-        super().__init__(recipe, max_pixels)
-        self.decode = step = find(recipe, Decode)[0]
-        # Of a part that was decoded alone; None if this recipe's pixels cannot come from one.
-        self.channels = _CHANNELS.get(step.color) if step.library == "pillow" else None
+    operations: list[Operation]
+    size: Size  # at the end
+    placement: Placement
+    needed: Box  # the part of the image that reaches the tensor
 
-    def prepared(self, made: Pixels, route: Route, traits: Traits, size: Size) -> Prepared:
-        array = as_array(made)
-        tensor = np.ascontiguousarray(array.transpose(2, 0, 1) if self.order == "chw" else array)
-        return Prepared(tensor, route.size, traits, size, route.placement)
+    def apply(self, pixels: Pixels, start: int = 0) -> Pixels:
+        for operation in self.operations[start:]:
+            pixels = operation(pixels)
+        return pixels
+
+    def apply_rgbx(self, part: Rgbx, channels: slice) -> Pixels:
+        """From the `needed` part alone."""
+        if isinstance(first := self.operations[0], PillowResize):
+            return self.apply(first.apply_rgbx(part)[..., channels], 1)
+        return self.apply(part[..., channels])
 
 
-def apply(recipe: Recipe, file: BinaryIO, max_pixels: int) -> Prepared:
-    method = Method(recipe, max_pixels)
-    return Picture(file.read(), [method], max_pixels).through(method)
+class Pipeline:
+    """Steps made ready for many images. What does not depend on their size is worked out once."""
+
+    def __init__(self, steps: Recipe, max_pixels: int) -> None:
+        self.order: Order = next((step.order for step in find(steps, Layout)), "chw")
+        self._steps, self._max_pixels = steps, max_pixels
+        self._fused: list[Step | LookupTable] = []
+        for on_values, run in groupby(steps, lambda step: isinstance(step, ValueStep)):
+            group = tuple(run)
+            self._fused += [LookupTable(group, self.order)] if on_values else group
+        self.for_size = lru_cache(_SIZES_CACHED)(self._for_size)
+
+    @cached_property
+    def decode(self) -> Decode:
+        return find(self._steps, Decode)[0]
+
+    @cached_property
+    def rgbx_channels(self) -> slice | None:
+        """None if this recipe's pixels cannot come from a partial decoding."""
+        return _RGBX_CHANNELS.get(self.decode.color) if self.decode.library == "pillow" else None
+
+    def _for_size(self, size: Size) -> Transform:
+        needed, placement = Box(0, 0, *size), Placement(0, 0, *size)
+        operations: list[Operation] = []
+        for step in self._fused:
+            if isinstance(step, LookupTable):
+                operations.append(step)
+                continue
+            old, (size, placement) = size, step.geometry(size, placement, self._max_pixels)
+            last = operations[-1] if operations else None
+            if type(step) is Crop and isinstance(last, PillowResize) and last.crop.size == last.new:
+                operations[-1] = replace(last, crop=Box(*step.box(old)))
+            elif operation := step.operation(old):
+                operations.append(operation)
+        if operations and isinstance(operations[0], PillowResize):
+            needed = operations[0].needed
+        return Transform(operations, size, placement, needed)
+
+
+Method = Pipeline
 
 
 class Picture:
-    """One file, decoded once for all those of `methods` that decode alike."""
+    """One file, decoded once for all those of `pipelines` that decode alike."""
 
-    def __init__(self, data: bytes, methods: Sequence[Method], max_pixels: int) -> None:
+    def __init__(self, data: bytes, pipelines: Sequence[Pipeline], max_pixels: int) -> None:
         self._data, self._max_pixels = data, max_pixels
-        self._whole: dict[Decode, tuple[Pixels, Decoded]] = {}
-        self._parts: dict[Method, tuple[PlainJpeg, Route, NDArray[np.uint8]]] = {}
-        with suppress(UnusableImageError):  # the long way will meet it again, and say why
-            self._decode_part([method for method in methods if method.channels])
+        self._whole: dict[Decode, tuple[Pixels, Traits]] = {}
+        self._parts: dict[Pipeline, tuple[SequentialJpeg, Transform, Rgbx]] = {}
+        with suppress(UnusableImageError):  # decoding it whole will meet it again, and say why
+            self._decode_part([one for one in pipelines if one.rgbx_channels])
 
-    def through(self, method: Method) -> Prepared:
-        if method.channels and (part := self._parts.get(method)):
-            jpeg, route, words = part
-            made = route.follow_words(words, method.channels)
-            return method.prepared(made, route, jpeg.traits, jpeg.size)
-        if (step := method.decode) not in self._whole:
-            self._whole[step] = decode_step(step, self._data, self._max_pixels)
-        pixels, decoded = self._whole[step]
-        route = method.route(size := size_of(pixels))
-        return method.prepared(route.follow(pixels), route, decoded, size)
+    def through(self, pipeline: Pipeline) -> Prepared:
+        if pipeline.rgbx_channels and pipeline in self._parts:
+            jpeg, transform, part = self._parts[pipeline]
+            size, traits = jpeg.size, jpeg.traits
+            made = transform.apply_rgbx(part, pipeline.rgbx_channels)
+        else:
+            if (step := pipeline.decode) not in self._whole:
+                self._whole[step] = step.read(self._data, self._max_pixels)
+            pixels, traits = self._whole[step]
+            transform = pipeline.for_size(size := size_of(pixels))
+            made = transform.apply(pixels)
+        array = as_array(made).transpose(2, 0, 1) if pipeline.order == "chw" else as_array(made)
+        tensor = np.ascontiguousarray(array)
+        return Prepared(tensor, transform.size, traits, size, transform.placement)
 
-    def _decode_part(self, methods: Sequence[Method]) -> None:
-        if not methods or not (jpeg := PlainJpeg.of(self._data, self._max_pixels)):
+    def _decode_part(self, pipelines: Sequence[Pipeline]) -> None:
+        if not pipelines or not (jpeg := SequentialJpeg.of(self._data, self._max_pixels)):
             return
         if "exif" in jpeg.traits.notes:  # those that rotate it need all of it
-            methods = [method for method in methods if not method.decode.exif]
-        routes = [method.route(jpeg.size) for method in methods]
-        if not routes:
+            pipelines = [one for one in pipelines if not one.decode.exif]
+        transforms = {one: one.for_size(jpeg.size) for one in pipelines}
+        if not transforms:
             return
-        box = reduce(Box.joined, [route.needed for route in routes])
-        if (words := jpeg.decode(box)) is not None:
-            for method, route in zip(methods, routes, strict=True):
-                self._parts[method] = jpeg, route, route.needed.of(words, box)
+        box = reduce(Box.union, [transform.needed for transform in transforms.values()])
+        if (part := jpeg.decode(box)) is not None:
+            for pipeline, transform in transforms.items():
+                self._parts[pipeline] = jpeg, transform, transform.needed.of(part, box)
 
 
-def decode_step(step: Decode, data: bytes, max_pixels: int) -> tuple[Pixels, Decoded]:
-    file = io.BytesIO(data)
-    if step.library == "pillow":
-        decoded = decode(file, max_pixels, "L" if step.color == "grey" else "RGB", step.exif)
-        return as_array(decoded.image)[..., ::-1] if step.color == "bgr" else decoded.image, decoded
-    from tensormill.recipes import opencv
-
-    # OpenCV fills the missing part of a damaged image with grey, so Pillow vouches for it first.
-    decoded = decode(file, max_pixels, exif=step.exif, draft=True)
-    pixels = opencv.decode(data, step)
-    # It also passes over the EXIF data of some formats, WebP among them.
-    if "rotated" in decoded.notes and decoded.format != "JPEG":
-        unrotated = opencv.decode(data, replace(step, exif=False))
-        if np.array_equal(pixels, unrotated):
-            decoded.notes[decoded.notes.index("rotated")] = "exif"
-    return pixels, decoded
+def apply(recipe: Recipe, file: BinaryIO, max_pixels: int) -> Prepared:
+    pipeline = Pipeline(recipe, max_pixels)
+    return Picture(file.read(), [pipeline], max_pixels).through(pipeline)

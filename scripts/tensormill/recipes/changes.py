@@ -12,7 +12,6 @@ from tensormill.recipes.steps import (
     Cast,
     Crop,
     Decode,
-    Dtype,
     Layout,
     Pad,
     Recipe,
@@ -23,6 +22,7 @@ from tensormill.recipes.steps import (
     Values,
     find,
 )
+from tensormill.recipes.steps.state import Dtype
 
 
 def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
@@ -38,7 +38,7 @@ def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     return recipe
 
 
-def _setting(field: str, *kinds: type[Step]) -> Callable[[Recipe, Any], Recipe]:
+def _setting(field: str, *kinds: type[Any]) -> Callable[[Recipe, Any], Recipe]:
     def change(recipe: Recipe, value: Any) -> Recipe:
         if not any(isinstance(step, kinds) for step in recipe):
             raise RecipeError(f"the recipe has no {kinds[0].__name__.lower()} step to change")
@@ -56,45 +56,30 @@ def _size(recipe: Recipe, size: Size) -> Recipe:
     def scaled(sides: Size) -> Size:
         return max(sides[0] * size[0] // old[0], 1), max(sides[1] * size[1] // old[1], 1)
 
-    def step_scaled(step: Step) -> Step:
-        if isinstance(step, Aipp):
-            return replace(step, crop=scaled(step.crop))
-        if isinstance(step, Resize):
-            return _with_box(step, scaled(step.size))
-        if isinstance(step, Crop | Pad) and step.size:
-            return replace(step, size=scaled(step.size))
-        return step
-
-    recipe = tuple(map(step_scaled, recipe))
+    recipe = tuple(step.scaled(scaled) for step in recipe)
     if check(recipe).size != size:
         raise RecipeError("the recipe's padding does not allow that size")
     return recipe
 
 
-def _with_box(step: Resize, box: Size) -> Resize:
-    if step.rule == "short-side" and box[0] != box[1]:  # as timm does
-        return replace(step, size=box, rule="cover", rounding="half-even", divide=True)
-    return replace(step, size=box)
-
-
 def _resize(recipe: Recipe, box: Size) -> Recipe:
     recipe = _setting("size", Resize)(recipe, box)
-    return tuple(_with_box(step, box) if isinstance(step, Resize) else step for step in recipe)
+    return tuple(step.with_size(box) if isinstance(step, Resize) else step for step in recipe)
 
 
 def _normalising(recipe: Recipe) -> tuple[int, bool]:
     """Where the mean is or would be subtracted, and whether values run from 0 to 1 there."""
-    casts = [place for place, step in enumerate(recipe) if isinstance(step, Cast)]
+    casts = [index for index, step in enumerate(recipe) if isinstance(step, Cast)]
     if not casts:
         raise RecipeError("the recipe gives raw pixels; add `dtype: float32` too")
     to_unit = (Arithmetic("divide", (255,)), Arithmetic("multiply", (1 / 255,)))
     unit = recipe[casts[0] + 1] in to_unit
-    place = casts[0] + 1 + unit
-    run = 1 if _operator(recipe[place]) == "subtract" else 0
-    run += _operator(recipe[place + run]) in ("divide", "multiply")
-    if find(recipe[place + run :], Arithmetic):
+    index = casts[0] + 1 + unit
+    run = 1 if _operator(recipe[index]) == "subtract" else 0
+    run += _operator(recipe[index + run]) in ("divide", "multiply")
+    if find(recipe[index + run :], Arithmetic):
         raise RecipeError("the recipe's arithmetic is not one mean and one std; write `steps`")
-    return place, unit
+    return index, unit
 
 
 def _operator(step: Step) -> str | None:
@@ -111,9 +96,9 @@ def _require_scale(values: Values, unit: bool) -> None:
 def _mean(recipe: Recipe, mean: Values) -> Recipe:
     if find(recipe, Aipp):
         return _setting("mean", Aipp)(recipe, mean)
-    place, _ = _normalising(recipe)
-    end = place + (_operator(recipe[place]) == "subtract")
-    return (*recipe[:place], Arithmetic("subtract", mean), *recipe[end:])
+    index, _ = _normalising(recipe)
+    end = index + (_operator(recipe[index]) == "subtract")
+    return (*recipe[:index], Arithmetic("subtract", mean), *recipe[end:])
 
 
 def _std(recipe: Recipe, std: Values) -> Recipe:
@@ -121,28 +106,28 @@ def _std(recipe: Recipe, std: Values) -> Recipe:
         raise RecipeError("must be above 0, and of a size that float32 holds")
     if find(recipe, Aipp):
         return _setting("std", Aipp)(recipe, std)
-    place, _ = _normalising(recipe)
-    place += _operator(recipe[place]) == "subtract"
-    old = _operator(recipe[place])
+    index, _ = _normalising(recipe)
+    index += _operator(recipe[index]) == "subtract"
+    old = _operator(recipe[index])
     step = Arithmetic("divide", std)
     if old == "multiply":
         step = Arithmetic("multiply", reciprocals(std))
-    return (*recipe[:place], step, *recipe[place + (old is not None) :])
+    return (*recipe[:index], step, *recipe[index + (old is not None) :])
 
 
 def _scale(recipe: Recipe, top: int) -> Recipe:
     """Pixel values from 0 to 1 or from 0 to 255, with no mean or std."""
     kept = tuple(step for step in recipe if not isinstance(step, Arithmetic))
-    place, _ = _normalising(kept)
-    return (*kept[:place], *[Arithmetic("divide", (255,))] * (top == 1), *kept[place:])
+    index, _ = _normalising(kept)
+    return (*kept[:index], *[Arithmetic("divide", (255,))] * (top == 1), *kept[index:])
 
 
 def _dtype(recipe: Recipe, dtype: Dtype) -> Recipe:
     """A last cast, so that the arithmetic keeps its precision."""
     if [Cast("uint8"), *find(recipe, Cast)][-1].dtype == dtype:
         return recipe
-    place = recipe.index(find(recipe, Layout)[0])
-    return (*recipe[:place], Cast(dtype), *recipe[place:])
+    index = recipe.index(find(recipe, Layout)[0])
+    return (*recipe[:index], Cast(dtype), *recipe[index:])
 
 
 _CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {

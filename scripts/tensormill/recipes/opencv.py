@@ -1,13 +1,15 @@
 """Decoding and resizing with OpenCV. Only recipes that ask for it import this."""
 
+import io
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.pictures.decode import Traits, decode
 from tensormill.pictures.limits import UnusableImageError
-from tensormill.recipes.steps import Decode, Filter, Size
+from tensormill.pictures.pixels import Pixels, as_array
 
 VERSION = cv2.__version__
 _FILTERS = {
@@ -22,9 +24,20 @@ cv2.setNumThreads(0)  # shards are the parallelism
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
-def decode(data: bytes, step: Decode) -> NDArray[Any]:
-    flags = cv2.IMREAD_GRAYSCALE if step.color == "grey" else cv2.IMREAD_COLOR
-    if not step.exif:
+def read(data: bytes, color: str, exif: bool, max_pixels: int) -> tuple[Pixels, Traits]:
+    # OpenCV fills the missing part of a damaged image with grey, so Pillow vouches for it first.
+    traits = decode(io.BytesIO(data), max_pixels, exif=exif, draft=True)
+    pixels = _imdecode(data, color, exif)
+    # It also passes over the EXIF data of some formats, WebP among them.
+    in_doubt = "rotated" in traits.notes and traits.format != "JPEG"
+    if in_doubt and np.array_equal(pixels, _imdecode(data, color, exif=False)):
+        traits.notes[traits.notes.index("rotated")] = "exif"
+    return pixels, traits
+
+
+def _imdecode(data: bytes, color: str, exif: bool) -> NDArray[Any]:
+    flags = cv2.IMREAD_GRAYSCALE if color == "grey" else cv2.IMREAD_COLOR
+    if not exif:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
@@ -32,9 +45,9 @@ def decode(data: bytes, step: Decode) -> NDArray[Any]:
         pixels = None
     if pixels is None:
         raise UnusableImageError("OpenCV cannot decode it, though Pillow can")
-    return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if step.color == "rgb" else pixels)
+    return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if color == "rgb" else pixels)
 
 
-def resize(pixels: NDArray[Any], size: Size, filter_: Filter) -> NDArray[Any]:
-    source = np.ascontiguousarray(pixels)
+def resize(pixels: Pixels, size: tuple[int, int], filter_: str) -> NDArray[Any]:
+    source = np.ascontiguousarray(as_array(pixels))
     return np.atleast_3d(cv2.resize(source, size[::-1], interpolation=_FILTERS[filter_]))

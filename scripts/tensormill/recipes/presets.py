@@ -4,8 +4,6 @@ import struct
 from dataclasses import dataclass
 
 from tensormill.recipes.steps import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
     Aipp,
     Arithmetic,
     Cast,
@@ -17,6 +15,7 @@ from tensormill.recipes.steps import (
     Resize,
     Values,
 )
+from tensormill.recipes.steps.tensor import IMAGENET_MEAN, IMAGENET_STD
 
 DEFAULT_PRESET = "tresnet"
 # Dividing, because multiplying by 1/255 changes 126 of the 256 values.

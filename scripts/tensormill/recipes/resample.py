@@ -1,61 +1,83 @@
 """Resizing as Pillow 12.3 does, but only the pixels that are wanted."""
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
-from tensormill.native.constants import FILTERS, PLACES, STRIP
-from tensormill.native.machine_code import kernels
-from tensormill.pictures.pixels import Box
-from tensormill.recipes.steps import Filter, Size
+from tensormill.native import FILTERS, PRECISION_BITS, STRIP, load_kernels
+from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, as_rgbx, channels_of
 
-Words = NDArray[np.uint8]  # height x width x 4
 _VERY_TALL = 100
 
 
-class Resampling:
-    """From the part `needed` of an image of size `old`, the part `wanted` of it at size `new`."""
+@dataclass(frozen=True)
+class PillowResize:
+    """From an image of size `old`, the part `crop` of it at size `new`."""
 
-    def __init__(self, old: Size, new: Size, filter_: Filter, wanted: Box) -> None:
-        self._rows = _Weights(old[0], new[0], filter_, wanted.top, wanted.bottom)
-        self._columns = _Weights(old[1], new[1], filter_, wanted.left, wanted.right)
-        self.needed = Box(self._rows.first, self._columns.first, self._rows.end, self._columns.end)
+    old: tuple[int, int]
+    new: tuple[int, int]
+    filter: str
+    crop: Box
+
+    @cached_property
+    def needed(self) -> Box:
+        """The part of the old image that bears on the result."""
+        if not load_kernels():
+            return Box(0, 0, *self.old)
+        return Box(self._rows.first, self._columns.first, self._rows.end, self._columns.end)
+
+    def __call__(self, pixels: Pixels) -> Pixels:
+        if load_kernels():
+            return self.apply_rgbx(as_rgbx(pixels, self.needed))[..., : channels_of(pixels)]
+        if not isinstance(pixels, Image.Image):
+            pixels = Image.fromarray(pixels[..., 0] if channels_of(pixels) == 1 else pixels)
+        resized = pixels.resize(self.new[::-1], Image.Resampling[self.filter.upper()])
+        return self.crop.of(as_array(resized))
+
+    def apply_rgbx(self, part: Rgbx) -> Rgbx:
+        if part.shape != (*self.needed.size, 4) or part.strides[1:] != (4, 1):
+            raise ValueError(f"{part.shape} is not {self.needed} with four bytes to a pixel")
         # The order changes the rounding, and Pillow reverses it for such images.
-        self._rows_first = old[0] > _VERY_TALL * old[1] and new[0] < old[0]
+        if self.old[0] > _VERY_TALL * self.old[1] and self.new[0] < self.old[0]:
+            return self._horizontal(self._vertical(part))
+        return self._vertical(self._horizontal(part))
 
-    def __call__(self, words: Words) -> Words:
-        if words.shape != (*self.needed.size, 4) or words.strides[1:] != (4, 1):
-            raise ValueError(f"{words.shape} is not {self.needed} with four bytes to a pixel")
-        if self._rows_first:
-            return self._blend_columns(self._blend_rows(words))
-        return self._blend_rows(self._blend_columns(words))
+    @cached_property
+    def _rows(self) -> "_Coefficients":
+        return _Coefficients(self.old[0], self.new[0], self.filter, self.crop.top, self.crop.bottom)
 
-    def _blend_rows(self, words: Words) -> Words:
-        weights, width = self._rows, words.shape[1]
-        out = np.empty((weights.count, width, 4), np.uint8)
-        source = words.ctypes.data, words.strides[0], width
-        kernels()["blend_rows"](*source, *weights.arguments, out.ctypes.data)
+    @cached_property
+    def _columns(self) -> "_Coefficients":
+        return _Coefficients(self.old[1], self.new[1], self.filter, self.crop.left, self.crop.right)
+
+    def _vertical(self, part: Rgbx) -> Rgbx:
+        rows, width = self._rows, part.shape[1]
+        out = np.empty((rows.count, width, 4), np.uint8)
+        source = part.ctypes.data, part.strides[0], width
+        load_kernels()["resample_vertical"](*source, *rows.arguments, out.ctypes.data)
         return out
 
-    def _blend_columns(self, words: Words) -> Words:
-        weights, (height, width, _) = self._columns, words.shape
-        out = np.empty((height, weights.count, 4), np.uint8)
-        scratch = np.empty((width + weights.count, min(STRIP, height)), np.uint32)
-        source = words.ctypes.data, words.strides[0], height, width
-        kernels()["blend_columns"](
-            *source, *weights.arguments, scratch.ctypes.data, out.ctypes.data
+    def _horizontal(self, part: Rgbx) -> Rgbx:
+        columns, (height, width, _) = self._columns, part.shape
+        out = np.empty((height, columns.count, 4), np.uint8)
+        scratch = np.empty((width + columns.count, min(STRIP, height)), np.uint32)
+        source = part.ctypes.data, part.strides[0], height, width
+        load_kernels()["resample_horizontal"](
+            *source, *columns.arguments, scratch.ctypes.data, out.ctypes.data
         )
         return out
 
 
-class _Weights:
+class _Coefficients:
     """Along one side: how the new pixels `start` to `stop` come from the old `first` to `end`."""
 
-    def __init__(self, old: int, new: int, filter_: Filter, start: int, stop: int) -> None:
+    def __init__(self, old: int, new: int, filter_: str, start: int, stop: int) -> None:
         self.count = stop - start
         if filter_ == "nearest":
-            table = np.full((self.count, 3), (0, 1, 1 << PLACES), np.int32)
+            table = np.full((self.count, 3), (0, 1, 1 << PRECISION_BITS), np.int32)
             # Summed a step at a time, since multiplying now and then lands on another pixel.
             steps = np.full(stop, old / new)
             steps[0] /= 2
@@ -63,9 +85,9 @@ class _Weights:
         else:
             span = FILTERS[filter_]
             table = np.empty((self.count, 4 + math.ceil(span * max(old / new, 1))), np.int32)
-            place = list(FILTERS).index(filter_)
-            kernels()["weigh"](
-                place, span, old, new, start, self.count, table.ctypes.data, table.strides[0]
+            index = list(FILTERS).index(filter_)
+            load_kernels()["coefficients"](
+                index, span, old, new, start, self.count, table.ctypes.data, table.strides[0]
             )
         self.first, self.end = int(table[0, 0]), int(table[-1, 0] + table[-1, 1])
         table[:, 0] -= self.first

@@ -1,36 +1,74 @@
-"""Which real library has a recipe's transform. No torch here: the plan asks too."""
+"""A recipe as a real framework computes it, for parity.
 
-from collections.abc import Mapping
-from typing import Any, Literal
+The plan asks which framework that is, so they are imported inside functions.
+"""
 
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.errors import UserError
 from tensormill.recipes.presets import PRESETS
-from tensormill.recipes.steps import Cast, Crop, Decode, Pad, Recipe, Resize, Step
+from tensormill.recipes.providers import Json, provider_of
+from tensormill.recipes.steps import Recipe
+from tensormill.recipes.steps.base import Operation, ValueStep
+from tensormill.recipes.timm_provider import timm_transform
 
-TIMM_CHANGES = frozenset({"size", "filter", "crop_pct", "crop_mode", "mean", "std"})
+_TRESNET = {"interpolation": "bilinear", "mean": (0, 0, 0), "std": (1, 1, 1)}
+_MODULES = {"timm": "timm", "torch": "torch", "torchvision": "torchvision", "pillow": "PIL"}
 
 
-def counterpart(spec: Mapping[str, Any], recipe: Recipe) -> Literal["timm", "torchvision"] | None:
-    if "timm" in spec and all(changes.keys() <= TIMM_CHANGES for changes in spec["changes"]):
-        return "timm"
+def counterpart(spec: Json, recipe: Recipe) -> str | None:
+    """The name of the framework that has this recipe's transform."""
+    if (provider := provider_of(spec)) and provider.has_transform(spec):
+        return provider.name
     if recipe == PRESETS["tresnet"].recipe:
         return "timm"
-    casts = [place for place, step in enumerate(recipe) if isinstance(step, Cast)]
-    after_cast = recipe[casts[0] :] if casts else ()
-    if any(isinstance(step, Resize | Crop | Pad) for step in after_cast):
-        return None
-    return "torchvision" if all(map(_torchvision_has, recipe)) else None
+    return "torchvision" if _torchvision_operations(recipe) else None
 
 
-def _torchvision_has(step: Step) -> bool:
-    match step:
-        case Decode():
-            return step.library == "pillow"
-        case Resize():
-            as_its_own = step.rule == "stretch" or (step.rule, step.rounding) == (
-                "short-side",
-                "floor",
-            )
-            return step.library == "pillow" and as_its_own
-        case Crop():
-            return step.rounding in ("half-even", "floor") and step.offset == (0, 0)
-    return not isinstance(step, Pad)
+def reference(spec: Json, recipe: Recipe) -> Callable[[Path], Any]:
+    """A function from an image file to its tensor, as a NumPy array."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = None  # the export has applied limits.image_pixels
+    if (framework := counterpart(spec, recipe)) == "torchvision":
+        operations = _torchvision_operations(recipe)
+    elif provider := provider_of(spec):
+        operations = [provider.transform(spec)]
+    elif framework:
+        operations = [timm_transform(_TRESNET)]
+    else:
+        raise UserError("timm and torchvision lack this recipe's steps. Use `tensormill diff`.")
+
+    def transform(path: Path) -> Any:
+        value: Any = Image.open(path)
+        for operation in operations:
+            value = operation(value)
+        return value.contiguous().numpy()
+
+    return transform
+
+
+def versions() -> dict[str, str]:
+    return {name: str(import_module(module).__version__) for name, module in _MODULES.items()}
+
+
+def _torchvision_operations(recipe: Recipe) -> list[Operation]:
+    """Empty unless it has every step: first those on a Pillow image, then those on a tensor."""
+    operations: list[Operation] = []
+    is_tensor = False
+    for step in recipe:
+        operation, on_values = step.torchvision(), isinstance(step, ValueStep)
+        if operation is None or (is_tensor and not on_values):
+            return []
+        operations += [_to_tensor, operation] if on_values and not is_tensor else [operation]
+        is_tensor = on_values
+    return operations
+
+
+def _to_tensor(image: Any) -> Any:
+    from torchvision.transforms import functional
+
+    return functional.pil_to_tensor(image)

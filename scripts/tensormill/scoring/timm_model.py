@@ -8,8 +8,7 @@ import torch
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.recipes.timm_lookup import pretrained_config, timm_settings
-from tensormill.recipes.timm_steps import timm_recipe
+from tensormill.recipes.timm_provider import data_config, pretrained_config, timm_recipe
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.predict import Model, misfit
 from tensormill.scoring.tensor_folder import TensorFolder
@@ -45,7 +44,7 @@ def _require_fit(name: str, config: dict[str, Any], export: TensorFolder) -> Non
     if kind.dtype != "float32" or kind.size is None or kind.shape(kind.size) not in shapes:
         wanted = " or ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes))
         raise misfit(name, f"float32 {wanted}", export)
-    own = ValueMap.of(timm_recipe(timm_settings(name, test_size=False)))
+    own = ValueMap.of(timm_recipe(data_config(name, test_size=False)))
     if kind.color == "bgr" or not own.is_near(ValueMap.of(export.recipe), levels=1):
         say(
             f"{name} expects RGB with mean {list(config['mean'])} and std {list(config['std'])}, "

@@ -8,8 +8,7 @@ import numpy as np
 from tensormill.core.digests import file_digest
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
-from tensormill.recipes.spelling import flow_yaml, step_lines
-from tensormill.recipes.steps import Aipp, find
+from tensormill.recipes.steps import Aipp, find, flow_yaml, step_lines
 from tensormill.scoring.diff.explain import Explanation, explain
 from tensormill.scoring.diff.pairing import Pairing, pair_files
 from tensormill.scoring.diff.probes import Probe

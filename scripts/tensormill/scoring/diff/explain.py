@@ -10,7 +10,8 @@ import numpy as np
 from tensormill.pictures.limits import UnusableImageError
 from tensormill.recipes.changes import changed
 from tensormill.recipes.check import TensorKind, check
-from tensormill.recipes.steps import Aipp, Arithmetic, Cast, Pad, Recipe, RecipeError, Step
+from tensormill.recipes.steps import Aipp, Cast, Layout, Pad, Recipe, RecipeError, Step
+from tensormill.recipes.steps.base import ValueStep
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.diff.probes import Probe
 from tensormill.scoring.diff.reading import DTYPES, Reading, correlation, fit, readings
@@ -117,10 +118,11 @@ def _pixels_only(recipe: Recipe) -> Recipe:
     steps: list[Step] = []
     computed = False
     for step in recipe:
-        computed |= isinstance(step, Arithmetic)
+        arithmetic = isinstance(step, ValueStep) and not isinstance(step, Cast | Layout)
+        computed |= arithmetic
         if isinstance(step, Pad) and computed:
             steps.append(replace(step, value=(math.nan,)))
-        elif not isinstance(step, Arithmetic):
+        elif not arithmetic:
             steps.append(Cast("float32") if isinstance(step, Cast) else step)
     return tuple(steps)
 

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.pictures.pixels import Pixels, as_array, size_of
-from tensormill.recipes.apply import decode_step
-from tensormill.recipes.route import Router
-from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, find
+from tensormill.recipes.apply import Pipeline
+from tensormill.recipes.steps import Decode, Recipe, Resize, find
+from tensormill.recipes.steps.base import SpatialStep
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.tensor_folder import Sample, TensorFolder
 
@@ -37,7 +37,7 @@ class Probe:
         if self._original is None:
             pixels = ValueMap.of(self._ours.recipe).pixels(self._ours.channels_last(self.sample))
             swapped = find(recipe, Decode)[0].color != self._ours.kind.color
-            steps: Recipe = tuple(s for s in recipe if not isinstance(s, Resize | Crop | Pad))
+            steps: Recipe = tuple(s for s in recipe if not isinstance(s, SpatialStep))
             start: Pixels = pixels[..., ::-1] if swapped else pixels
         else:
             head = 2 if isinstance(recipe[1], Resize) else 1
@@ -52,11 +52,11 @@ class Probe:
 
     def _decode(self, step: Decode) -> Pixels:
         data = self._original.read_bytes() if self._original else b""
-        return decode_step(step, data, DEFAULT_MAX_PIXELS)[0]
+        return step.read(data, DEFAULT_MAX_PIXELS)[0]
 
     def _resize(self, head: Recipe) -> Pixels:
         return _through(self._decoded(find(head, Decode)[0]), head)
 
 
 def _through(pixels: Pixels, steps: Recipe) -> Pixels:
-    return Router(steps, DEFAULT_MAX_PIXELS).route(size_of(pixels)).follow(pixels)
+    return Pipeline(steps, DEFAULT_MAX_PIXELS).for_size(size_of(pixels)).apply(pixels)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.recipes.check import TensorKind
-from tensormill.recipes.steps import Dtype, Order
+from tensormill.recipes.steps.state import Dtype, Order
 from tensormill.recipes.values import ValueMap
 
 DTYPES: tuple[Dtype, ...] = ("float32", "uint8", "float16", "float64")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from tensormill.recipes.check import FILTERS, check
+from tensormill.recipes.check import check
 from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, Size, find
+from tensormill.recipes.steps.resize import FILTERS
 
 HAS_OPENCV = importlib.util.find_spec("cv2") is not None
 _ROUNDINGS = ("floor", "half-even", "half-up", "ceil")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.recipes.spelling import flow_yaml
+from tensormill.recipes.steps import flow_yaml
 from tensormill.recipes.values import ValueMap
 
 _SAME_LEVELS = 0.004  # ImageNet's mean as 123.675 and as 123.68 are told apart

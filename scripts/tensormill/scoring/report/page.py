@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tensormill.core.phrases import counted
 from tensormill.core.tables import read_table
-from tensormill.recipes.spelling import flow_yaml, step_lines
+from tensormill.recipes.steps import flow_yaml, step_lines
 from tensormill.scoring.report.markup import Html, table, tag
 from tensormill.scoring.report.pictures import channel_statistics, contact_pair
 from tensormill.scoring.report.proofs_section import save_report

@@ -13,13 +13,12 @@ from PIL import ExifTags, Image
 
 from support.files import encoded, noise
 from tensormill.cli.rule_env import rule_python
-from tensormill.native.machine_code import kernels
-from tensormill.pictures import turbojpeg
-from tensormill.pictures.jpeg_header import bare_header
+from tensormill.native import load_kernels
+from tensormill.pictures import partial_jpeg
 from tensormill.pictures.limits import UnusableImageError
+from tensormill.pictures.partial_jpeg import SequentialJpeg
 from tensormill.pictures.pixels import Box
-from tensormill.pictures.plain_jpeg import PlainJpeg
-from tensormill.recipes.apply import Method, Picture
+from tensormill.recipes.apply import Picture, Pipeline
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.steps import Crop, Decode, Layout, Resize
 
@@ -37,12 +36,12 @@ def env():
 
 @pytest.fixture(scope="module")
 def library(env):
-    return turbojpeg.TurboJpeg(next(env.glob("lib/libturbojpeg.*0")))
+    return partial_jpeg.TurboJpeg(next(env.glob("lib/libturbojpeg.*0")))
 
 
 @pytest.fixture(autouse=True)
 def _with_library(library, monkeypatch):
-    monkeypatch.setattr(turbojpeg, "turbojpeg", lambda: library)
+    monkeypatch.setattr(partial_jpeg, "turbojpeg", lambda: library)
 
 
 def saved(size=(40, 160), mode="RGB", seed=0, **options):
@@ -52,11 +51,11 @@ def saved(size=(40, 160), mode="RGB", seed=0, **options):
 
 
 def outcomes(data, recipes):
-    methods = [Method(recipe, LIMIT) for recipe in recipes]
-    picture, found = Picture(data, methods, LIMIT), []
-    for method in methods:
+    pipelines = [Pipeline(recipe, LIMIT) for recipe in recipes]
+    picture, found = Picture(data, pipelines, LIMIT), []
+    for pipeline in pipelines:
         try:
-            made = picture.through(method)
+            made = picture.through(pipeline)
         except UnusableImageError as error:
             found.append(str(error))
         else:
@@ -67,7 +66,7 @@ def outcomes(data, recipes):
 
 def by_pillow(data, recipes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(turbojpeg, "turbojpeg", lambda: None)
+        patch.setattr(partial_jpeg, "turbojpeg", lambda: None)
         return outcomes(data, recipes)
 
 
@@ -93,7 +92,7 @@ def test_the_samplings_that_pillow_cannot_write(env, sampling):
 
 def assert_parts_match(data, seed, count):
     image, random = Image.open(io.BytesIO(data)), np.random.default_rng(seed)
-    whole, jpeg = np.asarray(image.convert("RGB")), PlainJpeg.of(data, LIMIT)
+    whole, jpeg = np.asarray(image.convert("RGB")), SequentialJpeg.of(data, LIMIT)
     for _ in range(count):
         (left, right), (top, bottom) = (sorted(random.choice(n + 1, 2, False)) for n in image.size)
         box = Box(*map(int, (top, left, bottom, right)))
@@ -102,7 +101,7 @@ def assert_parts_match(data, seed, count):
 
 def test_a_cut_anywhere_is_refused_though_the_last_rows_are_never_decoded():
     data = saved()
-    assert PlainJpeg.of(data, LIMIT)
+    assert SequentialJpeg.of(data, LIMIT)
     for end in range(len(data) - 1, 0, -7):
         assert outcomes(data[:end], [MIDDLE]) == by_pillow(data[:end], [MIDDLE])
     assert outcomes(data[:-20], [MIDDLE]) == ["truncated"]
@@ -127,8 +126,8 @@ def test_damage_anywhere_has_the_outcome_that_pillow_gives_it(restarts):
 
 def test_damage_to_any_byte_of_a_header_has_the_outcome_that_pillow_gives_it():
     whole = saved(icc_profile=b"icc", comment=b"hello", restart_marker_blocks=2)
-    size, end = bare_header(whole)
-    assert size == (160, 40)
+    assert SequentialJpeg.of(whole, LIMIT).size == (160, 40)
+    end = whole.index(b"\xff\xda") + 14  # of the scan's header, for three channels
     for place, value in product(range(end), (0, 1, 4, 0xFF)):
         data = whole[:place] + bytes([value]) + whole[place + 1 :]
         assert outcomes(data, [MIDDLE]) == by_pillow(data, [MIDDLE])
@@ -153,7 +152,7 @@ def test_metadata_that_is_cut_short_has_the_outcome_that_pillow_gives_it(content
 def test_the_scan_for_a_marker_finds_the_first(pieces):
     scan = np.frombuffer(data := b"".join(pieces), np.uint8)
     found = re.search(rb"\xff([^\0\xd0-\xd7])", data)
-    assert kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) == (
+    assert load_kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) == (
         found[1][0] if found else 0
     )
 

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
-from tensormill.native.constants import PLACES
+from tensormill.native import PRECISION_BITS
 
 TILE = 8
 LANES = 32
@@ -27,7 +27,7 @@ class _SumsModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, numba_type, _WORDS)
 
 
-def _at(_: Any, address: Any, dtype: Any) -> Any:
+def _pointer(_: Any, address: Any, dtype: Any) -> Any:
     """A bare pointer to values of `dtype`. An array would tie the code to Numba's runtime."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -37,8 +37,8 @@ def _at(_: Any, address: Any, dtype: Any) -> Any:
 
 
 def _new_sums(_: Any) -> Any:
-    """Each starts at a half, so that cutting off its places rounds it."""
-    return _SUMS(), lambda *_: _WORDS([1 << (PLACES - 1)] * LANES)
+    """Each starts at a half, so that cutting off its fraction rounds it."""
+    return _SUMS(), lambda *_: _WORDS([1 << (PRECISION_BITS - 1)] * LANES)
 
 
 def _add_bytes(_: Any, sums: Any, address: Any, weight: Any) -> Any:
@@ -54,7 +54,7 @@ def _add_bytes(_: Any, sums: Any, address: Any, weight: Any) -> Any:
 
 def _store_bytes(_: Any, sums: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        values = builder.ashr(arguments[0], _WORDS([PLACES] * LANES))
+        values = builder.ashr(arguments[0], _WORDS([PRECISION_BITS] * LANES))
         for beyond, bound in (("<", _WORDS([0] * LANES)), (">", _WORDS([255] * LANES))):
             values = builder.select(builder.icmp_signed(beyond, values, bound), bound, values)
         target = builder.inttoptr(arguments[1], _BYTES.as_pointer())
@@ -64,7 +64,7 @@ def _store_bytes(_: Any, sums: Any, address: Any) -> Any:
     return types.void(_SUMS, types.int64), generate
 
 
-def _turn_tile(_: Any, source: Any, source_pitch: Any, out: Any, pitch: Any) -> Any:
+def _transpose_tile(_: Any, source: Any, source_stride: Any, out: Any, stride: Any) -> Any:
     """Transposes a square of 32-bit words in vector registers, which LLVM does not think of."""
     line = ir.VectorType(ir.IntType(32), TILE)
 
@@ -73,21 +73,21 @@ def _turn_tile(_: Any, source: Any, source_pitch: Any, out: Any, pitch: Any) -> 
             addresses = (builder.add(first, builder.mul(step, step.type(i))) for i in range(TILE))
             return [builder.inttoptr(address, line.as_pointer()) for address in addresses]
 
-        rows = [builder.load(pointer, align=1) for pointer in lines(*arguments[:2])]
+        rows = [builder.load(start, align=1) for start in lines(*arguments[:2])]
         # In squares of 2, then 4, then 8, the top right quarter changes with the bottom left.
         for side in (1 << power for power in range(TILE.bit_length() - 1)):
             upper = [TILE + i - side if i & side else i for i in range(TILE)]
-            masks = line(upper), line([place + side for place in upper])
+            masks = line(upper), line([index + side for index in upper])
             rows = [
                 builder.shuffle_vector(rows[y & ~side], rows[y | side], masks[bool(y & side)])
                 for y in range(TILE)
             ]
-        for row, pointer in zip(rows, lines(*arguments[2:]), strict=True):
-            builder.store(row, pointer, align=1)
+        for row, start in zip(rows, lines(*arguments[2:]), strict=True):
+            builder.store(row, start, align=1)
         return context.get_dummy_value()
 
     return types.void(*[types.int64] * 4), generate
 
 
-at, turn_tile = intrinsic(_at), intrinsic(_turn_tile)
+pointer, transpose_tile = intrinsic(_pointer), intrinsic(_transpose_tile)
 new_sums, add_bytes, store_bytes = map(intrinsic, (_new_sums, _add_bytes, _store_bytes))

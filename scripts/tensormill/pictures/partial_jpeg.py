@@ -1,16 +1,21 @@
-"""libjpeg-turbo's TurboJPEG interface, for the one thing that no Python package offers: decoding
-a part of an image."""
+"""Decoding only a part of a JPEG, to the very pixels that Pillow gives.
+
+No Python package offers that, so this calls libjpeg-turbo's TurboJPEG interface.
+"""
 
 import ctypes
+import io
 import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tensormill.pictures.pixels import Box
+from tensormill.native import load_kernels
+from tensormill.pictures.decode import Traits, read_header
+from tensormill.pictures.pixels import Box, Rgbx
 
 # From turbojpeg.h.
 _DECOMPRESS, _RGBX = 1, 2
@@ -18,6 +23,7 @@ _STOP_ON_WARNING, _SUBSAMPLING, _WIDTH, _HEIGHT, _ARITHMETIC = 0, 4, 5, 6, 14
 _BLOCK_WIDTHS = {0: 8, 1: 16, 2: 16, 3: 8, 4: 8, 5: 32}  # by the kind of subsampling
 # Colour is smoothed across neighbours, so pixels at a part's very edge differ from the whole's.
 _MARGIN = 4
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8\xff", 0xD9
 _NAMES = ("libturbojpeg.so.0", "libturbojpeg.0.dylib")
 
 
@@ -37,7 +43,7 @@ class TurboJpeg:
         api.tj3SetCroppingRegion.argtypes = (handle, _Region)
         api.tj3Decompress8.argtypes = (handle, *data, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)
 
-    def decode(self, data: bytes, size: tuple[int, int], box: Box) -> NDArray[np.uint8] | None:
+    def decode(self, data: bytes, size: tuple[int, int], box: Box) -> Rgbx | None:
         """`box` as RGB and a spare byte, or None if the library has the least complaint."""
         api = self._library
         # A handle remembers tables, and would lend them to a file that lacks its own.
@@ -54,12 +60,12 @@ class TurboJpeg:
             right = min(max(box.right + _MARGIN, left + 2 * block), size[1])
             left = max(min(left, (right - 2 * block) // block * block), 0)
             part = Box(box.top, left, box.bottom, right)
-            words = np.empty((*part.size, 4), np.uint8)
+            rgbx = np.empty((*part.size, 4), np.uint8)
             region = _Region(part.left, part.top, *part.size[::-1])
             failed = api.tj3SetCroppingRegion(handle, region) or api.tj3Decompress8(
-                handle, data, len(data), words.ctypes.data, 0, _RGBX
+                handle, data, len(data), rgbx.ctypes.data, 0, _RGBX
             )
-            return None if failed else box.of(words, part)
+            return None if failed else box.of(rgbx, part)
         finally:
             api.tj3Destroy(handle)
 
@@ -72,3 +78,31 @@ def turbojpeg() -> TurboJpeg | None:
             with suppress(OSError, AttributeError):
                 return TurboJpeg(library)
     return None
+
+
+class SequentialJpeg(NamedTuple):
+    """A complete JPEG in colour or grey that is not progressive."""
+
+    data: bytes
+    size: tuple[int, int]  # height, width
+    traits: Traits
+    library: TurboJpeg
+
+    @classmethod
+    def of(cls, data: bytes, max_pixels: int) -> "SequentialJpeg | None":
+        """None for any file that is better left to Pillow."""
+        if not (data.startswith(_START_OF_IMAGE) and (library := turbojpeg()) and load_kernels()):
+            return None
+        file = io.BytesIO(data)
+        image, traits = read_header(file, max_pixels)
+        if image.format != "JPEG" or image.mode not in ("RGB", "L") or "progressive" in image.info:
+            return None
+        # Rows below a crop are never decoded, so whatever Pillow would refuse in them must show
+        # here. Only a missing end or a stray marker makes it refuse.
+        scan = np.frombuffer(data, np.uint8, offset=file.tell())
+        if load_kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) != _END_OF_IMAGE:
+            return None
+        return cls(data, (image.height, image.width), traits, library)
+
+    def decode(self, box: Box) -> Rgbx | None:
+        return self.library.decode(self.data, self.size, box)

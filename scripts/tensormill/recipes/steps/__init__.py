@@ -1,0 +1,64 @@
+"""The list of steps, and a recipe's JSON and YAML forms, which are what users write."""
+
+from collections.abc import Iterable, Mapping
+from inspect import isabstract
+from typing import Any, TypeVar
+
+from tensormill.recipes.steps.base import Step
+from tensormill.recipes.steps.crop import Crop
+from tensormill.recipes.steps.decode import Decode
+from tensormill.recipes.steps.pad import Pad
+from tensormill.recipes.steps.resize import Resize
+from tensormill.recipes.steps.state import RecipeError, Size, Values
+from tensormill.recipes.steps.tensor import Aipp, Arithmetic, Cast, Layout
+
+__all__ = ["Aipp", "Arithmetic", "Cast", "Crop", "Decode", "Layout", "Pad", "Resize"]
+__all__ += ["RecipeError", "Size", "Step", "Values"]
+
+Recipe = tuple[Step, ...]
+S = TypeVar("S", bound=Step)
+_UNREMARKABLE = (("divide", False), ("offset", (0, 0)))
+_ONE_MEANS_ALL = frozenset({"size", "resize", "crop"})
+
+
+def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
+    for kind in filter(isabstract, kinds):
+        missing = ", ".join(sorted(kind.__abstractmethods__))
+        raise TypeError(f"the step {kind.__name__} lacks {missing}")
+    return {name: kind for kind in kinds for name in kind.syntax()}
+
+
+STEPS = by_name(Decode, Resize, Crop, Pad, Cast, Arithmetic, Layout, Aipp)
+
+
+def find(recipe: Recipe, kind: type[S]) -> list[S]:
+    return [step for step in recipe if isinstance(step, kind)]
+
+
+def uses_opencv(recipe: Recipe) -> bool:
+    return any(vars(step).get("library") == "opencv" for step in recipe)
+
+
+def to_json(recipe: Recipe) -> list[dict[str, Any]]:
+    return [step.to_json() for step in recipe]
+
+
+def from_json(steps: Iterable[Mapping[str, Any]]) -> Recipe:
+    return tuple(STEPS[name].from_json(name, step[name]) for step in steps for name in step)
+
+
+def step_lines(recipe: Recipe) -> list[str]:
+    return [flow_yaml(step)[1:-1] for step in to_json(recipe)]
+
+
+def flow_yaml(value: Any, key: str = "") -> str:
+    if isinstance(value, Mapping):
+        said = {k: v for k, v in value.items() if v is not None and (k, v) not in _UNREMARKABLE}
+        return "{" + ", ".join(f"{k}: {flow_yaml(v, k)}" for k, v in said.items()) + "}"
+    if isinstance(value, list | tuple):
+        if len(value) == 1 or (key in _ONE_MEANS_ALL and len(set(value)) == 1):
+            return flow_yaml(value[0])
+        return "[" + ", ".join(map(flow_yaml, value)) + "]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,66 @@
+"""`decode`: from a file's bytes to pixels."""
+
+import io
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from tensormill.recipes.steps.base import (
+    Geometry,
+    KeyedStep,
+    Library,
+    Operation,
+    Scale,
+    SpatialStep,
+)
+from tensormill.recipes.steps.state import Bounds, Color, Placement, Size
+
+if TYPE_CHECKING:
+    from tensormill.pictures.decode import Traits
+    from tensormill.pictures.pixels import Pixels
+
+
+@dataclass(frozen=True)
+class Decode(KeyedStep, SpatialStep):
+    library: Library = "pillow"
+    color: Color = "rgb"
+    exif: bool = field(
+        default=False,
+        metadata={
+            "help": "Whether to rotate as EXIF says. By default OpenCV does and Pillow does not.",
+            "from_decoder": lambda library: library == "opencv",
+        },
+    )
+
+    def read(self, data: bytes, max_pixels: int) -> tuple["Pixels", "Traits"]:
+        if self.library == "opencv":
+            from tensormill.recipes import opencv
+
+            return opencv.read(data, self.color, self.exif, max_pixels)
+        from tensormill.pictures.decode import decode
+        from tensormill.pictures.pixels import as_array
+
+        mode = "L" if self.color == "grey" else "RGB"
+        decoded = decode(io.BytesIO(data), max_pixels, mode, self.exif)
+        return as_array(decoded.image)[..., ::-1] if self.color == "bgr" else decoded.image, decoded
+
+    def check(self, bounds: Bounds) -> None:
+        """The bounds start from this step."""
+
+    def geometry(self, size: Size, placement: Placement, max_pixels: int) -> Geometry:
+        return size, placement
+
+    def operation(self, size: Size) -> None:
+        """`read` has done it all."""
+
+    def scaled(self, scale: Scale) -> Self:
+        return self
+
+    def torchvision(self) -> Operation | None:
+        def convert(image: Any) -> Any:
+            from PIL import Image, ImageOps
+
+            image = ImageOps.exif_transpose(image) if self.exif else image
+            image = image.convert("L" if self.color == "grey" else "RGB")
+            return Image.merge("RGB", image.split()[::-1]) if self.color == "bgr" else image
+
+        return convert if self.library == "pillow" else None

@@ -1,0 +1,89 @@
+"""What is known of an image between two steps: of any image, and of one of a given size."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+Color = Literal["rgb", "bgr", "grey"]
+Dtype = Literal["uint8", "float16", "float32", "float64"]
+Order = Literal["chw", "hwc"]
+# Their labels tell the config how to read them.
+Side = Annotated[int, "pixels"]
+Size = Annotated[tuple[int, int], "height and width"]
+Values = Annotated[tuple[float, ...], "one for all channels, or one for each"]
+
+UNBOUNDED = (10**9, 10**9)  # as a size
+LARGEST = {"uint8": 255.999, "float16": 65504.0, "float32": 3.4e38, "float64": 1.7e308}
+_ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
+
+
+class RecipeError(ValueError):
+    """Why a recipe is impossible, and the remedy."""
+
+
+@dataclass(frozen=True)
+class TensorKind:
+    dtype: Dtype
+    order: Order
+    color: Color
+    size: Size | None  # None where it depends on the image
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.color == "grey" else 3
+
+    def shape(self, size: Size) -> tuple[int, int, int]:
+        return (self.channels, *size) if self.order == "chw" else (*size, self.channels)
+
+    def bytes(self, size: Size) -> int:
+        return math.prod(self.shape(size)) * _ITEM_BYTES[self.dtype]
+
+    def __str__(self) -> str:
+        sides = "x".join(map(str, self.size)) if self.size else "HxW"
+        shape = f"{self.channels}x{sides}" if self.order == "chw" else f"{sides}x{self.channels}"
+        return f"{self.dtype} {shape} {'grey' if self.color == 'grey' else self.color.upper()}"
+
+
+class Bounds:
+    """What holds for every image after the steps so far. Each step's `check` updates it."""
+
+    def __init__(self, color: Color, order: Order) -> None:
+        self.color, self.order = color, order
+        self.dtype: Dtype = "uint8"
+        self.min_size, self.max_size = (1, 1), UNBOUNDED
+        self.resized = False
+        self.ranges = [(0.0, 255.0)] * (1 if color == "grey" else 3)  # of each channel's values
+
+    def kind(self) -> TensorKind:
+        size = self.min_size if self.min_size == self.max_size else None
+        return TensorKind(self.dtype, self.order, self.color, size)
+
+    def per_channel(self, values: Values) -> Values:
+        channels = len(self.ranges)
+        if len(values) not in (1, channels):
+            raise RecipeError(f"give one value or {channels}, for {self.color}, not {len(values)}")
+        return values * (channels // len(values))
+
+    def checked_range(self) -> tuple[float, float]:
+        """The lowest and the highest value, which must fit the dtype."""
+        low, high = min(min(self.ranges)), max(map(max, self.ranges))
+        if max(high, -low) > LARGEST[self.dtype] or (self.dtype == "uint8" and low <= -1):
+            raise RecipeError(f"values from {low:g} to {high:g} do not fit {self.dtype}")
+        return low, high
+
+
+class Placement(NamedTuple):
+    """Where the whole decoded image lies in the tensor, in the tensor's pixels."""
+
+    top: float
+    left: float
+    height: float
+    width: float
+
+    def moved(self, down: int, right: int) -> "Placement":
+        return Placement(self.top + down, self.left + right, self.height, self.width)
+
+    def scaled(self, old: Size, new: Size) -> "Placement":
+        top, height = (value * new[0] / old[0] for value in (self.top, self.height))
+        left, width = (value * new[1] / old[1] for value in (self.left, self.width))
+        return Placement(top, left, height, width)

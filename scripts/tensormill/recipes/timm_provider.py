@@ -1,0 +1,125 @@
+"""timm as a provider: a model's data config, and its evaluation transform as steps.
+
+No model is built and no weights are downloaded.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import did_you_mean
+from tensormill.recipes.presets import TO_UNIT, normalise
+from tensormill.recipes.steps import Crop, Decode, Layout, Pad, Recipe, RecipeError, Resize, Step
+from tensormill.recipes.steps.base import as_tuples
+from tensormill.recipes.steps.tensor import IMAGENET_MEAN, IMAGENET_STD
+
+Json = Mapping[str, Any]
+# What timm assumes of a model that says nothing.
+_DEFAULTS = {
+    "input_size": (3, 224, 224),
+    "interpolation": "bicubic",
+    "mean": IMAGENET_MEAN,
+    "std": IMAGENET_STD,
+    "crop_pct": 0.875,
+    "crop_mode": "center",
+}
+# Changes that go into the data config, from which the sizes and the border then follow.
+_CONFIG_KEYS = {"filter": "interpolation", "crop_pct": "crop_pct", "crop_mode": "crop_mode"}
+
+
+class Timm:
+    def __init__(self) -> None:
+        self.name, self.env, self.packages = "timm", "torch", {"timm": "timm"}
+
+    def request(self, spec: Json) -> dict[str, Any]:
+        return dict(spec[self.name])
+
+    def ask(self, request: Json) -> dict[str, Any]:
+        return data_config(**request)
+
+    def versions(self, answer: Json) -> dict[str, str]:
+        return {self.name: answer["timm"]}
+
+    def settings(self, spec: Json) -> dict[str, Any]:
+        return {self.name: self.model(spec)}
+
+    def model(self, spec: Json) -> str:
+        return str(self.request(spec)["name"])
+
+    def recipe(self, spec: Json, answer: Json | None) -> tuple[Recipe, list[dict[str, Any]]]:
+        config, left = _with_changes(answer or _DEFAULTS, spec)
+        if min(config["input_size"][1:]) < config["crop_pct"]:
+            raise RecipeError("crop_pct leaves no pixel at that size")
+        return timm_recipe(config), left
+
+    def has_transform(self, spec: Json) -> bool:
+        known = {"size", "mean", "std", *_CONFIG_KEYS}
+        return all(changes.keys() <= known for changes in spec["changes"])
+
+    def transform(self, spec: Json) -> Callable[[Any], Any]:
+        config, left = _with_changes(self.ask(self.request(spec)), spec)
+        for changes in left:
+            config |= changes
+        return timm_transform(config)
+
+
+def data_config(name: str, test_size: bool) -> dict[str, Any]:
+    import timm.data
+
+    pretrained = pretrained_config(name)
+    config = timm.data.resolve_data_config(pretrained_cfg=pretrained, use_test_size=test_size)
+    return {**config, "timm": timm.__version__}
+
+
+def pretrained_config(name: str) -> dict[str, Any]:
+    import timm.models
+
+    try:
+        found = timm.models.get_pretrained_cfg(name)
+    except RuntimeError:  # a known architecture with an unknown tag
+        found = None
+    if found is None:
+        remedy = did_you_mean(name, timm.list_pretrained()) or " timm.list_pretrained() lists them."
+        raise UserError(f"timm {timm.__version__} has no model '{name}'.{remedy}")
+    return dict(found.to_dict())
+
+
+def timm_transform(config: Json) -> Callable[[Any], Any]:
+    from timm.data import create_transform
+
+    transform = create_transform(**{key: config.get(key, one) for key, one in _DEFAULTS.items()})
+    return lambda image: transform(image.convert("RGB"))
+
+
+def timm_recipe(config: Json) -> Recipe:
+    channels, height, width = config["input_size"]
+    size, mean, std = (height, width), tuple(config["mean"]), tuple(config["std"])
+    box = (math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"]))
+    filter_ = config["interpolation"]
+    steps: list[Step] = [Decode(color="rgb" if channels == 3 else "grey")]
+    if config["crop_mode"] == "border":
+        steps.append(Resize("fit", box, filter_, rounding="half-even", divide=True))
+        steps.append(Pad(size, value=tuple(round(255 * value) for value in mean)))
+    else:
+        if config["crop_mode"] == "squash":
+            steps.append(Resize("stretch", box, filter_))
+        elif box[0] == box[1]:
+            steps.append(Resize("short-side", box, filter_))
+        else:
+            steps.append(Resize("cover", box, filter_, rounding="half-even", divide=True))
+        if box[0] < height or box[1] < width:  # torchvision's crop pads with black
+            steps.append(Pad(size))
+    return (*steps, Crop(size), *TO_UNIT, *normalise(mean, std), Layout("chw"))
+
+
+def _with_changes(answer: Json, spec: Json) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The data config after the changes that are its own, and the changes that are left."""
+    config, left = dict(answer), [as_tuples(changes) for changes in spec["changes"]]
+    for changes in left:
+        config |= {new: changes.pop(key) for key, new in _CONFIG_KEYS.items() if key in changes}
+        if "size" in changes:
+            config["input_size"] = (config["input_size"][0], *changes.pop("size"))
+        if "mean" in changes and 0 <= min(changes["mean"]) <= max(changes["mean"]) <= 1:
+            config["mean"] = changes["mean"]  # it is the border's colour too
+    return config, left
