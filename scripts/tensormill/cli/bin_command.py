@@ -113,9 +113,9 @@ def _require_libraries(spec: dict[str, Any]) -> dict[str, Any] | None:
             )
     if "timm" not in spec:
         return None
-    from tensormill.recipes.timm_lookup import timm_settings
+    from tensormill.recipes.timm_provider import data_config
 
-    return timm_settings(**spec["timm"])
+    return data_config(**spec["timm"])
 
 
 def _export_shards(config: Config, root: Path, listing: Listing, work: Path) -> list[Path]:

@@ -17,7 +17,6 @@ from tensormill.images.outcomes import Follower, Outcome, surviving_outcomes
 from tensormill.images.result_files import BIN
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import Recipe, RecipeError, from_json, to_json, uses_opencv
-from tensormill.recipes.timm_steps import TIMM_DEFAULTS
 
 RECIPE, TIMM_SETTINGS = "recipe.json", "timm.json"
 LEDGERS = "ledger-*.jsonl"
@@ -48,7 +47,7 @@ class Target:
     ) -> "Target":
         """`program` stands for all else that decides the bytes, such as our own code."""
         try:
-            recipe = resolve(spec, timm or TIMM_DEFAULTS)
+            recipe = resolve(spec, timm)
         except RecipeError as error:
             raise UserError(f"{name}: {error}.") from None
         versions = _versions(recipe) | ({"timm": timm["timm"]} if timm else {})

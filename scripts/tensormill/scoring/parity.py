@@ -15,10 +15,9 @@ from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.core.records import write_json
-from tensormill.scoring.counterpart import counterpart
+from tensormill.scoring.counterpart import counterpart, reference, versions
 from tensormill.scoring.proofs import PARITY
 from tensormill.scoring.tensor_folder import TensorFolder, seeded
-from tensormill.scoring.torch_transforms import VERSIONS, reference
 
 _ON_PURPOSE = "16-bit grey is scaled, where they clip it to white"
 
@@ -65,7 +64,7 @@ def check_parity(
         stage="parity",
         fingerprint=fingerprint,
         settings=settings,
-        versions=VERSIONS,
+        versions=versions(),
         summary=summary,
         inputs={"export": {"path": str(export.folder), "sha256": export.identity}},
         outputs={PARITY: file_digest(out / PARITY)},
