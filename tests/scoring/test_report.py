@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 from PIL import Image
 
 from support.files import encoded, jpegs, write_tree
+from tensormill.scoring.report import save_report
+from tensormill.scoring.tensor_folder import TensorFolder
 
 
 class Page(HTMLParser):
@@ -50,3 +53,39 @@ def test_channel_statistics(cli):
     texts = Page("out/report.html").texts
     row = texts.index("R")
     assert texts[row : row + 9] == ["R", "0", "1", "0.5", "0.5", "G", "0.2", "0.2", "0.2"]
+
+
+def test_proofs_are_added_to_a_page_that_exists(cli):
+    cli("bin", write_tree("data", jpegs("cat/a.jpg")), "results/images/val/r")
+    export = TensorFolder(Path("results/images/val/r"))
+    worst = {"source": "cat/a.jpg", "label": None, "top1": 3, "their_top1": 4, "cosine": 1 / 3}
+    against = {"name": "cpu", "top1_agreement": 0.5, "cosine_mean": 0.25, "worst": [worst]}
+    records = {
+        "parity/val/r/parity.json": {
+            "passed": False,
+            "equal": 1000,
+            "compared": 1021,
+            "library": "timm",
+            "different": {f"{n}'.jpg": "off" for n in range(21)},
+            "on_purpose": {},
+        },
+        "scores/npu/score.json": {
+            "from": "out",
+            "count": 1,
+            "top1": 1,
+            "top5": None,
+            "against": against,
+        },
+        "scores/npu/manifest.json": {},
+    }
+    about = {"export": export.identity}
+    write_tree("results", {name: json.dumps(r | about).encode() for name, r in records.items()})
+
+    save_report(export, Path("results"))
+
+    page = (export.folder / "report.html").read_text()
+    assert "Failed</b>: 1,000 of 1,021 tensors compared equal timm&#x27;s bytes.</p>" in page
+    assert '<td>19&#x27;.jpg</td><td>off</td></tr><tr><td colspan="2" class="quiet">and 1 m' in page
+    assert "<td>100.00%</td><td></td><td>cpu</td><td>50.00%</td><td>0.25</td></tr>" in page
+    assert "<td>cat/a.jpg</td><td></td><td>3</td><td>4</td><td>0.333333</td>" in page
+    assert "No parity check" not in page

@@ -1,0 +1,158 @@
+"""An export's report.html, from the template beside this module."""
+
+import base64
+import html
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+from PIL import Image
+
+from tensormill.core.atomic import atomic_text
+from tensormill.core.locks import hold
+from tensormill.core.manifest import MANIFEST, REPORT
+from tensormill.core.phrases import counted, printable
+from tensormill.core.records import read_json
+from tensormill.core.tables import read_table
+from tensormill.pictures.decode import decode
+from tensormill.pictures.limits import DEFAULT_MAX_PIXELS, UnusableImageError
+from tensormill.recipes.steps import flow_yaml, step_lines
+from tensormill.recipes.values import ValueMap
+from tensormill.scoring.proofs import PARITY, SCORE
+from tensormill.scoring.tensor_folder import Sample, TensorFolder, seeded
+
+_PICTURES, _NOTED_PICTURES, _MEASURED = 16, 4, 64
+_THUMBNAIL = (200, 200)
+_PROOFS_SECTION = re.compile(r'(?s)<section id="proofs">.*?</section>')
+
+
+def write_report(export: TensorFolder, root: Path, title: str, results: Path | None = None) -> None:
+    manifest, measured = export.manifest, seeded(export.samples, _MEASURED)
+    # Some images with notes always show, since they are where surprises lie.
+    noted = seeded([one for one in export.samples if one.notes], _NOTED_PICTURES)
+    shown = {one.stem for one in (*noted, *seeded(measured, _PICTURES - len(noted)))}
+    labelled = "classes.tsv" in manifest.outputs
+    page = _macros().page(
+        title=title,
+        summary=manifest.summary,
+        kind=export.kind,
+        figures=[_figure(export, root, one) for one in export.samples if one.stem in shown],
+        measured=len(measured),
+        channels=_channel_statistics(export, measured),
+        classes=list(read_table(export.folder / "classes.tsv")) if labelled else [],
+        left_out={
+            name: [(r["source"], r["reason"]) for r in read_table(export.folder / f"{name}.tsv")]
+            for name in ("rejects", "ignored")
+        },
+        steps=step_lines(export.recipe),
+        settings=[(k, flow_yaml(v)) for k, v in manifest.settings.items() if v and k != "steps"],
+        versions={"tensormill": manifest.tensormill, **manifest.versions},
+    )
+    save_report(export, results, str(page))
+
+
+def save_report(export: TensorFolder, results: Path | None, page: str | None = None) -> None:
+    """Write `page`, or else rewrite the existing one, with the proofs now in `results`.
+
+    Parity and score jobs end after the report's, so each rewrites that section.
+    """
+    path = export.folder / REPORT
+    with _one_at_a_time(export.folder):
+        if page is None and not path.exists():
+            return
+        section = str(_macros().proofs(*(_proofs(export, results) if results else (None, {}))))
+        page = page or path.read_text(encoding="utf-8")
+        with atomic_text(path) as file:
+            file.write(_PROOFS_SECTION.sub(lambda _: section, page, count=1))
+
+
+@cache
+def _macros() -> Any:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, finalize=_as_markup)
+    environment.filters |= {
+        "commas": "{:,}".format,
+        "counted": counted,
+        "percent": lambda share: None if share is None else f"{share:.2%}",
+    }
+    source = Path(__file__).with_suffix(".j2").read_text(encoding="utf-8")
+    return environment.from_string(re.sub(r"\n+ +", "", source)).module
+
+
+def _as_markup(value: object) -> Markup:
+    """Every value in the template goes through this. A name's control characters are spelled."""
+    if isinstance(value, Markup):
+        return value
+    text = f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
+    # Jinja spells quotes differently, which would change reports that are already published.
+    return Markup(html.escape(printable(text)))
+
+
+@contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS locks no folder; the write is atomic even so
+            hold(descriptor)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _proofs(export: TensorFolder, results: Path) -> tuple[Any, dict[str, Any]]:
+    """The parity record and the scores by name that are about these very tensors."""
+
+    def about_export(path: Path) -> Any:
+        with suppress(OSError, ValueError):  # its job may be rewriting it
+            if (record := read_json(path)).get("export") == export.identity:
+                return record
+        return None
+
+    finished = sorted(path.parent for path in results.glob(f"scores/*/{MANIFEST}"))
+    scores = {one.name: score for one in finished if (score := about_export(one / SCORE))}
+    return about_export(results.joinpath("parity", *export.folder.parts[-2:], PARITY)), scores
+
+
+def _figure(export: TensorFolder, root: Path, sample: Sample) -> tuple[Sample, str | None, str]:
+    """With the original as a viewer shows it, and the .bin file turned back into pixels."""
+    pixels = ValueMap.of(export.recipe).pixels(export.channels_last(sample))
+    pixels = pixels[..., ::-1] if export.kind.color == "bgr" else pixels
+    tensor = Image.fromarray(pixels[..., 0] if export.kind.channels == 1 else pixels)
+    try:
+        with (root / sample.source).open("rb") as file:
+            original = _data_url(decode(file, DEFAULT_MAX_PIXELS, exif=True).image)
+    except (OSError, UnusableImageError):
+        original = None
+    return sample, original, _data_url(tensor)
+
+
+def _data_url(image: Image.Image) -> str:
+    image.thumbnail(_THUMBNAIL)
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=85, comment=b"")
+    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+
+
+def _channel_statistics(export: TensorFolder, samples: list[Sample]) -> list[tuple[Any, ...]]:
+    """Name, least, greatest, mean and standard deviation."""
+    parts = []
+    for sample in samples:
+        planes = export.channels_last(sample).transpose(2, 0, 1)
+        values = planes.reshape(len(planes), -1)
+        count = np.full(len(values), values.shape[1])
+        wide = values.astype(np.float64)
+        parts.append(
+            [values.min(1), values.max(1), wide.sum(1), [row @ row for row in wide], count]
+        )
+    lowest, highest, total, squares, counts = np.array(parts).transpose(1, 0, 2)
+    mean = total.sum(0) / counts.sum(0)
+    std = np.sqrt(np.maximum(squares.sum(0) / counts.sum(0) - mean**2, 0))
+    names = ["grey"] if export.kind.color == "grey" else export.kind.color.upper()
+    return list(zip(names, lowest.min(0), highest.max(0), mean, std, strict=True))

@@ -1,1 +1,0 @@
-"""An export's report.html."""
