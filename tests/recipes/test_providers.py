@@ -1,0 +1,43 @@
+from tensormill.config.load import check_config
+from tensormill.config.recipes import recipe_spec
+from tensormill.recipes.check import check
+from tensormill.recipes.providers import PROVIDERS, provider_of
+from tensormill.recipes.resolve import required_packages, resolve
+from tensormill.scoring.counterpart import counterpart
+
+ANSWER = {
+    "input_size": [3, 288, 288],
+    "interpolation": "bilinear",
+    "mean": [0.5, 0.5, 0.5],
+    "std": [0.5, 0.5, 0.5],
+    "crop_pct": 1.0,
+    "crop_mode": "center",
+    "timm": "1.0.32",
+}
+
+
+def spec_of(**recipe):
+    return recipe_spec("r", check_config({"recipes": {"r": recipe}}, "config").recipes)
+
+
+def test_a_timm_recipe_follows_the_answer():
+    spec = spec_of(timm="resnet18", test_size=True)
+    provider = provider_of(spec)
+    assert (provider, provider.env) == (PROVIDERS["timm"], "torch")
+    assert provider.request(spec) == {"name": "resnet18", "test_size": True}
+    assert provider.settings(spec) == {"timm": "resnet18"}
+    assert provider.versions(ANSWER) == {"timm": "1.0.32"}
+    assert [check(resolve(spec, one)).size for one in (None, ANSWER)] == [(224, 224), (288, 288)]
+    assert provider_of(spec_of(extends="tresnet")) is None
+
+
+def test_required_packages():
+    assert required_packages(spec_of(extends="tresnet")) == {}
+    both = {"cv2": "opencv-python-headless", "timm": "timm"}
+    assert required_packages(spec_of(timm="resnet18", library="opencv")) == both
+
+
+def test_a_change_that_timm_cannot_follow_goes_to_torchvision_or_to_nobody():
+    changes = [{"size": 96}, {"layout": "hwc"}, {"library": "opencv"}]
+    specs = [spec_of(timm="resnet18", **one) for one in changes]
+    assert [counterpart(one, resolve(one)) for one in specs] == ["timm", "torchvision", None]
