@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tensormill.core.job import job
 from tensormill.scoring.parity import check_parity
-from tensormill.scoring.report.proofs_section import save_report
+from tensormill.scoring.report import save_report
 from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.staged import data_root
 

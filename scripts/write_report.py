@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tensormill.core.job import job
-from tensormill.scoring.report.page import write_report
+from tensormill.scoring.report import write_report
 from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.staged import data_root
 

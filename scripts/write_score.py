@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tensormill.core.job import job
-from tensormill.scoring.report.proofs_section import save_report
+from tensormill.scoring.report import save_report
 from tensormill.scoring.score import Run, write_score
 
 with job("manifest", path_lists=["exports", "outputs"]) as args:

@@ -31,7 +31,7 @@ from tensormill.images.target import Target
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import uses_opencv
-from tensormill.scoring.report.page import write_report
+from tensormill.scoring.report import write_report
 from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.location import is_remote, local_path, require_apart, require_existing
 from tensormill.sources.staged import data_root
