@@ -7,28 +7,24 @@ min_version("9.27")
 
 include: "rules/common.smk"
 include: "rules/sources.smk"
-include: "rules/images_demo.smk"
-include: "rules/images_listing.smk"
-include: "rules/images.smk"
-include: "rules/images_report.smk"
+include: "rules/exports.smk"
 include: "rules/scoring.smk"
 include: "rules/weights.smk"
-include: "rules/meta_demo.smk"
-include: "rules/meta_features.smk"
 include: "rules/meta.smk"
 include: "rules/ocr.smk"
 include: "rules/train.smk"
 include: "rules/publish.smk"
+include: "rules/demos.smk"
 
 
 rule all:
     """Everything that the config describes, except `train` and `publish`."""
     input:
-        lookup_plan(plan.all_targets),
+        by_name(plan.all_targets),
 
 
-onsuccess:
-    plan.succeeded()
+onstart:
+    plan.envs.unlock()
 
 
 onerror:

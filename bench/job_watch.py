@@ -25,7 +25,7 @@ def watch(command: Sequence[str], folder: Path, seconds_between_looks: float) ->
                 look(run, "snakemake")
                 for child in run.children(recursive=True):
                     if (words := child.cmdline())[1:2] == ["-s"]:
-                        look(child, Path(words[2]).stem)
+                        look(child, Path(words[3]).stem)
             except (psutil.Error, OSError, IndexError):
                 pass  # it ended as we looked
             time.sleep(seconds_between_looks)

@@ -17,8 +17,10 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from tensormill.core.digests import file_digest
 from tensormill.core.file_states import state_of_files
-from tensormill.images.result_files import TALLY
+from tensormill.core.older_records import ANY_CONTENT
+from tensormill.core.ownership import OwnedFolder
 
 RESULT = Path("results/images/val/tresnet")
 SMALL = 1_000
@@ -71,8 +73,11 @@ def measure(folder: Path, count: int, shards: int) -> dict[str, float]:
     manifest["outputs"] |= dict.fromkeys(tensors, "0" * 64)
     path.write_text(json.dumps(manifest, indent=2))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    [tally] = folder.glob(f"work/**/{TALLY}")
-    tally.write_text(json.dumps({"tensors": state_of_files(folder / RESULT / "bin", ".bin")}))
+    owned = OwnedFolder(folder / RESULT, "images")
+    owned.claim({"manifest.json": file_digest(path)} | dict.fromkeys(tensors, ANY_CONTENT))
+    tally = folder / RESULT / ".tensormill/tally.json"
+    state = {"tensors": state_of_files(folder / RESULT / "bin", ".bin")}
+    tally.write_text(json.dumps(json.loads(tally.read_text()) | state))
     seconds["an archive, all done"] = planning_seconds(folder, "Nothing to be done")
     return seconds
 

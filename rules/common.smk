@@ -1,36 +1,41 @@
-# Checks the config, and makes the `plan` that every other rule file asks.
+# Checks the config, and makes the `plan` that answers the other rule files' questions.
+#
+# Every rule that does work has the same parts:
+#   marker(step)       an input that is newer than the output whenever the job is stale
+#   fingerprint(step)  a digest of its code, its settings and its data
+#   request(step, ...) its settings by name, which reach the script as JSON
+#   params.python      starts a script of scripts/, in the rule's conda env
+# A folder is named by its receipt.json or manifest.json, which is written last.
 
 import sys
 from pathlib import Path
-
-from snakemake.deployment import conda as deployment
 
 # The library beside the scripts, so that a checkout needs no installing.
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
 from tensormill.config.fields import NAME_PATTERN
-from tensormill.plan import conda_envs
-from tensormill.plan.resources import (
-    a_shard,
-    exported,
-    gigabytes,
-    growing,
-    millions,
-    needs,
-    planned,
-)
-from tensormill.plan.wiring import lookup_plan
-from tensormill.plan.workflow import Plan
+from tensormill.plan import resources as needs
+from tensormill.plan.resources import doubling
+from tensormill.plan.workflow import Plan, by_name, env, fingerprint, request
 
 plan = Plan(workflow, config)
-conda_envs.adjust(deployment)
+
+
+def marker(step):
+    # local() keeps a module's prefix off the path.
+    return by_name(lambda **wildcards: local(plan.marker(step, **wildcards)))
+
+
+def users_paths(paths):
+    return by_name(lambda **wildcards: [local(path) for path in paths(**wildcards)])
 
 
 wildcard_constraints:
+    kind="|".join(plan.exports.kinds),
+    family="[a-z]+",
     source=NAME_PATTERN,
     dataset=NAME_PATTERN,
     recipe=NAME_PATTERN,
-    decoder="pillow|opencv",
     score=NAME_PATTERN,
     conversion=NAME_PATTERN,
     name=NAME_PATTERN,

@@ -1,23 +1,23 @@
 # Checks PaddleOCR fine-tunings, and repairs their files.
 #
-# In:  a staged folder with a PaddleOCR config and its data; the demo's is made here
+# In:  a staged folder with a PaddleOCR config and its data
 # Out: results/ocr/{name}/
 
-from tensormill.plan.ocr import DEMO_SIGNS, OCR, OCR_MANIFEST
+from tensormill.plan.ocr import OCR, OCR_MANIFEST
 
 
 rule ocr:
     """Run every preflight under `ocr`."""
     input:
-        lookup_plan(plan.ocr.targets),
+        by_name(plan.ocr.targets),
 
 
 # report.json, lines.tsv and fixed/ are not outputs: Snakemake would delete them after a failure,
 # which is when they are needed. The plan watches them instead.
 rule preflight_ocr:
     input:
-        plan.redo_if_stale(plan.ocr.result),
-        staged=lookup_plan(plan.ocr.staged),
+        marker(plan.ocr.step),
+        staged=by_name(plan.ocr.staged),
     output:
         manifest=OCR_MANIFEST,
         summary=report(
@@ -28,30 +28,17 @@ rule preflight_ocr:
     benchmark:
         "benchmarks/ocr/{name}.tsv"
     conda:
-        plan.env(plan.ocr.result)
+        env(plan.ocr.step)
     threads: 8
     resources:
-        **needs(memory_mb=4000, minutes=30),
+        mem_mb=doubling(4000),
+        runtime=doubling(30),
     params:
-        run=plan.command(plan.ocr.result),
+        python=plan.python,
+        fingerprint=fingerprint(plan.ocr.step),
+        request=request(plan.ocr.step, "preflight", "insides"),
     message:
         "Checking the fine-tuning {wildcards.name}"
     shell:
-        "{params.run} --staged {input.staged:q} --manifest {output.manifest:q} --log {log:q}"
-
-
-rule make_demo_signs:
-    output:
-        DEMO_SIGNS,
-    log:
-        "logs/demo/signs.log",
-    localrule: True
-    conda:
-        "../envs/images.yaml"
-    params:
-        run=plan.command(plan.ocr.demo),
-        fingerprint=lookup_plan(lambda: plan.ocr.demo().fingerprint),
-    message:
-        "Drawing the demo's signs"
-    shell:
-        "{params.run} --out {output:q} --log {log:q}"
+        "{params.python} ocr/preflight_ocr.py --staged {input.staged:q} "
+        "--result {output.manifest:q} --request {params.request:q} --log {log:q}"

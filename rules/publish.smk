@@ -3,39 +3,42 @@
 # In:  any result folder
 # Out: its copy in a bucket or a folder, and a receipt in work/publish/
 
-from tensormill.plan.publishing import KINDS, PUBLISH_LOG, PUBLISHED
+from tensormill.plan.publishing import PUBLISHABLE, PUBLISH_LOG, PUBLISHED
 
 
 rule publish:
     """Upload every entry under `publish`, and every training that has a `publish` key."""
     input:
-        lookup_plan(plan.publishing.targets),
+        by_name(plan.publishing.targets),
 
 
 rule publish_failed:
     """Upload the logs and partial outputs of unfinished runs. No training is started."""
     input:
-        lookup_plan(plan.publishing.failed_targets),
+        by_name(plan.publishing.failed_targets),
 
 
 rule publish_result:
     input:
-        plan.redo_if_stale(plan.publishing.step),
-        lookup_plan(plan.publishing.inputs),
+        marker(plan.publishing.step),
+        by_name(plan.publishing.inputs),
     output:
-        directory(PUBLISHED),
+        PUBLISHED,
     log:
         PUBLISH_LOG,
     benchmark:
-        "benchmarks/publish/{kind}/{name}.tsv"
+        "benchmarks/publish/{what}/{name}.tsv"
     wildcard_constraints:
-        kind="|".join(KINDS),
+        what="|".join(PUBLISHABLE),
     localrule: True  # compute nodes may have no network
     conda:
         "../envs/storage.yaml"
     params:
-        run=plan.command(plan.publishing.step),
+        python=plan.python,
+        fingerprint=fingerprint(plan.publishing.step),
+        request=request(plan.publishing.step, "what", "folder", "to", "replace", "storage"),
     message:
         "Publishing {wildcards.name}"
     shell:
-        "{params.run} --out {output:q} --log {log:q}"
+        "{params.python} training/publish_result.py --out {output:q} "
+        "--request {params.request:q} --log {log:q}"

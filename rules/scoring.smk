@@ -3,83 +3,95 @@
 # In:  results/images/{dataset}/{recipe}/, and a model or a device's results
 # Out: results/parity/{dataset}/{recipe}/ and results/scores/{score}/
 
-from tensormill.plan.images import RESULT
-from tensormill.plan.scoring import OUTPUTS, PARITY_RESULT, SCORE_RESULT
+from tensormill.plan.exports import REPORT_UPDATE, RESULT
+from tensormill.plan.scoring import EXPORT, OUTPUTS, PARITY, SCORE_RESULT
 
 
 rule parity:
     """Compare each export with timm's or torchvision's own transform."""
     input:
-        lookup_plan(plan.parity.targets),
+        by_name(plan.parity.targets),
 
 
 rule scores:
     """Work out every entry under `scores`."""
     input:
-        lookup_plan(plan.scores.targets),
+        by_name(plan.scores.targets),
 
 
 # parity.json is not an output, or Snakemake would delete the account of a failure.
 rule check_parity:
     input:
-        plan.redo_if_stale(plan.parity.parity),
-        export=Path(RESULT, "manifest.json"),
-        source=lookup_plan(plan.images.staged),
+        marker(plan.parity.step),
+        export=EXPORT,
+        source=by_name(plan.parity.source),
     output:
-        Path(PARITY_RESULT, "manifest.json"),
+        PARITY,
     log:
         "logs/parity/{dataset}/{recipe}.log",
     conda:
         "../envs/torch.yaml"
     resources:
-        **needs(
-            memory_mb=growing(1500, 2000, exported("export")),
-            minutes=growing(15, planned(plan.parity.minutes_a_million), exported("export")),
-        ),
+        mem_mb=doubling(needs.parity_mem_mb),
+        runtime=doubling(plan.parity.runtime),
     params:
-        run=plan.command(plan.parity.parity),
+        python=plan.python,
+        fingerprint=fingerprint(plan.parity.step),
+        request=request(plan.parity.step, "spec", "samples", "seed", "proofs"),
     message:
         "Checking the parity of {wildcards.dataset}/{wildcards.recipe}"
     shell:
-        "{params.run} --export {input.export:q} --source {input.source:q} "
-        "--manifest {output:q} --log {log:q}"
+        "{params.python} scoring/check_parity.py --export {input.export:q} "
+        "--source {input.source:q} --result {output:q} --request {params.request:q} "
+        "--log {log:q}"
 
 
 rule get_outputs:
     input:
-        plan.redo_if_stale(plan.scores.outputs),
+        marker(plan.scores.outputs),
         # New tensors run a model again, and new labels alone do not.
-        tensors=lookup_plan(plan.scores.tensors),
-        export=ancient(lookup_plan(plan.scores.export)),
-        given=lookup_plan(plan.scores.given),
+        source=by_name(plan.scores.source),
+        export=ancient(by_name(plan.scores.export)),
+        given=by_name(plan.scores.given),
     output:
-        directory(OUTPUTS),
+        OUTPUTS,
     log:
         "logs/scores/{score}/outputs.log",
     benchmark:
         "benchmarks/scores/{score}.tsv"
     conda:
-        plan.env(plan.scores.outputs)
-    threads: lookup_plan(plan.scores.threads)
+        env(plan.scores.outputs)
+    threads: by_name(plan.scores.threads)
     resources:
-        **needs(
-            memory_mb=growing(4000, 2500, exported("export")),
-            minutes=growing(20, planned(plan.scores.minutes_a_million), exported("export")),
-        ),
+        mem_mb=doubling(needs.outputs_mem_mb),
+        runtime=doubling(plan.scores.outputs_runtime),
     params:
-        run=plan.command(plan.scores.outputs),
+        python=plan.python,
+        script=by_name(plan.scores.script),  # run_timm.py, run_onnx.py or collect_results.py
+        fingerprint=fingerprint(plan.scores.outputs),
+        request=request(
+            plan.scores.outputs,
+            "timm",
+            "output",
+            "dtype",
+            "batch",
+            "accept",
+            "inside",
+            "most_entries",
+            "result",
+        ),
     message:
         "Getting the outputs for {wildcards.score}"
     shell:
-        "{params.run} --export {input.export:q} --given {input.given:q} "
-        "--out {output:q} --log {log:q}"
+        "{params.python} {params.script} --export {input.export:q} --given {input.given:q} "
+        "--out {output:q} --request {params.request:q} --log {log:q}"
 
 
 rule write_score:
     input:
-        plan.redo_if_stale(plan.scores.score),
-        exports=lookup_plan(plan.scores.exports),
-        outputs=lookup_plan(plan.scores.outputs_folders),
+        marker(plan.scores.step),
+        exports=by_name(plan.scores.exports),
+        outputs=by_name(plan.scores.all_outputs),
     output:
         manifest=Path(SCORE_RESULT, "manifest.json"),
         score=report(
@@ -90,14 +102,37 @@ rule write_score:
     conda:
         "../envs/images.yaml"
     resources:
-        **needs(
-            memory_mb=growing(1000, 8000, exported("exports")),
-            minutes=growing(10, 5, exported("exports")),
-        ),
+        mem_mb=doubling(needs.score_mem_mb),
+        runtime=doubling(needs.score_runtime),
     params:
-        run=plan.command(plan.scores.score),
+        python=plan.python,
+        fingerprint=fingerprint(plan.scores.step),
+        request=request(plan.scores.step, "score", "runs", "proofs"),
     message:
         "Scoring {wildcards.score}"
     shell:
-        "{params.run} --exports {input.exports:q} --outputs {input.outputs:q} "
-        "--manifest {output.manifest:q} --log {log:q}"
+        "{params.python} scoring/write_score.py --exports {input.exports:q} "
+        "--outputs {input.outputs:q} --result {output.manifest:q} --request {params.request:q} "
+        "--log {log:q}"
+
+
+# Parity and score jobs add themselves to the report. This is for a score that leaves the config.
+rule update_report:
+    input:
+        marker(plan.exports.report_update),
+        export=Path(RESULT, "manifest.json"),
+    output:
+        REPORT_UPDATE,
+    log:
+        "logs/{kind}/{dataset}/{recipe}/report.log",
+    localrule: True
+    conda:
+        "../envs/images.yaml"
+    params:
+        python=plan.python,
+        request=request(plan.exports.report_update, "proofs"),
+    message:
+        "Updating the report of {wildcards.dataset}/{wildcards.recipe}"
+    shell:
+        "{params.python} scoring/update_report.py --export {input.export:q} --out {output:q} "
+        "--request {params.request:q} --log {log:q}"

@@ -11,15 +11,15 @@ from tensormill.plan.sources import STAGED
 rule stage:
     """Fetch, check and unpack every location."""
     input:
-        lookup_plan(plan.sources.targets),
+        by_name(plan.sources.targets),
 
 
 # The copy lies beside the output and is none itself, so that a failure leaves it to be resumed.
 rule fetch_source:
     input:
-        plan.redo_if_stale(plan.sources.fetching),
+        marker(plan.sources.fetching),
     output:
-        directory(FETCHED),
+        FETCHED,
     log:
         "logs/downloads/{source}.log",
     benchmark:
@@ -28,21 +28,32 @@ rule fetch_source:
     conda:
         "../envs/storage.yaml"
     params:
-        run=plan.command(plan.sources.fetching),
+        python=plan.python,
+        fingerprint=fingerprint(plan.sources.fetching),
+        request=request(
+            plan.sources.fetching,
+            "url",
+            "secret_file",
+            "sha256",
+            "version",
+            "limits",
+            "storage",
+            "keep_strays",
+        ),
     message:
         "Fetching {wildcards.source}"
     shell:
-        "{params.run} --out {output:q} --log {log:q}"
+        "{params.python} sources/fetch_source.py --out {output:q} --request {params.request:q} "
+        "--log {log:q}"
 
 
 rule stage_source:
     input:
-        plan.redo_if_stale(plan.sources.step),
-        # Such a path is the user's, so a module's prefix does not apply to it.
-        lookup_plan(lambda source: [local(path) for path in plan.sources.made_by_rule(source)]),
-        lookup_plan(plan.sources.fetched),
+        marker(plan.sources.step),
+        users_paths(plan.sources.made_by_rule),
+        by_name(plan.sources.fetched),
     output:
-        directory(STAGED),
+        STAGED,
     log:
         "logs/sources/{source}.log",
     benchmark:
@@ -51,10 +62,16 @@ rule stage_source:
         "../envs/sources.yaml"
     # Enough for ImageNet's training set: a zip's entry takes 650 bytes, and 0.3 ms beside its data.
     resources:
-        **needs(memory_mb=2000, minutes=120),
+        mem_mb=doubling(2000),
+        runtime=doubling(120),
     params:
-        run=plan.command(plan.sources.step),
+        python=plan.python,
+        fingerprint=fingerprint(plan.sources.step),
+        request=request(
+            plan.sources.step, "path", "is_download", "sha256", "encoding", "limits", "keep_strays"
+        ),
     message:
         "Staging {wildcards.source}"
     shell:
-        "{params.run} --out {output:q} --log {log:q}"
+        "{params.python} sources/stage_source.py --out {output:q} --request {params.request:q} "
+        "--log {log:q}"

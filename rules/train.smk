@@ -9,14 +9,14 @@ from tensormill.plan.training import TRAINING
 rule train:
     """Give every entry under `train` a complete run."""
     input:
-        lookup_plan(plan.training.targets),
+        by_name(plan.training.targets),
 
 
 # The runs are not outputs, so that Snakemake never deletes one. These two only point at a run.
 rule run_training:
     input:
-        plan.redo_if_stale(plan.training.step),
-        lookup_plan(plan.training.inputs),
+        marker(plan.training.step),
+        by_name(plan.training.inputs),
     output:
         manifest=Path(TRAINING, "manifest.json"),
         summary=report(
@@ -27,15 +27,18 @@ rule run_training:
     # A second try would start from nothing, at the user's cost.
     retries: 0
     conda:
-        lookup_plan(plan.training.conda)
-    threads: lookup_plan(plan.training.threads)
+        by_name(plan.training.conda)
+    threads: by_name(plan.training.threads)
     resources:
-        **needs(planned(plan.training.memory_mb), planned(plan.training.minutes)),
-        gpu=lookup_plan(plan.training.gpus),
+        mem_mb=doubling(plan.training.mem_mb),
+        runtime=doubling(plan.training.runtime),
+        gpu=by_name(plan.training.gpus),
     params:
-        # With `output`, Snakemake does not compare it.
-        run=lambda wildcards, output: lookup_plan(plan.training.command)(wildcards),
+        python=plan.snakemakes_python,
+        fingerprint=fingerprint(plan.training.step),
+        request=request(plan.training.step, "training", "again", "carrier"),
     message:
         "Training {wildcards.name}"
     shell:
-        "exec {params.run} --manifest {output.manifest:q} --log {log:q}"
+        "exec {params.python} training/run_training.py --result {output.manifest:q} "
+        "--request {params.request:q} --log {log:q}"

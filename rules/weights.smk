@@ -1,24 +1,24 @@
 # Converts TensorFlow checkpoints.
 #
-# In:  a checkpoint where it is, or a staged archive; the demo's is made here
+# In:  a checkpoint where it is, or a staged archive
 # Out: results/weights/{conversion}/
 
-from tensormill.plan.weights import DEMO_CHECKPOINT, WEIGHTS
+from tensormill.plan.weights import WEIGHTS
 
 
 rule weights:
     """Convert every checkpoint under `weights`."""
     input:
-        lookup_plan(plan.weights.targets),
+        by_name(plan.weights.targets),
 
 
 # The weight files are not outputs: the config decides which there are, and Snakemake would delete
 # good ones before knowing whether the new ones succeed. The plan watches them instead.
 rule convert_weights:
     input:
-        plan.redo_if_stale(plan.weights.result),
-        lookup_plan(lambda conversion: [local(p) for p in plan.weights.made_by_rule(conversion)]),
-        staged=lookup_plan(plan.weights.staged),
+        marker(plan.weights.step),
+        users_paths(plan.weights.made_by_rule),
+        staged=by_name(plan.weights.staged),
     output:
         manifest=Path(WEIGHTS, "manifest.json"),
         tensors=report(
@@ -29,30 +29,16 @@ rule convert_weights:
     benchmark:
         "benchmarks/weights/{conversion}.tsv"
     conda:
-        plan.env(plan.weights.result)
+        env(plan.weights.step)
     resources:
-        **needs(memory_mb=4000, minutes=30),
+        mem_mb=doubling(4000),
+        runtime=doubling(30),
     params:
-        run=plan.command(plan.weights.result),
+        python=plan.python,
+        fingerprint=fingerprint(plan.weights.step),
+        request=request(plan.weights.step, "conversion", "source"),
     message:
         "Converting {wildcards.conversion}"
     shell:
-        "{params.run} --staged {input.staged:q} --out {output.manifest:q} --log {log:q}"
-
-
-rule make_demo_checkpoint:
-    output:
-        DEMO_CHECKPOINT,
-    log:
-        "logs/demo/checkpoint.log",
-    localrule: True
-    conda:
-        "../envs/weights.yaml"
-    params:
-        run=plan.command(plan.weights.demo),
-        # A zip has no receipt, so Snakemake compares this for us.
-        fingerprint=lookup_plan(lambda: plan.weights.demo().fingerprint),
-    message:
-        "Making the demo checkpoint"
-    shell:
-        "{params.run} --out {output:q} --log {log:q}"
+        "{params.python} weights/convert_weights.py --staged {input.staged:q} "
+        "--out {output.manifest:q} --request {params.request:q} --log {log:q}"

@@ -57,7 +57,7 @@ def test_other_peoples_files_are_never_overwritten(cli, name):
 
 
 def test_two_runs_cannot_share_a_folder(cli):
-    with locked(write_tree("out", {"x": b""}) / ".lock.partial"):
+    with locked(write_tree("out", {"x": b""}) / ".tensormill/lock"):
         assert "another tensormill is writing" in cli.refuses("bin", "data", "out")
 
 

@@ -10,7 +10,7 @@ import yaml
 
 from support.files import REPOSITORY, write_tree
 from tensormill.cli.profiles import with_bundled_profiles
-from tensormill.plan.resources import a_shard, exported, growing, millions, needs
+from tensormill.plan.resources import doubling, score_mem_mb, shard_runtime
 
 GENERIC = REPOSITORY / "profiles/generic"
 
@@ -79,13 +79,12 @@ def test_a_job_has_failed_only_once_it_is_gone_twice_without_a_mark():
 
 
 def test_needs_grow_with_the_data_and_double_on_a_retry():
-    asked = needs(
-        growing(1000, 2000, exported("all")), growing(10, 80, a_shard(millions("listing")))
-    )
-    job = SimpleNamespace(shards="4"), {"all": ["a.json", "b.json"], "listing": "listing"}
-    assert [asked[key](*job, 1) for key in ("mem_mb", "runtime")] == [1000, 10]
+    asked = doubling(score_mem_mb), doubling(shard_runtime)
+    inputs = {"exports": ["a.json", "b.json"], "tasks": "tasks/receipt.json"}
+    job = SimpleNamespace(shards="4"), inputs
+    assert [amount(*job, 1) for amount in asked] == [1000, 10]
 
-    write_tree(".", {"a.json": b"", "b.json": b"", "listing/listing.json": b'{"count": 2000000}'})
+    write_tree(".", {"a.json": b"", "b.json": b"", "tasks/tasks.json": b'{"tasks": 2000000}'})
     os.truncate("b.json", 50_000_000)
-    assert [asked[key](*job, 1) for key in ("mem_mb", "runtime")] == [2000, 50]
-    assert [asked[key](*job, 3) for key in ("mem_mb", "runtime")] == [8000, 200]
+    assert [amount(*job, 1) for amount in asked] == [5000, 310]
+    assert [amount(*job, 3) for amount in asked] == [20000, 1240]

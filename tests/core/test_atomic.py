@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.files import read_tree, write_tree
-from tensormill.core.atomic import atomic_folder, atomic_text, link_or_copy
+from tensormill.core.atomic import atomic_text, link_or_copy
 
 
 def test_an_interrupted_file_leaves_the_old_one():
@@ -18,14 +18,6 @@ def test_an_interrupted_file_leaves_the_old_one():
     with pytest.raises(KeyboardInterrupt):
         write()
     assert read_tree(".") == {"a": b"old"}
-
-
-def test_a_folder_is_replaced_whole_and_a_killed_run_is_cleared():
-    write_tree(".", {"bin/old": b"", ".bin.partial/left": b""})
-    with atomic_folder(Path("bin")) as folder:
-        (folder / "new").touch()
-        assert os.listdir("bin") == ["old"]
-    assert read_tree(".") == {"bin/new": b""}
 
 
 def test_a_disk_with_no_hard_links_gets_a_copy(monkeypatch):

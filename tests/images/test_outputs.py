@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support.files import encoded, jpeg, jpegs, noise, read_table, read_tree, write_tree
-from tensormill.images.outputs.calibration import choose
+from tensormill.exports.calibration import choose
 
 SMALL = "{extends: tresnet, size: [8, 12], layout: hwc, dtype: float16}"
 

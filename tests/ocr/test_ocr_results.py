@@ -16,7 +16,7 @@ def test_a_manifest_stands_only_while_the_preflight_passes(preflight, cli):
     cli("verify", "out")
     assert "replaces" in preflight.fails("-o", "Train.loader.batch_size_per_card=9")
     names = {"report.json", "lines.tsv", "characters.tsv", "summary.txt", "fixed"}
-    assert set(os.listdir("out")) == names
+    assert set(os.listdir("out")) == names | {".tensormill"}
     preflight.passes()
     cli("verify", "out")
 
@@ -50,7 +50,7 @@ def test_a_killed_preflight_leaves_no_process_and_can_be_run_again(preflight):
     words = ["ocr", "-c", "rec.yml", "--out", "out", "--no-model"]
     program = "from tensormill.cli.main import main; main()"
     with subprocess.Popen([sys.executable, "-c", program, *words]) as run:
-        while not any(path.stat().st_size for path in Path("out").glob(".*/*/fixed/train.txt")):
+        while not any(path.stat().st_size for path in Path("out").glob(".*/*/*/fixed/train.txt")):
             assert run.poll() is None
             time.sleep(0.02)
         workers = psutil.Process(run.pid).children()
@@ -63,7 +63,7 @@ def test_a_killed_preflight_leaves_no_process_and_can_be_run_again(preflight):
     assert not Path("out/report.json").exists()
     make_project()
     preflight.passes()
-    assert not list(Path("out").glob(".*"))
+    assert os.listdir("out/.tensormill") == ["ocr-files.jsonl"]
 
 
 def _is_alive(process):

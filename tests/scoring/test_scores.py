@@ -1,21 +1,20 @@
 import io
 import json
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, save_model
 
-from support.files import jpegs, read_table, write_tree
+from support.files import jpegs, read_table, remove, write_tree
 from tensormill.config.load import check_config
 from tensormill.core.errors import UserError
 from tensormill.scoring.device import collect_results
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.onnx_model import load_onnx
 from tensormill.scoring.predict import predict
 from tensormill.scoring.score import Run, write_score
-from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 
@@ -60,10 +59,10 @@ def results(pattern="{stem}_0.bin", encode=np.ndarray.tobytes, rows=None):
 
 
 def collected(files, name="board", background=None, **settings):
-    shutil.rmtree(name, ignore_errors=True)
+    remove(Path(name), Path("staged"))
     stage(write_tree(name, files), Path("staged"), SourceLimits())
     settings = {"inside": None, "output": None, "dtype": None, "most_entries": 999} | settings
-    collect_results(TensorFolder(Path("out")), Path("staged"), Path("work", name), settings)
+    collect_results(ImageExport(Path("out")), Path("staged"), Path("work", name), settings)
     return Run.read(name, Path("out"), Path("work", name), background)
 
 
@@ -188,7 +187,7 @@ def onnx_outputs(shape, dtype=TensorProto.FLOAT, operator="Flatten"):
         "m.onnx",
     )
     stage(Path("m.onnx"), Path("staged"), SourceLimits())
-    export = TensorFolder(Path("out"))
+    export = ImageExport(Path("out"))
     predict(export, load_onnx(Path("staged"), None, None, export, 1), Path("work"), batch=7)
     return np.load("work/outputs.npy")
 

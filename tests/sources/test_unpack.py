@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from support.archives import raw_zip, tar_bytes, zip_bytes
 from support.files import read_tree, sha256, write_tree
 from tensormill.core.errors import UserError
+from tensormill.core.ownership import work_folder
 from tensormill.sources.decompress import zstd
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
@@ -49,7 +50,8 @@ def unpacked(data, inside=None, digests=(), encoding=None, **limits):
     out = Path(tempfile.mkdtemp(dir="."))
     Path("in.zip").write_bytes(data)
     try:
-        stage(Path("in.zip"), out, SourceLimits(**limits), digests, encoding)
+        with work_folder(out, None) as built:
+            stage(Path("in.zip"), built, SourceLimits(**limits), digests, encoding)
     except UserError:
         assert list(out.iterdir()) == []
         raise

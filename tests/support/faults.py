@@ -13,10 +13,10 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from support.files import remove
 from support.live_run import LiveRun, run_to_the_end
 from support.project import Project, Run
 from support.two_versions import result_digests
-from tensormill.core.atomic import remove
 from tensormill.core.verify import verify
 
 KILLS = int(os.environ.get("TENSORMILL_KILLS", 3))
@@ -89,7 +89,7 @@ class Trial:
             elif ".partial" not in name and name != "published/manifest.json":
                 assert digest in [digests.get(name) for _, digests in self._versions], name
         for manifest in self.folder.glob("results/**/manifest.json"):
-            if manifest.parent not in self.robbed and ".partial" not in str(manifest):
+            if manifest.parent not in self.robbed and ".tensormill" not in manifest.parts:
                 verify(manifest.parent)
 
 

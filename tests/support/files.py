@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import io
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,14 @@ def write_tree(root, files):
 
 
 def read_tree(root):
-    files = (path for path in Path(root).rglob("*") if path.is_file())
+    """Without tensormill's own records, which hold times and inodes."""
+    files = (p for p in Path(root).rglob("*") if p.is_file() and ".tensormill" not in p.parts)
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in files}
+
+
+def remove(*paths):
+    for path in paths:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def read_table(path):

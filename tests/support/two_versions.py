@@ -41,7 +41,8 @@ def result_digests(project):
     digests = {
         str(path.relative_to(project)): sha256(path)
         for path in files
-        if path.is_file() and not path.is_relative_to(project / "results/train")
+        if path.is_file() and ".tensormill" not in path.parts
+        if not path.is_relative_to(project / "results/train")
     }
     with suppress(UserError):
         digests["model"] = sha256(current_run(project / "results/train/t").folder / "out/model")

@@ -113,7 +113,7 @@ def test_a_format_no_longer_asked_for_is_removed_aloud(cli, arrays):
 @pytest.mark.parametrize("name", ["weights.pickle", "weights.npz", "manifest.json"])
 def test_a_users_file_is_never_overwritten(cli, arrays, name):
     write_tree("out", {name: b"mine"})
-    assert name in cli.refuses("weights", "m", "out")
+    assert name in cli.refuses("weights", "m", "out", "--format=pickle", "--format=npz")
     assert name in cli.refuses("weights", "m", f"out/{name}")
     assert read_tree("out") == {name: b"mine"}
 

@@ -11,8 +11,7 @@ import pytest
 
 from support.files import jpegs, write_tree
 from support.live_run import LiveRun, run_to_the_end
-from support.project import Project, run_command
-from tensormill.cli import rule_env
+from support.project import Project, copy_workflow, run_command
 from tensormill.core.errors import UserError
 from tensormill.core.run_lock import sole_run
 
@@ -80,9 +79,11 @@ def test_another_machines_lock_is_left_to_the_user(folder):
 
 
 def test_two_projects_that_need_a_new_env_at_once_build_it_once(tmp_path):
+    snakefile = copy_workflow(tmp_path / "workflow")
     Path("env.yaml").write_text("{channels: [conda-forge], dependencies: [tzdata]}")
-    Path("Snakefile").write_text(rule_env._SNAKEFILE)
-    command = [sys.executable, "-m", "snakemake", "-c1", "--sdm", "conda", "-s", "Snakefile"]
+    for name in "ab":
+        Project(name).configure(train={"t": {"command": ["true"], "conda": f"{tmp_path}/env.yaml"}})
+    command = [sys.executable, "-m", "snakemake", "train", "-c1", "-s", snakefile]
     command += ["--conda-prefix", tmp_path / "envs"]
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(lambda name: run_command(*command, "-d", name), "ab"))

@@ -93,8 +93,9 @@ def test_parity_passes_what_is_on_purpose_and_fails_on_any_other_difference(tmp_
     with (project.result() / "bin/b.bin").open("r+b") as file:
         file.write(np.float32(2).tobytes())
     # As if the disk had decayed, or the export would notice the edit and mend it.
-    tally = {"tensors": state_of_files(project.result() / "bin", ".bin")}
-    Path("work/images/val/recipes/tresnet/gathered/tally.json").write_text(json.dumps(tally))
+    tally = project.result() / ".tensormill/tally.json"
+    state = {"tensors": state_of_files(project.result() / "bin", ".bin")}
+    tally.write_text(json.dumps(json.loads(tally.read_text()) | state))
     failed = project.run("parity", "--forcerun", "check_parity", "--keep-going", status=1)
     assert "b.jpg: differs in 1 value" in failed.output
     assert list(read("parity/val/tresnet/parity.json")["different"]) == ["b.jpg"]

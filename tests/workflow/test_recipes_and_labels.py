@@ -29,7 +29,7 @@ def test_a_timm_recipe_gives_the_public_digests_and_a_label_edit_decodes_nothing
     assert digests_by_source(result) == digests
     assert (result / "val_label.txt").read_text() == labels.read_text()
     labels.write_text(labels.read_text().replace(" 5\n", " 6\n"))
-    assert project.planned() == {"stage_source", "label_images", "describe_export", "write_report"}
+    assert project.planned() == {"stage_source", "label_samples", "describe_export"}
 
 
 def test_an_unknown_timm_model_is_named_before_any_image_is_decoded(tmp_path):

@@ -13,9 +13,9 @@ from support.project import Project, copy_workflow
 
 pytestmark = pytest.mark.workflow
 
-DESCRIBE = {"describe_export", "write_report"}
-EXPORT = DESCRIBE | {"prepare_export", "export_shard", "gather_tensors"}
-EVERYTHING = EXPORT | {"stage_source", "list_images", "label_images"}
+DESCRIBE = {"describe_export"}
+EXPORT = DESCRIBE | {"prepare_export", "export_shard"}
+EVERYTHING = EXPORT | {"stage_source", "label_samples"}
 VAL = {"source": "data", "shards": 2}
 
 
@@ -76,7 +76,7 @@ def test_moving_the_project_or_the_workflow_reruns_nothing(project, tmp_path):
         ({"images": {"val": VAL | {"info_prefix": "/board"}}}, DESCRIBE),
         ({"images": {"val": VAL | {"outputs": ["npy"], "calibration": {"count": 2}}}}, DESCRIBE),
         ({"images": {"val": VAL}, "recipes": {"unused": {"extends": "yolo"}}}, set()),
-        ({"images": {"val": VAL | {"labels": "none"}}}, DESCRIBE | {"label_images"}),
+        ({"images": {"val": VAL | {"labels": "none"}}}, DESCRIBE | {"label_samples"}),
         ({"images": {"val": VAL}, "limits": {"image_pixels": 99}}, EXPORT),
     ],
 )
@@ -90,8 +90,9 @@ def test_a_setting_reruns_what_depends_on_it_even_with_no_records(project, setti
     ("file", "rules"),
     [
         ("scripts/tensormill/recipes/apply.py", EXPORT),
-        ("scripts/tensormill/images/outputs/runner_lists.py", DESCRIBE),
-        ("scripts/describe_export.py", DESCRIBE),
+        ("scripts/tensormill/images/describe.py", DESCRIBE),
+        ("scripts/tensormill/scoring/report.j2", DESCRIBE),
+        ("scripts/images/describe_export.py", DESCRIBE),
         ("scripts/tensormill/sources/zip_reader.py", EVERYTHING),
         ("scripts/tensormill/cli/main.py", set()),
         ("envs/images.yaml", EVERYTHING - {"stage_source"}),
@@ -153,10 +154,10 @@ def test_recipes_share_their_shards_and_nothing_else(tmp_path, cli, monkeypatch)
     monkeypatch.chdir(project.folder)
     write_tree("work", {"downloads/mine/notes.txt": b"mine"})
     assert "left alone: downloads/mine/notes.txt" in cli("clean")
-    assert {path.name[:6] for path in Path("work").rglob("*.*")} == {"ledger", "notes."}
+    assert {path.name for path in Path("work").rglob("*.*")} == {"notes.txt"}
     assert project.planned() == set()
     tensor.write_bytes(tensor.read_bytes())
-    assert "gather_tensors" in project.planned()
+    assert "export_shard" in project.planned()
     write_tree("data", jpegs("dog/new.jpg"))
     assert project.run("prep_bin").output.count("3 tensors kept, 1 made") == 2
 

@@ -11,10 +11,12 @@ from tensormill.config.model import Config
 from tensormill.config.train import needs_staging
 from tensormill.core.console import ERROR_PREFIX, say
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.locks import locked
+from tensormill.core.ownership import work_folder
 from tensormill.core.records import write_json
-from tensormill.sources.litter import is_litter
-from tensormill.sources.location import Location, is_remote, local_path, require_apart
+from tensormill.sources.location import Location, is_remote, local_path
+from tensormill.sources.overlap import Outputs
 from tensormill.sources.publish.upload import check_destination
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.sniff import is_archive_name
@@ -48,6 +50,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 def _training(config: Config, args: Namespace, seconds: dict[str, float]) -> Training:
     entry, work = config.train[ENTRY], args.work_dir
     assert entry.data is not None
+    names = ("data", "unpacked", _RUNS, *(f"code-{place}" for place in range(len(entry.code))))
+    outputs = Outputs(work / name for name in names)
+    for one in (one for one in (entry.data, *entry.code) if not is_remote(one.url)):
+        if one is entry.data:
+            outputs.require_tree_apart(local_path(one.url), config.limits.entries)
+        else:  # code may hold the work folder, which is then left out of it
+            outputs.require_outside(local_path(one.url))
     with timing(seconds, "stage"):
         data = _staged(entry.data.plain(), work / "data", config)
         code = [
@@ -58,8 +67,11 @@ def _training(config: Config, args: Namespace, seconds: dict[str, float]) -> Tra
         ]
     if archive := _lone_archive(data.find().path):
         say(f"Unpacking {archive.name}, which is all that the data holds")
-        with timing(seconds, "unpack"):
-            stage(archive, work / "unpacked", config.limits.of_sources(), (), entry.data.encoding)
+        with (
+            timing(seconds, "unpack"),
+            work_folder(work / "unpacked", None, keep_strays=True) as out,
+        ):
+            stage(archive, out, config.limits.of_sources(), (), entry.data.encoding)
         data = Given("staged", str(work / "unpacked"))
     local = (url for url in (entry.data.url, entry.publish) if url and not is_remote(url))
     return Training(
@@ -73,9 +85,7 @@ def _training(config: Config, args: Namespace, seconds: dict[str, float]) -> Tra
 
 
 def _staged(location: Location, out: Path, config: Config) -> Given:
-    if not is_remote(location.url):
-        require_apart(local_path(location.url), out)
-    stage_here(location, config, out)
+    stage_here(location, config, out, keep_strays=True)  # a command may write caches there
     return Given("staged", str(out), location.inside)
 
 

@@ -6,55 +6,55 @@ from argparse import ArgumentParser
 from contextlib import suppress
 from pathlib import Path
 
-from tensormill.core.atomic import remove
+from tensormill.config.load import load_config
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.job import RECEIPT
+from tensormill.core.older_records import DOWNLOAD, WORK
+from tensormill.core.ownership import OwnedFolder
 from tensormill.core.phrases import byte_size, examples
 from tensormill.core.run_lock import sole_run
 from tensormill.core.verify import files_in
-from tensormill.images.target import LEDGERS
 from tensormill.ocr.settings import FIXED, FIXED_CONFIG
 from tensormill.plan.ocr import OCR
 from tensormill.plan.workflow import WORK_FOLDERS
+from tensormill.sources.location import is_remote, local_path
 
-_WORK = Path("work")
+_WORK, _CONFIG = Path("work"), Path("config.yaml")
 _REPAIRED_CONFIGS = f"{OCR.format(name='*')}/{FIXED}/{FIXED_CONFIG}"
-_MADE_UP = re.compile(r"\w+-[0-9a-f]{8}|shard-\d+-of-\d+")  # the large folders, even if unfinished
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.parse_args(arguments)
-    if not Path("config.yaml").exists() and not Path(".snakemake").exists():
+    if not _CONFIG.exists() and not Path(".snakemake").exists():
         raise UserError(f"no workflow has run in {Path.cwd()}. Go to the folder of config.yaml.")
-    freed = 0
+    # The patterns only say where to look. What goes is decided by each folder's record.
+    places = {re.sub(r"\{\w+\}", "*", os.path.dirname(one)): WORK for one in WORK_FOLDERS}
+    freed, inputs = 0, _configured_inputs()
     with sole_run():
-        for pattern in WORK_FOLDERS:
-            for folder in list(filter(_is_ours, Path().glob(re.sub(r"\{\w+\}", "*", pattern)))):
-                freed += sum(map(_own_size, (folder / name for name in files_in(folder))))
-                remove(folder)
-                with suppress(OSError):
-                    os.removedirs(folder.parent)
+        for pattern, stage in (places | {"work/downloads/*": DOWNLOAD}).items():
+            for folder in list(filter(Path.is_dir, Path().glob(pattern))):
+                owned = OwnedFolder(folder, stage)
+                is_input = any(path.is_relative_to(folder.resolve()) for path in inputs)
+                if (owned.files or owned.private.exists()) and not is_input:
+                    freed += owned.clear()
+                    with suppress(OSError):
+                        os.removedirs(folder.parent)
     say(f"{_WORK}: freed {byte_size(freed)}")
-    left = files_in(_WORK)
-    if ledgers := {name for name in left if Path(name).match(LEDGERS)}:
-        size = byte_size(sum((_WORK / name).stat().st_size for name in ledgers))
-        say(f"  kept {size} of records, by which later exports reuse their tensors")
-    if others := sorted(left - ledgers):
+    if others := sorted(files_in(_WORK)):
         say(f"  left alone: {examples(others)}")
     if orphans := sorted(map(str, filter(_reads_work, Path().glob(_REPAIRED_CONFIGS)))):
         say(f"  before training with {examples(orphans)}, run the stage target: its data was here")
 
 
+def _configured_inputs() -> list[Path]:
+    """Someone may have named an unpacked copy as a source, and thrown the archive away."""
+    with suppress(UserError, OSError):
+        config = load_config([_CONFIG])
+        urls = [one.url for _, one in config.locations()]
+        urls += [one.source.url for one in config.weights.values()]
+        return [local_path(url).resolve() for url in urls if not is_remote(url)]
+    return []
+
+
 def _reads_work(config: Path) -> bool:
     return str(_WORK.absolute()) in config.read_text(encoding="utf-8", errors="replace")
-
-
-def _is_ours(folder: Path) -> bool:
-    """People keep files of their own under work/, too."""
-    return folder.is_dir() and bool((folder / RECEIPT).exists() or _MADE_UP.fullmatch(folder.name))
-
-
-def _own_size(path: Path) -> int:
-    status = path.lstat()
-    return status.st_size if status.st_nlink == 1 else 0

@@ -10,11 +10,11 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tensormill.core.atomic import remove
 from tensormill.core.console import reporting_errors, say
 from tensormill.core.errors import UserError
 from tensormill.core.home import own_conda
 from tensormill.core.locks import locked
+from tensormill.core.ownership import reset_folder
 
 _OLDEST_FOR_SNAKEMAKE = (24, 7, 1)
 _SPECS = ["conda=26.7"]
@@ -47,7 +47,7 @@ def _install(prefix: Path, link: Path) -> None:
         if link.exists():
             return
         say(f"Installing conda from conda-forge in {prefix} (about a minute, once)")
-        remove(prefix)  # what an interrupted install left
+        reset_folder(prefix)  # an interrupted install may have left something
         try:
             asyncio.run(_solve_and_link(prefix))
         except Exception as error:  # rattler's errors share no base class

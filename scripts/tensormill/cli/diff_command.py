@@ -7,7 +7,7 @@ from pathlib import Path
 from tensormill.core.phrases import printable
 from tensormill.scoring.diff.compare import compare
 from tensormill.scoring.diff.originals import find_originals
-from tensormill.scoring.tensor_folder import TensorFolder
+from tensormill.scoring.image_export import ImageExport
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -16,7 +16,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("theirs", metavar="THEIRS", type=Path, help="another script's folder of .bin files")
     add("--source", metavar="SRC", help="the images, if they have moved since the export")
     args = parser.parse_args(arguments)
-    ours = TensorFolder(args.ours)
+    ours = ImageExport(args.ours)
     with tempfile.TemporaryDirectory() as scratch:
         equal, lines = compare(
             ours, args.theirs, lambda some: find_originals(ours, some, args.source, Path(scratch))

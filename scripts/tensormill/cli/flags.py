@@ -48,6 +48,12 @@ def as_config(
 
 
 def stage_here(
-    location: Location, config: Config, out: Path, downloads: Path | None = None
+    location: Location,
+    config: Config,
+    out: Path,
+    downloads: Path | None = None,
+    keep_strays: bool = False,
 ) -> None:
-    stage_location(location, out, config.limits.of_sources(), config.storage.plain(), downloads)
+    stage_location(
+        location, out, config.limits.of_sources(), config.storage.plain(), downloads, keep_strays
+    )

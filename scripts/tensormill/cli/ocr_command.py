@@ -45,8 +45,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     require_existing(local_path(entry.config))
     folders = [_folder(one) for one in (args.source, args.checkout) if one]
     out = args.out or _default_out(Path(record["config"]))
-    # The preflight itself guards the user's files, as a failed one has no manifest to go by.
-    with output_folder(out, "", ()) as work:
+    with output_folder(out, "ocr") as work:
         if all(map(importlib.util.find_spec, _IN_THE_EXTRA)):
             _run_here(Settings.from_record(record, *folders), out)
         else:
@@ -80,6 +79,8 @@ def _run_in_env(record: dict[str, Any], folders: list[Path], out: Path, work: Pa
     staged = [work.absolute() / str(place) for place in range(len(folders))]
     for folder, place in zip(folders, staged, strict=True):
         Staged(str(folder), "folder", None).write(place)
-    settings = record | {"insides": [None] * len(folders)}
-    flags = ["--manifest", os.path.join(".", out, MANIFEST), "--staged", *map(str, staged)]
-    run_script("preflight_ocr", "paddle" if record["check_model"] else "ocr", settings, flags, work)
+    settings = {"preflight": record, "insides": [None] * len(folders)}
+    flags = ["--result", os.path.join(".", out, MANIFEST), "--staged", *map(str, staged)]
+    run_script(
+        "ocr/preflight_ocr.py", "paddle" if record["check_model"] else "ocr", settings, flags, work
+    )

@@ -2,10 +2,7 @@
 
 import json
 import os
-import shutil
 import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,52 +14,26 @@ from tensormill.core.console import say
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.home import tools_home, workflow_root
-
-# Where an env lives is Snakemake's own business, so a job is asked.
-_SNAKEFILE = """
-from snakemake.deployment import conda as deployment
-from tensormill.plan import conda_envs
-
-conda_envs.adjust(deployment)
-
-rule:
-    output: "prefix"
-    conda: "env.yaml"
-    shell: 'printf %s "$CONDA_PREFIX" > prefix'
-"""
+from tensormill.plan.conda_envs import Envs
 
 
 def rule_python(env: str) -> Path:
     """The Python of envs/<env>.yaml, which is built if this is its first use."""
     env_file = workflow_root() / "envs" / f"{env}.yaml"
-    notice = f"Building the {env} env, which takes a few minutes, once."
-    with tempfile.TemporaryDirectory() as folder, _said_if_slow(notice):
-        shutil.copyfile(env_file, Path(folder, "env.yaml"))
-        Path(folder, "Snakefile").write_text(_SNAKEFILE)
-        command = [sys.executable, "-P", "-m", "snakemake", "--cores", "1", "--sdm", "conda"]
-        run = subprocess.run(
-            [*command, "--profile", "none", "--conda-prefix", str(tools_home() / "envs")],
-            cwd=folder,
-            env={**os.environ, "PATH": path_with_conda()},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if run.returncode:
-            raise UserError(
-                f"conda could not build {env_file}. Check the network and the disk. It ended with:",
-                run.stdout.strip().splitlines()[-15:],
-            )
-        return Path(Path(folder, "prefix").read_text(), "bin", "python")
+    with _said_if_slow(f"Building the {env} env, which takes a few minutes, once."):
+        return Envs(tools_home() / "envs").python(env_file, path_with_conda())
 
 
 def run_script(
     script: str, env: str, settings: Mapping[str, Any], flags: Sequence[str], work: Path
 ) -> None:
-    """Run scripts/<script>.py as its rule would. If it fails it says why, and we exit with it."""
-    command: list[str | Path] = [rule_python(env), "-s", workflow_root() / f"scripts/{script}.py"]
+    """Run a script of scripts/ as its rule would. If it fails it says why, and we exit with it."""
+    command: list[str | Path] = [
+        rule_python(env),
+        "-s",
+        workflow_root() / "scripts/launch.py",
+        script,
+    ]
     command += ["--request", json.dumps({"fingerprint": None, "settings": settings})]
     command += ["--log", work.absolute() / "log", *flags]
     environment = {**os.environ, "OMP_NUM_THREADS": str(usable_cores())}

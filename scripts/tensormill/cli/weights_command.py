@@ -2,23 +2,22 @@
 
 import importlib.util
 import os
-import tempfile
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from tensormill.cli.downloads import kept_downloads
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
-from tensormill.cli.one_off import output_folder
+from tensormill.cli.one_off import kept_downloads, output_folder
 from tensormill.cli.rule_env import run_script
 from tensormill.config.model import Config
+from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST
+from tensormill.core.ownership import OwnedFolder
 from tensormill.sources.location import local_path
-from tensormill.weights.convert import convert, convert_to_file
+from tensormill.weights.convert import convert, convert_to_file, require_new
 from tensormill.weights.locate import part_to_stage
-from tensormill.weights.options import RESULT_FILES, WEIGHT_FILES, Cast, Preset, Reader
+from tensormill.weights.options import WEIGHT_FILES, Cast, Preset, Reader
 from tensormill.weights.source import Source
 
 _SUFFIXES = {f".{form}": form for form in WEIGHT_FILES} | {".pkl": "pickle"}
@@ -48,20 +47,16 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     only_format = None if args.out.is_dir() else _SUFFIXES.get(args.out.suffix.lower())
     config = as_config("weights", "weights", args, _keys(args, only_format))
     if only_format is None:
-        with (
-            output_folder(args.out, "weights", (*RESULT_FILES, MANIFEST)) as work,
-            kept_downloads(args.out) as downloads,
-        ):
-            _convert(config, args.out / MANIFEST, work, downloads)
+        with output_folder(args.out, "weights") as work, kept_downloads(args.out) as downloads:
+            _convert(config, args.out, work, downloads, is_one_file=False)
         return
-    if os.path.lexists(args.out):
-        raise UserError(f"{args.out} exists already. Remove it, or name another file.")
-    args.out.parent.mkdir(parents=True, exist_ok=True)
+    require_new(args.out)
+    name = value_digest(args.out.name)[:16]  # others may be writing beside it
     with (
-        tempfile.TemporaryDirectory(prefix=".work", dir=args.out.parent) as folder,
-        kept_downloads(args.out.parent, args.out.name) as downloads,
+        OwnedFolder(args.out.parent, "command").scratch(name) as work,
+        kept_downloads(args.out.parent, name) as downloads,
     ):
-        _convert(config, args.out, Path(folder), downloads)
+        _convert(config, args.out, work, downloads, is_one_file=True)
 
 
 def _keys(args: Namespace, only_format: str | None) -> dict[str, Any]:
@@ -78,8 +73,7 @@ def _keys(args: Namespace, only_format: str | None) -> dict[str, Any]:
     }
 
 
-def _convert(config: Config, out: Path, work: Path, downloads: Path) -> None:
-    """`out` is a result's manifest, or a single weight file."""
+def _convert(config: Config, out: Path, work: Path, downloads: Path, is_one_file: bool) -> None:
     entry = config.weights[ENTRY]
     location, settings = entry.source.plain(), entry.model_dump()
     source = Source(local_path(location.url), location.inside, most_entries=config.limits.entries)
@@ -87,11 +81,13 @@ def _convert(config: Config, out: Path, work: Path, downloads: Path) -> None:
         stage_here(part, config, work / "source", downloads)
         source = replace(source, staged=work / "source")
     if entry.reader == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
-        _convert_in_tensorflow_env(source, out, settings, work)
-    elif out.name == MANIFEST:
-        convert(source, out.parent, settings)
-    else:
+        _convert_in_tensorflow_env(
+            source, out, {"conversion": settings, "is_one_file": is_one_file}, work
+        )
+    elif is_one_file:
         convert_to_file(source, out, settings)
+    else:
+        convert(source, out, settings)
 
 
 def _convert_in_tensorflow_env(
@@ -100,5 +96,5 @@ def _convert_in_tensorflow_env(
     source.checkpoint()  # a wrong path should not wait for a download
     flags = ["--out", os.path.join(".", out), "--staged"]
     flags += [os.path.join(".", source.staged)] if source.staged else []
-    settings = settings | {"where": source.as_record()}
-    run_script("convert_weights", "tensorflow", settings, flags, work)
+    settings = settings | {"source": source.as_record()}
+    run_script("weights/convert_weights.py", "tensorflow", settings, flags, work)

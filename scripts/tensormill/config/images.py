@@ -22,7 +22,7 @@ from tensormill.config.fields import (
     Section,
     TypedPath,
 )
-from tensormill.images.outputs.list_paths import fits_a_column
+from tensormill.exports.lists import fits_a_column
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.sources.location import Location
 

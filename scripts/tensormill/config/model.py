@@ -15,6 +15,7 @@ from tensormill.config.train import Train
 from tensormill.config.weights import Conversion
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.providers import provider_of
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 
@@ -68,8 +69,9 @@ class Config(Section):
     def export_settings(self, dataset: str, recipe: str) -> dict[str, Any]:
         """What decides one result folder, as its manifest records it."""
         settings = self.images[dataset].model_dump(exclude={"recipes", "shards", "parity"})
-        timm = recipe_spec(recipe, self.recipes).get("timm", {}).get("name")
-        return settings | {"recipe": recipe, "timm": timm}
+        spec = recipe_spec(recipe, self.recipes)
+        provided = provider.settings(spec) if (provider := provider_of(spec)) else {"timm": None}
+        return settings | {"recipe": recipe, **provided}
 
     def problems(self) -> Iterator[str]:
         """What no one value shows: dangling names and impossible recipes."""

@@ -29,6 +29,8 @@ class Score(Section):
     """Of raw result files, where their size does not tell."""
     background: bool | None = None
     """Whether the first output is a background class. By default, if there are 1,001."""
+    accept: str | None = None
+    """Allows results that have not changed although the tensors have. The refusal gives it."""
     batch: Count = 32
     """Images at a time, for timm and for ONNX models with no fixed batch."""
 
@@ -38,6 +40,8 @@ class Score(Section):
             raise ValueError("give exactly one of timm, onnx and outputs")
         if (self.dtype and not self.outputs) or (self.output and self.timm):
             raise ValueError("dtype is for `outputs`, and output for `outputs` and `onnx`")
+        if self.accept and not self.outputs:
+            raise ValueError("accept is for `outputs`; a model is simply run again")
         return self
 
     @property

@@ -1,4 +1,4 @@
-"""Writing files and folders so that they appear whole or not at all."""
+"""Writing files so that they appear whole or not at all."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ def narrow_mode(folder: Path) -> None:
 
 
 def partial_path(path: Path) -> Path:
-    """Where `path` is built. The name is fixed, so the next run clears what a killed one left."""
+    """Where `path` is built. The name is fixed, so the next run reuses what a killed one left."""
     return path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
 
 
@@ -33,6 +33,7 @@ def partial_path(path: Path) -> Path:
 def atomic_text(path: Path, durable: bool = True) -> Iterator[TextIO]:
     """Write UTF-8 with LF line ends; the file takes its name only if the block succeeds.
 
+    It replaces what is there, so `path` must lie where no user's file can: see core/ownership.py.
     Making it `durable` can hold up the whole disk for as long as it has others' data to store.
     Without that a power cut may garble it, so its readers must bear that.
     """
@@ -47,31 +48,6 @@ def atomic_text(path: Path, durable: bool = True) -> Iterator[TextIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder that replaces `path` if the block succeeds."""
-    partial = partial_path(path)
-    retired = partial_path(path.with_name(f"{path.name}.old"))
-    remove(partial, retired)
-    partial.mkdir(FOLDER_MODE, parents=True)
-    try:
-        yield partial
-        if os.path.lexists(path):
-            path.rename(retired)
-        partial.rename(path)
-    finally:
-        remove(partial, retired)
-
-
-def remove(*paths: Path) -> None:
-    """Delete files or folders of our own, if they exist. Links are not followed."""
-    for path in paths:
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
 
 
 def link_or_copy(source: Path, target: Path) -> None:

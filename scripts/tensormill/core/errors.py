@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 import errno
 from collections.abc import Sequence
@@ -31,3 +31,7 @@ class UserError(Exception):
         where = f"{error.filename}: " if error.filename else ""
         remedy = _REMEDIES.get(error.errno or 0, "Check the path and the disk, then run again.")
         return cls(f"{where}{error.strerror or error}. {remedy}")
+
+
+class UnusableSampleError(Exception):
+    """Why one sample cannot be exported. It is recorded, and the others go on."""

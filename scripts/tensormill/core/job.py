@@ -1,4 +1,4 @@
-"""What every rule's script shares: its arguments, its log and its receipt."""
+"""What every rule's script shares: its arguments and its log."""
 
 import argparse
 import json
@@ -9,28 +9,22 @@ from pathlib import Path
 
 from tensormill.core import console
 from tensormill.core.errors import UserError
-from tensormill.core.records import write_json
+from tensormill.core.manifest import MANIFEST, RECEIPT
 from tensormill.core.run_lock import part_of_run
-
-RECEIPT = "receipt.json"
 
 
 @contextmanager
-def job(
-    *paths: str, path_lists: Sequence[str] = (), work_folder: str | None = None
-) -> Iterator[argparse.Namespace]:
+def job(*paths: str, path_lists: Sequence[str] = ()) -> Iterator[argparse.Namespace]:
     """Parse `--log`, `--request` and a `--NAME` for each path, and report errors briefly.
 
-    The request's `settings` and `fingerprint` become attributes too. `work_folder` names the
-    argument that is this step's folder under work/. It gets a receipt once the block has
-    succeeded, by which a later run knows that it is whole and what it was made from.
+    The request's `settings` and `fingerprint` become attributes too.
     """
     parser = argparse.ArgumentParser()
     parser.add_argument("--request", type=json.loads, required=True)
-    for name in ("log", *paths, *([work_folder] if work_folder else [])):
-        parser.add_argument(f"--{name}", type=Path, required=True)
+    for name in ("log", *paths):
+        parser.add_argument(f"--{name}", type=_folder_or_file, required=True)
     for name in path_lists:
-        parser.add_argument(f"--{name}", type=Path, nargs="*", required=True)
+        parser.add_argument(f"--{name}", type=_folder_or_file, nargs="*", required=True)
     args = parser.parse_args()
     args.settings, args.fingerprint = args.request["settings"], args.request["fingerprint"]
 
@@ -43,6 +37,9 @@ def job(
         except Exception:
             console.to_log(*traceback.format_exc().splitlines())
             raise
-        if work_folder:
-            receipt = getattr(args, work_folder) / RECEIPT
-            write_json(receipt, {"fingerprint": args.fingerprint}, durable=False)
+
+
+def _folder_or_file(text: str) -> Path:
+    """Rules name a folder by its receipt or manifest, as Snakemake would delete a `directory()`."""
+    path = Path(text)
+    return path.parent if path.name in (RECEIPT, MANIFEST) else path

@@ -12,6 +12,7 @@ from tensormill.version import __version__
 
 MANIFEST = "manifest.json"
 REPORT = "report.html"  # beside a manifest but not in it, since later steps add to it
+RECEIPT = "receipt.json"  # seals a step's folder under work/, as a manifest seals a result
 FORMAT_VERSION = 1
 _SHA256 = re.compile("[0-9a-f]{64}")
 

@@ -34,10 +34,10 @@ class Record:
         return cls(**read_json(folder / cls.file_name))
 
 
-def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> int:
+def write_records(path: Path, records: Iterable[Mapping[str, Any]], durable: bool = True) -> int:
     """Returns how many there were."""
     count = 0
-    with atomic_text(path) as file:
+    with atomic_text(path, durable) as file:
         for record in records:
             file.write(json.dumps(record) + "\n")
             count += 1

@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from tensormill.core.atomic import remove
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.locks import hold
@@ -38,7 +37,13 @@ def sole_run() -> Iterator[None]:
         # Some cluster filesystems keep each machine's locks apart, hence the host.
         if answer == "held" and host == socket.gethostname():
             say("The last run here was killed. Its lock is cleared, and its finished work is kept.")
-            remove(*_SNAKEMAKES_LOCKS.glob("*"))
+            for lock in _SNAKEMAKES_LOCKS.glob("*.lock"):
+                lock.unlink()
+        elif host and any(_SNAKEMAKES_LOCKS.iterdir()):
+            raise UserError(
+                f"{Path.cwd()} is locked by a run on {host}. If that has ended, run the workflow "
+                "once with --unlock."
+            )
         _sign(file, f"{socket.gethostname()} {os.getpid()}")
         hold(file, shared=True)
         os.environ[_FOR_JOBS] = str(_LOCK.absolute())

@@ -1,12 +1,12 @@
 """Comparing what a result folder holds with what it should."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
+from tensormill.core.litter import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
@@ -44,19 +44,11 @@ def verify(folder: Path) -> int:
     return len(outputs)
 
 
-def refuse_to_replace(folder: Path, foreign: Iterable[str]) -> None:
-    """Raises if there are any: files in the way of a result, that no earlier result lists."""
-    if names := sorted(foreign):
-        raise UserError(
-            f"{folder} holds files that would be overwritten, and that tensormill did not write: "
-            f"{examples(names)}. Move them elsewhere, or give the result another folder."
-        )
-
-
 def files_in(folder: Path) -> set[str]:
-    """The paths, inside `folder`, of all its files."""
+    """The paths, inside `folder`, of all its files but our own records."""
     found: set[str] = set()
-    for parent, _, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder):
+        folders[:] = (name for name in folders if name != PRIVATE)
         inside = Path(parent).relative_to(folder).as_posix()
         found.update(names if inside == "." else (f"{inside}/{name}" for name in names))
     return found

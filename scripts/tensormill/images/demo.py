@@ -7,8 +7,6 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from tensormill.core.atomic import partial_path
-
 _CORNERS = {"circle": 60, "square": 4, "triangle": 3}
 _NAMES = ("{shape}_1.jpg", "{shape}_2.jpg", "{shape}_10.png", "001.jpg")
 _FIXED_TIME = (2026, 1, 1, 0, 0, 0)
@@ -20,11 +18,9 @@ def make_demo_zip(path: Path) -> None:
         for name in _NAMES:
             inner = f"shapes/{shape}/{name.format(shape=shape)}"
             entries[inner] = _draw(shape, random.Random(inner), png=name.endswith(".png"))
-    partial = partial_path(path)
-    with zipfile.ZipFile(partial, "w") as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, data in entries.items():
             archive.writestr(zipfile.ZipInfo(name, _FIXED_TIME), data)
-    partial.replace(path)
 
 
 def _draw(shape: str, chance: random.Random, png: bool) -> bytes:

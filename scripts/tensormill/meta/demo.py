@@ -9,19 +9,15 @@ import numpy as np
 import timm
 import torch
 
-from tensormill.core.atomic import partial_path
-
 _CLASSES, _IMAGES_A_CLASS, _TASKS = 40, 30, 300
 
 
 def make_demo(images: Path, weights: Path, database: Path) -> None:
     chance = np.random.default_rng(0)
     torch.manual_seed(0)
-    _write_imagenet32(partial_path(images), chance)
-    torch.save(timm.create_model("test_resnet").state_dict(), partial_path(weights))
-    torch.save([_task(chance) for _ in range(_TASKS)], partial_path(database))
-    for path in (images, weights, database):
-        partial_path(path).replace(path)
+    _write_imagenet32(images, chance)
+    torch.save(timm.create_model("test_resnet").state_dict(), weights)
+    torch.save([_task(chance) for _ in range(_TASKS)], database)
 
 
 def _write_imagenet32(path: Path, chance: np.random.Generator) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.errors import UserError
+from tensormill.core.litter import why_hidden
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
-from tensormill.sources.litter import why_hidden
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 

@@ -8,8 +8,6 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from tensormill.core.atomic import partial_path
-
 _WORDS = ("OPEN", "Exit", "Bakery", "SALE", "Books", "Hotel", "Coffee", "Parking", "Tickets")
 _FIXED_TIME = (2026, 1, 1, 0, 0, 0)
 _SPLIT = """\
@@ -74,10 +72,9 @@ def make_demo_zip(path: Path) -> None:
         "dict.txt": "".join(f"{one}\n" for one in string.digits + string.ascii_letters).encode(),
         "rec.yml": CONFIG.encode(),
     }
-    with zipfile.ZipFile(partial_path(path), "w") as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, data in entries.items():
             archive.writestr(zipfile.ZipInfo(f"signs/{name}", _FIXED_TIME), data)
-    partial_path(path).replace(path)
 
 
 def _draw(text: str, chance: random.Random, is_transparent: bool) -> bytes:

@@ -8,11 +8,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from tensormill.core.atomic import FOLDER_MODE, PARTIAL_SUFFIX, atomic_text, remove
+from tensormill.core.atomic import FOLDER_MODE, atomic_text
 from tensormill.core.console import say, to_log, to_terminal
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.ownership import OwnedFolder, discard
 from tensormill.core.phrases import counted, printable
 from tensormill.core.records import write_json, write_records
 from tensormill.core.verify import files_in
@@ -20,7 +21,6 @@ from tensormill.ocr import outside
 from tensormill.ocr.checks import Checked, run_checks
 from tensormill.ocr.model.check import Runner
 from tensormill.ocr.paths import without_secrets
-from tensormill.ocr.result_folder import move_into_place, require_replaceable
 from tensormill.ocr.settings import (
     FIXED,
     FIXED_CONFIG,
@@ -39,18 +39,17 @@ def preflight(
     settings: Settings, out: Path, runner: Runner, fingerprint: str | None = None
 ) -> None:
     """Raise a UserError if training would fail or learn nothing. Only the manifest is then lost."""
-    place = absolute(out)
-    require_replaceable(out, [settings.config])
-    built = place / f".preflight{PARTIAL_SUFFIX}" / "result"
-    remove(built.parent)
-    built.mkdir(FOLDER_MODE, parents=True)
-    try:
-        checked = run_checks(settings, runner, built, place)
-        require_replaceable(out, checked.locator.found)
+    result = OwnedFolder(absolute(out), "ocr")
+    result.require_apart([settings.config])
+    result.require_free([MANIFEST, REPORT_JSON, SUMMARY])  # before the long part
+    with result.scratch() as scratch:
+        (built := scratch / "result").mkdir(FOLDER_MODE)
+        checked = run_checks(settings, runner, built, result.path)
         _write_result(checked, settings, built, fingerprint)
-        move_into_place(built, out)
-    finally:
-        remove(built.parent)
+        was_there = REPORT_JSON in result.files
+        result.install(built, checked.locator.found)
+    if was_there:
+        say(f"{out} holds an earlier preflight, which this one replaces.")
     _give_verdict(checked.report, out)
 
 
@@ -59,7 +58,7 @@ def _write_result(
 ) -> None:
     report, locator = checked.report, checked.locator
     if not (built / FIXED / FIXED_CONFIG).exists():  # the checks ended early
-        remove(built / FIXED)
+        discard(built / FIXED)
         report["repairs"] = []
         for one in report["errors"] + report["warnings"]:
             one["repaired"] = False

@@ -43,7 +43,7 @@ class Settings:
 
 def trial_command(python: Path, scripts: Path) -> list[str]:
     # -B keeps Python from writing bytecode into the user's checkout.
-    return [str(python), "-s", "-B", str(scripts.absolute() / "try_ocr_model.py")]
+    return [str(python), "-s", "-B", str(scripts.absolute() / "launch.py"), "ocr/try_model.py"]
 
 
 def _typed_path(root: Path, typed: str) -> Path:

@@ -1,5 +1,6 @@
 """Image files to 8-bit pixels, with Pillow."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from tensormill.pictures.limits import UnusableImageError, require_within
 
 Image.MAX_IMAGE_PIXELS = None  # limits.image_pixels takes its place
 
+_READ_UNSEEN_BYTES = 50 * 10**6
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -64,6 +66,14 @@ def read_header(file: BinaryIO, max_pixels: int) -> tuple[Image.Image, Traits]:
     with _explaining_failures(file):
         image = _opened(file, max_pixels)
         return image, _traits(image, image.size, _orientation(image), exif=False)
+
+
+def read_image(file: BinaryIO, max_pixels: int) -> bytes:
+    """A large file must first show the header of an allowed image."""
+    if file.seek(0, os.SEEK_END) > _READ_UNSEEN_BYTES:
+        read_header(file, max_pixels)
+    file.seek(0)
+    return file.read()
 
 
 def _opened(file: BinaryIO, max_pixels: int) -> Image.Image:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 # Pillow's names. It knows many more, some by starting other programs, so these are an allow-list.
 READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+HEAD_BYTES = 32
 
 _READABLE_SUFFIXES = "jpe?g|jpe|jfif|mpo|a?png|bmp|webp|tiff?|gif|p[bgpn]m"
 # These are samples too, so they are rejected aloud and never passed over as "other files".
@@ -25,6 +26,10 @@ def image_suffix(name: str) -> str:
     return suffix[0] if suffix else ""
 
 
+def starts_like_image(head: bytes) -> bool:
+    return _IMAGE_START.match(head) is not None
+
+
 def is_image(path: Path) -> bool:
     """True by name or by content. A damaged `x.jpg` is a sample, and so is a JPEG called `x`."""
     if image_suffix(path.name):
@@ -32,4 +37,4 @@ def is_image(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return _IMAGE_START.match(file.read(32)) is not None
+        return starts_like_image(file.read(HEAD_BYTES))

@@ -1,73 +1,78 @@
-"""Changes to how Snakemake handles conda envs."""
+"""The rules' conda envs, which all of a user's projects share."""
 
-import shlex
+import os
 import shutil
-from contextlib import suppress
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-from tensormill.core.home import own_conda
+from tensormill.core.errors import UserError
 from tensormill.core.locks import locked
-from tensormill.core.records import read_json, write_json
 
 # Activation can leave another python first on PATH; -s keeps out ~/.local's packages.
 PYTHON = '"$CONDA_PREFIX/bin/python" -s'
 BUILD_LOCK = "building.lock"
-_HOOKS = ("etc/conda/activate.d", "etc/conda/env_vars.d", "conda-meta/state")
+# Where an env lives is Snakemake's own business, so a job is asked.
+_SNAKEFILE = """
+rule:
+    output: "prefix"
+    conda: "env.yaml"
+    shell: 'printf %s "$CONDA_PREFIX" > prefix'
+"""
 
 
-def adjust(deployment: Any) -> None:
-    """Takes the module `snakemake.deployment.conda`."""
-    if not hasattr(deployment, "adjusted_by_tensormill"):  # a workflow may use us as two modules
-        deployment.adjusted_by_tensormill = True
-        _ask_once(deployment.Conda)
-        _activate_quickly(deployment.Conda)
-        _build_in_turn(deployment.Env)
+class Envs:
+    """Snakemake deletes an env that looks unfinished, even while another project is building it.
 
+    So a run that may have to build one holds a lock, from its planning until its jobs start.
+    """
 
-def _ask_once(conda: Any) -> None:
-    """Every run spends two seconds asking conda about itself. Our own conda's answer is kept."""
-    asking, kept = conda.__init__, own_conda().with_name("info.json")
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock: ExitStack | None = None
+        self._is_built = cache(self._has_finished_copy)
 
-    def init(self: Any, container_img: Any = None, prefix_path: Any = None, **others: Any) -> None:
-        is_ours = not (container_img or prefix_path) and shutil.which("conda") == str(own_conda())
-        if self.is_initialized or not is_ours:
-            asking(self, container_img, prefix_path, **others)
-        elif kept.exists():
-            self.container_img, self.info = None, read_json(kept)
-            self.platform, self.prefix_path = self.info["platform"], self.info["conda_prefix"]
-        else:
-            asking(self, **others)
-            with suppress(OSError), locked(kept.with_suffix(".lock")):
-                write_json(kept, {key: self.info[key] for key in ("platform", "conda_prefix")})
+    def lock_unless_built(self, env_file: Path) -> None:
+        if self._lock is None and not self._is_built(env_file):
+            self._lock = ExitStack()
+            self._lock.enter_context(locked(self._folder / BUILD_LOCK))
 
-    conda.__init__ = init
+    def unlock(self) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = None
 
+    def python(self, env_file: Path, path: str | None = None) -> Path:
+        """The Python of an env, which is built if need be. `path` is a PATH that has conda."""
+        command = [sys.executable, "-P", "-m", "snakemake", "--cores", "1", "--sdm", "conda"]
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            if self._lock is None:
+                self.lock_unless_built(env_file)
+                stack.callback(self.unlock)
+            shutil.copyfile(env_file, Path(folder, "env.yaml"))
+            Path(folder, "Snakefile").write_text(_SNAKEFILE)
+            run = subprocess.run(
+                [*command, "--profile", "none", "--conda-prefix", str(self._folder)],
+                cwd=folder,
+                env={**os.environ, "PATH": path or os.environ["PATH"]},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+            if run.returncode:
+                raise UserError(
+                    f"conda could not build {env_file}. Check the network and the disk. "
+                    "It ended with:",
+                    run.stdout.strip().splitlines()[-15:],
+                )
+            return Path(Path(folder, "prefix").read_text(), "bin", "python")
 
-def _activate_quickly(conda: Any) -> None:
-    """Where conda would only set two variables, we do. Starting it takes longer than most jobs."""
-    through_conda = conda.shellcmd
-
-    def shellcmd(self: Any, env_address: str, cmd: str) -> str:
-        env = Path(env_address)
-        has_hooks = any((env / hook).exists() for hook in _HOOKS)
-        if PYTHON not in cmd or self.container_img or has_hooks or not (env / "bin").is_dir():
-            return str(through_conda(self, env_address, cmd))
-        prefix = shlex.quote(str(env.absolute()))
-        return f'export CONDA_PREFIX={prefix} PATH={prefix}/bin:"$PATH"; {cmd}'
-
-    conda.shellcmd = shellcmd
-
-
-def _build_in_turn(env: Any) -> None:
-    """Projects share their envs, and one would delete as broken what another is still building."""
-    unguarded = env.create
-
-    def create(self: Any, dryrun: bool = False) -> Any:
-        address = Path(self.address)
-        if dryrun or self.is_containerized or address.with_suffix(".env_setup_done").exists():
-            return unguarded(self, dryrun)
-        with locked(address.with_name(BUILD_LOCK)):
-            return unguarded(self, dryrun)
-
-    env.create = create
+    def _has_finished_copy(self, env_file: Path) -> bool:
+        """Going by the files that Snakemake leaves. If it stops leaving them, every run locks."""
+        copies = (done.with_suffix(".yaml") for done in self._folder.glob("*.env_setup_done"))
+        return any(copy.exists() and copy.read_bytes() == env_file.read_bytes() for copy in copies)

@@ -9,19 +9,22 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.file_states import state_of
+from tensormill.sources.overlap import Outputs
 from tensormill.sources.walk import is_folder, walk
 
 _PACKAGE = "tensormill"
+_digest = cache(file_digest)
 
 
-def code_fingerprint(script: Path) -> str:
-    """Covers the script and the library modules that it imports, directly or not, and no others."""
-    found, waiting = {script}, [script]
+def code_fingerprint(root: Path, script: str) -> str:
+    """Covers a file in `root`, and the library's modules that it imports, directly or not."""
+    found, waiting = {root / script}, [root / script]
     while waiting:
-        fresh = set(_imported_files(waiting.pop(), script.parent)) - found
+        fresh = set(_imported_files(waiting.pop(), root)) - found
         found |= fresh
         waiting += fresh
-    return value_digest({str(path.relative_to(script.parent)): file_digest(path) for path in found})
+    found |= {template for path in found for template in path.parent.glob(f"{path.stem}.j2")}
+    return value_digest({str(path.relative_to(root)): _digest(path) for path in found})
 
 
 @cache
@@ -46,12 +49,17 @@ def _imported_names(tree: ast.AST) -> Iterator[str]:
             yield from _imported_names(node)
 
 
-def data_fingerprint(path: Path, most_entries: int) -> str:
-    """Changes when any file under `path` is added, removed, renamed, edited or replaced."""
+def data_fingerprint(path: Path, most_entries: int, outputs: Outputs | None = None) -> str:
+    """Changes when any file under `path` is added, removed, renamed, edited or replaced.
+
+    A link that leads to one of `outputs` is refused.
+    """
     if not path.is_dir():
         return state_of(path.stat())
     digest = hashlib.sha256()
     for name, entry in walk(path, most_entries):
+        if outputs:
+            outputs.require_no_link(entry)
         try:
             state = "folder" if is_folder(entry) else state_of(entry.stat())
         except OSError:

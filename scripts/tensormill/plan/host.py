@@ -1,23 +1,18 @@
-"""The Snakemake run that we are part of.
+"""What we read of the Snakemake run that we are part of. Nothing here changes it."""
 
-This is the only module that reaches into Snakemake's `workflow` object, most of which is not a
-documented interface. Each use has a test in tests/workflow.
-"""
-
+import os
 import sys
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from tensormill.config.load import check_config, load_config
 from tensormill.config.model import Config
-from tensormill.core.console import reporting_errors
-from tensormill.core.cores import usable_cores
-from tensormill.core.errors import UserError
-from tensormill.core.run_lock import sole_run
-from tensormill.plan.handover import Handover
+from tensormill.core.digests import value_digest
+from tensormill.core.records import read_json, write_json
+
+T = TypeVar("T")
 
 
 class Host:
@@ -25,21 +20,37 @@ class Host:
         self._workflow = workflow
         self._modifier = workflow.modifier  # differs for each `module`, and only while it is parsed
         self.root = Path(str(workflow.current_basedir)).parent  # we are made in rules/common.smk
-        # Jobs on a cluster are told of this temporary folder, which ends with the run.
-        shared = Path(workflow.sourcecache.runtime_cache_path, "tensormill")
-        self.settled = Handover(shared, is_job=not self.is_submitter()).settled
+        self._facts: dict[str, Any] = {}
 
     def config(self, given: Mapping[str, Any]) -> Config:
         """A module's config, else --configfile, else ./config.yaml, else the demo's. Never a mix.
 
         Files are read again here, because Snakemake lets a repeated key through.
         """
-        if self._modifier.skip_configfile:
+        if self.is_module():
             return check_config(given, "the module's config")
         settings = self._workflow.config_settings
         own = Path("config.yaml")
         files = settings.configfiles or [own if own.exists() else self.root / own]
         return load_config([Path(file) for file in files], settings.config)
+
+    def settled(self, question: str, find_out: Callable[[], T]) -> T:
+        """The run's one answer to `question`, which must be something that JSON can hold.
+
+        Each job on a cluster reads the Snakefile again. Left to itself it would walk a million
+        files, or take its node's hardware for the one that was planned with.
+        """
+        if question not in self._facts:
+            # Jobs on a cluster are told of this temporary folder, which ends with the run.
+            shared = Path(self._workflow.sourcecache.runtime_cache_path, "tensormill")
+            path = shared / f"{value_digest(question)}.json"
+            if not self.is_submitter():
+                with suppress(FileNotFoundError):  # the submitting Snakemake has ended
+                    return cast(T, self._facts.setdefault(question, read_json(path)["answer"]))
+            self._facts[question] = find_out()
+            if self.is_submitter():
+                write_json(path, {"answer": self._facts[question]}, durable=False)
+        return cast(T, self._facts[question])
 
     def path(self, path: str) -> Path:
         """Where a path written in a rule really is, given a module's `prefix`."""
@@ -48,9 +59,24 @@ class Host:
     def is_made_by_rule(self, path: Path) -> bool:
         return any(rule.is_producer(str(path)) for rule in self._workflow.rules)
 
+    def is_module(self) -> bool:
+        return bool(self._modifier.skip_configfile)
+
+    def is_own_workflow(self) -> bool:
+        """False where someone's Snakefile uses or includes ours."""
+        return (
+            Path(str(self._workflow.main_snakefile)).absolute()
+            == self.root.absolute() / "Snakefile"
+        )
+
     def uses_conda(self) -> bool:
         methods = self._workflow.deployment_settings.deployment_method
         return any(str(method) == "conda" for method in methods)
+
+    def conda_prefix(self) -> Path:
+        """The folder of the envs."""
+        prefix = self._workflow.deployment_settings.conda_prefix or ".snakemake/conda"
+        return Path(prefix).expanduser().absolute()
 
     def is_submitter(self) -> bool:
         """False in a cluster's compute job, which reads the Snakefile again."""
@@ -63,69 +89,41 @@ class Host:
         """False for --unlock, --report, --dag and their like."""
         return self._workflow.executor_plugin is not None
 
-    def python_of_maker(self, output: Path) -> Path:
-        """The Python of the rule that makes `output`. Its env is built now, if need be."""
-        rule = next(rule for rule in self._workflow.rules if rule.is_producer(str(output)))
-        return Path(rule.expand_conda_env({}).get_conda_env(self._workflow).create(), "bin/python")
+    def starts_jobs(self) -> bool:
+        return self.is_submitter() and self.plans_jobs() and not self.is_dry_run()
+
+    def takes_lock(self) -> bool:
+        """As a module, we leave the lock to our user's workflow."""
+        return (
+            self.starts_jobs() and self._workflow.execution_settings.lock and not self.is_module()
+        )
+
+    def calls_onstart(self) -> bool:
+        is_ours = self.starts_jobs() and self.is_own_workflow()
+        return is_ours and not self._workflow.execution_settings.no_hooks
 
     def is_on_cluster(self) -> bool:
         return not self.is_submitter() or bool(self._workflow.non_local_exec)
 
-    def cores_for_each_real_one(self) -> int:
-        """More than 1 where --cores names at least twice as many as this machine has."""
-        if self.is_on_cluster():
-            return 1
-        return max(int(self._workflow.resource_settings.cores or 1) // usable_cores(), 1)
+    def cores(self) -> int:
+        """What --cores says."""
+        return int(self._workflow.resource_settings.cores or 1)
 
-    def is_forced(self, output: Path, target: str) -> bool:
-        """Whether the user forces `output`, its rule, or the rule `target`. Ask before `force`."""
-        dag, name = self._workflow.dag, self._modifier.modify_rulename(target)
-        forced = (rule.name == name or rule.is_producer(str(output)) for rule in dag.forcerules)
+    def reruns_for_other_inputs(self) -> bool:
+        """Whether a job reruns because its list of inputs has changed. Our profile says no."""
+        return any(
+            str(trigger) == "input" for trigger in self._workflow.dag_settings.rerun_triggers
+        )
+
+    def is_forced(self, output: Path, *rules: str) -> bool:
+        """Whether the user forces `output`, or one of these rules."""
+        settings = self._workflow.dag_settings
+        named = {*settings.forcerun, *(settings.targets if settings.forcetargets else ())}
+        ours = {*map(self._modifier.modify_rulename, rules), os.path.abspath(output)}
+        is_named = any(ours & {str(name), os.path.abspath(name)} for name in named)
         # A cluster's job is always started with --force.
-        return self.is_submitter() and (str(output) in dag.forcefiles or any(forced))
+        return self.is_submitter() and (settings.forceall or is_named)
 
     def is_making_report(self) -> bool:
         flags = {word.partition("=")[0] for word in sys.argv[1:]}
         return "--report" in flags and "--report-after-run" not in flags
-
-    def guard_directory(self) -> None:
-        """Take our lock just before Snakemake takes its own, if it is going to.
-
-        Call it once jobs are being planned. As a module, we leave the lock to our user's workflow.
-        """
-        records = self._workflow.persistence
-        # Snakemake replaces `lock` itself for a dry run, for --nolock and inside a cluster's job.
-        if "lock" in vars(records) or self._modifier.skip_configfile:
-            return
-        snakemakes_lock = records.lock
-
-        @contextmanager
-        def both_locks() -> Iterator[None]:
-            with ExitStack() as stack:
-                with reporting_errors():
-                    stack.enter_context(sole_run())
-                    if records.locked:
-                        raise UserError(
-                            f"{Path.cwd()} is locked by another machine's run, or another "
-                            "workflow's. If that has ended, run this once with --unlock."
-                        )
-                stack.enter_context(snakemakes_lock())
-                yield
-
-        records.lock = both_locks
-
-    def ignore_changed_inputs(self, output: Path) -> None:
-        """Let the job that makes `output` have other inputs than last time, and not run for it."""
-        records = self._workflow.persistence
-        usual = records._input_changed
-        records._input_changed = lambda job, file: str(file) != str(output) and usual(job, file)
-
-    def stop_waiting(self) -> None:
-        """The scheduler leaves a timer that would keep a finished run alive for another second."""
-        for thread in threading.enumerate():
-            if isinstance(thread, threading.Timer):
-                thread.cancel()
-
-    def force(self, output: Path) -> None:
-        """Have the job that makes `output` run, as --forcerun would."""
-        self._workflow.dag.forcefiles.add(str(output))

@@ -9,21 +9,21 @@ from typing import Any
 from tensormill.config.meta import FeatureSet, MetaDataset
 from tensormill.config.model import Config
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST
+from tensormill.core.manifest import MANIFEST, RECEIPT
 from tensormill.meta.names import TASK_SETS
 from tensormill.plan.host import Host
-from tensormill.plan.sources import DEMO, SourcePlan
+from tensormill.plan.resources import millions
+from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.sources.location import Location
 
-DEMO_INPUTS = f"{DEMO}/meta"
-NETWORK = "work/meta/{name}/network"
-SET_LISTING = "work/meta/{name}/sets/{set_name}/listing"
-SET_SHARD = "work/meta/{name}/sets/{set_name}/shard-{shard}-of-{shards}"
-PACKED = "work/meta/{name}/sets/{set_name}/packed"
-ADOPTED = "work/meta/{name}/sets/{set_name}/adopted"
-SPLITS = "work/meta/{name}/splits/{role}"
+NETWORK = f"work/meta/{{name}}/network/{RECEIPT}"
+SET_LISTING = f"work/meta/{{name}}/sets/{{set_name}}/listing/{RECEIPT}"
+SET_SHARD = f"work/meta/{{name}}/sets/{{set_name}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
+PACKED = f"work/meta/{{name}}/sets/{{set_name}}/packed/{RECEIPT}"
+ADOPTED = f"work/meta/{{name}}/sets/{{set_name}}/adopted/{RECEIPT}"
+SPLITS = f"work/meta/{{name}}/splits/{{role}}/{RECEIPT}"
 META_MANIFEST = f"results/meta/{{name}}/{MANIFEST}"
 
 
@@ -64,13 +64,22 @@ class MetaPlan(StagePlan):
     def pieces(self, name: str) -> list[str]:
         return [path for path, _ in self._pieces(name)]
 
-    def shard_memory_mb(self, name: str, **_: str) -> float:
-        meta = self._meta(name)
+    def output_folders(self) -> list[str]:
+        steps = (
+            f"work/meta/{name}/{one}"
+            for name in self._config.meta
+            for one in ("network", "sets", "splits")
+        )
+        return [*super().output_folders(), *steps]
+
+    def shard_mem_mb(self, wildcards: Any, _: Any) -> float:
+        meta = self._meta(wildcards.name)
         return 1500 + 0.4 * meta.batch_size * (meta.size / 32) ** 2
 
-    def minutes_a_million(self, name: str, **_: str) -> float:
+    def shard_runtime(self, wildcards: Any, inputs: Any) -> float:
         """Decoding photos, and a network whose work grows with their area."""
-        return 200 + 40 * (self._meta(name).size / 32) ** 2
+        each = 200 + 40 * (self._meta(wildcards.name).size / 32) ** 2
+        return 15 + each * millions(inputs["listing"]) / int(wildcards.shards)
 
     def gpus(self, name: str, **_: str) -> int:
         return int(self._device(name) == "cuda")
@@ -79,7 +88,7 @@ class MetaPlan(StagePlan):
         meta = self._meta(name)
         settings = {"timm": meta.model.timm, "size": meta.size}
         output, env = NETWORK.format(name=name), self._torch_env(name)
-        return self._reading(self._weights(name), "fetch_network", env, output, settings)
+        return self._reading(self._weights(name), "meta/fetch_network.py", env, output, settings)
 
     def listing(self, name: str, set_name: str) -> Step:
         one = self._set(name, set_name)
@@ -87,7 +96,7 @@ class MetaPlan(StagePlan):
         settings = one.model_dump(include={"format", "part", "level", "class_order"})
         output = SET_LISTING.format(name=name, set_name=set_name)
         return self._reading(
-            locations, "read_raw_set", "meta", output, settings | {"name": set_name}
+            locations, "meta/read_raw_set.py", "meta", output, settings | {"name": set_name}
         )
 
     def shard(self, name: str, set_name: str, shard: str = "1", shards: str = "1") -> Step:
@@ -102,19 +111,25 @@ class MetaPlan(StagePlan):
         output = SET_SHARD.format(name=name, set_name=set_name, shard=shard, shards=shards)
         before = self.listing(name, set_name), self.network(name)
         return replace(
-            self._step("extract_features", self._torch_env(name), output, settings, *before),
-            arrangements={"name": f"{name}/{set_name}", "shard": int(shard), "shards": int(shards)},
+            self._step(
+                "meta/extract_features.py", self._torch_env(name), output, settings, *before
+            ),
+            job_args={"name": f"{name}/{set_name}", "shard": int(shard), "shards": int(shards)},
         )
 
     def packed(self, name: str, set_name: str) -> Step:
         settings = {"name": set_name, "skip": self._set(name, set_name).on_error == "skip"}
         output = PACKED.format(name=name, set_name=set_name)
-        return self._step("pack_features", "meta", output, settings, self.shard(name, set_name))
+        return self._step(
+            "meta/pack_features.py", "meta", output, settings, self.shard(name, set_name)
+        )
 
     def adopted(self, name: str, set_name: str) -> Step:
         locations = [one.plain() for one in self._set(name, set_name).source]
         output = ADOPTED.format(name=name, set_name=set_name)
-        return self._reading(locations, "adopt_features", "meta", output, {"name": set_name})
+        return self._reading(
+            locations, "meta/adopt_features.py", "meta", output, {"name": set_name}
+        )
 
     def splits(self, name: str, role: str) -> Step:
         settings = {"role": role, "split": self._meta(name).split.model_dump()}
@@ -123,17 +138,14 @@ class MetaPlan(StagePlan):
             dict(self._task_classes(name)).values(),
         )
         locations = self._database(name, role)
-        return self._reading(locations, "split_tasks", "meta", output, settings, *before)
+        return self._reading(locations, "meta/split_tasks.py", "meta", output, settings, *before)
 
     def result(self, name: str) -> Step:
-        settings = self._meta(name).model_dump(exclude={"shards"})
+        settings = {"entry": self._meta(name).model_dump(exclude={"shards"})}
         before = dict(self._pieces(name)).values()
         return self._step(
-            "assemble_meta", "meta", META_MANIFEST.format(name=name), settings, *before
+            "meta/assemble_meta.py", "meta", META_MANIFEST.format(name=name), settings, *before
         )
-
-    def demo(self) -> Step:
-        return self._step("make_demo_meta", "torch", DEMO_INPUTS, {})
 
     def _reading(
         self,

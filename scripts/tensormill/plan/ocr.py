@@ -6,12 +6,12 @@ from tensormill.config.model import Config
 from tensormill.config.ocr import Preflight
 from tensormill.core.manifest import MANIFEST
 from tensormill.ocr.outside import has_changed
+from tensormill.ocr.settings import SUMMARY
 from tensormill.plan.host import Host
-from tensormill.plan.sources import DEMO, SourcePlan
+from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 
-DEMO_SIGNS = f"{DEMO}/signs.zip"
 OCR = "results/ocr/{name}"
 OCR_MANIFEST = f"{OCR}/{MANIFEST}"
 
@@ -30,25 +30,24 @@ class OcrPlan(StagePlan):
         """The source, and then the checkout if there is one."""
         return [self._sources.staged(one) for _, one in self._preflight(name).locations()]
 
-    def demo(self) -> Step:
-        return self._step("make_demo_signs", "images", DEMO_SIGNS, {})
-
-    def result(self, name: str) -> Step:
+    def step(self, name: str) -> Step:
         entry, output = self._preflight(name), OCR_MANIFEST.format(name=name)
-        settings = entry.model_dump(exclude={"source", "checkout"}) | {
-            "overrides": [entry.override_words()],
+        record = entry.model_dump(exclude={"source", "checkout"})
+        settings = {
+            "preflight": record | {"overrides": [entry.override_words()]},
             "insides": [location.inside for _, location in entry.locations()],
         }
         env = "paddle" if entry.check_model else "ocr"
         before = [self._sources.step_of(location) for _, location in entry.locations()]
         if entry.check_model:  # the preflight starts this script, so no import leads to it
-            before.append(self._step("try_ocr_model", env, output, {}))
-        step = self._step("preflight_ocr", env, output, settings, *before)
+            before.append(self._step("ocr/try_model.py", env, output, {}))
+        step = self._step("ocr/preflight_ocr.py", env, output, settings, *before)
         return replace(
             step,
             # fixed/ holds absolute paths, so a project that has moved needs a new one.
             made_from=[*step.made_from, str(step.output.absolute())],
             is_damaged=lambda: has_changed(step.output.parent),
+            other_outputs=[SUMMARY],
         )
 
     def _preflight(self, name: str) -> Preflight:

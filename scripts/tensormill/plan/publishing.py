@@ -1,38 +1,41 @@
 """The steps that upload runs and results."""
 
 import subprocess
-import sys
 from dataclasses import replace
 from typing import Any
 
 from tensormill.config.model import Config
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST
+from tensormill.core.manifest import MANIFEST, RECEIPT
+from tensormill.plan.conda_envs import Envs
 from tensormill.plan.host import Host
+from tensormill.plan.remote import storage_command
 from tensormill.plan.results import Result, find_result
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.plan.training import TRAINING
 
-PUBLISHED = "work/publish/{kind}/{name}"
-PUBLISH_LOG = "logs/publish/{kind}/{name}.log"
-RUN, FAILED, RESULT = KINDS = ("run", "failed", "result")
+PUBLISHED = f"work/publish/{{what}}/{{name}}/{RECEIPT}"
+PUBLISH_LOG = "logs/publish/{what}/{name}.log"
+RUN, FAILED, RESULT = PUBLISHABLE = ("run", "failed", "result")
+_SCRIPT = "training/publish_result.py"
 
 
 class PublishPlan(StagePlan):
     target, section = "publish", "publish"
     work_folders = (PUBLISHED,)
 
-    def __init__(self, host: Host, config: Config) -> None:
+    def __init__(self, host: Host, config: Config, envs: Envs) -> None:
         super().__init__(host, config)
+        self._envs = envs
         self._destinations = {
             name: one.publish for name, one in config.train.items() if one.publish
         }
         self._asked_for: set[str] = set()  # the trainings that this run is to publish
 
     def results(self) -> list[str]:
-        runs = (PUBLISHED.format(kind=RUN, name=name) for name in self._destinations)
-        return [*runs, *(PUBLISHED.format(kind=RESULT, name=name) for name in self._config.publish)]
+        runs = (PUBLISHED.format(what=RUN, name=name) for name in self._destinations)
+        return [*runs, *(PUBLISHED.format(what=RESULT, name=name) for name in self._config.publish)]
 
     def targets(self) -> list[str]:
         if results := self.results():
@@ -47,20 +50,20 @@ class PublishPlan(StagePlan):
             raise UserError(
                 "publish_failed has nothing to do. Add a `publish:` key to an entry of `train:`."
             )
-        return [PUBLISHED.format(kind=FAILED, name=name) for name in self._destinations]
+        return [PUBLISHED.format(what=FAILED, name=name) for name in self._destinations]
 
-    def inputs(self, kind: str, name: str) -> list[str]:
-        if kind == RESULT:
+    def inputs(self, what: str, name: str) -> list[str]:
+        if what == RESULT:
             return self._result(name).rule_inputs
-        if kind == FAILED:
+        if what == FAILED:
             return []
         self._asked_for.add(name)
         return [f"{TRAINING}/{MANIFEST}".format(name=name)]
 
-    def step(self, kind: str, name: str) -> Step:
+    def step(self, what: str, name: str) -> Step:
         """Always due: only the destination knows what it still holds."""
-        settings: dict[str, Any] = {"kind": kind}
-        if kind == RESULT:
+        settings: dict[str, Any] = {"what": what, "replace": False}
+        if what == RESULT:
             settings |= self._config.publish[name].model_dump(include={"to", "replace"})
             settings["folder"] = str(self._result(name).folder)
         elif name in self._destinations:
@@ -69,10 +72,8 @@ class PublishPlan(StagePlan):
         else:
             raise UserError(f"train.{name}.publish is not in the config. Add it to config.yaml.")
         return replace(
-            self._step(
-                "publish_result", "storage", PUBLISHED.format(kind=kind, name=name), settings
-            ),
-            arrangements={"storage": self._config.storage.plain().as_record()},
+            self._step(_SCRIPT, "storage", PUBLISHED.format(what=what, name=name), settings),
+            job_args={"storage": self._config.storage.plain().as_record()},
             is_damaged=lambda: True,
         )
 
@@ -80,12 +81,12 @@ class PublishPlan(StagePlan):
         """For `onerror`: no job follows a failed training, whose node may have no network."""
         for name in sorted(self._asked_for):
             if not self._host.path(self.inputs(RUN, name)[0]).exists():
-                step, host = self.step(FAILED, name), self._host
-                python = host.python_of_maker(step.output) if host.uses_conda() else sys.executable
-                script = host.root / "scripts" / f"{step.script}.py"
-                log = host.path(PUBLISH_LOG.format(kind=FAILED, name=name))
+                step = self.step(FAILED, name)
+                log = self._host.path(PUBLISH_LOG.format(what=FAILED, name=name))
                 flags = ["--request", step.request, "--out", str(step.output), "--log", str(log)]
-                subprocess.run([python, "-Es", script, *flags], check=False)
+                subprocess.run(
+                    [*storage_command(self._host, self._envs), _SCRIPT, *flags], check=False
+                )
 
     def _result(self, name: str) -> Result:
         key = f"publish.{name}.result"

@@ -19,6 +19,8 @@ from typing import IO, Any
 from tensormill.config.model import Config
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.manifest import RECEIPT
+from tensormill.plan.conda_envs import Envs
 from tensormill.plan.host import Host
 from tensormill.plan.step import Step
 from tensormill.sources.location import Location
@@ -26,20 +28,19 @@ from tensormill.sources.remote.download import Download, pinned_version
 from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.staged import Staged
 
-DOWNLOAD = "work/downloads/{source}"
-FETCHED = f"{DOWNLOAD}/fetched"
+FETCHED = f"work/downloads/{{source}}/fetched/{RECEIPT}"  # beside the copy itself
 _OLDEST_BOTOCORE = (1, 36)  # as in pyproject.toml
 _UNSEEN = "unseen"  # the version in a plan that will not be carried out
 
 
 class RemoteSource:
     def __init__(
-        self, host: Host, config: Config, key: str, location: Location, staged: Path
+        self, host: Host, config: Config, envs: Envs, key: str, location: Location, staged: Path
     ) -> None:
-        self._host, self._config, self._key = host, config, key
+        self._host, self._config, self._envs, self._key = host, config, envs, key
         self._location, self._staged = location, staged
         self._output = host.path(FETCHED.format(source=staged.name))
-        self.download = Download(self._output.parent)
+        self.download = Download(self._output.parents[1])
 
     @cached_property
     def version(self) -> str:
@@ -62,20 +63,20 @@ class RemoteSource:
             way_on = "" if error.items else way_on
             raise UserError(f"{self._key}: {error.message}{way_on}", error.items) from None
 
-    def fetching(self, staging: Step) -> Step:
+    def fetching(self, staging: Step, keep_strays: bool) -> Step:
         """Its fingerprint leaves out the code, so that a newer client redoes nothing."""
         return Step(
-            *("fetch_source", self._host.root / "envs" / "storage.yaml", self._output),
+            *(self._host.root / "envs" / "storage.yaml", self._output),
             settings={"version": self.version},
             made_from=[],
-            arrangements=self._request,
+            job_args=self._request | {"keep_strays": keep_strays},
             is_damaged=lambda: self._is_needed_by(staging) and not self.download.is_intact(),
         )
 
     def _is_needed_by(self, staging: Step) -> bool:
         """Once an archive is unpacked, its download may be deleted."""
         staged = self._staged_record()
-        return staged is None or staged.copy is not None or staging.is_stale()
+        return staged is None or staged.copy is not None or staging.is_stale
 
     def _held_version(self) -> str | None:
         if whole := self.download.whole():
@@ -93,14 +94,12 @@ class RemoteSource:
             if not self._held_version() and not self._host.is_dry_run():
                 raise UserError(f"{self._location.url} is not fetched yet. Remove storage.offline.")
             raise UnreachableError(f"{self._location.url}, since storage.offline is set. ")
-        in_env = self._host.uses_conda() and not _has_botocore()
-        python = [self._host.python_of_maker(self._output), "-Es"] if in_env else [sys.executable]
-        script = self._host.root / "scripts" / "look_at_source.py"
+        command = [*storage_command(self._host, self._envs), "sources/look_at_source.py"]
         done = subprocess.run(
-            [*python, script, json.dumps(self._request)], stdout=subprocess.PIPE, check=False
+            [*command, json.dumps(self._request)], stdout=subprocess.PIPE, check=False
         )
         if done.returncode:
-            raise UserError(f"{script} failed. It needs botocore.")
+            raise UserError(f"{command[-1]} failed. It needs botocore.")
         answer = json.loads(done.stdout)
         if "version" in answer:
             return str(answer["version"])
@@ -123,6 +122,14 @@ class RemoteSource:
         file.write(self._location.whole_url)
         file.flush()
         return file
+
+
+def storage_command(host: Host, envs: Envs) -> list[str]:
+    """The start of a command that runs a script with botocore, outside any rule."""
+    python = [sys.executable]
+    if host.uses_conda() and not _has_botocore():
+        python = [str(envs.python(host.root / "envs" / "storage.yaml")), "-Es"]
+    return [*python, str(host.root / "scripts" / "launch.py")]
 
 
 def _has_botocore() -> bool:

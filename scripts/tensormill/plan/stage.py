@@ -1,7 +1,8 @@
 """What the plans of all stages share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 from tensormill.config.model import Config
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
+from tensormill.core.older_records import WORK
 from tensormill.core.phrases import did_you_mean
 from tensormill.plan.fingerprints import code_fingerprint
 from tensormill.plan.host import Host
@@ -18,9 +20,11 @@ T = TypeVar("T")
 
 
 class StagePlan(ABC):
+    """Its methods take a job's wildcards by name, and give the job's inputs or its `Step`."""
+
     target: ClassVar[str]  # the rule that asks for all its results
     section: ClassVar[str]  # of config.yaml
-    work_folders: ClassVar[Sequence[str]] = ()  # what `tensormill clean` may delete
+    work_folders: ClassVar[Sequence[str]] = ()  # receipts, of the folders that `clean` looks in
 
     def __init__(self, host: Host, config: Config) -> None:
         self._host = host
@@ -29,6 +33,10 @@ class StagePlan(ABC):
     @abstractmethod
     def results(self) -> list[str]:
         """The paths that stand for everything configured; empty if nothing is."""
+
+    def output_folders(self) -> list[str]:
+        """Those that its jobs write to, and in which no input may lie."""
+        return [path.rpartition("/")[0] for path in self.results()]
 
     def targets(self) -> list[str]:
         if results := self.results():
@@ -40,14 +48,18 @@ class StagePlan(ABC):
     def _step(
         self, script: str, env: str, output: str, settings: Mapping[str, Any], *before: Step
     ) -> Step:
-        env_file = self._host.root / "envs" / f"{env}.yaml"
+        """`script` is its path in scripts/, and `output` is as the rule writes it."""
         made_from = [self._program(script, env), *(step.fingerprint for step in before)]
-        return Step(script, env_file, self._host.path(output), settings, made_from)
+        top, name = output.split("/")[:2]
+        stage = name if top == "results" else WORK
+        return Step(self._env_file(env), self._host.path(output), settings, made_from, stage=stage)
 
     def _program(self, script: str, env: str) -> str:
         """The fingerprint of a script, the code that it imports and its env."""
-        root = self._host.root
-        return _program_digest(root / "scripts" / f"{script}.py", root / "envs" / f"{env}.yaml")
+        return _program_digest(self._host.root / "scripts", script, self._env_file(env))
+
+    def _env_file(self, env: str) -> Path:
+        return self._host.root / "envs" / f"{env}.yaml"
 
     def _entry(self, entries: Mapping[str, T], name: str) -> T:
         """A wildcard's entry in this stage's section. Users can ask for any path as a target."""
@@ -57,6 +69,15 @@ class StagePlan(ABC):
         return entries[name]
 
 
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """Start an error's message with the config's key."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{key}: {error.message}", error.items) from None
+
+
 @cache
-def _program_digest(script: Path, env_file: Path) -> str:
-    return value_digest([code_fingerprint(script), file_digest(env_file)])
+def _program_digest(scripts: Path, script: str, env_file: Path) -> str:
+    return value_digest([code_fingerprint(scripts, script), file_digest(env_file)])

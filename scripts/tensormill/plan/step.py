@@ -9,22 +9,24 @@ from typing import Any
 
 from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.job import RECEIPT
-from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.manifest import MANIFEST, RECEIPT, Manifest
+from tensormill.core.older_records import WORK
 from tensormill.core.records import read_json
 from tensormill.core.verify import files_in
 
 
 @dataclass(frozen=True)
 class Step:
-    script: str  # scripts/<script>.py
-    env: Path
-    output: Path  # a folder under work/, or a result's manifest.json
+    env: Path | None
+    output: Path  # a receipt under work/, a result's manifest, or one of a demo's files
     settings: Mapping[str, Any]
     made_from: Sequence[str]  # fingerprints of its program, its data and the steps before it
-    # What the script needs but the result does not depend on, such as a shard's number.
-    arrangements: Mapping[str, Any] = field(default_factory=dict)
+    # What the script needs but the result does not depend on, such as where results/ is.
+    job_args: Mapping[str, Any] = field(default_factory=dict)
     is_damaged: Callable[[], bool] = lambda: False
+    stage: str = WORK  # whose record lists its files: see core/ownership.py
+    other_outputs: Sequence[str] = ()  # the names of its rule's other outputs, beside `output`
+    survives_failure: bool = False  # whether a failed job leaves the earlier outputs in place
 
     @cached_property
     def fingerprint(self) -> str:
@@ -33,19 +35,23 @@ class Step:
     @property
     def request(self) -> str:
         """The script's --request."""
-        settings = {**self.settings, **self.arrangements}
+        settings = {**self.settings, **self.job_args}
         return json.dumps({"fingerprint": self.fingerprint, "settings": settings})
 
+    @cached_property
     def is_stale(self) -> bool:
-        """Whether it must run, whatever Snakemake thinks. A missing output is left to it."""
+        """Whether it must run, whatever Snakemake has recorded. A missing output is left to it."""
         return self.is_damaged() or (self.output.exists() and not self._left_this_output())
 
     def _left_this_output(self) -> bool:
         try:
+            if self.output.name == RECEIPT:
+                return bool(read_json(self.output)["fingerprint"] == self.fingerprint)
             if self.output.name != MANIFEST:
-                return bool(read_json(self.output / RECEIPT)["fingerprint"] == self.fingerprint)
+                return True
             manifest = Manifest.read(self.output.parent)
-        except (UserError, OSError, ValueError):
+        except (UserError, OSError, ValueError, LookupError, TypeError):
             return False
-        whole = manifest.outputs.keys() <= files_in(self.output.parent)
-        return whole and manifest.fingerprint == self.fingerprint
+        if manifest.fingerprint != self.fingerprint:
+            return False
+        return {*manifest.outputs, *self.other_outputs} <= files_in(self.output.parent)

@@ -5,14 +5,12 @@ does no harm when Snakemake repeats it for reasons of its own.
 """
 
 import json
-import math
 import os
-import shlex
-import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tensormill.config.fields import LongLocation
 from tensormill.config.model import Config
@@ -24,13 +22,13 @@ from tensormill.core.text import read_text
 from tensormill.plan.host import Host
 from tensormill.plan.results import Result, find_result
 from tensormill.plan.sources import SourcePlan
-from tensormill.plan.stage import StagePlan
+from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.training.code import code_digests, edits
 from tensormill.training.definition import ENV_CARRIER, Training, labelled_code
 from tensormill.training.given import Given
-from tensormill.training.sealing import current_run
+from tensormill.training.sealing import SUMMARY, current_run
 
 TRAINING = "results/train/{name}"
 _NOT_CODE = ("work", "results", "logs", "benchmarks", "config.yaml", "config.schema.json")
@@ -60,37 +58,32 @@ class TrainPlan(StagePlan):
             raise UserError(f"train.{name}.conda needs Snakemake's conda. Pass `--sdm conda`.")
         if not typed.endswith((".yaml", ".yml")) and not {"/", "\\"} & set(typed):
             return typed
-        try:
+        with blaming(f"train.{name}.conda"):
             require_existing(local_path(typed))
-        except UserError as error:
-            raise UserError(f"train.{name}.conda: {error.message}") from None
         return str(local_path(typed).absolute())
 
     def threads(self, name: str) -> int:
         default = _THREADS_ON_A_CLUSTER if self._host.is_on_cluster() else _ALL_CORES
         return self._train(name).resources.threads or default
 
-    def memory_mb(self, name: str) -> int:
-        return math.ceil(self._train(name).resources.memory / 1e6)
+    def mem_mb(self, wildcards: Any, _: Any) -> float:
+        return self._train(wildcards.name).resources.memory / 1e6
 
-    def minutes(self, name: str) -> float:
-        return self._train(name).resources.hours * 60
+    def runtime(self, wildcards: Any, _: Any) -> float:
+        return self._train(wildcards.name).resources.hours * 60
 
     def gpus(self, name: str) -> int:
         return self._train(name).resources.gpus
 
-    def command(self, name: str) -> str:
-        """In Snakemake's own Python: the active env is the user's, and may have any or none."""
-        # Snakemake logs commands, so values that may be secret go by way of the environment.
-        os.environ[self._carrier(name)] = json.dumps(self._train(name).env)
-        script = self._host.root / "scripts" / "run_training.py"
-        return shlex.join(
-            [sys.executable, "-Es", str(script), "--request", self.step(name).request]
-        )
-
     def _training_step(self, name: str) -> Step:
         entry, training = self._train(name), self._training(name)
         home = self._host.path(TRAINING.format(name=name))
+        # Snakemake logs commands, so values that may be secret go by way of the environment.
+        os.environ[self._carrier(name)] = json.dumps(entry.env)
+        with blaming(f"train.{name}.code"):
+            for one in (one for one in training.code.values() if one.kind == "path"):
+                self._sources.outputs.require_outside(one.find().path)
+        conda = self.conda(name) or ""
         # Unlike other steps', this fingerprint leaves out tensormill's own code.
         made_from = [
             value_digest(entry.env),
@@ -98,14 +91,17 @@ class TrainPlan(StagePlan):
             *(one.state for one in self._results(name).values()),
         ]
         again = self._host.settled(
-            f"is {home} forced", lambda: self._host.is_forced(home / MANIFEST, self.target)
+            f"is {home} forced",
+            lambda: self._host.is_forced(home / MANIFEST, self.target, "run_training"),
         )
         return Step(
-            *("run_training", Path(), home / MANIFEST),
+            *(Path(conda) if conda.endswith((".yaml", ".yml")) else None, home / MANIFEST),
             settings={"training": asdict(training)},
             made_from=made_from,
-            arrangements={"again": again, "carrier": self._carrier(name)},
-            is_damaged=cache(lambda: _code_differs(training, home) or again),
+            job_args={"again": again, "carrier": self._carrier(name)},
+            is_damaged=lambda: _code_differs(training, home) or again,
+            stage="train",
+            other_outputs=[SUMMARY],
         )
 
     def _training(self, name: str) -> Training:
@@ -146,7 +142,7 @@ class TrainPlan(StagePlan):
         return {"name": typed} if (typed := self._train(name).conda) else None
 
     def _staged(self, location: LongLocation) -> Given:
-        folder = self._host.path(self._sources.staged(location.plain()))
+        folder = self._host.path(self._sources.staged(location.plain())).parent
         return Given("staged", str(folder), location.inside)
 
     def _carrier(self, name: str) -> str:
@@ -163,10 +159,8 @@ def _in_place(location: LongLocation) -> Given:
 def _code_differs(training: Training, home: Path) -> bool:
     """Of the code that is used where it is. Staged code is in its source's fingerprint."""
     roots = {label: one.find().path for label, one in training.code.items() if one.kind == "path"}
-    try:
+    with blaming(f"train.{training.name}.code"):
         now = code_digests(roots, [*map(Path, training.not_code), *training.collected_in_code()])
-    except UserError as error:
-        raise UserError(f"train.{training.name}.code: {error.message}") from None
     try:
         run = current_run(home)
     except (UserError, OSError, ValueError, LookupError):

@@ -1,7 +1,5 @@
 """The step from a checkpoint to a result folder of weight files."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,18 +7,17 @@ from pathlib import Path
 from tensormill.config.model import Config
 from tensormill.config.weights import Conversion
 from tensormill.core.digests import value_digest
-from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST
 from tensormill.plan.fingerprints import data_fingerprint
 from tensormill.plan.host import Host
-from tensormill.plan.sources import DEMO, SourcePlan
-from tensormill.plan.stage import StagePlan
+from tensormill.plan.sources import SourcePlan
+from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.sources.location import Location, local_path
 from tensormill.weights.locate import part_to_stage
+from tensormill.weights.options import TENSORS_TABLE
 from tensormill.weights.source import Source
 
-DEMO_CHECKPOINT = f"{DEMO}/bert.zip"
 WEIGHTS = "results/weights/{conversion}"
 _OUR_FOLDERS = ("work/sources", "results/images", "results/weights")  # no search looks in these
 
@@ -35,11 +32,11 @@ class WeightsPlan(StagePlan):
         self._sources = sources
         self._staged: dict[str, Location] = {}
         for name, conversion in config.weights.items():
-            with _blaming_source(name):
+            with blaming(f"weights.{name}.source"):
                 if location := part_to_stage(conversion.source.plain()):
                     sources.add(f"weights.{name}.source", location)
                     self._staged[name] = location
-        self.result = cache(self._converting)  # it searches the user's folder
+        self.step = cache(self._converting)  # it searches the user's folder
 
     def results(self) -> list[str]:
         return [f"{WEIGHTS}/{MANIFEST}".format(conversion=name) for name in self._config.weights]
@@ -51,17 +48,18 @@ class WeightsPlan(StagePlan):
     def made_by_rule(self, conversion: str) -> list[str]:
         path = self._path(conversion)
         return (
-            [str(path)] if not self.staged(conversion) and self._host.is_made_by_rule(path) else []
+            [str(path)]
+            if not self.staged(conversion) and self._sources.is_made_by_rule(path)
+            else []
         )
-
-    def demo(self) -> Step:
-        return self._step("make_demo_checkpoint", "weights", DEMO_CHECKPOINT, {})
 
     def _converting(self, conversion: str) -> Step:
         entry = self._conversion(conversion)
         output = f"{WEIGHTS}/{MANIFEST}".format(conversion=conversion)
         env = "tensorflow" if entry.reader == "tensorflow" else "weights"
-        step = self._step("convert_weights", env, output, entry.model_dump())
+        step = self._step(
+            "weights/convert_weights.py", env, output, {"conversion": entry.model_dump()}
+        )
         avoid = [self._host.path(folder) for folder in _OUR_FOLDERS]
         source = Source(
             self._path(conversion), entry.source.inside, None, avoid, self._config.limits.entries
@@ -72,7 +70,8 @@ class WeightsPlan(StagePlan):
         return replace(
             step,
             made_from=[*step.made_from, data],
-            arrangements={"where": source.as_record()},
+            job_args={"source": source.as_record()},
+            other_outputs=[TENSORS_TABLE],
         )
 
     def _data_fingerprint(self, conversion: str, source: Source) -> str:
@@ -81,8 +80,10 @@ class WeightsPlan(StagePlan):
             return self._sources.step_of(self._staged[conversion]).fingerprint
         if self.made_by_rule(conversion):  # it may not exist yet, and is Snakemake's to watch
             return ""
-        with _blaming_source(conversion):
+        with blaming(f"weights.{conversion}.source"):
             files = [file for file in source.checkpoint().files if file.is_file()]
+            for file in files:
+                self._sources.outputs.require_outside(file)
         return value_digest({str(file): data_fingerprint(file, 1) for file in files})
 
     def _conversion(self, name: str) -> Conversion:
@@ -90,11 +91,3 @@ class WeightsPlan(StagePlan):
 
     def _path(self, conversion: str) -> Path:
         return local_path(self._conversion(conversion).source.url)
-
-
-@contextmanager
-def _blaming_source(conversion: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"weights.{conversion}.source: {error.message}", error.items) from None

@@ -1,17 +1,24 @@
-"""The plan of one run: every stage's steps, and what a rule needs to run one."""
+"""The plan of one run, and the functions that the rule files hand to Snakemake."""
 
+import atexit
 import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
 
-from tensormill.core.console import reporting_errors
+from tensormill.core.console import ERROR_PREFIX, reporting_errors, show_error
 from tensormill.core.errors import UserError
-from tensormill.plan.conda_envs import PYTHON
-from tensormill.plan.failures import repeat_errors
+from tensormill.core.run_lock import sole_run
+from tensormill.plan import speedups
+from tensormill.plan.conda_envs import PYTHON, Envs
+from tensormill.plan.exports import ExportPlan
 from tensormill.plan.host import Host
-from tensormill.plan.images import ImagePlan
+from tensormill.plan.images import Images
+from tensormill.plan.markers import guard_outputs, marker_path, set_marker
 from tensormill.plan.meta import MetaPlan
 from tensormill.plan.ocr import OcrPlan
 from tensormill.plan.publishing import PublishPlan
@@ -21,31 +28,69 @@ from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.plan.training import TrainPlan
 from tensormill.plan.weights import WeightsPlan
-from tensormill.plan.wiring import lookup_plan
 
-StepOf = Callable[..., Step]  # takes a rule's wildcards
+T = TypeVar("T")
+StepOf = Callable[..., Step]  # takes a rule's wildcards by name
 WORK_FOLDERS = [folder for stage in StagePlan.__subclasses__() for folder in stage.work_folders]
+
+
+def by_name(function: Callable[..., T]) -> Callable[[Any], T]:
+    """Call `function` with a job's wildcards by name. A UserError ends the run in one line."""
+
+    def call(wildcards: Any) -> T:
+        with reporting_errors():
+            return function(**dict(wildcards.items()))
+
+    return call
+
+
+def fingerprint(step_of: StepOf) -> Callable[[Any], str]:
+    """For `params`, so that Snakemake reruns the job when its code, settings or data change."""
+    return by_name(lambda **wildcards: step_of(**wildcards).fingerprint)
+
+
+def request(step_of: StepOf, *names: str) -> Callable[[Any, Any], str]:
+    """For `params`: the job's settings as JSON. `names` show them in the rule, and must be all."""
+
+    # Snakemake does not compare a param whose function takes `output`. The fingerprint covers all
+    # that the result depends on.
+    def as_json(wildcards: Any, output: Any) -> str:
+        step = by_name(step_of)(wildcards)
+        if (given := {*step.settings, *step.job_args}) != set(names):
+            raise ValueError(f"the rule names {sorted(names)}, but its step has {sorted(given)}")
+        return step.request
+
+    return as_json
+
+
+def env(step_of: StepOf) -> Callable[[Any], str]:
+    """For `conda`, in a rule whose env depends on the config."""
+    return by_name(lambda **wildcards: str(step_of(**wildcards).env))
 
 
 class Plan:
     def __init__(self, workflow: Any, given_config: Mapping[str, Any]) -> None:
         self._started = time.time()
-        self._host = Host(workflow)
+        self._host = host = Host(workflow)
+        self._marked: set[Path] = set()
+        self.envs = Envs(host.conda_prefix())
+        speedups.apply(host)
         with reporting_errors():
-            self._config = self._host.config(given_config)
-            self.sources = SourcePlan(self._host, self._config)
-            self.images = ImagePlan(self._host, self._config, self.sources)
-            self.parity = ParityPlan(self._host, self._config, self.images)
-            self.scores = ScorePlan(self._host, self._config, self.sources, self.images)
-            self.weights = WeightsPlan(self._host, self._config, self.sources)
-            self.meta = MetaPlan(self._host, self._config, self.sources)
-            self.ocr = OcrPlan(self._host, self._config, self.sources)
-            self.training = TrainPlan(self._host, self._config, self.sources)
-            self.publishing = PublishPlan(self._host, self._config)
+            config = host.config(given_config)
+            self.sources = SourcePlan(host, config, self.envs)
+            self.exports = ExportPlan(host, config, self.sources, [Images(config)])
+            self.parity = ParityPlan(host, config, self.exports)
+            self.scores = ScorePlan(host, config, self.sources, self.exports)
+            self.weights = WeightsPlan(host, config, self.sources)
+            self.meta = MetaPlan(host, config, self.sources)
+            self.ocr = OcrPlan(host, config, self.sources)
+            self.training = TrainPlan(host, config, self.sources)
+            self.publishing = PublishPlan(host, config, self.envs)
+        self._stages = [self.exports, self.parity, self.scores, self.weights, self.meta, self.ocr]
+        self.sources.stages = [*self._stages, self.training, self.publishing]
 
     def all_targets(self) -> list[str]:
-        stages = [self.images, self.parity, self.scores, self.weights, self.meta, self.ocr]
-        results = [path for stage in stages for path in stage.results()]
+        results = [path for stage in self._stages for path in stage.results()]
         if self._host.is_making_report():  # Snakemake refuses to report on what has not been made
             wanted = [*results, *self.training.results()]
             results = [path for path in wanted if self._host.path(path).exists()] or results
@@ -53,48 +98,50 @@ class Plan:
             return results
         if self.training.results() or self.publishing.results():
             raise UserError("`all` leaves out `train` and `publish`. Name the one that you want.")
-        sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in stages))
+        sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in self._stages))
         raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
 
-    def redo_if_stale(self, step_of: StepOf) -> Callable[[Any], list[str]]:
-        """For `input`. It names no file, but input functions run just before jobs are chosen."""
+    def marker(self, step_of: StepOf, **wildcards: str) -> str:
+        """For `input`: see plan/markers.py. Snakemake asks for it just before it chooses jobs."""
+        step = step_of(**wildcards)
+        # On a cluster, a job's own Snakemake has nothing to choose.
+        if self._host.is_submitter() and step.output not in self._marked:
+            self._marked.add(step.output)
+            guard_outputs(step, self._run)
+            set_marker(step)
+            if step.env and self._host.uses_conda() and self._host.calls_onstart():
+                self.envs.lock_unless_built(step.env)
+        return str(marker_path(step))
 
-        def check(**wildcards: str) -> list[str]:
-            self._host.guard_directory()
-            # On a cluster, a job's own Snakemake has nothing to choose.
-            if self._host.is_submitter() and (step := step_of(**wildcards)).is_stale():
-                self._host.force(step.output)
-            return []
+    def python(self, wildcards: Any, output: Any) -> str:
+        """For `params`: the start of a command that runs a script in the rule's env."""
+        python = PYTHON if self._host.uses_conda() else shlex.quote(sys.executable)
+        return f"{python} {shlex.quote(str(self._host.root / 'scripts/launch.py'))}"
 
-        return lookup_plan(check)
-
-    def command(self, step_of: StepOf) -> Callable[[Any, Any], str]:
-        """For `params`: the step's script with its request, quoted for the shell."""
-
-        # Snakemake does not compare a param whose function takes `output`, so installing
-        # elsewhere reruns nothing. The fingerprint covers all that matters here.
-        def command(wildcards: Any, output: Any) -> str:
-            step = lookup_plan(step_of)(wildcards)
-            script = self._host.root / "scripts" / f"{step.script}.py"
-            return f"{self._python()} {shlex.join([str(script), '--request', step.request])}"
-
-        return command
-
-    def env(self, step_of: StepOf) -> Callable[[Any], str]:
-        """For `conda`, in a rule whose env depends on the config."""
-        return lookup_plan(lambda **wildcards: str(step_of(**wildcards).env))
-
-    def one_real_core(self, wildcards: Any) -> int:
-        """For `threads`, in a rule whose jobs slow one another down if they must share a core."""
-        return self._host.cores_for_each_real_one()
-
-    def succeeded(self) -> None:
-        self._host.stop_waiting()
+    def snakemakes_python(self, wildcards: Any, output: Any) -> str:
+        """As `python`, where the rule's env is the user's, and may have any Python or none."""
+        return shlex.join([sys.executable, "-Es", str(self._host.root / "scripts/launch.py")])
 
     def repeat_errors(self) -> None:
-        repeat_errors(self._host.path("logs"), self._started)
+        """Snakemake's report pushes them off the screen, and on a cluster they were never on it."""
+        shown = set()
+        for log in sorted(self._host.path("logs").rglob("*.log")):
+            if log.stat().st_mtime >= self._started:
+                lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
+                starts = [
+                    place for place, line in enumerate(lines) if line.startswith(ERROR_PREFIX)
+                ]
+                if starts and lines[starts[0]] not in shown:
+                    shown.add(lines[starts[0]])
+                    show_error(lines[starts[0] :], log)
 
-    def _python(self) -> str:
-        if not self._host.uses_conda():
-            return shlex.quote(sys.executable)
-        return PYTHON
+    @cached_property
+    def _run(self) -> ExitStack | None:
+        """Ends with the process. None if no job will start."""
+        if not self._host.starts_jobs():
+            return None
+        run = ExitStack()
+        atexit.register(run.close)
+        if self._host.takes_lock():
+            run.enter_context(sole_run())
+        return run

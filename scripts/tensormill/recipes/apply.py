@@ -91,9 +91,6 @@ class Pipeline:
         return Transform(operations, size, placement, needed)
 
 
-Method = Pipeline
-
-
 class Picture:
     """One file, decoded once for all those of `pipelines` that decode alike."""
 

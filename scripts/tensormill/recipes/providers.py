@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from tensormill.recipes.steps import Recipe
 from tensormill.recipes.timm_provider import Timm
 
+ANSWER = "answer.json"  # in the folder of the job that asks
 Json = Mapping[str, Any]
 
 

@@ -5,8 +5,7 @@ The plan asks which framework that is, so they are imported inside functions.
 
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensormill.core.errors import UserError
 from tensormill.recipes.presets import PRESETS
@@ -28,7 +27,7 @@ def counterpart(spec: Json, recipe: Recipe) -> str | None:
     return "torchvision" if _torchvision_operations(recipe) else None
 
 
-def reference(spec: Json, recipe: Recipe) -> Callable[[Path], Any]:
+def reference(spec: Json, recipe: Recipe) -> Callable[[BinaryIO], Any]:
     """A function from an image file to its tensor, as a NumPy array."""
     from PIL import Image
 
@@ -42,8 +41,8 @@ def reference(spec: Json, recipe: Recipe) -> Callable[[Path], Any]:
     else:
         raise UserError("timm and torchvision lack this recipe's steps. Use `tensormill diff`.")
 
-    def transform(path: Path) -> Any:
-        value: Any = Image.open(path)
+    def transform(file: BinaryIO) -> Any:
+        value: Any = Image.open(file)
         for operation in operations:
             value = operation(value)
         return value.contiguous().numpy()

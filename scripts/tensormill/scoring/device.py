@@ -16,9 +16,9 @@ from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, write_json
 from tensormill.scoring.device_files import Found, find_results
 from tensormill.scoring.device_values import BadResultError, is_raw, raw_dtype, read_scores
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.predict import store_outputs
 from tensormill.scoring.proofs import OUTPUTS_RECORD
-from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 
@@ -26,7 +26,7 @@ _FILES_TO_AGREE = 101  # on how many scores there should be
 
 
 def collect_results(
-    export: TensorFolder, staged: Path, out: Path, settings: Mapping[str, Any]
+    export: ImageExport, staged: Path, out: Path, settings: Mapping[str, Any]
 ) -> None:
     origin, root = Staged.read(staged).origin, data_root(staged, settings["inside"])
     names = [name for name, entry in walk(root, settings["most_entries"]) if not is_folder(entry)]
@@ -53,12 +53,12 @@ def collect_results(
     say(f"{origin}: {counted(len(found.files), 'result')} of {classes:,} {kind} scores{ignored}")
 
 
-def _dtype(origin: str, export: TensorFolder, files: list[Path]) -> str:
+def _dtype(origin: str, export: ImageExport, files: list[Path]) -> str:
     sizes = Counter(path.stat().st_size for path in files if is_raw(path.name) and path.is_file())
     if not sizes:
         return "float32"
     [(size, _)] = sizes.most_common(1)
-    if size == export.kind.bytes(export.samples[0].size):
+    if size == export.kind.bytes(export.size(export.samples[0])):
         raise UserError(f"{origin} holds files as large as the inputs. Name the runner's outputs.")
     least = max((one.label or 0 for one in export.samples), default=0) + 1
     known = max(least, export.manifest.summary["classes"])
@@ -77,7 +77,7 @@ def _usual_count(files: list[Path], dtype: str) -> int:
 
 
 def _checked_scores(
-    origin: str, export: TensorFolder, root: Path, found: Found, dtype: str, classes: int
+    origin: str, export: ImageExport, root: Path, found: Found, dtype: str, classes: int
 ) -> Iterator[NDArray[Any]]:
     problems = []
     progress = Progress(f"reading {origin}", "results", len(export.samples))

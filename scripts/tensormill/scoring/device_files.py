@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
-from tensormill.sources.litter import is_litter
 
 _RESULT = re.compile(r"(?is)(.+)\.(bin|txt|npy|raw)")
 _SUMMARY = re.compile(r"(?i)summ?ary|^perf_")

@@ -8,15 +8,15 @@ import onnxruntime
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.predict import Model, misfit
-from tensormill.scoring.tensor_folder import TensorFolder
 from tensormill.sources.staged import Staged, data_root
 
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 def load_onnx(
-    staged: Path, inside: str | None, output: str | None, export: TensorFolder, threads: int
+    staged: Path, inside: str | None, output: str | None, export: ImageExport, threads: int
 ) -> Model:
     name, path = Staged.read(staged).origin, _model_file(staged, inside)
     options = onnxruntime.SessionOptions()
@@ -63,7 +63,7 @@ def _is_fixed(side: object) -> bool:
     return isinstance(side, int) and side > 0
 
 
-def _require_fit(name: str, given: Any, export: TensorFolder) -> None:
+def _require_fit(name: str, given: Any, export: ImageExport) -> None:
     kind = export.kind
     dtype = _TYPES.get(given.type, given.type.removeprefix("tensor(").removesuffix(")"))
     sides = given.shape[1:]

@@ -7,34 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.core.atomic import remove
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.manifest import Manifest
+from tensormill.core.ownership import OwnedFolder, result_folder
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.core.records import write_json
+from tensormill.exports.result import seeded
 from tensormill.scoring.counterpart import counterpart, reference, versions
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import PARITY
-from tensormill.scoring.tensor_folder import TensorFolder, seeded
+from tensormill.sources.tree import SourceTree
 
 _ON_PURPOSE = "16-bit grey is scaled, where they clip it to white"
 
 
 def check_parity(
-    export: TensorFolder, root: Path, out: Path, settings: Mapping[str, Any], fingerprint: str
+    export: ImageExport, tree: SourceTree, out: Path, settings: Mapping[str, Any], fingerprint: str
 ) -> None:
     """parity.json is written whatever the verdict; the manifest only when it passes."""
-    remove(out / MANIFEST, out / PARITY)
+    OwnedFolder(out, "parity").clear()  # so that no earlier verdict outlives a crash
     library = counterpart(settings["spec"], export.recipe)
     theirs = reference(settings["spec"], export.recipe)
     samples = seeded(export.samples, settings["samples"], settings["seed"])
     progress = Progress(f"parity of {export.folder}", "images", len(samples))
     different, on_purpose = {}, []
     for sample in samples:
-        with warnings.catch_warnings(action="ignore"):
-            expected = theirs(root / sample.source)
+        with warnings.catch_warnings(action="ignore"), tree.open(sample.source) as file:
+            expected = theirs(file)
         data = export.path(sample).read_bytes()
         if data != expected.tobytes():
             intact = file_digest(export.path(sample)) == export.digest(sample)
@@ -53,22 +55,24 @@ def check_parity(
         **summary,
     }
     record |= {"different": different, "on_purpose": dict.fromkeys(on_purpose, _ON_PURPOSE)}
-    write_json(out / PARITY, record)
+    with result_folder(out, "parity") as built:
+        write_json(built / PARITY, record)
+        if not different:
+            Manifest(
+                stage="parity",
+                fingerprint=fingerprint,
+                settings=settings,
+                versions=versions(),
+                summary=summary,
+                inputs={"export": {"path": str(export.folder), "sha256": export.identity}},
+                outputs={PARITY: file_digest(built / PARITY)},
+            ).write(built)
     if different:
         raise UserError(
             f"{export.folder}: {len(different):,} of {counted(len(samples), 'tensor')} differ from "
             f"{library}'s. Delete any that were edited and run again; else please report it:",
             [f"{source}: {how}" for source, how in different.items()],
         )
-    Manifest(
-        stage="parity",
-        fingerprint=fingerprint,
-        settings=settings,
-        versions=versions(),
-        summary=summary,
-        inputs={"export": {"path": str(export.folder), "sha256": export.identity}},
-        outputs={PARITY: file_digest(out / PARITY)},
-    ).write(out)
     lines = [f"{export.folder}: {equal:,} of {len(samples):,} compared equal {library}'s bytes"]
     if on_purpose:
         lines.append(

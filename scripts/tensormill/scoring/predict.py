@@ -12,8 +12,8 @@ from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
 from tensormill.core.records import write_json
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import OUTPUTS, OUTPUTS_RECORD
-from tensormill.scoring.tensor_folder import TensorFolder
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,19 @@ class Model:
     fixed_batch: int | None = None
 
 
-def misfit(model: str, wanted: str, export: TensorFolder) -> UserError:
+def misfit(model: str, wanted: str, export: ImageExport) -> UserError:
     return UserError(
         f"{model} takes {wanted}, but {export.folder} holds {export.kind}. "
         "Export with a recipe that fits it."
     )
 
 
-def predict(export: TensorFolder, model: Model, out: Path, batch: int) -> None:
+def predict(export: ImageExport, model: Model, out: Path, batch: int) -> None:
     record = {"from": model.name, "sha256": model.sha256, "versions": model.versions}
     store_outputs(out, len(export.samples), _outputs(export, model, batch), record)
 
 
-def _outputs(export: TensorFolder, model: Model, batch: int) -> Iterator[NDArray[Any]]:
+def _outputs(export: ImageExport, model: Model, batch: int) -> Iterator[NDArray[Any]]:
     size = model.fixed_batch or batch
     progress = Progress(f"{model.name} on {export.folder}", "images", len(export.samples))
     for start in range(0, len(export.samples), size):

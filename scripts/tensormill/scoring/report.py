@@ -19,22 +19,28 @@ from PIL import Image
 from tensormill.core.atomic import atomic_text
 from tensormill.core.locks import hold
 from tensormill.core.manifest import MANIFEST, REPORT
+from tensormill.core.older_records import ANY_CONTENT
+from tensormill.core.ownership import OwnedFolder
 from tensormill.core.phrases import counted, printable
-from tensormill.core.records import read_json
+from tensormill.core.records import read_json, write_json
 from tensormill.core.tables import read_table
+from tensormill.exports.result import Sample, seeded
 from tensormill.pictures.decode import decode
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS, UnusableImageError
 from tensormill.recipes.steps import flow_yaml, step_lines
 from tensormill.recipes.values import ValueMap
-from tensormill.scoring.proofs import PARITY, SCORE
-from tensormill.scoring.tensor_folder import Sample, TensorFolder, seeded
+from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.proofs import PARITY, REPORTED_SCORES, SCORE, Proofs
+from tensormill.sources.tree import SourceTree
 
 _PICTURES, _NOTED_PICTURES, _MEASURED = 16, 4, 64
 _THUMBNAIL = (200, 200)
 _PROOFS_SECTION = re.compile(r'(?s)<section id="proofs">.*?</section>')
 
 
-def write_report(export: TensorFolder, root: Path, title: str, results: Path | None = None) -> None:
+def write_report(
+    export: ImageExport, tree: SourceTree, title: str, proofs: Proofs | None = None
+) -> None:
     manifest, measured = export.manifest, seeded(export.samples, _MEASURED)
     # Some images with notes always show, since they are where surprises lie.
     noted = seeded([one for one in export.samples if one.notes], _NOTED_PICTURES)
@@ -44,7 +50,7 @@ def write_report(export: TensorFolder, root: Path, title: str, results: Path | N
         title=title,
         summary=manifest.summary,
         kind=export.kind,
-        figures=[_figure(export, root, one) for one in export.samples if one.stem in shown],
+        figures=[_figure(export, tree, one) for one in export.samples if one.stem in shown],
         measured=len(measured),
         channels=_channel_statistics(export, measured),
         classes=list(read_table(export.folder / "classes.tsv")) if labelled else [],
@@ -56,22 +62,26 @@ def write_report(export: TensorFolder, root: Path, title: str, results: Path | N
         settings=[(k, flow_yaml(v)) for k, v in manifest.settings.items() if v and k != "steps"],
         versions={"tensormill": manifest.tensormill, **manifest.versions},
     )
-    save_report(export, results, str(page))
+    save_report(export, proofs, str(page))
 
 
-def save_report(export: TensorFolder, results: Path | None, page: str | None = None) -> None:
-    """Write `page`, or else rewrite the existing one, with the proofs now in `results`.
+def save_report(export: ImageExport, proofs: Proofs | None, page: str | None = None) -> None:
+    """Write `page`, or else rewrite the existing one, with the proofs that there are now.
 
-    Parity and score jobs end after the report's, so each rewrites that section.
+    Parity and score jobs end after the export's, so each rewrites that section.
     """
-    path = export.folder / REPORT
+    path, result = export.folder / REPORT, OwnedFolder(export.folder, export.manifest.stage)
     with _one_at_a_time(export.folder):
-        if page is None and not path.exists():
+        if page is None and not (path.exists() and result.owns(REPORT)):
             return
-        section = str(_macros().proofs(*(_proofs(export, results) if results else (None, {}))))
+        section = str(_macros().proofs(*(_proofs(export, proofs) if proofs else (None, {}))))
         page = page or path.read_text(encoding="utf-8")
-        with atomic_text(path) as file:
-            file.write(_PROOFS_SECTION.sub(lambda _: section, page, count=1))
+        with result.scratch(f"report-{os.getpid()}") as scratch:
+            with atomic_text(scratch / REPORT, durable=False) as file:
+                file.write(_PROOFS_SECTION.sub(lambda _: section, page, count=1))
+            result.put(scratch / REPORT, ANY_CONTENT)
+        scores = proofs.scores if proofs else []
+        write_json(export.folder / REPORTED_SCORES, {"scores": scores}, durable=False)
 
 
 @cache
@@ -106,7 +116,7 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _proofs(export: TensorFolder, results: Path) -> tuple[Any, dict[str, Any]]:
+def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any]]:
     """The parity record and the scores by name that are about these very tensors."""
 
     def about_export(path: Path) -> Any:
@@ -115,18 +125,22 @@ def _proofs(export: TensorFolder, results: Path) -> tuple[Any, dict[str, Any]]:
                 return record
         return None
 
-    finished = sorted(path.parent for path in results.glob(f"scores/*/{MANIFEST}"))
+    results = Path(proofs.results)
+    folders = (results / "scores" / name for name in sorted(proofs.scores))
+    finished = [folder for folder in folders if (folder / MANIFEST).exists()]
     scores = {one.name: score for one in finished if (score := about_export(one / SCORE))}
     return about_export(results.joinpath("parity", *export.folder.parts[-2:], PARITY)), scores
 
 
-def _figure(export: TensorFolder, root: Path, sample: Sample) -> tuple[Sample, str | None, str]:
+def _figure(
+    export: ImageExport, tree: SourceTree, sample: Sample
+) -> tuple[Sample, str | None, str]:
     """With the original as a viewer shows it, and the .bin file turned back into pixels."""
     pixels = ValueMap.of(export.recipe).pixels(export.channels_last(sample))
     pixels = pixels[..., ::-1] if export.kind.color == "bgr" else pixels
     tensor = Image.fromarray(pixels[..., 0] if export.kind.channels == 1 else pixels)
     try:
-        with (root / sample.source).open("rb") as file:
+        with tree.open(sample.source) as file:
             original = _data_url(decode(file, DEFAULT_MAX_PIXELS, exif=True).image)
     except (OSError, UnusableImageError):
         original = None
@@ -140,7 +154,7 @@ def _data_url(image: Image.Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
-def _channel_statistics(export: TensorFolder, samples: list[Sample]) -> list[tuple[Any, ...]]:
+def _channel_statistics(export: ImageExport, samples: list[Sample]) -> list[tuple[Any, ...]]:
     """Name, least, greatest, mean and standard deviation."""
     parts = []
     for sample in samples:

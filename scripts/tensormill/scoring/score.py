@@ -11,12 +11,13 @@ from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
+from tensormill.core.ownership import result_folder
 from tensormill.core.phrases import counted
 from tensormill.core.records import read_json, write_json
 from tensormill.core.tables import path_cell, write_table
 from tensormill.scoring import proofs
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.metrics import TOP, Outputs, cosines, hits
-from tensormill.scoring.tensor_folder import TensorFolder
 
 _WORST = 10
 _WITH_BACKGROUND = 1001
@@ -25,13 +26,13 @@ _WITH_BACKGROUND = 1001
 @dataclass(frozen=True)
 class Run:
     name: str
-    export: TensorFolder
+    export: ImageExport
     outputs: Outputs
     record: Mapping[str, Any]
 
     @classmethod
     def read(cls, name: str, export: Path, folder: Path, background: bool | None) -> "Run":
-        tensors, scores = TensorFolder(export), np.load(folder / proofs.OUTPUTS, mmap_mode="r")
+        tensors, scores = ImageExport(export), np.load(folder / proofs.OUTPUTS, mmap_mode="r")
         largest = max(one.label or 0 for one in tensors.samples)
         if background is None:
             own_classes = max(largest + 1, tensors.manifest.summary["classes"])
@@ -67,27 +68,34 @@ def write_score(
     }
     if against is not None:
         score["against"] = _agreement(run, against)
-    write_json(out / proofs.SCORE, score)
-    write_json(out / proofs.ZOO_SCORE, _zoo_form(count, outputs.scores.shape[1], shares))
-    header = ("bin", "source", "label", *(f"top{place + 1}" for place in range(TOP)))
-    rows = (
-        (f"{one.stem}.bin", path_cell(one.source), one.label, *best, *[None] * (TOP - len(best)))
-        for one, best in zip(samples, outputs.ranking, strict=True)
-    )
-    write_table(out / proofs.PREDICTIONS, header, rows)
-    names = (proofs.SCORE, proofs.ZOO_SCORE, proofs.PREDICTIONS)
-    Manifest(
-        stage="scores",
-        fingerprint=fingerprint,
-        settings=settings,
-        versions={"numpy": np.__version__, **run.record["versions"]},
-        summary={key: score[key] for key in ("count", "top1", "top5")},
-        inputs={
-            "export": {"path": str(run.export.folder), "sha256": run.export.identity},
-            "outputs": {"path": run.record["from"], "sha256": run.record["sha256"]},
-        },
-        outputs={name: file_digest(out / name) for name in names},
-    ).write(out)
+    with result_folder(out, "scores") as built:
+        write_json(built / proofs.SCORE, score)
+        write_json(built / proofs.ZOO_SCORE, _zoo_form(count, outputs.scores.shape[1], shares))
+        header = ("bin", "source", "label", *(f"top{place + 1}" for place in range(TOP)))
+        rows = (
+            (
+                f"{one.stem}.bin",
+                path_cell(one.source),
+                one.label,
+                *best,
+                *[None] * (TOP - len(best)),
+            )
+            for one, best in zip(samples, outputs.ranking, strict=True)
+        )
+        write_table(built / proofs.PREDICTIONS, header, rows)
+        names = (proofs.SCORE, proofs.ZOO_SCORE, proofs.PREDICTIONS)
+        Manifest(
+            stage="scores",
+            fingerprint=fingerprint,
+            settings=settings,
+            versions={"numpy": np.__version__, **run.record["versions"]},
+            summary={key: score[key] for key in ("count", "top1", "top5")},
+            inputs={
+                "export": {"path": str(run.export.folder), "sha256": run.export.identity},
+                "outputs": {"path": run.record["from"], "sha256": run.record["sha256"]},
+            },
+            outputs={name: file_digest(built / name) for name in names},
+        ).write(built)
     say(*_lines(out, score))
 
 

@@ -10,11 +10,11 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.recipes.timm_provider import data_config, pretrained_config, timm_recipe
 from tensormill.recipes.values import ValueMap
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.predict import Model, misfit
-from tensormill.scoring.tensor_folder import TensorFolder
 
 
-def load_timm(name: str, export: TensorFolder) -> Model:
+def load_timm(name: str, export: ImageExport) -> Model:
     config = pretrained_config(name)
     _require_fit(name, config, export)  # before any download
     try:
@@ -36,7 +36,7 @@ def load_timm(name: str, export: TensorFolder) -> Model:
     return Model(name, run, versions, weights.hexdigest())
 
 
-def _require_fit(name: str, config: dict[str, Any], export: TensorFolder) -> None:
+def _require_fit(name: str, config: dict[str, Any], export: ImageExport) -> None:
     if not config.get("num_classes"):
         raise UserError(f"{name} has no classifier, so it cannot be scored. Name a fine-tuned one.")
     kind = export.kind

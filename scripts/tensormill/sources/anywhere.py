@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tensormill.core.ownership import work_folder
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, is_remote, local_path
 from tensormill.sources.remote.settings import Storage
@@ -14,14 +15,15 @@ def stage_location(
     limits: SourceLimits,
     storage: Storage,
     downloads: Path | None = None,
+    keep_strays: bool = False,
 ) -> None:
     """A transfer resumes from what `downloads` holds, and a prefix is read from there."""
-    digests = [location.sha256] if location.sha256 else []
-    if not is_remote(location.url):
-        stage(local_path(location.url), out, limits, digests, location.encoding)
-        return
-    from tensormill.sources.remote.fetch import fetch  # local data never pays for the clients
+    path, digests = local_path(location.url), [location.sha256] if location.sha256 else []
+    if is_remote(location.url):
+        from tensormill.sources.remote.fetch import fetch  # local data never pays for the clients
 
-    folder = (downloads or out / "downloads") / location.staged_name()
-    fetch(location, folder, limits, storage)
-    stage_download(folder, out, limits, digests, location.encoding)
+        path = (downloads or out / "downloads") / location.staged_name()
+        fetch(location, path, limits, storage, keep_strays=keep_strays)
+    with work_folder(out, None, keep_strays) as built:
+        make_ready = stage_download if is_remote(location.url) else stage
+        make_ready(path, built, limits, digests, location.encoding)

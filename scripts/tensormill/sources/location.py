@@ -71,16 +71,6 @@ def require_existing(path: Path) -> None:
     raise UserError(f"{path} does not exist.{remedy}")
 
 
-def require_apart(source: Path, output: Path) -> None:
-    """Refuse to write into an input, or to read an input that a rerun would replace."""
-    real_source, real_output = Path(os.path.realpath(source)), Path(os.path.realpath(output))
-    if real_output.is_relative_to(real_source):
-        raise UserError(
-            f"{source} contains {output}, so the output would land in its own input. "
-            "Keep the data in a folder of its own, and name that."
-        )
-
-
 def checked_digest(path: Path, expected: Collection[str], origin: str = "") -> str:
     digest = file_digest(path)
     for wanted in expected:

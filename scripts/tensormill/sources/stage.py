@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from tensormill.core.atomic import atomic_folder, link_or_copy
+from tensormill.core.atomic import FOLDER_MODE, link_or_copy
 from tensormill.core.digests import digest_meanwhile
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
@@ -24,7 +24,7 @@ def stage(
     expected_sha256: Collection[str] = (),
     encoding: str | None = None,
 ) -> None:
-    """Unpack an archive or copy a single file into `out`; a folder is read where it is."""
+    """Unpack an archive or copy a single file into an empty `out`; a folder is read where it is."""
     require_existing(path)
     out.mkdir(parents=True, exist_ok=True)
     if path.is_dir():
@@ -75,14 +75,14 @@ def _fill(path: Path, out: Path, limits: SourceLimits, encoding: str | None, is_
     kind = archive_kind(head)
     if keep_whole := is_data_file(path, head, kind):
         kind = None
-    with atomic_folder(out / FILES) as files:
-        if kind is not None:
-            unpack(path, kind, files, limits, encoding)
-        elif is_archive_name(path.name) and not keep_whole:
-            raise UserError(f"{path} {why_not_an_archive(head)}")
-        elif is_ours:
-            link_or_copy(path, files / path.name)
-        else:
-            require_room(files, path.stat().st_size, f"Copying {path}")
-            shutil.copyfile(path, files / path.name)
+    (files := out / FILES).mkdir(FOLDER_MODE)
+    if kind is not None:
+        unpack(path, kind, files, limits, encoding)
+    elif is_archive_name(path.name) and not keep_whole:
+        raise UserError(f"{path} {why_not_an_archive(head)}")
+    elif is_ours:
+        link_or_copy(path, files / path.name)
+    else:
+        require_room(files, path.stat().st_size, f"Copying {path}")
+        shutil.copyfile(path, files / path.name)
     return kind is not None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.atomic import link_or_copy
+from tensormill.core.litter import is_litter
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, EntryKind
 from tensormill.sources.entry_names import (
     inner_path,
@@ -18,7 +19,6 @@ from tensormill.sources.entry_names import (
     leaves_the_folder,
     name_decoder,
 )
-from tensormill.sources.litter import is_litter
 
 _COPY_BYTES = 1 << 18
 Name = str | bytes

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.phrases import byte_size
-from tensormill.sources.litter import is_litter
 from tensormill.sources.location import require_existing
 
 MOST_FILES, MOST_BYTES = 20_000, 10**9

@@ -11,8 +11,8 @@ from typing import Any
 
 from tensormill.core.digests import file_digest
 from tensormill.core.file_states import state_of
+from tensormill.core.litter import is_litter
 from tensormill.core.progress import Progress
-from tensormill.sources.litter import is_litter
 from tensormill.sources.walk import walk
 from tensormill.training.given import Found
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.console import say
 from tensormill.core.manifest import MANIFEST
+from tensormill.core.ownership import new_files
 from tensormill.core.records import read_json, write_json
 from tensormill.core.tables import write_table
 
@@ -98,7 +99,8 @@ def write_runs_table(home: Path, runs: list[Run]) -> None:
         )
         for run in runs
     )
-    write_table(home / RUNS, header, rows)
+    with new_files(home, "train") as built:
+        write_table(built / RUNS, header, rows)
 
 
 def _number(folder: Path) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.ownership import new_files
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.core.records import write_json
@@ -62,13 +63,14 @@ def make_current(run: Run, fingerprint: str) -> None:
         say(f"{run.folder} has lost {counted(len(gone), 'file')} since: {examples(gone)}")
     listed = {**manifest.outputs, MANIFEST: file_digest(run.folder / MANIFEST)}
     outputs = {f"{run.folder.name}/{name}": listed[name] for name in listed if name in present}
-    write_json(home / SUMMARY, run.summary())
-    replace(
-        manifest,
-        fingerprint=fingerprint,
-        summary={"current_run": run.folder.name},
-        outputs=outputs | {SUMMARY: file_digest(home / SUMMARY)},
-    ).write(home)
+    with new_files(home, "train") as built:
+        write_json(built / SUMMARY, run.summary())
+        replace(
+            manifest,
+            fingerprint=fingerprint,
+            summary={"current_run": run.folder.name},
+            outputs=outputs | {SUMMARY: file_digest(built / SUMMARY)},
+        ).write(built)
 
 
 def current_run(home: Path) -> Run:

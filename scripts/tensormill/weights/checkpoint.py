@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.text import read_text
-from tensormill.sources.litter import is_litter
 from tensormill.sources.sniff import HEAD_BYTES, failed_download
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends an index, and a V1 file

@@ -1,15 +1,17 @@
 """One conversion, from a source to a result folder or to a single file."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tensormill.core.atomic import remove
 from tensormill.core.console import say
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.ownership import OwnedFolder
 from tensormill.weights.checkpoint import DATA_SHARD, Checkpoint
 from tensormill.weights.edits import edited
 from tensormill.weights.options import SKIPPED_TABLE, TENSORS_TABLE, WEIGHT_FILES, Options
@@ -25,19 +27,16 @@ def convert(
     source: Source, out: Path, settings: Mapping[str, Any], fingerprint: str | None = None
 ) -> None:
     """An earlier result in `out` stays until the new files are whole."""
-    options = Options.from_settings(settings)
-    files = {form: out / WEIGHT_FILES[form] for form in options.formats}
-    out.mkdir(parents=True, exist_ok=True)
-    with _prepared(source, options, out) as (checkpoint, contents):
+    options, result = Options.from_settings(settings), OwnedFolder(out, "weights")
+    names = [WEIGHT_FILES[form] for form in options.formats]
+    result.require_free([*names, TENSORS_TABLE, SKIPPED_TABLE, MANIFEST])  # before the long part
+    dropped = [name for name in WEIGHT_FILES.values() if name in result.files and name not in names]
+    with result.scratch() as built, _prepared(source, options, built) as (checkpoint, contents):
+        result.require_apart(checkpoint.files)
+        files = {form: built / WEIGHT_FILES[form] for form in options.formats}
         with writing(contents.tensors, files, options.protocol, hashed=True) as digests:
-            inputs = _inputs(source, checkpoint)
-            remove(out / MANIFEST)
-            write_tables(out, contents, options.formats, digests.tensors)
-        for name in WEIGHT_FILES.values():
-            if name not in digests.files and (out / name).exists():
-                (out / name).unlink()
-                say(f"{out / name} is removed: it is of an earlier run, and no longer asked for.")
-        tables = {name: file_digest(out / name) for name in (TENSORS_TABLE, SKIPPED_TABLE)}
+            write_tables(built, contents, options.formats, digests.tensors)
+        tables = {name: file_digest(built / name) for name in (TENSORS_TABLE, SKIPPED_TABLE)}
         Manifest(
             stage="weights",
             fingerprint=fingerprint,
@@ -48,9 +47,12 @@ def convert(
                 if name in sys.modules
             },
             summary={"tensors": len(contents.tensors), "skipped": len(contents.skipped)},
-            inputs=inputs,
+            inputs=_inputs(source, checkpoint),
             outputs=digests.files | tables,
-        ).write(out)
+        ).write(built)
+        result.install(built)
+    for name in (name for name in dropped if not (out / name).exists()):
+        say(f"{out / name} is removed: it is of an earlier run, and no longer asked for.")
     _announce(f"{out}: {', '.join(digests.files)}", source, checkpoint, contents, options)
 
 
@@ -58,11 +60,20 @@ def convert_to_file(source: Source, out: Path, settings: Mapping[str, Any]) -> N
     """The one format in `settings`, with no tables and no manifest."""
     options = Options.from_settings(settings)
     with (
-        _prepared(source, options, out.parent) as (checkpoint, contents),
-        writing(contents.tensors, {options.formats[0]: out}, options.protocol, hashed=False),
+        OwnedFolder(out.parent, "weights").scratch(value_digest(out.name)[:16]) as built,
+        _prepared(source, options, built) as (checkpoint, contents),
     ):
-        pass
+        files = {options.formats[0]: built / out.name}
+        with writing(contents.tensors, files, options.protocol, hashed=False):
+            require_new(out)
+        (built / out.name).rename(out)
     _announce(str(out), source, checkpoint, contents, options)
+
+
+def require_new(out: Path) -> None:
+    """A single file has no record, so it is never replaced."""
+    if os.path.lexists(out):
+        raise UserError(f"{out} exists already. Remove it, or name another file.")
 
 
 @contextmanager

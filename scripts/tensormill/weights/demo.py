@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tensormill.core.atomic import partial_path
 from tensormill.weights.bundle_writer import write_bundle
 from tensormill.weights.tensor import Array
 
@@ -15,14 +14,12 @@ PREFIX = "model.ckpt-1000"
 
 
 def make_demo_zip(path: Path) -> None:
-    partial = partial_path(path)
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(partial, "w") as archive:
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(path, "w") as archive:
         write_bundle(Path(folder, PREFIX), random_bert(layers=2, hidden=32, words=100))
         for file in sorted(Path(folder).iterdir()):
             archive.writestr(zipfile.ZipInfo(f"bert/{file.name}"), file.read_bytes())
         state = f'model_checkpoint_path: "/tmp/pretraining/{PREFIX}"\n'
         archive.writestr(zipfile.ZipInfo("bert/checkpoint"), state)
-    partial.replace(path)
 
 
 def random_bert(layers: int, hidden: int, words: int) -> Iterator[tuple[str, Array]]:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.sources.limits import MAX_FOLDER_DEPTH, SourceLimits
-from tensormill.sources.litter import is_litter
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.remote.address import is_bucket
 from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name

@@ -12,7 +12,6 @@ Preset = Literal["bert-huggingface", "bert-paddle"]
 WEIGHT_FILES: dict[Format, str] = {name: f"weights.{name}" for name in get_args(Format)}
 TENSORS_TABLE = "tensors.tsv"
 SKIPPED_TABLE = "skipped.tsv"
-RESULT_FILES = (*WEIGHT_FILES.values(), TENSORS_TABLE, SKIPPED_TABLE)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
+from tensormill.exports.labels import Labels, Row
+from tensormill.exports.lists import UNMATCHED_TABLE
 from tensormill.images.labels import cells
 from tensormill.images.labels.class_list import ClassList
 from tensormill.images.labels.devkit import Devkit
@@ -9,8 +11,6 @@ from tensormill.images.labels.given import Given
 from tensormill.images.labels.image_finder import ImageFinder
 from tensormill.images.labels.indexes import by_class_list, by_own_order
 from tensormill.images.labels.label_file import read_label_table
-from tensormill.images.labels.labelling import Labels, Row
-from tensormill.images.result_files import UNMATCHED_TABLE
 
 
 def labels_from_file(

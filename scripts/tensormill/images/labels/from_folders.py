@@ -2,10 +2,10 @@
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
+from tensormill.exports.labels import Labels
+from tensormill.exports.listing import Listing
 from tensormill.images.labels.class_list import ClassList
 from tensormill.images.labels.indexes import Indexes, by_class_list, renumbering_notes
-from tensormill.images.labels.labelling import Labels
-from tensormill.images.listing import Listing
 from tensormill.pictures.class_folders import ClassFolders, find_class_folders
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.phrases import examples
 from tensormill.core.text import read_text
 from tensormill.core.verify import files_in
 from tensormill.images.labels.cells import MAX_FILE_BYTES
 from tensormill.images.labels.devkit import META, TRUTH, Devkit
-from tensormill.sources.litter import is_litter
 from tensormill.sources.staged import Staged, data_root
 
 _SPREADSHEET_PARTS = {"xl/workbook.xml", "content.xml"}

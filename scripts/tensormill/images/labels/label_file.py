@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, did_you_mean, examples
+from tensormill.exports.labels import Row
 from tensormill.images.labels import cells
 from tensormill.images.labels.image_finder import ImageFinder
-from tensormill.images.labels.labelling import Row
 from tensormill.images.labels.splitting import Splitter, numbered_lines, splitters
 from tensormill.pictures.formats import image_suffix
 

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tensormill.core.errors import UnusableSampleError
 from tensormill.core.records import read_records
 from tensormill.meta.features.listing import IMAGES, PIXELS, Listing
-from tensormill.pictures.decode import decode
-from tensormill.pictures.image_file import read_image
+from tensormill.pictures.decode import decode, read_image
 from tensormill.pictures.limits import UnusableImageError
+from tensormill.sources.tree import FolderTree, SourceTree
 
 
 class Pictures:
@@ -22,7 +23,7 @@ class Pictures:
     def __init__(self, folder: Path, roots: Sequence[Path], size: int, max_pixels: int) -> None:
         self._folder = folder
         self._listing = Listing.read(folder)
-        self._roots = roots
+        self._trees = [FolderTree(root) for root in roots]
         self._size = size
         self._max_pixels = max_pixels
         self.rejects: list[tuple[int, str, str]] = []
@@ -46,13 +47,13 @@ class Pictures:
     def _from_files(self, start: int, stop: int) -> Iterator[NDArray[np.uint8]]:
         for place, image in enumerate(read_records(self._folder / IMAGES, start, stop), start):
             try:
-                yield self._decoded(self._roots[image["place"]] / image["path"])
-            except UnusableImageError as error:
+                yield self._decoded(self._trees[image["place"]], image["path"])
+            except UnusableSampleError as error:
                 self.rejects.append((place, image["path"], str(error)))
                 yield np.zeros((self._size, self._size, 3), np.uint8)
 
-    def _decoded(self, path: Path) -> NDArray[np.uint8]:
-        data, _ = read_image(str(path), self._max_pixels)
+    def _decoded(self, tree: SourceTree, name: str) -> NDArray[np.uint8]:
+        data = tree.read_sample(name, lambda file: read_image(file, self._max_pixels))
         image = decode(io.BytesIO(data), self._max_pixels).image
         if banner := self._listing.banner:
             if image.height <= banner:

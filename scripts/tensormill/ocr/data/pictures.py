@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.core.phrases import byte_size
-from tensormill.core.small_files import read_whole
 from tensormill.ocr.data.outcome import (
     ALTERED,
     BROKEN,
@@ -40,7 +39,8 @@ def check_file(path: str, ignore_orientation: bool) -> Picture:
             return Picture(Flaw(DROPPED, MISSING, "it is a folder or a device"))
         if status.st_size > MAX_BYTES:
             return Picture(Flaw(DROPPED, BROKEN, f"over {byte_size(MAX_BYTES)}, so not read"))
-        data = read_whole(path, status.st_size)
+        with open(path, "rb", buffering=0) as file:
+            data = file.read()
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return Picture(Flaw(DROPPED, MISSING))
     except OSError as error:

@@ -9,9 +9,10 @@ from typing import Any
 
 import lmdb
 
-from tensormill.core.atomic import FOLDER_MODE, remove
+from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
+from tensormill.core.ownership import discard
 from tensormill.ocr.context import FixedFolder
 from tensormill.ocr.data import outcome
 from tensormill.ocr.data.databases import COUNT_KEY, DATA_FILE, IMAGE_KEY, LABEL_KEY
@@ -89,7 +90,7 @@ class LabelWriter:
     def _copy_database(self, folder: Path, workers: Workers) -> None:
         size = sum((part.file.path / DATA_FILE).stat().st_size for part in self._dataset.parts)
         require_room(self._fixed.now, size, f"A repaired copy of {self._dataset.split.data_dir}")
-        remove(folder)  # of an earlier pass
+        discard(folder)  # of an earlier pass
         count = 0
         try:
             with lmdb.open(

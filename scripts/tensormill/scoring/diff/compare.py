@@ -8,12 +8,12 @@ import numpy as np
 from tensormill.core.digests import file_digest
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
+from tensormill.exports.result import Sample, seeded
 from tensormill.recipes.steps import Aipp, find, flow_yaml, step_lines
 from tensormill.scoring.diff.explain import Explanation, explain
 from tensormill.scoring.diff.pairing import Pairing, pair_files
 from tensormill.scoring.diff.probes import Probe
-from tensormill.scoring.diff.suspects import HAS_OPENCV
-from tensormill.scoring.tensor_folder import Sample, TensorFolder, seeded
+from tensormill.scoring.image_export import ImageExport
 
 _DIFFERENT_PROBES, _ROTATED_PROBES, _EQUAL_PROBES = 12, 4, 4
 _MOST_CHECKED = 256
@@ -22,7 +22,7 @@ _MOST_TIMES_OUR_SIZE = 64
 FindOriginals = Callable[[list[Sample]], dict[Sample, Path] | None]
 
 
-def compare(ours: TensorFolder, theirs: Path, originals: FindOriginals) -> tuple[bool, list[str]]:
+def compare(ours: ImageExport, theirs: Path, originals: FindOriginals) -> tuple[bool, list[str]]:
     """Whether they are equal, and the lines to show."""
     pairing = pair_files(ours, theirs)
     progress = Progress(f"diff {theirs}", "files", len(pairing.pairs))
@@ -59,7 +59,7 @@ def _unpaired_lines(pairing: Pairing) -> list[str]:
 
 
 def _diagnosis(
-    ours: TensorFolder,
+    ours: ImageExport,
     pairing: Pairing,
     different: list[Sample],
     equal: list[Sample],
@@ -72,7 +72,7 @@ def _diagnosis(
     chosen = sorted(dict.fromkeys(chosen), key=lambda one: _trial_order(ours, one))
     chosen += seeded(equal, _EQUAL_PROBES)
     checked = list(dict.fromkeys([*chosen, *seeded(usual + equal, _MOST_CHECKED)]))
-    largest = _MOST_TIMES_OUR_SIZE * ours.kind.bytes(chosen[0].size)
+    largest = _MOST_TIMES_OUR_SIZE * ours.kind.bytes(ours.size(chosen[0]))
     paths = [pairing.pairs[one] for one in checked]
     originals = find_originals(checked)
     if all(path.is_file() and path.stat().st_size <= largest for path in paths):
@@ -88,24 +88,21 @@ def _diagnosis(
     lines = [
         f"unexplained: no known cause reproduces {examples([one.source for one in different])}"
     ]
-    if paths[0].is_file() and (size := paths[0].stat().st_size) != ours.kind.bytes(chosen[0].size):
-        lines.append(f"  {paths[0]} has {size:,} bytes, ours {ours.kind.bytes(chosen[0].size):,}")
-    if originals is None:
-        lines.append("  resizing, cropping and EXIF were not tried: name the images with --source")
-    elif not HAS_OPENCV:
-        lines.append("  OpenCV's resizing was not tried: pip install opencv-python-headless")
+    our_size = ours.kind.bytes(ours.size(chosen[0]))
+    if paths[0].is_file() and (size := paths[0].stat().st_size) != our_size:
+        lines.append(f"  {paths[0]} has {size:,} bytes, ours {our_size:,}")
     return lines
 
 
-def _trial_order(ours: TensorFolder, sample: Sample) -> tuple[bool, bool, int]:
+def _trial_order(ours: ImageExport, sample: Sample) -> tuple[bool, bool, int]:
     """A small image first, as it is resized often; but a plain or square one tells little."""
     planes = ours.channels_last(sample)[::3, ::3].transpose(2, 0, 1)
     plain = min(len(np.unique(plane)) for plane in planes) < _LEVELS_OF_A_PICTURE
-    height, width = sample.source_size
+    height, width = ours.source_sizes[sample.stem]
     return plain, height == width, height * width
 
 
-def _explained_lines(ours: TensorFolder, found: Explanation, probes: int) -> list[str]:
+def _explained_lines(ours: ImageExport, found: Explanation, probes: int) -> list[str]:
     causes = found.causes or ["the order or the precision of the arithmetic"]
     exactly = f"to within {found.gap:.2g}, which is rounding" if found.gap else "byte for byte"
     lines = [f"cause: {cause}" for cause in causes]

@@ -92,10 +92,10 @@ def _likeness(recipe: Recipe, suspects: Sequence[Suspect], probe: Probe) -> floa
 def _sizings(ours: TensorKind, probe: Probe) -> Iterator[tuple[Suspect, ...]]:
     """Our own size if their byte count allows it, else the squares that it does."""
     counts = [len(probe.theirs) / (ours.channels * np.dtype(name).itemsize) for name in DTYPES]
-    if math.prod(probe.sample.size) in counts:
+    if math.prod(probe.size) in counts:
         yield ()
     for side in (math.sqrt(count) for count in counts):
-        if side.is_integer() and side and (side, side) != probe.sample.size and ours.size:
+        if side.is_integer() and side and (side, side) != probe.size and ours.size:
             cause = f"another size: theirs is {side:.0f}x{side:.0f}"
             yield (Suspect(cause, {"size": (int(side), int(side))}),)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
-from tensormill.scoring.tensor_folder import Sample, TensorFolder
+from tensormill.exports.result import Sample
+from tensormill.scoring.image_export import ImageExport
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import local_path
 from tensormill.sources.stage import stage
@@ -13,7 +14,7 @@ from tensormill.sources.staged import data_root
 
 
 def find_originals(
-    ours: TensorFolder, samples: list[Sample], given: str | None, scratch: Path
+    ours: ImageExport, samples: list[Sample], given: str | None, scratch: Path
 ) -> dict[Sample, Path] | None:
     """Only files with the recorded digests count. An archive is unpacked into `scratch`."""
     inside = ours.manifest.settings["source"]["inside"]
@@ -31,7 +32,7 @@ def find_originals(
     return None
 
 
-def _staged_candidates(ours: TensorFolder, given: str | None, scratch: Path) -> Iterator[Path]:
+def _staged_candidates(ours: ImageExport, given: str | None, scratch: Path) -> Iterator[Path]:
     # The recorded path starts from where the export ran: here, or most likely above the result.
     bases = list(dict.fromkeys([Path.cwd(), *ours.folder.absolute().parents]))
     recorded = [base / ours.manifest.inputs["source"]["path"] for base in bases]

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.errors import UserError
+from tensormill.core.litter import is_litter
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
-from tensormill.scoring.tensor_folder import Sample, TensorFolder
+from tensormill.exports.result import Sample
+from tensormill.scoring.image_export import ImageExport
 from tensormill.sources.limits import SourceLimits
-from tensormill.sources.litter import is_litter
 from tensormill.sources.location import require_existing
 from tensormill.sources.walk import is_folder, walk
 
@@ -35,7 +36,7 @@ class Pairing:
     shared: list[str]  # names that several of our samples would have had in their scheme
 
 
-def pair_files(ours: TensorFolder, theirs: Path) -> Pairing:
+def pair_files(ours: ImageExport, theirs: Path) -> Pairing:
     require_existing(theirs)
     if not theirs.is_dir():
         raise UserError(f"{theirs} is a file. Name the folder that holds their .bin files.")

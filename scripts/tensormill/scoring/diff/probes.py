@@ -6,22 +6,23 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tensormill.exports.result import Sample
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.pictures.pixels import Pixels, as_array, size_of
 from tensormill.recipes.apply import Pipeline
 from tensormill.recipes.steps import Decode, Recipe, Resize, find
 from tensormill.recipes.steps.base import SpatialStep
 from tensormill.recipes.values import ValueMap
-from tensormill.scoring.tensor_folder import Sample, TensorFolder
+from tensormill.scoring.image_export import ImageExport
 
 
 class Probe:
     """One of their files, and what any recipe makes of the same image."""
 
     def __init__(
-        self, ours: TensorFolder, sample: Sample, theirs: Path, original: Path | None
+        self, ours: ImageExport, sample: Sample, theirs: Path, original: Path | None
     ) -> None:
-        self.sample = sample
+        self.sample, self.size = sample, ours.size(sample)
         self._theirs = theirs
         self._ours = ours
         self._original = original

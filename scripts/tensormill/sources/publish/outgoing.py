@@ -10,6 +10,7 @@ from typing import BinaryIO
 from tensormill.core.atomic import PARTIAL_SUFFIX
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.litter import PRIVATE
 from tensormill.core.phrases import examples
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.remote.checksums import MIB, md5, tag_of_parts
@@ -80,7 +81,7 @@ def changed_while_sent(path: Path) -> UserError:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Links are followed. Snakemake's timestamps and our own scratch files are no results."""
+    """Links are followed. Snakemake's timestamps and our own records are no results."""
     names: list[str] = []
     unreadable: list[str] = []
     for name, entry in walk(folder, SourceLimits.entries):
@@ -92,7 +93,8 @@ def names_in(folder: Path) -> list[str]:
 
 
 def _is_scratch(name: str) -> bool:
-    return name == ".snakemake_timestamp" or (name[0] == "." and name.endswith(PARTIAL_SUFFIX))
+    is_partial = name[0] == "." and name.endswith(PARTIAL_SUFFIX)
+    return is_partial or name in (PRIVATE, ".snakemake_timestamp")
 
 
 def _parts(size: int) -> list[range]:

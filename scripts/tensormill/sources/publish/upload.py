@@ -1,8 +1,10 @@
 """Publishing a folder, the manifest last. Nothing is deleted, or replaced unasked."""
 
+import json
 import os
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -75,6 +77,13 @@ def publish(
         taken.discard(MANIFEST)
     files, same = _compared(folder, names, target, taken)
     _require_as_promised(folder, files, promised)
+    if (
+        finished
+        and complete
+        and MANIFEST not in same
+        and _lists_same_files(target, folder, promised)
+    ):
+        same.add(MANIFEST)
 
     due = [file for file in files if file.name not in same]
     different = [file.name for file in due if file.name in taken]
@@ -129,6 +138,14 @@ def _open(destination: str, storage: Storage) -> _Destination:
 
 def _is_finished(target: _Destination, taken: set[str]) -> bool:
     return MANIFEST in taken and target.start_of(MANIFEST, len(_WITHDRAWN)) != _WITHDRAWN
+
+
+def _lists_same_files(target: _Destination, folder: Path, promised: Mapping[str, str]) -> bool:
+    """A result that is made again, as after an upgrade, may differ in its manifest alone."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        most = 2 * (folder / MANIFEST).stat().st_size
+        return bool(json.loads(target.start_of(MANIFEST, most))["outputs"] == promised)
+    return False
 
 
 def _compared(

@@ -11,9 +11,14 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
+from tensormill.core.older_records import ANY_CONTENT, DOWNLOAD
+from tensormill.core.ownership import OwnedFolder
 from tensormill.core.records import read_json, write_json
+
+WHOLE = "whole.json"
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,10 @@ class Whole:
 @dataclass(frozen=True)
 class Download:
     folder: Path
+
+    @cached_property
+    def owned(self) -> OwnedFolder:
+        return OwnedFolder(self.folder, DOWNLOAD)
 
     @property
     def files(self) -> Path:
@@ -42,14 +51,13 @@ class Download:
 
     def whole(self) -> Whole | None:
         with suppress(OSError, ValueError, TypeError):
-            return Whole(**read_json(self.folder / "whole.json"))
+            return Whole(**read_json(self.folder / WHOLE))
         return None
 
     def seal(self, whole: Whole) -> None:
-        write_json(self.folder / "whole.json", asdict(whole))
-
-    def unseal(self) -> None:
-        (self.folder / "whole.json").unlink(missing_ok=True)
+        with self.owned.scratch() as scratch:
+            write_json(scratch / WHOLE, asdict(whole))
+            self.owned.put(scratch / WHOLE, ANY_CONTENT)
 
     def journal_line(self, name: str, stamp: str) -> bytes:
         return json.dumps([name, stamp, self._state(name)]).encode() + b"\n"

@@ -1,23 +1,23 @@
 """Bringing a download up to date with its location."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tensormill.core.atomic import FOLDER_MODE, partial_path, remove
+from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.console import say
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
+from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.phrases import byte_size, counted, examples
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, checked_digest
 from tensormill.sources.remote.address import is_bucket
-from tensormill.sources.remote.download import Download, Whole, pinned_version
+from tensormill.sources.remote.download import WHOLE, Download, Whole, pinned_version
 from tensormill.sources.remote.errors import changed_meanwhile
 from tensormill.sources.remote.large_file import LargeFile, is_large
 from tensormill.sources.remote.meter import Meter
-from tensormill.sources.remote.objects import Contents, RemoteObject, Store
+from tensormill.sources.remote.objects import Contents, Store
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.remote.transfer import Transfer
 from tensormill.sources.remote.web_store import WebStore
@@ -48,6 +48,7 @@ def fetch(
     limits: SourceLimits,
     storage: Storage,
     version: str | None = None,
+    keep_strays: bool = False,
 ) -> None:
     """Copy only what `folder` lacks. `version` is the one that a plan has counted on."""
     download, url, sha256 = Download(folder), location.url, location.sha256
@@ -66,7 +67,7 @@ def fetch(
             f"{url} holds {byte_size(size)}, over the limit of {byte_size(limits.unpacked_bytes)}. "
             "If that is as it should be, raise limits.unpacked_bytes."
         )
-    unchecked = _copy(url, store, contents, download, limits)
+    unchecked = _copy(url, store, contents, download, limits, keep_strays)
     file = None if contents.is_folder else next(iter(contents.files))
     if file and sha256:
         checked_digest(download.files / file, [sha256], url)
@@ -79,18 +80,30 @@ def fetch(
 
 
 def _copy(
-    url: str, store: Store, contents: Contents, download: Download, limits: SourceLimits
+    url: str,
+    store: Store,
+    contents: Contents,
+    download: Download,
+    limits: SourceLimits,
+    keep_strays: bool,
 ) -> list[str]:
     """Returns the names of the files that could not be checked."""
-    wanted = _tidy(url, download, contents)
+    earlier = dict(download.fetched())
+    # With no tag, nothing shows that the object is the one that was fetched.
+    current = {
+        name: one.stamp
+        for name, one in contents.files.items()
+        if earlier.get(name) == one.stamp and (one.tag or one.size == 0)
+    }
+    wanted = {name: one for name, one in contents.files.items() if name not in current}
     large = {
         name: LargeFile(download.unfinished, name, one)
         for name, one in wanted.items()
         if is_large(one)
     }
-    download.unfinished.mkdir(exist_ok=True)
-    resumed = {path for file in large.values() for path in (file.data, file.ledger)}
-    remove(*(set(download.unfinished.iterdir()) - resumed))
+    _tidy(download, contents, current, large, keep_strays)
+    if gone := sorted(earlier.keys() - contents.files.keys()):
+        say(f"{url}: gone from the server, and so from the copy here: {examples(gone)}")
 
     total = sum(one.size or 0 for one in contents.files.values())
     size = sum(one.size or 0 for one in wanted.values())
@@ -104,26 +117,25 @@ def _copy(
     return transfer.unchecked
 
 
-def _tidy(url: str, download: Download, contents: Contents) -> Mapping[str, RemoteObject]:
-    """Leave only what is current, make the folders, and return the objects still to copy."""
-    earlier = dict(download.fetched())
-    # With no tag, nothing shows that the object is the one that was fetched.
-    current = {
-        name: one.stamp
-        for name, one in contents.files.items()
-        if earlier.get(name) == one.stamp and (one.tag or one.size == 0)
-    }
-    download.unseal()
-    for parent, folders, files in os.walk(download.files, topdown=False):
-        inside = Path(parent).relative_to(download.files).as_posix()
-        for names, kept in ((files, current), (folders, contents.folders)):
-            paths = (name if inside == "." else f"{inside}/{name}" for name in names)
-            remove(*(download.files / path for path in paths if path not in kept))
-    if gone := sorted(earlier.keys() - contents.files.keys()):
-        say(f"{url}: gone from the server, and so from the copy here: {examples(gone)}")
-    for folder in ("", *sorted(contents.folders)):
-        (download.files / folder).mkdir(FOLDER_MODE, parents=True, exist_ok=True)
-    with partial_path(download.journal).open("wb") as journal:
-        journal.writelines(download.journal_line(*entry) for entry in current.items())
-    partial_path(download.journal).replace(download.journal)
-    return {name: one for name, one in contents.files.items() if name not in current}
+def _tidy(
+    download: Download,
+    contents: Contents,
+    current: Mapping[str, str],
+    large: Mapping[str, LargeFile],
+    keep_strays: bool,
+) -> None:
+    """Leave only what is current or can be resumed, and note what is to come."""
+    owned, journal = download.owned, download.journal.name
+    folders = ["unfinished/", "files/", *(f"files/{name}/" for name in sorted(contents.folders))]
+    parts = [f"unfinished/{path.name}" for one in large.values() for path in (one.data, one.ledger)]
+    names = [*folders, *parts, *(f"files/{name}" for name in contents.files)]
+    owned.require_free([*names, journal, WHOLE], keep_strays)
+    owned.remove([WHOLE])
+    owned.remove(owned.files.keys() - {journal, *parts, *(f"files/{name}" for name in current)})
+    owned.claim(dict.fromkeys(names, ANY_CONTENT))
+    for folder in folders:
+        (download.folder / folder).mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+    with owned.scratch() as scratch:
+        with (scratch / journal).open("wb") as file:
+            file.writelines(download.journal_line(*entry) for entry in current.items())
+        owned.put(scratch / journal, ANY_CONTENT)

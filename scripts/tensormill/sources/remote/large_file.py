@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from threading import Lock
 
-from tensormill.core.atomic import FILE_MODE, remove
+from tensormill.core.atomic import FILE_MODE
 from tensormill.core.digests import value_digest
 from tensormill.sources.remote.checksums import MIB
 from tensormill.sources.remote.objects import RemoteObject
@@ -47,4 +47,5 @@ class LargeFile:
         self.discard()
 
     def discard(self) -> None:
-        remove(self.ledger, self.data)
+        for path in (self.ledger, self.data):  # the download's record has claimed both
+            path.unlink(missing_ok=True)

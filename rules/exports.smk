@@ -1,0 +1,169 @@
+# Exports samples of any kind as tensors:
+#   stage_source -> prepare_export -> export_shard (many) and label_samples -> describe_export
+#
+# In:  a staged source, and any label file and class list
+# Out: results/{kind}/{dataset}/{recipe}/
+
+from tensormill.plan.exports import ANSWER, LABELS, LISTING, RESULT, SHARD, TASKS
+
+exports = plan.exports
+
+
+rule prep_bin:
+    """Export every dataset under `images` with each of its recipes."""
+    input:
+        by_name(exports.targets),
+
+
+rule ask_provider:
+    input:
+        marker(exports.answer),
+    output:
+        ANSWER,
+    log:
+        "logs/providers/{recipe}.log",
+    priority: 1
+    localrule: True
+    conda:
+        env(exports.answer)
+    params:
+        python=plan.python,
+        fingerprint=fingerprint(exports.answer),
+        request=request(exports.answer, "provider", "question"),
+    message:
+        "Asking for the recipe {wildcards.recipe}"
+    shell:
+        "{params.python} recipes/ask_provider.py --out {output:q} "
+        "--request {params.request:q} --log {log:q}"
+
+
+# The tasks are temporary, so that the tensors and the disk are looked at before every export.
+rule prepare_export:
+    input:
+        marker(exports.listing),
+        marker(exports.tasks),
+        by_name(exports.answers),
+        source=by_name(exports.source),
+    output:
+        listing=LISTING,
+        tasks=temp(TASKS),
+    log:
+        "logs/{kind}/{dataset}/prepare-{family}.log",
+    localrule: True
+    conda:
+        env(exports.tasks)
+    params:
+        python=plan.python,
+        fingerprint=fingerprint(exports.listing),
+        request=request(exports.tasks, "inside", "most_entries", "targets", "listing_fingerprint"),
+    message:
+        "Finding what to export of {wildcards.dataset}"
+    shell:
+        "{params.python} {wildcards.kind}/prepare_export.py --source {input.source:q} "
+        "--listing {output.listing:q} --tasks {output.tasks:q} "
+        "--request {params.request:q} --log {log:q}"
+
+
+# The listing is `ancient` here and below, as prepare_export writes it again for each new recipe.
+rule label_samples:
+    input:
+        marker(exports.labels),
+        by_name(exports.source),
+        listing=ancient(by_name(exports.listing_of)),
+        labels=by_name(exports.label_file),
+        classes=by_name(exports.class_list),
+    output:
+        LABELS,
+    log:
+        "logs/{kind}/{dataset}/label.log",
+    # No tensor depends on a label, but a mistake in them should show at once.
+    priority: 1
+    localrule: True
+    conda:
+        env(exports.labels)
+    params:
+        python=plan.python,
+        fingerprint=fingerprint(exports.labels),
+        request=request(exports.labels, "labels", "classes", "label_column", "unlabelled"),
+    message:
+        "Labelling {wildcards.dataset}"
+    shell:
+        "{params.python} {wildcards.kind}/label_samples.py --listing {input.listing:q} "
+        "--labels {input.labels:q} --classes {input.classes:q} --out {output:q} "
+        "--request {params.request:q} --log {log:q}"
+
+
+# One job serves all of a dataset's recipes that share an env, so each sample is decoded once.
+rule export_shard:
+    input:
+        marker(exports.shard),
+        source=by_name(exports.source),
+        tasks=TASKS,
+    output:
+        temp(SHARD),
+    log:
+        "logs/{kind}/{dataset}/{family}-shard-{shard}-of-{shards}.log",
+    benchmark:
+        "benchmarks/{kind}/{dataset}/{family}-shard-{shard}-of-{shards}.tsv"
+    conda:
+        env(exports.shard)
+    threads: exports.shard_threads
+    resources:
+        mem_mb=doubling(1000),
+        runtime=doubling(needs.shard_runtime),
+    params:
+        python=plan.python,
+        request=request(exports.shard, "inside", "options", "share"),
+    message:
+        "Exporting {wildcards.dataset}, shard {wildcards.shard}/{wildcards.shards}"
+    shell:
+        "{params.python} {wildcards.kind}/export_shard.py --source {input.source:q} "
+        "--tasks {input.tasks:q} --out {output:q} --request {params.request:q} --log {log:q}"
+
+
+# bin/ is not an output. Snakemake would delete it before the job that means to keep most of it.
+rule describe_export:
+    input:
+        marker(exports.result),
+        by_name(exports.answers),
+        by_name(exports.label_file),
+        by_name(exports.class_list),
+        source=by_name(exports.source),
+        listing=ancient(by_name(exports.listing_of)),
+        labels=LABELS,
+        shards=by_name(exports.shards),
+    output:
+        manifest=Path(RESULT, "manifest.json"),
+        info=Path(RESULT, "prep_bin.info"),
+        samples=Path(RESULT, "samples.tsv"),
+        rejects=Path(RESULT, "rejects.tsv"),
+        page=report(
+            Path(RESULT, "report.html"),
+            category="Images",
+            labels={"dataset": "{dataset}", "recipe": "{recipe}"},
+        ),
+    log:
+        "logs/{kind}/{dataset}/{recipe}/describe.log",
+    conda:
+        env(exports.result)
+    resources:
+        mem_mb=doubling(needs.describe_mem_mb),
+        runtime=doubling(needs.describe_runtime),
+    params:
+        python=plan.python,
+        fingerprint=fingerprint(exports.result),
+        request=request(
+            exports.result,
+            "dataset",
+            "inside",
+            "options",
+            "target",
+            "tensors_fingerprint",
+            "proofs",
+        ),
+    message:
+        "Describing {wildcards.dataset}/{wildcards.recipe}"
+    shell:
+        "{params.python} {wildcards.kind}/describe_export.py --source {input.source:q} "
+        "--listing {input.listing:q} --labels {input.labels:q} --shards {input.shards:q} "
+        "--result {output.manifest:q} --request {params.request:q} --log {log:q}"

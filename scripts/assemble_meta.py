@@ -1,7 +1,0 @@
-"""Put features and splits in their result folder, and write its manifest."""
-
-from tensormill.core.job import job
-from tensormill.meta.assemble import assemble
-
-with job("manifest", path_lists=["pieces"]) as args:
-    assemble(args.pieces, args.manifest.parent, args.settings, args.fingerprint)

@@ -1,0 +1,14 @@
+"""Runs a script, as in `launch.py images/export_shard.py ...`, with the library beside this file.
+
+So a job needs no tensormill in its env, and never takes another copy that is installed there.
+"""
+
+import runpy
+import sys
+from pathlib import Path
+
+del sys.argv[0]
+try:
+    runpy.run_path(str(Path(__file__).parent / sys.argv[0]), run_name="__main__")
+except KeyboardInterrupt:  # while the script was still importing
+    raise SystemExit(130) from None

@@ -1,0 +1,84 @@
+"""A seeded, class-balanced subset for calibrating a quantiser."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from tensormill.core.atomic import FOLDER_MODE, plain_file_opener
+from tensormill.core.digests import value_digest
+from tensormill.core.disk import require_room
+from tensormill.core.errors import UserError
+from tensormill.core.tables import path_cell, write_table
+from tensormill.exports.describe import Draft
+from tensormill.exports.ledger import tensor_files, tensor_path
+from tensormill.exports.lists import (
+    BIN,
+    CALIBRATION,
+    QNN_LIST,
+    SAMPLES_TABLE,
+    ListPaths,
+    write_lines,
+)
+
+
+def choose(labelled: Iterable[tuple[str, int | None]], count: int, seed: int) -> list[str]:
+    """One source from each class in turn, so that every batch is balanced too.
+
+    Digests stand in for a shuffle, as they give the same order under every Python and NumPy.
+    """
+    by_class: dict[int | None, list[str]] = defaultdict(list)
+    for source, label in labelled:
+        by_class[label].append(source)
+    turns = []
+    for label, sources in by_class.items():
+        sources.sort(key=lambda source: value_digest([seed, source]))
+        place = value_digest([seed, label])
+        turns += [(turn, place, source) for turn, source in enumerate(sources[:count])]
+    return [source for _, _, source in sorted(turns)[:count]]
+
+
+def write_calibration(
+    draft: Draft, paths: ListPaths, *, is_one_shape: bool, count: int, seed: int, batch: int | None
+) -> None:
+    """Tensors of several shapes make no batch."""
+    result, folder, batch = draft.target.result, draft.folder / CALIBRATION, batch or count
+    sources = choose(((one.outcome["source"], one.label) for one in draft.samples()), count, seed)
+    if len(sources) < count:
+        raise UserError(
+            f"{result} has {len(sources):,} samples, too few for a calibration subset of "
+            f"{count:,}. Lower calibration.count."
+        )
+    places = {source: place for place, source in enumerate(sources)}
+    chosen = [one for one in draft.samples() if one.outcome["source"] in places]
+    chosen.sort(key=lambda one: places[one.outcome["source"]])
+    tensors = (tensor for one in chosen for tensor in one.outcome["tensors"].values())
+    size = sum(math.prod(one["shape"]) * np.dtype(one["dtype"]).itemsize for one in tensors)
+    require_room(draft.folder, 2 * size, str(result / CALIBRATION))
+
+    lines = []
+    for sample in chosen:
+        files = tensor_files(sample.outcome)
+        lines.append(" ".join(paths.of(f"{CALIBRATION}/{BIN}", path) for path, _ in files))
+        for path, tensor in files:
+            write_file(folder / BIN / path, [sample.read(path, tensor)])
+    names = list(chosen[0].outcome["tensors"])
+    for start in range(0, count, batch) if is_one_shape else ():
+        for place, name in enumerate(names):
+            parts = (
+                one.read(*tensor_files(one.outcome)[place]) for one in chosen[start : start + batch]
+            )
+            path = tensor_path(f"batch_{start // batch:04}", name, len(names))
+            write_file(folder / "batches" / path, parts)
+    write_lines(folder / QNN_LIST, lines)
+    rows = ((one.bin, path_cell(one.outcome["source"]), one.label) for one in chosen)
+    write_table(folder / SAMPLES_TABLE, ("bin", "source", "label"), rows)
+
+
+def write_file(path: Path, parts: Iterable[bytes]) -> None:
+    for folder in reversed([one for one in path.parents[:3] if not one.exists()]):
+        folder.mkdir(FOLDER_MODE)  # `parents` would leave the mode to the umask
+    with open(path, "xb", opener=plain_file_opener) as file:
+        file.writelines(parts)

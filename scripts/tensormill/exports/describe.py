@@ -1,0 +1,221 @@
+"""The tables, label lists and manifest that account for every file of a source."""
+
+import hashlib
+import json
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from tensormill.core.digests import file_digest
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import Manifest
+from tensormill.core.natural import natural_key
+from tensormill.core.phrases import counted, examples
+from tensormill.core.tables import path_cell, write_table
+from tensormill.core.verify import files_in
+from tensormill.exports.gather import Gathering
+from tensormill.exports.kind import Target
+from tensormill.exports.labels import Labelling
+from tensormill.exports.ledger import Outcome, Tensor, tensor_files
+from tensormill.exports.listing import Listing
+from tensormill.exports.lists import (
+    BIN,
+    CLASSES_TABLE,
+    IGNORED_TABLE,
+    REJECTS_TABLE,
+    SAMPLES_TABLE,
+    UNMATCHED_TABLE,
+    VAL_LABELS,
+    write_lines,
+)
+from tensormill.exports.stems import own_stem
+from tensormill.sources.tree import SourceTree
+
+_PLAIN_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
+_EXAMPLES = 2
+
+
+class Exported(NamedTuple):
+    outcome: Outcome
+    label: int | None
+    folder: str  # that holds its tensors for now
+
+    @property
+    def bin(self) -> str:
+        return f"{self.outcome['stem']}.bin"
+
+    @property
+    def listed_name(self) -> str:
+        """As label lists name it. Scorers match on the text before the first dot."""
+        suffix = posixpath.splitext(self.outcome["source"])[1]
+        return self.outcome["stem"] + (suffix if _PLAIN_SUFFIX.fullmatch(suffix) else ".img")
+
+    def read(self, path: str, tensor: Tensor) -> bytes:
+        """Takes one of `tensor_files`."""
+        data = Path(self.folder, path).read_bytes()
+        if hashlib.sha256(data).hexdigest() != tensor["sha256"]:
+            raise UserError(
+                f"{self.folder}/{path} has changed since it was made. Delete it and run again."
+            )
+        return data
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An export whose files are being written to `folder`, to be moved to `target.result`."""
+
+    folder: Path
+    tree: SourceTree
+    listing: Listing
+    labelling: Labelling
+    target: Target
+    gathering: Gathering
+
+    def samples(self) -> Iterator[Exported]:
+        pairs = zip(self.gathering.outcomes(), self.labelling.labels(), strict=True)
+        return (Exported(one, label, folder) for (one, folder), label in pairs if "tensors" in one)
+
+    def write_labels(self, name: str) -> None:
+        if self.labelling.method != "none":
+            lines = (f"{s.listed_name} {s.label}" for s in self.samples() if s.label is not None)
+            write_lines(self.folder / name, lines)
+
+
+class Describer:
+    """What a kind of sample adds to its results. As it stands, it suits any kind."""
+
+    columns: ClassVar[Sequence[str]] = ("shapes",)  # of samples.tsv
+    notes: ClassVar[Mapping[str, str]] = {}  # each of a converter's notes, to follow "3 images"
+
+    def cells(self, outcome: Outcome) -> Sequence[object]:
+        return [json.dumps({name: one["shape"] for name, one in outcome["tensors"].items()})]
+
+    def summary(self, first: Outcome) -> dict[str, Any]:
+        """For the manifest, given the first sample's outcome."""
+        return {"tensors": {name: one["dtype"] for name, one in first["tensors"].items()}}
+
+    def write_more(self, draft: Draft) -> None:
+        """Lists for device runners, and other forms of the samples."""
+
+
+def describe(
+    draft: Draft, describer: Describer, settings: Mapping[str, Any], fingerprint: str | None
+) -> list[str]:
+    """Write all of a result but its tensors. Returns the account to show."""
+    listing, labelling, target = draft.listing, draft.labelling, draft.target
+    describer.write_more(draft)  # first, since it can refuse
+    totals = _Totals(draft, describer)
+    header = ("index", "bin", "source", "label", *describer.columns, "notes", "source_sha256")
+    write_table(draft.folder / SAMPLES_TABLE, header, totals.rows())
+    ignored = [(one["source"], one["reason"]) for one in listing.ignored()]
+    for name, reasons in ((REJECTS_TABLE, draft.gathering.rejects), (IGNORED_TABLE, ignored)):
+        write_table(
+            draft.folder / name, ("source", "reason"), ((path_cell(s), r) for s, r in reasons)
+        )
+    _write_label_files(draft, totals.class_sizes)
+
+    meanings = {
+        **describer.notes,
+        "renamed": f"renamed for device runners ({SAMPLES_TABLE} maps back)",
+    }
+    meanings |= {note: f"noted as {note}" for note in totals.noted if note not in meanings}
+    rejected = [source for source, _ in draft.gathering.rejects]
+    names = sorted(files_in(draft.folder), key=lambda name: ("/" in name, natural_key(name)))
+    Manifest(
+        stage=listing.kind,
+        fingerprint=fingerprint,
+        settings={**settings, "steps": target.steps},
+        versions=target.versions,
+        summary={
+            listing.kind: listing.count,
+            "exported": listing.count - len(rejected),
+            "rejected": len(rejected),
+            "ignored_files": len(ignored),
+            "classes": labelling.class_count,
+            "notes": {note: totals.noted[note] for note in meanings},
+            **describer.summary(next(draft.samples()).outcome),
+        },
+        inputs={
+            "source": {"path": draft.tree.origin, "sha256": draft.tree.sha256},
+            listing.kind: {"sha256": totals.sources.hexdigest()},
+            **labelling.inputs,
+        },
+        outputs={name: file_digest(draft.folder / name) for name in names} | totals.digests,
+    ).write(draft.folder)
+
+    classes = counted(labelling.class_count, "class", "classes")
+    lines = [
+        "no labels" if labelling.method == "none" else f"labels from {labelling.method}: {classes}"
+    ]
+    lines += labelling.notes
+    noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
+    noted.append(
+        (f"left out as unusable (see {REJECTS_TABLE})", len(rejected), rejected[:_EXAMPLES])
+    )
+    for meaning, count, some in noted:
+        shown = ", ".join(some) + (", ..." if count > len(some) else "")
+        lines += [f"{counted(count, listing.noun)} {meaning}: {shown}"] * bool(count)
+    if ignored:
+        shown = examples([source for source, _ in ignored])
+        lines.append(
+            f"{counted(len(ignored), 'other file')} ignored (see {IGNORED_TABLE}): {shown}"
+        )
+    exported = f"{listing.count - len(rejected):,} of {counted(listing.count, listing.noun)}"
+    return [
+        f"{target.result}: exported {exported} as {target.tensor_summary}",
+        *(f"  {line}" for line in lines),
+    ]
+
+
+class _Totals:
+    """What is added up over the samples while their table is written."""
+
+    def __init__(self, draft: Draft, describer: Describer) -> None:
+        self._draft, self._describer = draft, describer
+        self.digests: dict[str, str] = {}  # by path in the result
+        self.sources = hashlib.sha256()  # the same for a folder and for any archive of it
+        self.class_sizes: Counter[int | None] = Counter()
+        self.noted: Counter[str] = Counter()
+        self.examples: dict[str, list[str]] = defaultdict(list)  # of each note
+
+    def rows(self) -> Iterator[Sequence[object]]:
+        inputs = None
+        for index, sample in enumerate(self._draft.samples()):
+            outcome, source = sample.outcome, sample.outcome["source"]
+            own = [(name, one["dtype"]) for name, one in outcome["tensors"].items()]
+            if own != (inputs := inputs or own):
+                raise UserError(
+                    f"{self._draft.target.name} makes {dict(own)} of {source}, but "
+                    f"{dict(inputs)} of those before it. Give every sample the same inputs."
+                )
+            for path, tensor in tensor_files(outcome):
+                self.digests[f"{BIN}/{path}"] = tensor["sha256"]
+            self.sources.update(json.dumps([source, outcome["source_sha256"]]).encode())
+            self.class_sizes[sample.label] += 1
+            for note in outcome["notes"] + ["renamed"] * (outcome["stem"] != own_stem(source)):
+                self.noted[note] += 1
+                self.examples[note] += [source] * (self.noted[note] <= _EXAMPLES)
+            yield (
+                *(index, sample.bin, path_cell(source), sample.label),
+                *self._describer.cells(outcome),
+                *(",".join(outcome["notes"]), outcome["source_sha256"]),
+            )
+
+
+def _write_label_files(draft: Draft, sizes: Counter[int | None]) -> None:
+    labelling = draft.labelling
+    draft.write_labels(VAL_LABELS)
+    if labelling.method != "none":
+        used = sorted(label for label in sizes if label is not None)
+        names = dict(enumerate(labelling.classes)) or dict.fromkeys(used, "")
+        classes = ((label, name, sizes[label]) for label, name in names.items())
+        write_table(draft.folder / CLASSES_TABLE, ("label", "name", "samples"), classes)
+    if labelling.unmatched_count:
+        unmatched = ((one["line"], one["image"], one["label"]) for one in labelling.unmatched())
+        write_table(
+            draft.folder / UNMATCHED_TABLE, ("line", draft.listing.noun, "label"), unmatched
+        )

@@ -1,0 +1,62 @@
+"""What a kind of sample gives the engine. `describe.Describer` is the one part that is optional."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensormill.core.digests import value_digest
+from tensormill.sources.tree import SourceTree
+
+
+@dataclass(frozen=True)
+class SampleKind:
+    name: str  # of its section in the config, and its folder in results/
+    noun: str  # one sample, in messages
+    formats: str  # for the message that a source holds no sample
+    # Why a file is no sample, or None if it is one.
+    why_ignored: Callable[[SourceTree, str], str | None]
+
+
+@dataclass(frozen=True)
+class Target:
+    """One recipe, and the result that it is exported to."""
+
+    name: str
+    result: Path
+    steps: Any  # the recipe as JSON, for the converter and the manifest
+    versions: Mapping[str, str]  # of the libraries that make the bytes
+    program: str = ""  # a digest of all else that decides them, such as our own code
+    sample_bytes: int = 0  # on the disk, where every sample takes the same
+    tensor_summary: str = "tensors"  # for messages, such as "float32 3x224x224 RGB"
+
+    @property
+    def method(self) -> str:
+        """Tensors that were made by another method are never reused."""
+        return value_digest([self.steps, self.versions, self.program])[:16]
+
+
+@dataclass(frozen=True)
+class Converted:
+    tensors: Mapping[str, Any]  # NumPy arrays, by the names of the model's inputs
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON, for the kind's Describer
+    notes: Sequence[str] = ()  # what did not reach the tensors as it was
+
+
+class Converter(ABC):
+    """From a sample to named tensors. Each method may raise an UnusableSampleError."""
+
+    def read(self, file: BinaryIO) -> bytes:
+        return file.read()
+
+    def decode(self, data: bytes, targets: Sequence[str]) -> Any:
+        """The work that these targets share. Its result is the `sample` of `convert`."""
+        return data
+
+    @abstractmethod
+    def convert(self, sample: Any, target: str) -> Converted: ...
+
+
+# Called only when there is something to convert, as it may load large libraries.
+MakeConverter = Callable[[Sequence[Target]], Converter]

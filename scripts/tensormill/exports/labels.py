@@ -1,0 +1,61 @@
+"""A dataset's labels, as later steps read them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+
+from tensormill.core.records import read_json, read_records, write_json, write_records
+
+SUMMARY, LABELS, UNMATCHED = "labels.json", "labels.jsonl", "unmatched.jsonl"
+
+
+class Row(TypedDict):
+    """One entry of a label file, as it was written."""
+
+    line: int
+    image: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Labels:
+    """As they are worked out, before they are stored."""
+
+    method: str
+    of_samples: list[int | None]
+    classes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unmatched: list[Row] = field(default_factory=list)
+    inputs: dict[str, Any] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> "Labelling":
+        write_records(folder / LABELS, ({"label": label} for label in self.of_samples))
+        write_records(folder / UNMATCHED, self.unmatched)
+        summary = {key: getattr(self, key) for key in ("method", "classes", "notes", "inputs")}
+        summary["class_count"] = len(self.classes) or len(set(self.of_samples) - {None})
+        write_json(folder / SUMMARY, summary | {"unmatched_count": len(self.unmatched)})
+        return Labelling.read(folder)
+
+
+@dataclass(frozen=True)
+class Labelling:
+    folder: Path
+    method: str  # "none" where there are no labels
+    classes: list[str]  # by index; empty where the labels are bare numbers
+    class_count: int
+    notes: list[str]
+    unmatched_count: int
+    inputs: dict[str, Any]  # paths and digests, for the manifest
+
+    @classmethod
+    def read(cls, folder: Path) -> "Labelling":
+        return cls(folder, **read_json(folder / SUMMARY))
+
+    def labels(self) -> Iterator[int | None]:
+        """One for each sample of the listing, in its order."""
+        return (record["label"] for record in read_records(self.folder / LABELS))
+
+    def unmatched(self) -> Iterator[Row]:
+        """The labels that have no sample."""
+        return read_records(self.folder / UNMATCHED)

@@ -1,0 +1,97 @@
+"""Sorting a source's files into samples and ignored files, and reading that list back."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict
+
+from tensormill.core.errors import UserError
+from tensormill.core.litter import why_hidden
+from tensormill.core.natural import natural_key
+from tensormill.core.phrases import counted, examples
+from tensormill.core.records import read_json, read_records, write_json, write_records
+from tensormill.exports.kind import SampleKind
+from tensormill.exports.stems import assign_stems
+from tensormill.sources.sniff import is_archive_name
+from tensormill.sources.tree import SourceTree
+
+SUMMARY, _SAMPLES, _IGNORED = "listing.json", "samples.jsonl", "ignored.jsonl"
+
+
+class Sample(TypedDict):
+    source: str  # its path in the tree
+    stem: str
+
+
+class Ignored(TypedDict):
+    source: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    folder: Path
+    origin: str  # the location as the user named it
+    kind: str
+    noun: str
+    count: int
+    empty_folders: list[str]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Listing":
+        return cls(folder, **read_json(folder / SUMMARY))
+
+    def samples(self) -> Iterator[Sample]:
+        """In natural order."""
+        return read_records(self.folder / _SAMPLES)
+
+    def ignored(self) -> Iterator[Ignored]:
+        return read_records(self.folder / _IGNORED)
+
+
+def list_samples(tree: SourceTree, kind: SampleKind, out: Path) -> Listing:
+    sources: list[str] = []
+    ignored: list[Ignored] = []
+    folders: set[str] = set()
+    occupied: set[str] = set()
+    for path, entry_type in tree.list():
+        if entry_type == "folder":
+            if why_hidden(f"{path}/") is not None:
+                continue
+            folders.add(path)
+        elif (reason := why_hidden(path)) is not None:
+            ignored.append(Ignored(source=path, reason=reason))
+            continue
+        elif (reason := kind.why_ignored(tree, path)) is None:
+            sources.append(path)
+        else:
+            reason = reason if entry_type == "file" else "broken link or device"
+            ignored.append(Ignored(source=path, reason=reason))
+        occupied.add(posixpath.dirname(path))
+    if not sources:
+        raise _no_samples(tree.origin, kind, [one["source"] for one in ignored])
+
+    sources.sort(key=natural_key)
+    pairs = zip(sources, assign_stems(sources), strict=True)
+    write_records(out / _SAMPLES, (Sample(source=source, stem=stem) for source, stem in pairs))
+    write_records(out / _IGNORED, sorted(ignored, key=lambda one: natural_key(one["source"])))
+    summary = {"origin": tree.origin, "kind": kind.name, "noun": kind.noun, "count": len(sources)}
+    write_json(out / SUMMARY, summary | {"empty_folders": sorted(folders - occupied)})
+    return Listing.read(out)
+
+
+def _no_samples(origin: str, kind: SampleKind, others: list[str]) -> UserError:
+    endings = Counter(
+        posixpath.splitext(one)[1].lower() or posixpath.basename(one) for one in others
+    )
+    commonest = examples([ending for ending, _ in endings.most_common()], 5)
+    found = f", only {counted(len(others), 'other file')} ({commonest})" if others else ""
+    archives = [name for name in others if is_archive_name(name)]
+    remedy = (
+        f"Name an archive itself, such as {archives[0]}, or unpack it first."
+        if archives
+        else f"Name a folder or an archive of {kind.formats} files."
+    )
+    return UserError(f"{origin} holds no {kind.noun}s{found}. {remedy}")

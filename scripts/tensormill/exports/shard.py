@@ -1,0 +1,200 @@
+"""One shard's tensors: the earlier ones if they prove unchanged, and else newly converted."""
+
+import hashlib
+import json
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypedDict
+
+from tensormill.core.atomic import FOLDER_MODE, atomic_text, plain_file_opener
+from tensormill.core.errors import UnusableSampleError
+from tensormill.core.file_states import exact_state
+from tensormill.core.memory import keep_freed_memory
+from tensormill.core.progress import Progress
+from tensormill.core.records import read_json, read_records
+from tensormill.exports.kind import Converted, Converter, MakeConverter, Target
+from tensormill.exports.ledger import (
+    OUTCOMES,
+    Ledger,
+    Outcome,
+    Tensor,
+    surviving_outcomes,
+    tensor_files,
+    tensor_path,
+)
+from tensormill.exports.lists import BIN
+from tensormill.sources.tree import SourceTree
+
+SUMMARY, TASKS = "tasks.json", "tasks.jsonl"
+_WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
+_READ_AHEAD = 16
+_FOLDER_NAME = re.compile(r"\w[\w.:-]*")
+
+
+class Task(TypedDict):
+    source: str
+    stem: str
+    earlier: dict[str, Outcome | None]  # for each target that needs it, what its ledger says
+
+
+def export_shard(
+    tree: SourceTree,
+    prepared: Path,
+    out: Path,
+    make_converter: MakeConverter,
+    *,
+    name: str,
+    shard: int,
+    shards: int,
+) -> None:
+    """Do the `shard`th of `shards` runs of tasks, counting from 1, into a folder for each target.
+
+    An unusable sample is recorded and not raised, so that one run can list all of them.
+    """
+    summary = read_json(prepared / SUMMARY)
+    start, stop = share(summary["tasks"], summary["samples"], shard, shards)
+    if start == stop:
+        return
+    targets = [Target(**one | {"result": Path(one["result"])}) for one in summary["targets"]]
+    keep_freed_memory()
+    earlier = {one.name: Ledger(one.result).tensors for one in targets}
+    new = {one.name: out / part_name(one) / BIN for one in targets}
+    maker = TensorMaker(tree, make_converter(targets), earlier, new)
+    progress = Progress(f"{name} shard {shard}/{shards}", f"{summary['noun']}s", stop - start)
+    with ExitStack() as stack:
+        records = {
+            target: stack.enter_context(atomic_text(folder.with_name(OUTCOMES), durable=False))
+            for target, folder in new.items()
+        }
+        for task in progress.counting(
+            _prefetched(tree, read_records(prepared / TASKS, start, stop))
+        ):
+            for target, outcome in maker.outcomes(task).items():
+                records[target].write(json.dumps(outcome) + "\n")
+
+
+def share(tasks: int, samples: int, shard: int, shards: int) -> tuple[int, int]:
+    """The start and stop of the `shard`th run of tasks, from 1. A small update leaves some idle."""
+    least = min(_WORTH_STARTING_FOR, samples / shards)
+    busy = min(shards, max(math.ceil(tasks / least), 1))
+    start, stop = (tasks * min(place, busy) // busy for place in (shard - 1, shard))
+    return start, stop
+
+
+def part_name(target: Target) -> str:
+    """Of its folder in a shard."""
+    return f"{target.name[:100]}-{target.method}"
+
+
+def shard_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[tuple[Outcome, str]]:
+    """Each with the folder in which its shard put new tensors."""
+    for part in (shard / part_name(target) for shard in shards):
+        folder = str(part / BIN)
+        yield from ((outcome, folder) for outcome in surviving_outcomes(part / OUTCOMES))
+
+
+def _prefetched(tree: SourceTree, tasks: Iterator[Task]) -> Iterator[Task]:
+    """The disk fetches each batch of samples while the one before it is converted."""
+    ready: list[Task] = []
+    while coming := list(islice(tasks, _READ_AHEAD)):
+        for task in coming:
+            tree.prefetch(task["source"])
+        yield from ready
+        ready = coming
+    yield from ready
+
+
+class TensorMaker:
+    """`earlier` and `new` give each target's folders of tensors."""
+
+    def __init__(
+        self,
+        tree: SourceTree,
+        converter: Converter,
+        earlier: Mapping[str, Path],
+        new: Mapping[str, Path],
+    ) -> None:
+        self._tree, self._converter, self._earlier = tree, converter, earlier
+        self._new = {target: str(folder) for target, folder in new.items()}
+        for folder in new.values():
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def outcomes(self, task: Task) -> dict[str, Outcome]:
+        """One for each target that the task names."""
+        source, stem = task["source"], task["stem"]
+
+        def rejected(error: Exception) -> Outcome:
+            return Outcome(source=source, stem=stem, rejected=str(error))
+
+        state = self._tree.state(source)  # first, so that an edit during the read shows later
+        outcomes: dict[str, Outcome] = {}
+        try:
+            data = self._tree.read_sample(source, self._converter.read)
+            digest = hashlib.sha256(data).hexdigest()
+            known = Outcome(source=source, stem=stem, source_sha256=digest, source_state=state)
+            for target, earlier in task["earlier"].items():
+                if earlier and (reused := self._reused(target, earlier, known)):
+                    outcomes[target] = reused
+            missing = [target for target in task["earlier"] if target not in outcomes]
+            sample = self._converter.decode(data, missing) if missing else None
+        except UnusableSampleError as error:
+            return {target: outcomes.get(target) or rejected(error) for target in task["earlier"]}
+        for target in missing:
+            try:
+                converted = self._converter.convert(sample, target)
+            except UnusableSampleError as error:
+                outcomes[target] = rejected(error)
+            else:
+                outcomes[target] = self._written(target, known, converted)
+        return outcomes
+
+    def _reused(self, target: str, earlier: Outcome, known: Outcome) -> Outcome | None:
+        """The tensors stay where they are, unless the sample has a new stem."""
+        if earlier.get("source_sha256") != known["source_sha256"]:
+            return None
+        is_renamed, contents = earlier["stem"] != known["stem"], []
+        for name, tensor in tensor_files(earlier):
+            path = self._earlier[target] / name
+            state = exact_state(str(path))
+            if is_renamed or state != tensor["state"]:
+                contents.append(
+                    path.read_bytes() if path.is_file() and not path.is_symlink() else b""
+                )
+                if not state or hashlib.sha256(contents[-1]).hexdigest() != tensor["sha256"]:
+                    return None
+                tensor["state"] = state
+        outcome = earlier | known
+        if is_renamed:
+            for (name, tensor), data in zip(tensor_files(outcome), contents, strict=True):
+                tensor["state"] = self._write(target, name, data)
+        return outcome
+
+    def _written(self, target: str, known: Outcome, converted: Converted) -> Outcome:
+        tensors, count = {}, len(converted.tensors)
+        if not count or not all(map(_FOLDER_NAME.fullmatch, converted.tensors)):
+            raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
+        for name, array in converted.tensors.items():
+            array = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
+            state = self._write(target, tensor_path(known["stem"], name, count), array.data)
+            digest, dtype = hashlib.sha256(array.data).hexdigest(), array.dtype.name
+            tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=state)
+        details, notes = dict(converted.details), list(converted.notes)
+        return {**known, "tensors": tensors, "details": details, "notes": notes}
+
+    def _write(self, target: str, name: str, data: Any) -> str | None:
+        """Returns the file's state."""
+        path = f"{self._new[target]}/{name}"
+        if "/" in name:
+            os.makedirs(os.path.dirname(path), FOLDER_MODE, exist_ok=True)
+        try:
+            with open(path, "xb", opener=plain_file_opener) as file:
+                file.write(data)
+        except OSError as error:
+            error.filename = path  # a failed write names no file
+            raise
+        return exact_state(path)

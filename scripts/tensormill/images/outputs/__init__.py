@@ -1,1 +1,0 @@
-"""Everything in an export but its .bin files."""

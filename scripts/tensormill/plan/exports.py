@@ -1,0 +1,331 @@
+"""The steps from a staged dataset to a result folder of tensors, for every kind of sample."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tensormill.config.images import LABEL_KEYS, Dataset
+from tensormill.config.model import Config
+from tensormill.config.recipes import recipe_spec
+from tensormill.core.cores import usable_cores
+from tensormill.core.digests import value_digest
+from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST, RECEIPT, REPORT
+from tensormill.core.records import read_json
+from tensormill.exports.ledger import Ledger
+from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
+from tensormill.plan.host import Host
+from tensormill.plan.sources import SourcePlan
+from tensormill.plan.stage import StagePlan
+from tensormill.plan.step import Step
+from tensormill.recipes.providers import provider_of
+from tensormill.scoring.proofs import REPORTED_SCORES
+
+ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
+LABELS = f"work/{{kind}}/{{dataset}}/labels/{RECEIPT}"
+LISTING = f"work/{{kind}}/{{dataset}}/{{family}}/listing/{RECEIPT}"
+TASKS = f"work/{{kind}}/{{dataset}}/{{family}}/tasks/{RECEIPT}"
+SHARD = f"work/{{kind}}/{{dataset}}/{{family}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
+REPORT_UPDATE = f"work/{{kind}}/{{dataset}}/reports/{{recipe}}/{RECEIPT}"
+RESULT = "results/{kind}/{dataset}/{recipe}"
+_OLDER_FOLDERS = (
+    "timm/*",
+    "images/*/listing",
+    "images/*/*/prepared",
+    "images/*/recipes/*/gathered",
+)
+
+
+class KindPlan(ABC):
+    """A kind of sample. It has scripts in scripts/<name>/, and a tensormill/<name>/samples.py."""
+
+    name: str
+    envs: Mapping[str, str]  # by family
+
+    @abstractmethod
+    def datasets(self) -> Mapping[str, Dataset]: ...
+
+    @abstractmethod
+    def family(self, spec: Mapping[str, Any]) -> str:
+        """A dataset's recipes of one family share an env and their jobs, so they decode once."""
+
+    @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """What decides the tensors, beside the recipe."""
+
+    @abstractmethod
+    def label_env(self, dataset: Dataset) -> str: ...
+
+
+class ExportPlan(StagePlan):
+    target, section = "prep_bin", "images"
+    work_folders = (
+        *(ANSWER, LABELS, LISTING, TASKS, SHARD, REPORT_UPDATE),
+        *(f"work/{folder}/{RECEIPT}" for folder in _OLDER_FOLDERS),
+    )
+
+    def __init__(
+        self, host: Host, config: Config, sources: SourcePlan, kinds: Sequence[KindPlan]
+    ) -> None:
+        super().__init__(host, config)
+        self._sources = sources
+        self.kinds = {kind.name: kind for kind in kinds}
+        # Each is asked for by many jobs, and the last two look at every tensor.
+        self.tasks, self.tensors = cache(self._tasks), cache(self._tensors)
+        self._family, self.result = cache(self._family_of), cache(self._result)
+        self._has_tensors = cache(self._is_tallied)
+
+    def results(self) -> list[str]:
+        return [path for names in self._exports() for path in self.result_files(*names)]
+
+    def result_files(self, kind: str, dataset: str, recipe: str) -> list[str]:
+        result = RESULT.format(kind=kind, dataset=dataset, recipe=recipe)
+        return [
+            f"{result}/{MANIFEST}",
+            f"{result}/{REPORT}",
+            *self.report_updates(kind, dataset, recipe),
+        ]
+
+    def report_updates(self, kind: str, dataset: str, recipe: str) -> list[str]:
+        """A job to redraw the report, if one of its scores has left the config or come back."""
+        names = {"kind": kind, "dataset": dataset, "recipe": recipe}
+        with suppress(OSError, ValueError):
+            drawn_for = read_json(self._host.path(RESULT.format(**names)) / REPORTED_SCORES)[
+                "scores"
+            ]
+            now = self.scores_of(dataset, recipe)
+            made = {
+                one for one in now if self._host.path(f"results/scores/{one}/{MANIFEST}").exists()
+            }
+            if not made <= set(drawn_for) <= set(now):
+                return [REPORT_UPDATE.format(**names)]
+        return []
+
+    def output_folders(self) -> list[str]:
+        folders = []
+        for kind, dataset, recipe in self._exports():
+            steps = ("labels", "reports", *self.kinds[kind].envs)
+            folders += [f"work/{kind}/{dataset}/{step}" for step in steps]
+            folders += [f"results/{kind}/{dataset}/{recipe}", f"work/providers/{recipe}"]
+        return folders
+
+    def scores_of(self, dataset: str, recipe: str) -> list[str]:
+        return [
+            name for name, one in self._config.scores.items() if one.export == (dataset, recipe)
+        ]
+
+    def spec(self, kind: str, dataset: str, recipe: str) -> dict[str, Any]:
+        if recipe not in self._dataset(kind, dataset).recipes:
+            raise UserError(f"{kind}.{dataset}.recipes does not list {recipe}. Add it there.")
+        return recipe_spec(recipe, self._config.recipes)
+
+    def shard_threads(self, wildcards: Any) -> int:
+        """If --cores exceeds the CPU count, a shard claims several, so that none shares a CPU."""
+        return 1 if self._host.is_on_cluster() else max(self._host.cores() // usable_cores(), 1)
+
+    # The rules' inputs.
+
+    def source(self, kind: str, dataset: str, **_: str) -> str:
+        return self._sources.staged(self._dataset(kind, dataset).source.plain())
+
+    def label_file(self, kind: str, dataset: str, **_: str) -> list[str]:
+        return self._staged_labels(kind, dataset, "labels")
+
+    def class_list(self, kind: str, dataset: str, **_: str) -> list[str]:
+        return self._staged_labels(kind, dataset, "classes")
+
+    def answers(self, kind: str, dataset: str, family: str = "", recipe: str = "") -> list[str]:
+        recipes = [recipe] if recipe else self._recipes(kind, dataset, family)
+        asked = (one for one in recipes if provider_of(self.spec(kind, dataset, one)))
+        return [ANSWER.format(recipe=one) for one in asked]
+
+    def listing_of(self, kind: str, dataset: str, recipe: str = "") -> str:
+        """Each family makes the same listing. Labels take the first recipe's."""
+        family = self._family(kind, dataset, recipe or self._dataset(kind, dataset).recipes[0])
+        return LISTING.format(kind=kind, dataset=dataset, family=family)
+
+    def shards(self, kind: str, dataset: str, recipe: str) -> list[str]:
+        """None if the tensors are current, and only the tables or another recipe are not."""
+        family, count = self._family(kind, dataset, recipe), self._dataset(kind, dataset).shards
+        if self._has_tensors(kind, dataset, recipe) and not self._host.reruns_for_other_inputs():
+            others = (
+                self._has_tensors(kind, dataset, one)
+                for one in self._recipes(kind, dataset, family)
+            )
+            if self.result(kind, dataset, recipe).is_stale or not all(others):
+                return []
+        names = {"kind": kind, "dataset": dataset, "family": family, "shards": count}
+        return [SHARD.format(**names, shard=shard) for shard in range(1, count + 1)]
+
+    # The steps.
+
+    def answer(self, recipe: str) -> Step:
+        spec = recipe_spec(recipe, self._config.recipes)
+        if not (provider := provider_of(spec)):
+            raise UserError(f"the recipe {recipe} has its own steps, so there is no one to ask.")
+        settings = {"provider": provider.name, "question": provider.request(spec)}
+        return self._step(
+            "recipes/ask_provider.py", provider.env, ANSWER.format(recipe=recipe), settings
+        )
+
+    def listing(self, kind: str, dataset: str, family: str) -> Step:
+        """The lasting half of prepare_export. No recipe has a say in it."""
+        source, env = self._dataset(kind, dataset).source.plain(), self._env(kind, family)
+        step = self._step(
+            *(
+                f"tensormill/{kind}/samples.py",
+                env,
+                LISTING.format(kind=kind, dataset=dataset, family=family),
+            ),
+            {"inside": source.inside, "most_entries": self._config.limits.entries},
+            self._sources.step_of(source),
+        )
+        return replace(
+            step, made_from=[*step.made_from, self._program("tensormill/exports/listing.py", env)]
+        )
+
+    def _tasks(self, kind: str, dataset: str, family: str) -> Step:
+        """The other half, which sorts samples into done and to do for all of a family's recipes."""
+        recipes, listing = self._recipes(kind, dataset, family), self.listing(kind, dataset, family)
+        step = self._step(
+            *(f"{kind}/prepare_export.py", self._env(kind, family)),
+            *(TASKS.format(kind=kind, dataset=dataset, family=family), listing.settings),
+            *(self.tensors(kind, dataset, recipe) for recipe in recipes),
+        )
+        targets = [self._target(kind, dataset, recipe) for recipe in recipes]
+        step = replace(step, made_from=[*step.made_from, *recipes])
+        return replace(
+            step, job_args={"targets": targets, "listing_fingerprint": listing.fingerprint}
+        )
+
+    def labels(self, kind: str, dataset: str) -> Step:
+        section = self._dataset(kind, dataset)
+        return self._step(
+            *(f"{kind}/label_samples.py", self.kinds[kind].label_env(section)),
+            *(LABELS.format(kind=kind, dataset=dataset), section.model_dump(include=LABEL_KEYS)),
+            self.listing(kind, dataset, self._family(kind, dataset, section.recipes[0])),
+            *map(self._sources.step_of, section.label_locations().values()),
+        )
+
+    def shard(self, kind: str, dataset: str, family: str, shard: str, shards: str) -> Step:
+        """All shards of an export share a fingerprint, since the bytes never depend on them."""
+        output = SHARD.format(kind=kind, dataset=dataset, family=family, shard=shard, shards=shards)
+        step = self._step(
+            *(
+                f"{kind}/export_shard.py",
+                self._env(kind, family),
+                output,
+                self._reading(kind, dataset),
+            ),
+            self.tasks(kind, dataset, family),
+        )
+        share = {"name": dataset, "shard": int(shard), "shards": int(shards)}
+        return replace(step, job_args={"share": share})
+
+    def _tensors(self, kind: str, dataset: str, recipe: str) -> Step:
+        """One recipe's part in the shards. It has no rule: bin/ is tallied by its fingerprint."""
+        spec, family = self.spec(kind, dataset, recipe), self._family(kind, dataset, recipe)
+        return self._step(
+            *(f"{kind}/export_shard.py", self._env(kind, family)),
+            RESULT.format(kind=kind, dataset=dataset, recipe=recipe),
+            {"spec": spec, **self._reading(kind, dataset)},
+            *(
+                self.listing(kind, dataset, family),
+                *([self.answer(recipe)] if provider_of(spec) else []),
+            ),
+        )
+
+    def _result(self, kind: str, dataset: str, recipe: str) -> Step:
+        tensors = self.tensors(kind, dataset, recipe)
+        step = self._step(
+            *(f"{kind}/describe_export.py", self._env(kind, self._family(kind, dataset, recipe))),
+            f"{RESULT}/{MANIFEST}".format(kind=kind, dataset=dataset, recipe=recipe),
+            {
+                "dataset": self._config.export_settings(dataset, recipe),
+                **self._reading(kind, dataset),
+            },
+            *(tensors, self.labels(kind, dataset)),
+        )
+        return replace(
+            step,
+            job_args={
+                "target": self._target(kind, dataset, recipe),
+                "tensors_fingerprint": tensors.fingerprint,
+                "proofs": self.proofs(dataset, recipe),
+            },
+            is_damaged=lambda: not self._has_tensors(kind, dataset, recipe),
+            other_outputs=(INFO, SAMPLES_TABLE, REJECTS_TABLE, REPORT),
+            survives_failure=True,
+        )
+
+    def report_update(self, kind: str, dataset: str, recipe: str) -> Step:
+        """Always due, since it is asked for only then."""
+        output = REPORT_UPDATE.format(kind=kind, dataset=dataset, recipe=recipe)
+        step = self._step(
+            "scoring/update_report.py", "images", output, {"proofs": self.proofs(dataset, recipe)}
+        )
+        return replace(step, is_damaged=lambda: True)
+
+    def proofs(self, dataset: str, recipe: str) -> dict[str, Any]:
+        """Where a report finds its parity check, and which scores it is to show."""
+        return {
+            "results": str(self._host.path("results")),
+            "scores": self.scores_of(dataset, recipe),
+        }
+
+    def _target(self, kind: str, dataset: str, recipe: str) -> dict[str, Any]:
+        """What a kind's scripts make an `exports.kind.Target` of."""
+        tensors, answers = (
+            self.tensors(kind, dataset, recipe),
+            self.answers(kind, dataset, recipe=recipe),
+        )
+        program = self._program(
+            f"{kind}/export_shard.py", self._env(kind, self._family(kind, dataset, recipe))
+        )
+        return {
+            "name": recipe,
+            "spec": self.spec(kind, dataset, recipe),
+            "answer": next((str(self._host.path(one).parent) for one in answers), None),
+            "result": str(tensors.output),
+            "program": value_digest([program, self.kinds[kind].options()]),
+            "outputs": self._dataset(kind, dataset).outputs,
+        }
+
+    def _is_tallied(self, kind: str, dataset: str, recipe: str) -> bool:
+        tensors = self.tensors(kind, dataset, recipe)
+        return Ledger(Path(tensors.output)).is_tallied(tensors.fingerprint)
+
+    def _reading(self, kind: str, dataset: str) -> dict[str, Any]:
+        return {
+            "inside": self._dataset(kind, dataset).source.inside,
+            "options": self.kinds[kind].options(),
+        }
+
+    def _staged_labels(self, kind: str, dataset: str, key: str) -> list[str]:
+        location = self._dataset(kind, dataset).label_locations().get(key)
+        return [self._sources.staged(location)] if location else []
+
+    def _family_of(self, kind: str, dataset: str, recipe: str) -> str:
+        return self.kinds[kind].family(self.spec(kind, dataset, recipe))
+
+    def _recipes(self, kind: str, dataset: str, family: str) -> list[str]:
+        recipes = self._dataset(kind, dataset).recipes
+        return sorted(one for one in recipes if self._family(kind, dataset, one) == family)
+
+    def _env(self, kind: str, family: str) -> str:
+        return self._entry(self.kinds[kind].envs, family)
+
+    def _exports(self) -> list[tuple[str, str, str]]:
+        datasets = (
+            (kind, *entry) for kind in self.kinds for entry in self.kinds[kind].datasets().items()
+        )
+        return [
+            (kind, name, recipe) for kind, name, dataset in datasets for recipe in dataset.recipes
+        ]
+
+    def _dataset(self, kind: str, name: str) -> Dataset:
+        return self._entry(self.kinds[kind].datasets(), name)

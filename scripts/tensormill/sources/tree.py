@@ -1,0 +1,95 @@
+"""A source as a tree of named files, whatever holds them."""
+
+import errno
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from tensormill.core.errors import UnusableSampleError
+from tensormill.core.file_states import exact_state
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.staged import Staged, data_root
+from tensormill.sources.walk import is_folder, walk
+
+EntryType = Literal["file", "folder", "other"]
+_NO_FILE = "a broken link, or not a regular file"
+_MOST_READ_AHEAD = 1 << 22
+
+
+class SourceTree(ABC):
+    def __init__(self, origin: str, sha256: str | None = None) -> None:
+        self.origin = origin  # the location as the user named it
+        self.sha256 = sha256  # of the archive, if it is one
+
+    @abstractmethod
+    def list(self) -> Iterator[tuple[str, EntryType]]:
+        """Every path inside the tree."""
+
+    @abstractmethod
+    def open(self, name: str) -> BinaryIO:
+        """Raises an OSError if `name` is not a file that can be read."""
+
+    @abstractmethod
+    def state(self, name: str) -> str | None:
+        """Cheap to get, and different whenever the content is. None if the file is gone."""
+
+    def prefetch(self, name: str) -> None:  # noqa: B027 - a hint, which a tree may ignore
+        """`name` will be read soon."""
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return file.read()
+
+    def read_sample(self, name: str, read: Callable[[BinaryIO], bytes]) -> bytes:
+        """A file that cannot be read is one unusable sample, and no reason to stop."""
+        try:
+            with self.open(name) as file:
+                return read(file)
+        except FileNotFoundError:
+            raise UnusableSampleError(_NO_FILE) from None
+        except OSError as error:
+            raise UnusableSampleError(f"cannot be read ({error.strerror})") from None
+
+
+class FolderTree(SourceTree):
+    def __init__(
+        self,
+        root: Path,
+        origin: str = "",
+        sha256: str | None = None,
+        most_entries: int = SourceLimits.entries,
+    ) -> None:
+        super().__init__(origin or str(root), sha256)
+        self._root, self._most_entries = str(root), most_entries
+
+    def list(self) -> Iterator[tuple[str, EntryType]]:
+        for name, entry in walk(Path(self._root), self._most_entries):
+            is_file = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+            yield name, "file" if is_file else "folder" if is_folder(entry) else "other"
+
+    def open(self, name: str) -> BinaryIO:
+        if not os.path.isfile(path := f"{self._root}/{name}"):  # opening a pipe would wait for ever
+            raise FileNotFoundError(errno.ENOENT, _NO_FILE, path)
+        return open(path, "rb")
+
+    def state(self, name: str) -> str | None:
+        return exact_state(f"{self._root}/{name}")
+
+    def prefetch(self, name: str) -> None:
+        with suppress(OSError, AttributeError):  # only Linux takes the hint
+            descriptor = os.open(f"{self._root}/{name}", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(descriptor, 0, _MOST_READ_AHEAD, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
+
+
+def open_tree(
+    staged: Path, inside: str | None, most_entries: int = SourceLimits.entries
+) -> SourceTree:
+    """The data of the location that is staged in the folder `staged`."""
+    record = Staged.read(staged)
+    return FolderTree(data_root(staged, inside), record.origin, record.sha256, most_entries)

@@ -1,0 +1,228 @@
+"""The export's steps run again and again in one folder, as the workflow runs them."""
+
+import os
+import shutil
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from support.files import encoded, jpeg, jpegs, noise, read_tree, remove, write_tree
+from tensormill.core.errors import UserError
+from tensormill.core.ownership import work_folder
+from tensormill.exports import finish, ledger
+from tensormill.exports.labels import Labels
+from tensormill.exports.listing import Listing, list_samples
+from tensormill.exports.prepare import prepare_export
+from tensormill.exports.shard import export_shard, share
+from tensormill.images.convert import ImageConverter, image_target
+from tensormill.images.samples import IMAGES
+from tensormill.recipes.apply import Picture
+from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.steps import to_json
+from tensormill.sources.tree import FolderTree
+
+DATA, BIN = Path("data"), Path("kept/tresnet/bin")
+TREE, CONVERTER = FolderTree(DATA), partial(ImageConverter, max_pixels=10**7)
+
+
+class Exporter:
+    def __init__(self, folder, recipes=("tresnet",), program=""):
+        self.work = Path(f"{folder}-work")
+        self.folder, self.recipes, self.program = Path(folder), recipes, program
+        self.shards = [self.work / f"shard-{shard}" for shard in (1, 2, 3)]
+
+    def target(self, name):
+        spec = {"steps": to_json(PRESETS[name].recipe), "changes": []}
+        return image_target(name, spec, self.folder / name, self.program)
+
+    def run_shards(self):
+        remove(*self.shards)
+        listing = list_samples(TREE, IMAGES, self.work)
+        prepare_export(TREE, listing, list(map(self.target, self.recipes)), self.work)
+        for shard, folder in enumerate(self.shards, 1):
+            with work_folder(folder, "") as out:
+                export_shard(TREE, self.work, out, CONVERTER, name="", shard=shard, shards=3)
+
+    def gather(self):
+        listing = Listing.read(self.work)
+        labelling = Labels("none", [None] * listing.count).write(self.work)
+        for name in self.recipes:
+            exporter = finish.Exporter(TREE, self.target(name), CONVERTER, skip=True)
+            exporter.finish(listing, labelling, self.shards, tensors_fingerprint="these")
+
+    def run(self):
+        self.run_shards()
+        self.gather()
+        return self
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The files that have been decoded, once for each tensor made of them."""
+    files, through = [], Picture.through
+    monkeypatch.setattr(
+        Picture, "through", lambda self, recipe: files.append(self._data) or through(self, recipe)
+    )
+    return files
+
+
+@pytest.fixture
+def kept(decoded):
+    files = jpegs("a/1.jpg", "a/2.jpg", "a/10.jpg", "b/3.jpg", "b/4.jpg")
+    write_tree(DATA, files | {"b/5.bmp": encoded(noise(5), "BMP")})
+    exporter = Exporter("kept").run()
+    decoded.clear()
+    return exporter
+
+
+def assert_decoded_and_as_fresh(decoded, *names, recipes=("tresnet",)):
+    assert sorted(decoded) == sorted((DATA / name).read_bytes() for name in names)
+    Exporter("fresh", recipes).run()
+    assert read_tree("kept") == read_tree("fresh")
+
+
+def rewrite_unseen(path, data):
+    """With the size and the modification time that it had."""
+    before = path.stat()
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert path.stat().st_size == before.st_size
+
+
+def test_only_added_and_changed_images_are_decoded(kept, decoded, capfd):
+    write_tree(DATA, {"a/0.jpg": jpeg(20), "c/9.jpg": jpeg(21)})
+    rewrite_unseen(DATA / "b/5.bmp", encoded(noise(22), "BMP"))
+    (DATA / "a/2.jpg").unlink()
+    untouched = (BIN / "10.bin").stat()
+
+    kept.run()
+
+    assert "4 tensors kept, 3 made" in capfd.readouterr().err
+    assert (BIN / "10.bin").stat().st_ctime_ns == untouched.st_ctime_ns
+    assert list(kept.work.rglob("*.bin")) == []
+    assert_decoded_and_as_fresh(decoded, "a/0.jpg", "c/9.jpg", "b/5.bmp")
+
+
+@pytest.mark.parametrize("copied", [DATA, BIN])
+def test_copied_files_are_known_by_their_digests(kept, decoded, copied):
+    copied.rename("old")
+    shutil.copytree("old", copied)
+    kept.run()
+    assert_decoded_and_as_fresh(decoded)
+
+
+def test_a_tensor_whose_name_changes_is_not_decoded_again(kept, decoded):
+    write_tree(DATA, {"c/1.jpg": jpeg(20)})
+    kept.run()
+    assert not (BIN / "1.bin").exists()
+    assert_decoded_and_as_fresh(decoded, "c/1.jpg")
+
+
+DAMAGE = {
+    "edited": lambda path: rewrite_unseen(path, path.read_bytes()[:-1] + b"\x01"),
+    "cut": lambda path: os.truncate(path, 100),
+    "deleted": Path.unlink,
+    "swapped": lambda path: shutil.copy2(path.with_stem("4"), path),
+    "linked": lambda path: path.symlink_to(path.rename("elsewhere").absolute()),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("after_the_shards", [False, True])
+def test_a_damaged_tensor_is_never_reused(kept, decoded, damage, after_the_shards):
+    if after_the_shards:
+        kept.run_shards()
+    DAMAGE[damage](BIN / "3.bin")
+    kept.gather() if after_the_shards else kept.run()
+    assert not (BIN / "3.bin").is_symlink()
+    assert_decoded_and_as_fresh(decoded, "b/3.jpg")
+
+
+def test_a_tensor_damaged_in_its_shard_is_made_again(kept, decoded):
+    write_tree(DATA, {"c/9.jpg": jpeg(20)})
+    kept.run_shards()
+    DAMAGE["edited"](next(kept.work.rglob("9.bin")))
+    kept.gather()
+    assert_decoded_and_as_fresh(decoded, "c/9.jpg", "c/9.jpg")
+
+
+@pytest.mark.parametrize("changed", [1, 3])
+def test_room_is_asked_for_changed_images_and_not_for_copied_ones(kept, monkeypatch, changed):
+    DATA.rename("old")
+    shutil.copytree("old", DATA)
+    write_tree(DATA, {f"a/{name}.jpg": jpeg(20 + name) for name in (1, 2, 10)[:changed]})
+    usage = shutil.disk_usage(".")._replace(free=2 * (BIN / "1.bin").stat().st_size)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    refusal = pytest.raises(UserError, match=r"exporting 3 images .* needs 1.8 MB more")
+    with refusal if changed > 2 else nullcontext():
+        kept.run()
+
+
+def test_the_tally_is_what_the_plan_will_find(kept):
+    write_tree(DATA, {"c/9.jpg": jpeg(20), "b/3.jpg": b"bad"})
+    kept.run()
+    assert ledger.Ledger(BIN.parent).is_tallied("these")
+    assert not ledger.Ledger(BIN.parent).is_tallied("others")
+    (BIN / "1.bin").touch()
+    assert not ledger.Ledger(BIN.parent).is_tallied("these")
+
+
+@pytest.mark.parametrize("left", [b"", bytes(500), b'{"source": "c/9.j'])
+def test_a_shards_record_that_a_power_cut_garbled_is_made_up_for(kept, decoded, left):
+    write_tree(DATA, {"c/9.jpg": jpeg(20)})
+    kept.run_shards()
+    next(kept.work.glob("shard-*/*/outcomes.jsonl")).write_bytes(left)
+    kept.gather()
+    assert_decoded_and_as_fresh(decoded, "c/9.jpg", "c/9.jpg")
+
+
+def test_an_image_that_goes_bad_loses_its_tensor(kept, decoded):
+    write_tree(DATA, {"b/3.jpg": jpeg()[:700]})
+    kept.run()
+    assert not (BIN / "3.bin").exists()
+    assert_decoded_and_as_fresh(decoded, "b/3.jpg")
+
+
+def test_another_program_or_a_damaged_ledger_reuses_nothing(kept, decoded):
+    Exporter("kept", program="new").run()
+    assert len(decoded) == 6
+    [file] = kept.folder.rglob("ledger.jsonl")
+    file.write_bytes(file.read_bytes()[:-30])
+    Exporter("kept", program="new").run()
+    assert len(decoded) == 12
+
+
+def test_a_new_recipe_leaves_the_other_alone(kept, decoded):
+    both = ("tresnet", "aipp")
+    Exporter("kept", both).run()
+    assert_decoded_and_as_fresh(decoded, *read_tree(DATA), recipes=both)
+
+
+@pytest.mark.parametrize("moves", [0, 1, 2])
+@pytest.mark.parametrize("shards_again", [False, True])
+def test_a_gather_that_dies_shows_no_mix_and_can_be_repeated(kept, decoded, moves, shards_again):
+    changed = {"a/1.jpg": jpeg(20), "b/4.jpg": jpeg(21), "c/9.jpg": jpeg(22)}
+    write_tree(DATA, changed)
+    kept.run_shards()
+    allowed = [ledger.move] * moves
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ledger, "move", lambda *paths: allowed.pop()(*paths))
+        with pytest.raises(IndexError):
+            kept.gather()
+    assert not BIN.exists()
+
+    decoded.clear()
+    kept.run() if shards_again else kept.gather()
+    assert_decoded_and_as_fresh(decoded, *(changed if shards_again else ()))
+
+
+@pytest.mark.parametrize(
+    ("tasks", "samples", "shards", "busy"),
+    [(20_000, 20_000, 8, 8), (300, 20_000, 8, 2), (0, 9, 4, 0), (12, 12, 4, 4), (5, 5, 300, 5)],
+)
+def test_shards_share_all_tasks_and_few_start_for_a_small_update(tasks, samples, shards, busy):
+    runs = [range(*share(tasks, samples, shard, shards)) for shard in range(1, shards + 1)]
+    assert [task for run in runs for task in run] == list(range(tasks))
+    assert sum(map(bool, runs)) == busy
