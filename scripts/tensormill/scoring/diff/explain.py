@@ -13,10 +13,15 @@ from tensormill.recipes.check import TensorKind, check
 from tensormill.recipes.steps import Aipp, Cast, Layout, Pad, Recipe, RecipeError, Step
 from tensormill.recipes.steps.base import ValueStep
 from tensormill.recipes.values import ValueMap
-from tensormill.scoring.diff.probes import Probe
-from tensormill.scoring.diff.reading import DTYPES, Reading, correlation, fit, readings
-from tensormill.scoring.diff.suspects import Suspect, geometries, resamplers
-from tensormill.scoring.diff.value_causes import same_within, spellings, value_cause
+from tensormill.scoring.diff.probes import DTYPES, Probe, Reading, correlation, fit, readings
+from tensormill.scoring.diff.suspects import (
+    Suspect,
+    geometries,
+    resamplers,
+    same_within,
+    spellings,
+    value_cause,
+)
 
 _GLANCE = (slice(None, None, 7), slice(None, None, 7))  # enough pixels to rule a suspect out
 _EXACT = 0.9999  # as a correlation; only a reason to try

@@ -1,19 +1,28 @@
-"""The few samples that explanations are tried on."""
+"""The few samples that explanations are tried on, and fitting their bytes to our pixels."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.exports.result import Sample
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
 from tensormill.pictures.pixels import Pixels, as_array, size_of
 from tensormill.recipes.apply import Pipeline
+from tensormill.recipes.check import TensorKind
 from tensormill.recipes.steps import Decode, Recipe, Resize, find
 from tensormill.recipes.steps.base import SpatialStep
+from tensormill.recipes.steps.state import Dtype, Order
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.image_export import ImageExport
+
+DTYPES: tuple[Dtype, ...] = ("float32", "uint8", "float16", "float64")
+# Any other pixel is off by a whole level; float16 rounds by far less than this.
+_MOST_LEVELS = 0.3
 
 
 class Probe:
@@ -61,3 +70,59 @@ class Probe:
 
 def _through(pixels: Pixels, steps: Recipe) -> Pixels:
     return Pipeline(steps, DEFAULT_MAX_PIXELS).for_size(size_of(pixels)).apply(pixels)
+
+
+@dataclass(frozen=True)
+class Reading:
+    dtype: Dtype
+    order: Order
+    swapped: bool
+
+    def values(self, data: bytes, shape: tuple[int, ...]) -> NDArray[Any] | None:
+        """Height x width x channels, with the channels in our order. None if the size is wrong."""
+        height, width, channels = shape
+        if len(data) != height * width * channels * np.dtype(self.dtype).itemsize:
+            return None
+        flat = np.frombuffer(data, self.dtype)
+        chw = self.order == "chw"
+        array = (
+            flat.reshape(channels, height, width).transpose(1, 2, 0) if chw else flat.reshape(shape)
+        )
+        return array[..., ::-1] if self.swapped else array
+
+
+def readings(ours: TensorKind) -> Iterator[Reading]:
+    """Ours first, so that it wins where the images cannot tell, as grey ones cannot."""
+    orders: list[Order] = ["chw", "hwc"] if ours.order == "chw" else ["hwc", "chw"]
+    for swapped in (False, True)[: ours.channels]:
+        for order in orders[: ours.channels]:
+            yield from (Reading(dtype, order, swapped) for dtype in DTYPES)
+
+
+def fit(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]]) -> ValueMap | None:
+    """The map from pixels to their values, if there is one. A NaN pixel is padding, and skipped."""
+    channels = pairs[0][0].shape[-1]
+    with np.errstate(all="ignore"):
+        pixels, values = (
+            np.concatenate([pair[side].reshape(-1, channels) for pair in pairs], dtype=np.float64)
+            for side in (0, 1)
+        )
+        real = ~np.isnan(pixels[:, 0])
+        pixels, values = pixels[real], values[real]
+        if not len(pixels):
+            return None
+        centred = pixels - pixels.mean(axis=0)
+        gain = (centred * values).sum(axis=0) / (centred**2).sum(axis=0)
+        bias = values.mean(axis=0) - gain * pixels.mean(axis=0)
+        worst = np.abs(values - gain * pixels - bias).max(axis=0)
+        return ValueMap(gain, bias) if np.all(worst < _MOST_LEVELS * gain) else None
+
+
+def correlation(pixels: NDArray[Any], values: NDArray[Any]) -> float:
+    """The mean over the channels, or 0 where their values are not numbers."""
+    real = ~np.isnan(pixels[..., 0])
+    with np.errstate(all="ignore"):
+        a, b = (side[real].astype(np.float64) for side in (pixels, values))
+        a, b = a - a.sum(axis=0) / len(a), b - b.sum(axis=0) / len(b)
+        each = (a * b).sum(axis=0) / np.sqrt((a * a).sum(axis=0) * (b * b).sum(axis=0))
+    return float(np.nan_to_num(each, posinf=0, neginf=0).mean())

@@ -1,4 +1,4 @@
-"""The ways in which another script may decode, resize, crop or pad differently."""
+"""The ways in which another script may decode, resize, crop, pad or normalise differently."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tensormill.recipes.check import check
-from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, Size, find
+from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, Size, find, flow_yaml
 from tensormill.recipes.steps.resize import FILTERS
+from tensormill.recipes.values import ValueMap
 
 HAS_OPENCV = importlib.util.find_spec("cv2") is not None
 _ROUNDINGS = ("floor", "half-even", "half-up", "ceil")
 _CROP_SHARES = (0.875, 0.9, 0.95, 1.0)
 _LIBRARY_NAMES = {"pillow": "Pillow", "opencv": "OpenCV"}
+_SAME_LEVELS = 0.004  # ImageNet's mean as 123.675 and as 123.68 are told apart
+_SAME_LEVELS_IN_FLOAT16 = 0.12
 
 
 @dataclass(frozen=True)
@@ -104,3 +110,41 @@ def _placements(recipe: Recipe) -> Iterator[Suspect]:
 
 def _shown(size: Size) -> str:
     return str(size[0]) if size[0] == size[1] else f"{size[0]}x{size[1]}"
+
+
+def same_within(dtype: str) -> float:
+    return _SAME_LEVELS_IN_FLOAT16 if dtype == "float16" else _SAME_LEVELS
+
+
+def spellings(theirs: ValueMap, levels: float) -> Iterator[dict[str, Any]]:
+    """Changes that give their values, those with the fewest digits first."""
+    for digits in range(9):
+        for top in (1, 255):
+            std = top / (255 * theirs.gain)
+            places = digits if top == 1 else digits - 2
+            mean, std = np.round(-theirs.bias * std, places) + 0.0, np.round(std, max(places, 0))
+            if std.min() > 0 and theirs.is_near(ValueMap(top / (255 * std), -mean / std), levels):
+                changes = {"mean": _values(mean), "std": _values(std)}
+                plain = {"mean": (0,), "std": (1,)}
+                yield {"scale": top} | {k: v for k, v in changes.items() if v != plain[k]}
+
+
+def value_cause(ours: ValueMap, theirs: ValueMap, changes: dict[str, Any], levels: float) -> str:
+    for factor, who in (
+        (255, "they do not divide by 255"),
+        (1 / 255, "they divide by 255 once more"),
+    ):
+        if theirs.is_near(ValueMap(ours.gain * factor, ours.bias), levels):
+            return f"0-255 against 0-1: {who}"
+    said = ", ".join(
+        f"{key} {flow_yaml(changes[key])}" for key in ("mean", "std") if key in changes
+    )
+    on_scale = f"values of 0-{changes['scale']}"
+    if said:
+        return f"another mean and std: theirs are estimated as {said}, on {on_scale}"
+    return f"another mean and std: they use none, and keep {on_scale}"
+
+
+def _values(values: NDArray[Any]) -> tuple[float, ...]:
+    listed = tuple(map(float, values))
+    return listed[:1] if len(set(listed)) == 1 else listed
