@@ -21,7 +21,8 @@ from tensormill.recipes.steps.base import KeyedStep, ValueStep
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.counterpart import counterpart, reference
 
-PARTS = "syntax from_json to_json check geometry operation map_values scaled torchvision".split()  # noqa: SIM905
+PARTS = ["syntax", "from_json", "to_json", "check", "geometry", "operation"]
+PARTS += ["map_values", "scaled", "torchvision"]
 KEEP_TOP = """
 from dataclasses import dataclass, field, replace
 

@@ -82,7 +82,7 @@ def test_proofs_are_added_to_a_page_that_exists(cli):
     about = {"export": export.identity}
     write_tree("results", {name: json.dumps(r | about).encode() for name, r in records.items()})
 
-    save_report(export, Proofs("results", ["a"]))
+    save_report(export, Proofs("results", ["npu"]))
 
     page = (export.folder / "report.html").read_text()
     assert "Failed</b>: 1,000 of 1,021 tensors compared equal timm&#x27;s bytes.</p>" in page

@@ -108,5 +108,21 @@ class KeyedStep(Step):
         return dict.fromkeys(self.syntax(), keys)
 
 
+class ScalarStep(Step):
+    """It is written as its class's name over its one field: `cast: float32`."""
+
+    @classmethod
+    def syntax(cls) -> dict[str, Any]:
+        [kind] = cls.__annotations__.values()
+        return {cls.__name__.lower(): kind}
+
+    @classmethod
+    def from_json(cls, name: Any, value: Any) -> Self:
+        return cls(**as_tuples(dict.fromkeys(cls.__annotations__, value)))
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(self.syntax(), vars(self).values(), strict=True))
+
+
 def as_tuples(keys: Mapping[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in keys.items()}

@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from tensormill.recipes.steps.base import KeyedStep, Operation, Scale, ValueStep
+from tensormill.recipes.steps.base import KeyedStep, Operation, ScalarStep, Scale, ValueStep
 from tensormill.recipes.steps.state import LARGEST, Bounds, Dtype, Order, RecipeError, Size, Values
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -18,19 +18,8 @@ _SMALLEST = {"float16": 6e-8, "float32": 1.5e-45, "float64": 5e-324}
 
 
 @dataclass(frozen=True)
-class Cast(ValueStep):
+class Cast(ScalarStep, ValueStep):
     dtype: Dtype
-
-    @classmethod
-    def syntax(cls) -> dict[str, Any]:
-        return {"cast": Dtype}
-
-    @classmethod
-    def from_json(cls, name: Any, value: Any) -> Self:
-        return cls(value)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"cast": self.dtype}
 
     def check(self, bounds: Bounds) -> None:
         bounds.dtype = self.dtype
@@ -104,19 +93,8 @@ class Arithmetic(ValueStep):
 
 
 @dataclass(frozen=True)
-class Layout(ValueStep):
+class Layout(ScalarStep, ValueStep):
     order: Order
-
-    @classmethod
-    def syntax(cls) -> dict[str, Any]:
-        return {"layout": Order}
-
-    @classmethod
-    def from_json(cls, name: Any, value: Any) -> Self:
-        return cls(value)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"layout": self.order}
 
     def check(self, bounds: Bounds) -> None:
         bounds.order = self.order
