@@ -8,9 +8,15 @@ from hypothesis import strategies as st
 from support.archives import devkit, zip_bytes
 from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
 from tensormill.core.errors import UserError
+from tensormill.images.labels.assign import label_images
 from tensormill.images.labels.class_file import read_class_list
 from tensormill.images.labels.from_file import labels_from_file
 from tensormill.images.labels.given import Given
+from tensormill.images.labels.labelling import Labelling
+from tensormill.images.listing import Listing
+from tensormill.images.scan import list_images
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.stage import stage
 
 SOURCES = ["a.jpg", "b c.JPEG", "sub/猫.png"]
 WNIDS = "n00000003 tench, Tinca tinca\nn00000001 crane\nn00000007 white shark\nn00000005 crane\n"
@@ -187,6 +193,41 @@ def test_the_result_names_what_does_not_match(cli):
     ]
     inputs = json.loads(Path("out/manifest.json").read_text())["inputs"]
     assert inputs["labels"] == {"path": "labels.csv", "sha256": sha256("labels.csv")}
+
+
+def test_labels_in_utf8_are_read_as_typed(cli):
+    labels = "1.jpg,ü\n2.jpg,ä\n3.jpg,ö\n".encode()
+    write_tree(".", jpegs("d/1.jpg", "d/2.jpg", "d/3.jpg") | {"l.csv": labels})
+    assert "read as" not in cli("bin", "d", "out", "-j1", "--labels", "l.csv")
+    assert [row["name"] for row in read_table("out/classes.tsv")] == ["ä", "ö", "ü"]
+    assert labels_by_source("out") == {"1.jpg": "2", "2.jpg": "0", "3.jpg": "1"}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp932", "ねこ"), ("big5", "貓"), ("cp1251", "кот"), ("gbk", "猫")]
+)
+def test_label_files_and_class_lists_take_an_encoding(encoding, name, capfd):
+    texts = {"labels": f"a.jpg,{name}\n", "classes": f"dog\n{name}\n"}
+    write_tree(".", jpegs("d/a.jpg") | {key: text.encode(encoding) for key, text in texts.items()})
+    staged = {key: Path("staged", key) for key in ("d", *texts)}
+    for key, folder in staged.items():
+        stage(Path(key), folder, SourceLimits())
+    list_images(staged.pop("d"), Path("listing"), None, 9)
+    settings = {key: {"inside": None, "encoding": encoding} for key in texts}
+    settings |= {"label_column": None, "unlabelled": "fail"}
+
+    label_images(Listing.read(Path("listing")), Path("out"), staged, settings)
+
+    assert Labelling.read(Path("out")).classes == ["dog", name]
+    said = capfd.readouterr().err
+    assert all(said.count(f"{key} was read as {encoding} ({name})") == 1 for key in texts)
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8", "cp1251"])
+def test_an_archives_encoding_spares_a_label_file_in_utf8(saved_as):
+    Path("l.zip").write_bytes(zip_bytes({"l.csv": "a.jpg,кот".encode(saved_as)}))
+    stage(Path("l.zip"), Path("staged"), SourceLimits())
+    assert Given.read(Path("staged"), None, "cp1251").content == "a.jpg,кот"
 
 
 def test_a_class_list_fixes_the_folders_of_a_subset(cli):

@@ -88,6 +88,26 @@ def test_a_named_encoding(preflight):
     assert fixed_labels() == "img/0.jpg\t東京\n"
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"上海": "gbk", "图片": "gbk", "北京": "gbk"},  # 图片 is valid UTF-8 too
+        {"上海": "gbk", "北京": "gbk", "猫": "utf-8"},
+        {"Käse": "cp1252", "café": "cp1252", "Öl": "utf-8"},
+        {"β": "utf-8", "ä": "utf-8"},
+    ],
+    ids=range(4),
+)
+def test_each_label_is_read_as_it_was_written(preflight, labels):
+    lines = {f"img/0.jpg\t{label}\n": encoding for label, encoding in labels.items()}
+    make_project(b"img/1.jpg\tab\n" + b"".join(map(str.encode, lines, lines.values())))
+    preflight.passes()
+    assert fixed_labels() == "img/1.jpg\tab\n" + "".join(lines)
+    first, encoding = next(iter(labels.items()))
+    notice = f"({first})). If that encoding is wrong, set label_encoding"
+    assert (notice in said("warnings")) == (encoding != "utf-8")
+
+
 def test_an_image_is_never_guessed_at(preflight):
     make_project(
         "img/0.jpg\tab\nimg/top.jpg\tab\n0.jpg\tab\n", **{"top.jpg": jpeg(), "b/0.jpg": jpeg()}

@@ -123,8 +123,6 @@ def test_joined_tars_lose_nothing():
     ("encoding", "name"),
     [
         ("gbk", "数据/狗 1.jpg"),
-        ("gbk", "图片/1.jpg"),  # also valid UTF-8
-        ("gbk", "猫/1.jpg"),  # valid UTF-8 for è
         ("gbk", "誠/淺.jpg"),  # 淺 ends in the byte of a backslash
         ("utf-8", "数据/狗 1.jpg"),
         ("utf-8", "café/1.jpg"),
@@ -137,6 +135,21 @@ def test_unflagged_names(encoding, name):
     windows_names = {n.replace("/", "\\").encode(encoding): data for n, data in files.items()}
     assert unpacked(raw_zip(windows_names)) == files
     assert unpacked(tar_bytes(files, format=tarfile.GNU_FORMAT, encoding=encoding)) == files
+
+
+def test_names_share_one_encoding_which_is_announced_once(capfd):
+    files = {"猫/1.jpg": b"1", "狗/1.jpg": b"2"}  # in GBK, the first is valid UTF-8
+    assert unpacked(raw_zip({name.encode("gbk"): data for name, data in files.items()})) == files
+    [notice] = [line for line in capfd.readouterr().err.splitlines() if "read as" in line]
+    assert "gb18030 (猫, 狗)" in notice
+    assert "`encoding`" in notice
+
+
+def test_names_that_are_valid_utf8_are_utf8_unless_stated(capfd):
+    data = raw_zip({"è.jpg".encode(): b"1"})
+    assert unpacked(data) == {"è.jpg": b"1"}
+    assert "read as" not in capfd.readouterr().err
+    assert unpacked(data, encoding="gbk") == {"猫.jpg": b"1"}
 
 
 def test_a_stated_encoding_wins():

@@ -43,6 +43,10 @@ def entry(text):
     return load_config([Path("config.yaml")]).train["gan"]
 
 
+def test_greek_reaches_the_command_as_typed():
+    assert entry('command: [echo, "β=0.9"]').command == ["echo", "β=0.9"]
+
+
 def test_values_stay_as_typed_and_need_no_quotes():
     train = entry("command: [x, {out}, 1e-3, 010, no], env: {A: 1, B: , C: on}, collect: samples")
     assert train.command == ["x", "{out}", "1e-3", "010", "no"]

@@ -18,7 +18,7 @@ def add_source_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the source").add_argument
     add("--inside", metavar="PATH", help="use only this part of it")
     add("--sha256", help="check the archive's digest first")
-    add("--encoding", help="of the archive's entry names; default: UTF-8 or GBK")
+    add("--encoding", help="of the archive's entry names; default: detected")
     add("--max-unpacked-bytes", metavar="SIZE", help="as limits.unpacked_bytes")
     add("--max-entries", metavar="N", help="as limits.entries")
     add("--endpoint", metavar="URL", help="the server of an s3:// or obs:// address")

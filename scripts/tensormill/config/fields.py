@@ -125,7 +125,7 @@ class LongLocation(Section):
     inside: Annotated[TypedPath, AfterValidator(_inside)] | None = None
     """The part to use, as a path inside the folder or archive."""
     encoding: Annotated[str, AfterValidator(_encoding)] | None = None
-    """Of an archive's entry names, where it is neither UTF-8 nor GBK."""
+    """Of an archive's entry names, a label file or a class list. By default it is detected."""
 
     _secret_url: str | None = PrivateAttr(None)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size, counted, examples
-from tensormill.core.text import read_text
+from tensormill.core.text import is_utf8, read_text
 from tensormill.ocr.findings import Findings
 
 MAX_BYTES = 10_000_000
@@ -55,14 +55,10 @@ BUILT_IN = Dictionary(tuple(string.digits + string.ascii_lowercase), False, lowe
 def read_dictionary(path: Path, space: bool) -> Dictionary:
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over {byte_size(MAX_BYTES)}. Check that it is a dictionary.")
-    try:
-        text = path.read_bytes().decode()
-    except UnicodeDecodeError:
-        text = "\0"
-    if not (is_utf8 := "\0" not in text):
-        text = read_text(path, MAX_BYTES)
+    data = path.read_bytes()
+    text = data.decode() if is_utf8(data) else read_text(path, MAX_BYTES)
     lines = text.removesuffix("\n").split("\n") if text else []
-    return Dictionary(tuple(line.strip("\r") for line in lines), space, is_utf8=is_utf8)
+    return Dictionary(tuple(line.strip("\r") for line in lines), space, is_utf8=is_utf8(data))
 
 
 def report_flaws(dictionary: Dictionary, name: str, findings: Findings) -> None:

@@ -1,36 +1,29 @@
 """Entry names: decoding them, and keeping them inside the folder."""
 
 import re
-from collections.abc import Callable
 
-from tensormill.core.text import rank_encodings
+from tensormill.core.text import detect_encoding
 from tensormill.sources.entries import ArchiveError
 from tensormill.sources.limits import MAX_FOLDER_DEPTH
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_ZIP_DEFAULT = "cp437"
 
 
-def name_decoder(
-    raw_names: list[bytes], encoding: str | None
-) -> tuple[Callable[[str | bytes], str], set[str]]:
-    """A function that decodes one archive's names, and the set of encodings it has used so far."""
-    # cp437 is the zip standard's own, and decodes anything.
-    encodings = (encoding,) if encoding else rank_encodings(raw_names, western="cp437")
-    used: set[str] = set()
+def names_encoding(raw_names: list[bytes]) -> str:
+    """One for the whole archive: a short name in GBK can be valid UTF-8, where others are not."""
+    return detect_encoding(b"\n".join(raw_names).replace(b"\0", b""), western=_ZIP_DEFAULT)
 
-    def decode(name: str | bytes) -> str:
-        if isinstance(name, str) or name.isascii():
-            return known_name(name)
-        for candidate in encodings:
-            try:
-                text = name.decode(candidate)
-            except UnicodeDecodeError:
-                continue
-            used.add(candidate)
-            return text
-        raise ArchiveError(f"has a name that is not in {encoding}: {name!r}. Correct `encoding`.")
 
-    return decode, used
+def decoded_name(name: str | bytes, encoding: str) -> str:
+    if isinstance(name, str) or name.isascii():
+        return known_name(name)
+    try:
+        return name.decode(encoding)
+    except UnicodeError:
+        raise ArchiveError(
+            f"has a name that is not in {encoding}: {name!r}. Set `encoding` to the right one."
+        ) from None
 
 
 def is_known(name: str | bytes) -> bool:

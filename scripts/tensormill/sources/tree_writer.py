@@ -7,17 +7,20 @@ import posixpath
 import shutil
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tensormill.core.atomic import link_or_copy
 from tensormill.core.litter import is_litter
+from tensormill.core.text import UTF8, read_as
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, EntryKind
 from tensormill.sources.entry_names import (
+    decoded_name,
     inner_path,
     is_known,
     known_name,
     leaves_the_folder,
-    name_decoder,
+    names_encoding,
 )
 
 _COPY_BYTES = 1 << 18
@@ -49,7 +52,7 @@ class TreeWriter:
         self._last_folder = root
         self.files = 0
         self.left_out: Counter[str] = Counter()
-        self.encodings: set[str] = set()
+        self.names_read_as = ""  # for a notice, if not UTF-8
 
     def add(self, entry: Entry, within: Name = "") -> None:
         """`within` is the folder that stands for the inner archive which holds the entry."""
@@ -62,8 +65,11 @@ class TreeWriter:
 
     def finish(self) -> None:
         names = (name for one in self._waiting for name in (one.within, one.name, one.target))
-        raw_names = [name for name in names if isinstance(name, bytes)]
-        decode, self.encodings = name_decoder(raw_names, self._encoding)
+        raw_names = [name for name in names if isinstance(name, bytes) and not name.isascii()]
+        encoding = self._encoding or names_encoding(raw_names)
+        decode = partial(decoded_name, encoding=encoding)
+        if raw_names and encoding != UTF8:
+            self.names_read_as = read_as(encoding, " ".join(map(decode, raw_names[:20])))
         symlinks = {}
         for one in sorted(self._waiting, key=lambda one: one.kind == "hardlink"):
             path = _joined(decode(one.within), decode(one.name))

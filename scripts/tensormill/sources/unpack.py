@@ -25,7 +25,6 @@ from tensormill.sources.tree_writer import TreeWriter
 from tensormill.sources.zip_reader import ZipReader, declared_entries
 
 _INNER_TAR = re.compile(r"(?is)(.*[^./\\])\.(tar(\.(gz|bz2|xz|zst))?|tgz)")
-_ENCODING_NAMES = {"gb18030": "GBK", "cp437": "code page 437"}
 
 
 def unpack(
@@ -52,12 +51,11 @@ def unpack(
         f"{archive}: unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes)}"
         + (f"; left out {left_out}" if left_out else "")
     )
-    if not encoding:
-        for guessed in sorted(writer.encodings & _ENCODING_NAMES.keys()):
-            say(
-                f"{archive}: names were read as {_ENCODING_NAMES[guessed]}. "
-                "If they look wrong, give the source an `encoding`."
-            )
+    if writer.names_read_as:
+        say(
+            f"{archive}: names were {writer.names_read_as}. "
+            "If that is wrong, set the location's `encoding`, or pass --encoding."
+        )
 
 
 def _open(file: IO[bytes], kind: Kind, budget: Budget) -> Iterable[Entry]:

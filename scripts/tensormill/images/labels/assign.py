@@ -19,7 +19,10 @@ def label_images(
     listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
     """`staged` has the folders of `labels` and `classes`, where the settings give locations."""
-    given = {key: Given.read(folder, settings[key]["inside"]) for key, folder in staged.items()}
+    given = {
+        key: Given.read(folder, settings[key]["inside"], settings[key]["encoding"])
+        for key, folder in staged.items()
+    }
     classes = _class_list(given["classes"]) if "classes" in given else None
     sources = [sample["source"] for sample in listing.samples()]
     if "labels" in given:

@@ -7,13 +7,16 @@ from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.litter import is_litter
 from tensormill.core.phrases import examples
-from tensormill.core.text import read_text
+from tensormill.core.text import is_utf8, read_text
 from tensormill.core.verify import files_in
 from tensormill.images.labels.cells import MAX_FILE_BYTES
 from tensormill.images.labels.devkit import META, TRUTH, Devkit
 from tensormill.sources.staged import Staged, data_root
 
 _SPREADSHEET_PARTS = {"xl/workbook.xml", "content.xml"}
+_SET_ENCODING = (
+    "set the location's `encoding`, or pass --labels-encoding or --classes-encoding to `bin`"
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Given:
     sha256: str
 
     @classmethod
-    def read(cls, staged: Path, inside: str | None) -> "Given":
+    def read(cls, staged: Path, inside: str | None, encoding: str | None) -> "Given":
         record, root = Staged.read(staged), data_root(staged, inside)
         origin = f"{inside} in {record.origin}" if inside else record.origin
         if devkit := Devkit.find(origin, root):
@@ -31,7 +34,11 @@ class Given:
             digests = [file_digest(part) for part in parts if part.is_file()]
             return cls(origin, devkit, record.sha256 or value_digest(digests))
         file = root if root.is_file() else root / _only_file(origin, root)
-        return cls(origin, read_text(file, MAX_FILE_BYTES, origin), file_digest(file))
+        is_packed = record.kind == "archive" and file.stat().st_size <= MAX_FILE_BYTES
+        if encoding and is_packed and is_utf8(file.read_bytes()):
+            encoding = None  # it was set for the archive's names
+        text = read_text(file, MAX_FILE_BYTES, origin, encoding, _SET_ENCODING)
+        return cls(origin, text, file_digest(file))
 
 
 def _only_file(origin: str, root: Path) -> str:

@@ -11,7 +11,8 @@ MOST_LIST_BYTES = 50 * 10**6
 
 def numbered_lines(file: File) -> Iterator[tuple[int, str]]:
     """With single spaces between words, and without blank lines and comments."""
-    for number, line in enumerate(read_text(file.path, MOST_LIST_BYTES).split("\n"), 1):
+    text = read_text(file.path, MOST_LIST_BYTES, file.origin)
+    for number, line in enumerate(text.split("\n"), 1):
         if (words := line.split()) and not words[0].startswith("#"):
             yield number, " ".join(words)
 

@@ -1,6 +1,5 @@
 """YAML as PaddleOCR reads it, surprises included, but with no tag that runs code."""
 
-import codecs
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from typing import Any
 import yaml
 
 from tensormill.core.errors import UserError
-from tensormill.core.text import read_text
+from tensormill.core.text import detect_encoding, is_utf8, read_text
 from tensormill.core.yaml_errors import explained
 from tensormill.ocr.findings import Findings
 
@@ -35,18 +34,15 @@ def dotted(key: Key) -> str:
 def read_config(path: Path, findings: Findings) -> Parsed:
     text = read_text(path, MAX_BYTES)
     data = path.read_bytes()
-    try:
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        exact = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        exact = "\0"
-    if "\0" in exact:
+    if is_utf8(data):
+        text = data.decode("utf-8-sig")  # untidied, as PaddleOCR gets it
+    elif detect_encoding(data) != "utf-16":  # PyYAML reads that, which has a byte-order mark
         message = f"{path.name} is not in UTF-8, so PaddleOCR cannot load it."
         findings.error("config", message, "the config is saved as UTF-8")
     if path.suffix not in (".yml", ".yaml"):
         message = f"PaddleOCR wants a config's name to end in .yml or .yaml, unlike {path.name}."
         findings.error("config", message, "the config's name ends in .yml")
-    return parse(text if "\0" in exact else exact, str(path))
+    return parse(text, str(path))
 
 
 def parse(text: str, origin: str) -> Parsed:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import lmdb
 
 from tensormill.core.errors import UserError
-from tensormill.core.text import rank_encodings
+from tensormill.core.text import UTF8, read_as
 from tensormill.ocr.data import outcome
+from tensormill.ocr.data.label_file import decoded, legacy_encoding
 from tensormill.ocr.data.outcome import DROPPED, Flaw, Outcome
 from tensormill.ocr.data.pictures import Picture, check_bytes
 from tensormill.ocr.data.sample_checker import SampleChecker
@@ -47,21 +48,20 @@ class EntryChecker(SampleChecker):
     encoding: str | None
 
     def __call__(self, entries: list[Entry]) -> list[Outcome]:
-        return list(map(self._judge, entries))
+        invalid = [one.label for one in entries if one.label and decoded(one.label, UTF8) is None]
+        encoding = self.encoding or legacy_encoding(invalid)
+        return [self._judge(entry, encoding) for entry in entries]
 
-    def _judge(self, entry: Entry) -> Outcome:
+    def _judge(self, entry: Entry, encoding: str) -> Outcome:
         name = (IMAGE_KEY % entry.number).decode()
         if entry.label is None:
             return Outcome(entry.number, (Flaw(DROPPED, outcome.NO_LABEL),), name)
         flaws = [] if entry.number else [Flaw(DROPPED, outcome.NOT_COUNTED)]
-        try:
-            label = entry.label.decode()
-        except UnicodeDecodeError:
-            encoding = self.encoding or rank_encodings([entry.label], western="cp1252")[0]
-            flaws.append(Flaw(DROPPED, outcome.NOT_UTF8, f"read here as {encoding}", is_fatal=True))
-            try:
-                label = entry.label.decode(encoding)
-            except UnicodeDecodeError:
+        if (label := decoded(entry.label, UTF8)) is None:
+            label = decoded(entry.label, encoding)
+            detail = read_as(encoding, label) if label else ""
+            flaws.append(Flaw(DROPPED, outcome.NOT_UTF8, detail, is_fatal=True))
+            if label is None:
                 return Outcome(entry.number, tuple(flaws), name)
         missing = Picture(Flaw(DROPPED, outcome.MISSING, is_fatal=True))
         picture = check_bytes(entry.image, self.ignore_orientation) if entry.image else missing

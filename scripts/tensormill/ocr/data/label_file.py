@@ -3,13 +3,14 @@
 import codecs
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.core.text import rank_encodings
+from tensormill.core.text import UTF8, WESTERN, detect_encoding
 
 MAX_LINE_BYTES = 16_000_000  # a detector's line holds all the boxes of a page
 _SAMPLED_LINES = 1000
@@ -25,7 +26,7 @@ class LabelFile:
     length: int = 0  # as training counts it
     wide: str | None = None  # UTF-16's codec, if it is in that
     legacy: str | None = None  # the encoding of the lines that are not UTF-8
-    is_mostly_legacy: bool = False
+    is_all_legacy: bool = False  # even the lines that happen to be valid UTF-8
 
     def lines(self) -> Iterator[Line]:
         with self.path.open("rb") as file:
@@ -42,23 +43,29 @@ class LabelFile:
 
     def text_of(self, data: bytes) -> tuple[str | None, bool]:
         """The line's text, if it has any, and whether that is its reading as UTF-8."""
-        try:
-            text: str | None = data.decode()
-        except UnicodeDecodeError:
-            text = None
-        if text is not None and (not self.is_mostly_legacy or _looks_like_utf8(data)):
-            return text, True
-        try:
-            return data.removeprefix(codecs.BOM_UTF8).decode(self.legacy or "ascii"), False
-        except UnicodeDecodeError:
-            return text, text is not None
+        text = decoded(data, UTF8)
+        if text is None or (self.is_all_legacy and not data.isascii()):
+            legacy = decoded(data.removeprefix(codecs.BOM_UTF8), self.legacy or UTF8)
+            if legacy is not None:
+                return legacy, False
+        return text, text is not None
+
+
+def decoded(data: bytes | None, encoding: str) -> str | None:
+    with suppress(UnicodeDecodeError):
+        return None if data is None else data.decode(encoding)
+    return None
 
 
 def open_label_file(path: Path, encoding: str | None) -> LabelFile:
     """Reads it once, to count its lines and to learn its encoding."""
-    length, valid, invalid = 0, 0, list[bytes]()
+    length, valid, invalid = 0, list[bytes](), list[bytes]()
     with path.open("rb") as file:
-        found = LabelFile(path, wide=_wide_codec(path, file.read(4096)))
+        head = file.read(4096)
+        if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise UserError(
+                f"{path} is a spreadsheet or an archive. Save it as tab-separated text."
+            )
         file.seek(0)
         for length, data in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
             if len(data) > MAX_LINE_BYTES:
@@ -66,29 +73,21 @@ def open_label_file(path: Path, encoding: str | None) -> LabelFile:
                     f"line {length:,} of {path} is over {byte_size(MAX_LINE_BYTES)}. "
                     "Check that it is a label file."
                 )
-            if len(invalid) < _SAMPLED_LINES and not data.isascii():
-                try:
-                    data.decode()
-                    valid += 1
-                except UnicodeDecodeError:
-                    invalid.append(data)
-    if found.wide or not invalid:
-        return replace(found, length=length)
-    legacy = encoding or rank_encodings(invalid, western="cp1252")[0]
-    return replace(found, length=length, legacy=legacy, is_mostly_legacy=len(invalid) >= valid)
+            if not data.isascii():
+                sample = invalid if decoded(data, UTF8) is None else valid
+                if len(sample) < _SAMPLED_LINES:
+                    sample.append(data)
+    if 0 in head and (wide := detect_encoding(path.read_bytes())).startswith(("utf-16", "utf-32")):
+        return LabelFile(path, length, wide)
+    if not invalid:
+        return LabelFile(path, length)
+    legacy = encoding or legacy_encoding(invalid)
+    # Short words in GBK are often valid UTF-8 by chance. Files that were joined mix the two.
+    is_all = legacy != WESTERN and len(invalid) >= len(valid)
+    is_all = is_all and all(decoded(data, legacy) for data in valid)
+    return LabelFile(path, length, legacy=legacy, is_all_legacy=is_all)
 
 
-def _looks_like_utf8(data: bytes) -> bool:
-    return rank_encodings([data], western="cp1252")[0] == "utf-8"
-
-
-def _wide_codec(path: Path, head: bytes) -> str | None:
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UserError(f"{path} is a spreadsheet or an archive. Save it as tab-separated text.")
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if 4 * head.count(0) > len(head):
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return None
+def legacy_encoding(labels: list[bytes]) -> str:
+    """Of lines or labels that are not UTF-8."""
+    return detect_encoding(b"\n".join(labels).replace(b"\0", b""))

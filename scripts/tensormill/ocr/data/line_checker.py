@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from tensormill.core.text import UTF8, read_as
 from tensormill.ocr.data import outcome
 from tensormill.ocr.data.fields import Fields, image_names, split_line
 from tensormill.ocr.data.image_finder import Found, find_images
-from tensormill.ocr.data.label_file import LabelFile, Line
+from tensormill.ocr.data.label_file import LabelFile, Line, decoded
 from tensormill.ocr.data.outcome import ALTERED, DROPPED, USED, Flaw, Kept, Outcome
 from tensormill.ocr.data.pictures import Picture, check_file
 from tensormill.ocr.data.sample_checker import SampleChecker
@@ -27,7 +28,7 @@ class LineChecker(SampleChecker):
     is_left_out: bool  # by its ratio
 
     def __call__(self, lines: list[Line]) -> list[Outcome]:
-        is_plain = not (self.file.is_mostly_legacy or self.has_sizes or self.is_left_out)
+        is_plain = not (self.file.is_all_legacy or self.has_sizes or self.is_left_out)
         flawless = [self._if_flawless(*line) if is_plain else None for line in lines]
         # A second tab on every line starts a column, and on a few it is part of a label.
         has_more_columns = all(data.count(b"\t") > 1 for _, data, _ in lines if data.strip())
@@ -73,7 +74,7 @@ class LineChecker(SampleChecker):
         _, data, as_read = line
         text, is_utf8 = self.file.text_of(data)
         if text is None:
-            detail = f"nor is it {self.file.legacy}"
+            detail = f"nor is it {self.file.legacy}" if self.file.legacy != UTF8 else ""
             return Fields("", None, (Flaw(DROPPED, outcome.NOT_UTF8, detail),))
         meant = text.lstrip("\ufeff").rstrip("\r\n\x1a")
         if not meant or meant.isspace():
@@ -82,12 +83,13 @@ class LineChecker(SampleChecker):
         flaws = []
         if as_read != data:
             reason = outcome.UTF16 if self.file.wide else outcome.CR_ONLY
-            flaws.append(Flaw(DROPPED if as_read is None else ALTERED, reason))
+            detail = read_as(self.file.wide, text) if self.file.wide else ""
+            flaws.append(Flaw(DROPPED if as_read is None else ALTERED, reason, detail))
         if not is_utf8:
             # A few words in GBK are valid UTF-8 too, and are then learnt as other characters.
-            survives = fields.image.isascii() and _decoded(data) is not None
+            survives = fields.image.isascii() and decoded(data, UTF8) is not None
             verdict = ALTERED if survives else DROPPED
-            flaws.append(Flaw(verdict, outcome.NOT_UTF8, f"read here as {self.file.legacy}"))
+            flaws.append(Flaw(verdict, outcome.NOT_UTF8, read_as(self.file.legacy or UTF8, text)))
         if text.startswith("\ufeff"):
             flaws.append(Flaw(DROPPED, outcome.BOM))
         if text.endswith("\r\n"):
@@ -105,7 +107,7 @@ class LineChecker(SampleChecker):
         flaws = list(fields.flaws)
         pictures = self._pictures(names, found, flaws)
         good = {path: one for path, one in pictures.items() if one.size}
-        as_read = (_decoded(data) or "").strip("\n").split(self.delimiter)[1:2]
+        as_read = (decoded(data, UTF8) or "").strip("\n").split(self.delimiter)[1:2]
         first = next(iter(good.values()), Picture(None))
         learnt, kept = self._judge_label(next(iter(as_read), None), fields.label, first, flaws)
         if kept:
@@ -132,10 +134,3 @@ class LineChecker(SampleChecker):
             own = [Flaw(ALTERED, flaw.reason, detail) for flaw in own]
         flaws += dict.fromkeys(own)
         return pictures
-
-
-def _decoded(data: bytes | None) -> str | None:
-    try:
-        return None if data is None else data.decode()
-    except UnicodeDecodeError:
-        return None
