@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -123,6 +124,9 @@ def test_a_class_list_takes_indexes_wnids_names_and_synonyms():
         '["dog", "sea lion", "cat"]',
         '{"cat": 2, "dog": 0, "sea lion": 1}',
         '{"2": "cat", "0": "dog", "1": "sea lion"}',
+        '{"cat": "2", "dog": "0", "sea lion": "1"}',
+        '{"cat": 2.0, "dog": "0", "sea lion": 1}',
+        "# names\nNAMES = {\n    0: 'dog',\n    2: 'cat',\n    1: \"sea lion\",\n}\n",
     ],
     ids=lambda _: "",
 )
@@ -137,6 +141,20 @@ def test_forms_of_class_list(text):
         ("My classes\n\ndog\ncat", "may be a title or class 0"),
         ("background\nn00000001 dog\nn00000002 cat", "may be a title or class 0"),
         ("\n", "lists no classes"),
+        ("[]", "lists no classes"),
+        ('[\n  "dog",\n  "cat",\n]\n', r"not valid JSON \(line [34]:"),
+        ('[\n  "dog"\n  "cat"\n]\n', r"not valid JSON \(line 3:"),
+        ('{"0": "dog",\n "1": "cat",}', r"not valid JSON \(line 2:"),
+        ("[\n  'dog',\n  'cat'\n]", "not valid JSON"),
+        ("[dog, cat]", "not valid JSON"),
+        ("CLASSES = (\n  'dog',\n  'cat',\n)", "not valid JSON"),
+        ("nc: 2\nnames: ['dog', 'cat']", "not valid JSON"),
+        ('My classes\n[\n"dog",\n"cat"\n]', "not valid JSON"),
+        ("{0: 'dog', 1: 'cat'}", "not valid JSON"),
+        pytest.param("[\n" * 5000, "not valid JSON", id="deep"),
+        ('{"classes": ["dog", "cat"]}', "gives no class an index"),
+        ('{"dog": "1", "cat": "2"}', "not 0 to 1 once each"),
+        ('{"0": "1", "1": "2", "2": "0"}', "either could be the indexes"),
     ],
 )
 def test_a_doubtful_class_list_is_refused(text, message):
@@ -145,8 +163,35 @@ def test_a_doubtful_class_list_is_refused(text, message):
 
 
 @pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('{"crane": 0, "cat": 1, "crane": 2}', ["crane", "cat", "crane"]),
+        ('{"0": "7", "1": "5"}', ["7", "5"]),
+        ('{"7": "1", "5": "0"}', ["5", "7"]),
+        ('{"0": 1, "1": 2, "2": 0}', ["2", "0", "1"]),
+        ("[background]\ncat\n(other)", ["[background]", "cat", "(other)"]),
+    ],
+)
+def test_odd_names_keep_their_indexes(text, names):
+    assert read_class_list("classes.txt", text).names == names
+
+
+@given(st.sampled_from([list, dict]), st.sampled_from([None, 0, 2]), st.data())
+def test_json_that_lost_or_gained_a_mark_never_shifts_a_class(form, indent, data):
+    names = ["dog", "eel", "cat"]
+    text = json.dumps(names if form is list else dict(enumerate(names)), indent=indent)
+    place = data.draw(st.integers(1, len(text)))
+    end = data.draw(st.sampled_from(["", text[place + 1 :], "," + text[place:]]))
+    with suppress(UserError):
+        found = read_class_list("classes.txt", text[: max(place, 3)] + end).names
+        assert len(found) == 3
+        assert all(set(one) <= set(f"{name},") for one, name in zip(found, names, strict=True))
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('{\n"a.jpg": "cat",\n"b c.JPEG": "dog",\n"猫.png": "cat"\n}', "is JSON or Python"),
         ("a.jpg 1\nb c.JPEG n/a", "no label for 2 images of 3. Add them"),
         ("a.jpg 1\nb c.JPEG 1\n猫.png 1\nx/a.jpg 2", "a.jpg: '1' on line 1, '2' on line 4"),
         ("a.jpg 1\nb c.JPEG -1\n猫.png 1", "line 2: '-1'"),

@@ -3,22 +3,32 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import product
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.images.labels import cells
 from tensormill.images.labels.class_list import ClassList
-from tensormill.images.labels.splitting import delimited_splitters, numbered_lines
+from tensormill.images.labels.splitting import (
+    MAX_LINE_LENGTH,
+    delimited_splitters,
+    is_bracketed,
+    numbered_lines,
+)
 
 _SEPARATORS = r"[\s,;:|\uff0c\uff1a]+"
 _INDEX_FIRST = re.compile(rf"[{{\s]*\"?([0-9]{{1,9}})(?:\.0+)?\"?\.?{_SEPARATORS}(.+?)[,}}\s]*")
 _INDEX_LAST = re.compile(r"(.*[^\s,;:|])[\s,;:|]{1,20}\"?([0-9]{1,9})(?:\.0+)?\"?")
 _HEADINGS = re.compile(r"(?i)names?|index|idx|id|words|description")
+_PYTHON_DICT = re.compile(r"(?m)^(?:\w+ *= *)?\{(?=\s*[0-9]+ *:)")
+_NEXT_ENTRY = re.compile(r", *[0-9]+ *:")
 
 
 def read_class_list(origin: str, text: str) -> ClassList:
-    entries = _from_json(origin, text) or _from_table(origin, text) or _from_lines(origin, text)
+    entries = _from_json(origin, text)
+    if entries is None:
+        entries = _from_table(origin, text) or _from_lines(origin, text)
     if not entries:
         raise UserError(f"{origin} lists no classes. Give it one a line, in the model's order.")
     return ClassList(origin, entries)
@@ -27,22 +37,69 @@ def read_class_list(origin: str, text: str) -> ClassList:
 def _from_json(origin: str, text: str) -> list[str] | None:
     """A list of names, {name: index}, {index: name}, or Keras's {index: [wnid, name]}."""
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
+        # As pairs, since a name may come twice: ImageNet has two cranes.
+        document = json.loads(text, object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
+        if not is_bracketed(text):
+            return None
+        if names := _from_python_dict(origin, text):
+            return names
+        cause = "it is too deep, or a number is too long"
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"line {error.lineno}: {error.msg}"
+        raise UserError(
+            f"{origin} is not valid JSON ({cause}). Check for a trailing comma or single quotes, "
+            "or give one class a line."
+        ) from None
     if isinstance(document, list):
         return [_json_name(origin, value) for value in document]
-    if not isinstance(document, dict):
+    if not isinstance(document, tuple):
         return None
-    if all(isinstance(value, int) for value in document.values()):
-        return _in_order(origin, [(index, name) for name, index in document.items()])
-    pairs = [(cells.as_index(key), _json_name(origin, value)) for key, value in document.items()]
-    return _in_order(origin, [(-1 if index is None else index, name) for index, name in pairs])
+    return _from_map(origin, document)
+
+
+def _from_map(origin: str, pairs: tuple[tuple[str, object], ...]) -> list[str]:
+    keys, values = [key for key, _ in pairs], [_json_name(origin, value) for _, value in pairs]
+    sides = [(values, keys)]
+    if not all(isinstance(value, int) for _, value in pairs):
+        sides.append((keys, values))
+    numbered = [_numbered(*side) for side in sides if None not in map(cells.as_index, side[0])]
+    if not numbered:
+        raise UserError(f"{origin} is JSON, but gives no class an index. Give one class a line.")
+    readings = set()
+    for reading in numbered:
+        with suppress(UserError):
+            readings.add(tuple(_in_order(origin, reading)))
+    if len(readings) > 1:
+        raise UserError(
+            f"{origin} has quoted numbers on both sides, and either could be the indexes. "
+            'Write it as {"NAME": INDEX}, with no quotes around INDEX.'
+        )
+    return list(readings.pop()) if readings else _in_order(origin, numbered[0])
+
+
+def _from_python_dict(origin: str, text: str) -> list[str] | None:
+    """{0: 'tench', ...} with an entry a line, which is how ImageNet's names are passed around."""
+    if not (opening := _PYTHON_DICT.search(text)):
+        return None
+    lines = (line.strip() for line in text[opening.end() :].split("\n"))
+    entries = [
+        _INDEX_FIRST.fullmatch(line[:MAX_LINE_LENGTH])
+        for line in lines
+        if line not in ("", "}", "```") and not line.startswith("#")
+    ]
+    pairs = [(int(entry[1]), cells.clean(entry[2])) for entry in entries if entry]
+    is_whole = len(pairs) == len(entries) and not any(_NEXT_ENTRY.search(n) for _, n in pairs)
+    return _in_order(origin, pairs) if is_whole else None
+
+
+def _numbered(indexes: list[str], names: list[str]) -> list[tuple[int, str]]:
+    return [(cells.as_index(index) or 0, name) for index, name in zip(indexes, names, strict=True)]
 
 
 def _json_name(origin: str, value: object) -> str:
     parts = value if isinstance(value, list) else [value]
-    if not all(isinstance(part, str | int) for part in parts):
+    if not all(type(part) in (str, int, float) for part in parts):
         raise UserError(f"{origin} is JSON, but not a list of classes. Give one class a line.")
     return " ".join(map(str, parts))
 
@@ -71,8 +128,7 @@ def _from_table(origin: str, text: str) -> list[str] | None:
     ]
     if len(numbers) != 1:
         return names
-    indexes = (cells.as_index(cell) or 0 for cell in columns[numbers[0]])
-    return _in_order(origin, list(zip(indexes, names, strict=True)))
+    return _in_order(origin, _numbered(columns[numbers[0]], names))
 
 
 def _from_lines(origin: str, text: str) -> list[str]:

@@ -10,7 +10,7 @@ from tensormill.core.phrases import counted, did_you_mean, examples
 from tensormill.exports.labels import Row
 from tensormill.images.labels import cells
 from tensormill.images.labels.image_finder import ImageFinder
-from tensormill.images.labels.splitting import Splitter, numbered_lines, splitters
+from tensormill.images.labels.splitting import Splitter, is_bracketed, numbered_lines, splitters
 from tensormill.pictures.formats import image_suffix
 
 _TRIAL_LINES = 2000
@@ -26,6 +26,10 @@ class LabelTable:
 
 
 def read_label_table(origin: str, text: str, finder: ImageFinder, column: str | None) -> LabelTable:
+    if is_bracketed(text):
+        raise UserError(
+            f"{origin} is JSON or Python, not a table. Give a line for each image: NAME LABEL."
+        )
     lines = numbered_lines(origin, text)
     if not lines:
         raise UserError(f"{origin} is empty. Give it a line for each image: NAME LABEL.")

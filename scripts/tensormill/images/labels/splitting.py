@@ -11,6 +11,19 @@ from tensormill.pictures.formats import IMAGE_SUFFIX
 Splitter = Callable[[str], list[str]]
 MAX_LINE_LENGTH = 4000
 _AFTER_FILE_NAME = re.compile(rf"(?i)(.*?{IMAGE_SUFFIX}[\"']?)[:\uff1a]?\s+(.*)")
+_OPENING = re.compile(
+    r"""(?mx)
+    ^ [ \t]* ([\w.]+ [ \t]* [=:] [ \t]*)? ( [\[{(]+ \s* u? ["'\u201c] \S | \{ \s* \d+ \s* : )
+    | ^ [ \t]* [\w.]+ [ \t]* (= [ \t]* [\[{(] | : [ \t]* [\[{] [ \t]* $)
+    | \A \s* ( [\[{] [ \t]* (//.*|\#.*)? $ | \[ [^\]\n]* , | \[+ \s* \{ )
+    """
+)
+_TOP_CHARACTERS = 2000
+
+
+def is_bracketed(text: str) -> bool:
+    """Whether it opens as JSON or Python does. Cut into lines, its brackets would be entries."""
+    return _OPENING.search(text[:_TOP_CHARACTERS]) is not None
 
 
 def numbered_lines(origin: str, text: str) -> list[tuple[int, str]]:
