@@ -94,6 +94,40 @@ def test_every_runners_results_give_the_same_score(files):
     assert (score["count"], score["top1"], score["top5"]) == (12, 8 / 12, 10 / 12)
 
 
+def whole_numbers(row):
+    return ("".join(f"{value} " for value in row) + "\n").encode()
+
+
+@pytest.mark.parametrize(("suffix", "encode"), [("txt", whole_numbers), ("npy", npy)])
+@pytest.mark.parametrize(
+    ("dtype", "convert"),
+    [
+        ("float16", lambda row: row.astype("f2").view("u2")),
+        ("float32", lambda row: (row * 1000 + 9000).astype("u2")),
+    ],
+)
+def test_numbers_that_may_be_float16_bit_patterns_need_a_dtype(suffix, encode, dtype, convert):
+    files = results(f"{{stem}}_0.{suffix}", lambda row: encode(convert(row)))
+    with pytest.raises(UserError, match=r"bit patterns.*`dtype: float16`.*`dtype: float32`"):
+        collected(files)
+    score = scored(collected(files, dtype=dtype))
+    assert (score["top1"], score["top5"]) == (8 / 12, 10 / 12)
+
+
+@pytest.mark.parametrize(
+    "convert", [lambda row: row.argsort().argsort(), lambda row: (row * 1000).astype(int)]
+)
+def test_small_or_signed_integers_are_scores(convert):
+    score = scored(collected(results("{stem}_0.txt", lambda row: whole_numbers(convert(row)))))
+    assert (score["top1"], score["top5"]) == (8 / 12, 10 / 12)
+
+
+def test_results_in_utf16_are_announced_once(capfd):
+    files = results("{stem}_0.txt", lambda row: text(row).decode().encode("utf-16"))
+    assert scored(collected(files))["top1"] == 8 / 12
+    assert capfd.readouterr().err.count("read as utf-16") == 1
+
+
 def test_the_model_zoos_json_and_the_predictions(cli):
     scored(collected(results()))
     zoo = json.loads(Path("score/result.json").read_text())

@@ -15,7 +15,13 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, write_json
 from tensormill.scoring.device_files import Found, find_results
-from tensormill.scoring.device_values import BadResultError, is_raw, raw_dtype, read_scores
+from tensormill.scoring.device_values import (
+    BadResultError,
+    is_raw,
+    raw_dtype,
+    read_scores,
+    stored_as,
+)
 from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.predict import store_outputs
 from tensormill.scoring.proofs import OUTPUTS_RECORD
@@ -36,6 +42,7 @@ def collect_results(
         for name in list(found.files.values())[:: len(found.files) // _FILES_TO_AGREE + 1]
     ]
     dtype = settings["dtype"] or _dtype(origin, export, some)
+    kind = dtype if is_raw(some[0].name) else stored_as(origin, some, settings["dtype"])
     classes = _usual_count(some, dtype)
     digest = hashlib.sha256()
 
@@ -48,7 +55,6 @@ def collect_results(
     write_json(
         out / OUTPUTS_RECORD, read_json(out / OUTPUTS_RECORD) | {"sha256": digest.hexdigest()}
     )
-    kind = dtype if is_raw(some[0].name) else some[0].suffix[1:]
     ignored = f"; ignored {examples(found.others)}" if found.others else ""
     say(f"{origin}: {counted(len(found.files), 'result')} of {classes:,} {kind} scores{ignored}")
 
