@@ -37,6 +37,25 @@ def _data(_in_tmp_path):
     write_tree("data", {"cats.zip": zip_bytes(CATS)})
 
 
+def test_no_secret_is_published(cli, monkeypatch):
+    for name in ("PGPASSWORD", "MYSQL_PWD", "accessToken", "LICENCE"):
+        monkeypatch.setenv(name, f"made-up-{len(name)}")
+    cli(
+        *boot(
+            "--secret",
+            "LICENCE",
+            "--",
+            "printenv",
+            "PGPASSWORD",
+            "MYSQL_PWD",
+            "accessToken",
+            "LICENCE",
+        )
+    )
+    assert Path("bucket/result/output.log").read_text() == "***\n" * 4
+    assert "made-up" not in cli.refuses(*boot("--secret", "PIN=made-up", "--", "true"))
+
+
 def test_a_platforms_call_goes_from_a_bucket_to_a_bucket(cli, s3):  # noqa: F811
     bucket = s3.new_bucket()
     s3.put(bucket, "in/cats.zip", zip_bytes(CATS))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tensormill.config.load import load_config
 from tensormill.core.errors import UserError
-from tensormill.training.masking import Masker
+from tensormill.training.masking import Masker, secret_values
 from tensormill.training.placeholders import fill
 
 SECRETS = {"A_TOKEN": "abababab", "OBS_SK": "ababababcc", "password": "ccccabab"}
@@ -19,18 +19,47 @@ SECRETS = {"A_TOKEN": "abababab", "OBS_SK": "ababababcc", "password": "ccccabab"
 def test_masking_does_not_depend_on_where_the_stream_is_cut(parts, data):
     text = b"".join(parts)
     cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
-    masker = Masker(SECRETS)
+    masker = Masker(secret_values(SECRETS))
 
     pieces = [text[start:stop] for start, stop in pairwise(cuts)]
     shown = b"".join(map(masker.feed, [*pieces, b""]))
 
-    assert shown.decode() == Masker(SECRETS).text(text.decode())
+    assert shown.decode() == Masker(SECRETS.values()).text(text.decode())
     assert not any(secret in shown.decode() for secret in SECRETS.values())
 
 
 def test_ordinary_output_is_neither_masked_nor_held_back():
-    masker = Masker({"TOKENIZER": "bert-base", "KEY_FILE": "/etc/key.pem", "A_KEY": "1", **SECRETS})
+    ordinary = {"TOKENIZER": "bert-base", "KEY_FILE": "/etc/key.pem", "A_KEY": "1"}
+    masker = Masker(secret_values(ordinary | SECRETS))
     assert masker.feed(b"\rbert-base /etc/key.pem 1") == b"\rbert-base /etc/key.pem 1"
+
+
+@pytest.mark.parametrize(
+    "name",
+    """PGPASSWORD MYSQL_PWD DB_PASS NPM_AUTHTOKEN accessToken SSHPASS clientSecret secretAccessKey
+    GPG_PASSPHRASE GITHUB_PAT REDISCLI_AUTH ADMIN_PW dbPwd DB_PASSWORD2 HF_TOKEN OBS_AK APIKEY
+    SENTRY_DSN AZURE_STORAGE_CONNECTION_STRING""".split(),  # noqa: SIM905
+)
+def test_the_usual_names_are_secret(name):
+    assert secret_values({name: "made-up-value"}) == {"made-up-value"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    """PWD OLDPWD TOKENIZERS_PARALLELISM MAX_TOKENS SSH_AUTH_SOCK GIT_ASKPASS PGPASSFILE MONKEY
+    PROXY_BYPASS GIT_AUTHOR_NAME PATH tokenFile KEYBOARD PASS_NAME""".split(),  # noqa: SIM905
+)
+def test_their_look_alikes_are_not(name):
+    assert secret_values({name: "made-up-value"}) == set()
+
+
+def test_a_value_can_tell_too():
+    variables = {"JOB_PWD": str(Path.cwd()), "DATABASE_URL": "postgres://me:made-up-value@db/x"}
+    assert secret_values(variables) == {"made-up-value"}
+
+
+def test_a_listed_name_is_secret_at_any_length():
+    assert secret_values({"PIN": "42", "EMPTY": ""}, ["PIN", "EMPTY", "UNSET"]) == {"42"}
 
 
 @given(st.text("{}$ outda"))

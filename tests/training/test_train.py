@@ -14,8 +14,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.verify import verify
 from tensormill.training import code as code_module
-from tensormill.training import process
-from tensormill.training import train as train_module
+from tensormill.training import dataset, launch, process
 from tensormill.training.definition import Training
 from tensormill.training.given import Given
 from tensormill.training.launch import train
@@ -131,6 +130,36 @@ def test_an_edit_during_the_run_is_not_missed(capfd):
     assert len(run_folders(HOME)) == 2
 
 
+@pytest.mark.parametrize("adding", ["", 'date +%N > "$0"/b.cache;'])
+@pytest.mark.parametrize(
+    ("edit", "name"),
+    [
+        ("printf rats > data/a.txt", "a.txt"),
+        ("printf frogs > new; touch -r data/b/c.txt new; mv new data/b/c.txt", "b/c.txt"),
+        ("rm data/b/c.txt", "b/c.txt"),
+        ("mv data/a.txt data/z.txt", "a.txt"),
+    ],
+)
+def test_data_that_is_edited_during_a_run_gets_a_new_one(adding, edit, name, capfd):
+    script = f'cat "$0"/*.txt > "$1"/model; {adding} [ -e edited ] || {{ {edit}; : > edited; }}'
+    first = train(training(script), HOME)
+    assert f"so the next will train again: {name}." in capfd.readouterr().err
+
+    second = train(training(script), HOME)
+
+    assert (first.folder / "out/model").read_text() == "cats"
+    assert (second.folder / "out/model").read_text() == ("rats" if "rats" in edit else "cats")
+    assert train(training(script), HOME).folder == second.folder != first.folder
+
+
+def test_touching_the_data_is_no_edit_and_added_files_are_not_read_again(monkeypatch):
+    write_tree("data", {"b.txt": b"", "b-2/a": b"", "é": b""})  # around `b/` in any order
+    script = 'chmod -R u+w "$0"; touch "$0"/a.txt "$0"/b/new "$0"/b0 "$0"/A'
+    first = train(training(script), HOME)
+    monkeypatch.setattr(dataset, "file_digest", lambda path: pytest.fail(f"{path} was read"))
+    assert train(training(script), HOME).folder == first.folder
+
+
 def test_a_failed_run_is_kept_but_never_complete_or_reused(capfd):
     script = 'echo half > "$1"/epoch1; [ -e fixed ] || exit 7'
     failed = train(training(script), HOME)
@@ -152,7 +181,7 @@ def test_a_kill_after_the_command_costs_no_second_training(phase, monkeypatch):
 
     sampling = training("mkdir samples; echo 1 > samples/1.png", collect=["samples"])
     with monkeypatch.context() as patch:
-        patch.setattr(train_module, phase, killed)
+        patch.setattr(launch, phase, killed)
         with pytest.raises(KeyboardInterrupt):
             train(sampling, HOME)
 
@@ -221,6 +250,42 @@ def test_no_secret_reaches_the_terminal_or_the_run(monkeypatch, capfd):
     lines = (run.folder / "output.log").read_text().splitlines()
     assert {"WANDB_API_KEY=***", "SLOG_PRINT_TO_STDOUT=1"} <= set(lines)
     assert f"TO={run.folder.absolute()}/out:{os.environ['HOME']}$1" in lines
+
+
+def test_what_is_masked_has_no_bearing_on_a_new_run(monkeypatch):
+    def run_with(pin, secrets):
+        return train(training(command=["echo", f"--pin={pin}"], secrets=secrets), HOME)
+
+    monkeypatch.setenv("PIN", "4711")
+    masked = run_with(4711, ["PIN"])
+    assert (masked.folder / "output.log").read_text() == "--pin=***\n"
+    assert b"--pin=4711" not in b"".join(read_tree(HOME).values())
+    assert run_with(4711, []).folder == masked.folder
+
+    monkeypatch.setenv("OTHER", "4712")
+    clear = run_with(4712, [])
+    assert clear.folder != masked.folder
+    assert run_with(4712, ["OTHER"]).folder == clear.folder
+
+
+def test_a_record_from_when_less_was_masked_starts_no_run(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "made-up-one")
+    monkeypatch.setenv("HF_TOKEN", "made-up-two")
+    leaky = training(command=["true", "made-up-one", "made-up-two"])
+    run = train(leaky, HOME)
+    assert run.command == ["true", "***", "***"]
+    del run.settings["secrets"]
+    run.settings["command"] = ["true", "made-up-one", "***"]
+    run.write()
+
+    assert train(replace(leaky), HOME).folder == run.folder
+
+
+def test_a_secret_that_names_no_variable_is_said_but_not_shown(capfd):
+    train(training(secrets=["typed_the_value"]), HOME)
+    said = capfd.readouterr().err
+    assert "secret 1 is not the name of a variable" in said
+    assert "typed_the_value" not in said + b"".join(read_tree(HOME).values()).decode()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,10 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 
 _DATA_URL, _TRAIN_URL = ("--data_url", "--data-url"), ("--train_url", "--train-url")
-_FLAG_OF_KEY = {": data.url: ": ": --data_url: ", ": publish: ": ": --train_url: "}
+_FLAG_OF_KEY = {
+    ": data.url: ": ": --data_url: ",
+    ": publish: ": ": --train_url: ",
+}
 
 
 def parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
@@ -22,6 +25,7 @@ def parse(parser: ArgumentParser, arguments: list[str]) -> Namespace:
     add("--cwd", metavar="PATH", help="where the command starts, such as {code}")
     add("--collect", action="append", metavar="PATH", help="also keep this; repeatable")
     add("--env", action="append", metavar="NAME=VALUE", help="for the command; repeatable")
+    add("--secret", action="append", metavar="NAME", help="mask this variable too; repeatable")
     add("--work_dir", "--work-dir", type=Path, default=Path("boot-work"), help="default: boot-work")
     add_source_flags(parser)
 
@@ -45,6 +49,7 @@ def as_boot_config(args: Namespace) -> Config:
         raise UserError("--env takes NAME=VALUE. What is exported already needs no --env.")
     keys = {key: getattr(args, key) for key in ("command", "code", "cwd", "collect")}
     keys |= {"publish": args.train_url, "env": dict(pair.split("=", 1) for pair in args.env or ())}
+    keys["secrets"] = args.secret
     try:
         return as_config("boot", "train", args, keys, source_key="data")
     except UserError as error:

@@ -112,6 +112,10 @@ class Train(Section):
     """The command's env: a name, a folder, or a .yaml file to build it from."""
     env: dict[_Variable, _Value] = {}
     """Environment variables, beside those that Snakemake was started with."""
+    secrets: Annotated[
+        list[_Variable], BeforeValidator(_listed, json_schema_input_type=str | list[str])
+    ] = []
+    """Names of more variables whose values are masked in logs. Changing them starts no new run."""
     cwd: _Path = "."
     """Where the command starts, such as {code}."""
     collect: _Paths = []

@@ -17,6 +17,7 @@ from tensormill.training import placeholders
 from tensormill.training.code import code_digests, edits
 from tensormill.training.dataset import Dataset
 from tensormill.training.given import Found, Given
+from tensormill.training.masking import Masker, is_masked_form, secret_values
 from tensormill.training.runs import Run
 
 ENV_CARRIER = "TENSORMILL_ENV_OF_"  # starts the name of a variable that holds a training's `env`
@@ -28,6 +29,7 @@ class Training:
     command: list[str]
     cwd: str = "."
     env: Mapping[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)  # more variables to mask
     conda: Mapping[str, str] | None = None  # which env the caller has activated
     collect: list[str] = field(default_factory=list)
     data: Given | None = None
@@ -90,18 +92,27 @@ class Training:
             )
 
     def settings(self) -> dict[str, Any]:
-        """The values of `env` may be secret, so only their names and one digest are kept."""
-        env = {"names": sorted(self.env), "sha256": value_digest(self.env)}
-        same = {key: getattr(self, key) for key in ("command", "cwd", "conda", "collect")}
-        return same | {"env": env}
+        """As a run records them. The values of `env` may be secret, so one digest is kept."""
+        variables = {**os.environ, **self.env}
+        mask = Masker(secret_values(variables, self.secrets)).text
+        return {
+            "command": list(map(mask, self.command)),
+            **{key: getattr(self, key) for key in ("cwd", "conda", "collect")},
+            "env": {"names": sorted(self.env), "sha256": value_digest(self.env)},
+            "secrets": [name for name in self.secrets if name in variables],
+        }
 
     def input_digests(self) -> dict[str, Any]:
         data = self.dataset and self.dataset.record()
         return {"data": data, "code": self.code_at_start, "results": self._result_digests()}
 
-    def differences(self, run: Run, settings: Mapping[str, Any]) -> Iterator[str]:
-        """The cheapest comparisons come first. `settings` are ours, as a run records them."""
-        yield from (f"`{key}`" for key in settings if settings[key] != run.settings.get(key))
+    def differences(self, run: Run) -> Iterator[str]:
+        """The cheapest comparisons come first."""
+        if not self._has_command_of(run):
+            yield "`command`"
+        settings = self.settings()
+        compared = ("cwd", "conda", "collect", "env")
+        yield from (f"`{key}`" for key in compared if settings[key] != run.settings.get(key))
         now, then = self._result_digests(), run.inputs["results"]
         yield from (f"the input {name}" for name in now | then if now.get(name) != then.get(name))
         if edited := edits(self.code_at_start, run.inputs["code"], run.written_among_code):
@@ -109,6 +120,14 @@ class Training:
         data = run.inputs["data"]
         if not (self.dataset.is_same_as(data) if self.dataset and data else self.dataset is data):
             yield "the data"
+
+    def _has_command_of(self, run: Run) -> bool:
+        """What was masked then need not be what is masked now."""
+        secrets = secret_values({**os.environ, **self.env}, run.settings.get("secrets", ()))
+        recorded = run.settings.get("command", ())
+        return len(recorded) == len(self.command) and all(
+            is_masked_form(*words, secrets) for words in zip(recorded, self.command, strict=True)
+        )
 
     @cached_property
     def _found_inputs(self) -> dict[str, Found]:

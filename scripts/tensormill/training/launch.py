@@ -5,17 +5,17 @@ import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from tensormill.core.console import ERROR_PREFIX, say, to_log
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size, counted, examples
-from tensormill.core.records import read_json, write_json
+from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.training import placeholders
 from tensormill.training.code import edits, written_by_command
 from tensormill.training.collect import collect, states
+from tensormill.training.dataset import Dataset
 from tensormill.training.definition import Training
-from tensormill.training.masking import Masker
+from tensormill.training.masking import Masker, secret_values
 from tensormill.training.process import Ending, run_process
 from tensormill.training.runs import (
     COLLECTED,
@@ -29,6 +29,7 @@ from tensormill.training.runs import (
 from tensormill.training.sealing import count_files, seal
 
 _BEFORE = ".before-collecting.json"
+_ADDED = ".added-to-data.jsonl"  # by any run; there may be one for each sample
 _LAST_LINES = 5
 
 
@@ -45,13 +46,12 @@ def train(
     """
     runs, phases = read_runs(home), dict(seconds or {})
     with timing(phases, "check"):
-        settings = _settings(training)
-        run = _reusable(training, settings, [one for one in runs if may_reuse(one)])
+        run = _reusable(training, [one for one in runs if may_reuse(one)])
         inputs = run.inputs if run else training.input_digests()
     if run is None:
         training.require_ready()
         run = Run.begin(home)
-        run.settings, run.inputs, run.seconds = settings, inputs, phases
+        run.settings, run.inputs, run.seconds = training.settings(), inputs, phases
         runs.append(run)
     try:
         if run.state == "started":
@@ -64,16 +64,11 @@ def train(
     return run
 
 
-def _settings(training: Training) -> dict[str, Any]:
-    mask = Masker({**os.environ, **training.env}).text
-    return training.settings() | {"command": list(map(mask, training.command))}
-
-
-def _reusable(training: Training, settings: Mapping[str, Any], runs: list[Run]) -> Run | None:
+def _reusable(training: Training, runs: list[Run]) -> Run | None:
     succeeded = [run for run in reversed(runs) if run.state == "succeeded"]
-    changes = [next(training.differences(run, settings), None) for run in succeeded[:1]]
+    changes = [next(training.differences(run), None) for run in succeeded[:1]]
     for run in succeeded:
-        if not any(training.differences(run, settings)):
+        if not any(training.differences(run)):
             say(f"{training.name}: {run.folder} has this command, code and data. No new run.")
             return run
     if changes:
@@ -89,7 +84,11 @@ def _execute(training: Training, run: Run, runs: list[Run]) -> None:
         for name, value in training.env.items()
     }
     env = {"PYTHONUNBUFFERED": "1", **os.environ, **extra}  # or a pipe holds its lines back
-    run.command = list(map(Masker(env).text, command))
+    secrets = secret_values(env, training.secrets)
+    # By number: what was typed may be the secret itself.
+    if unset := [str(n) for n, name in enumerate(training.secrets, 1) if name not in env]:
+        say(f"{training.name}: secret {examples(unset)} is not the name of a variable that is set.")
+    run.command = list(map(Masker(secrets).text, command))
     if data := run.inputs["data"]:
         run.files["data"], run.bytes["data"] = data["files"], data["bytes"]
     write_json(run.folder / _BEFORE, states(training.collected_paths()))
@@ -98,7 +97,8 @@ def _execute(training: Training, run: Run, runs: list[Run]) -> None:
 
     say(f"{training.name}: starting {run.folder}: {shlex.join(run.command)}")
     with timing(run.seconds, "command"):
-        ending = run_process(command, training.working_folder(), env, run.folder / OUTPUT_LOG)
+        log = run.folder / OUTPUT_LOG
+        ending = run_process(command, training.working_folder(), env, secrets, log)
     run.exit_status = ending.status
     run.state = "interrupted" if ending.interrupted else "failed" if ending.status else "succeeded"
     run.write()  # at once: a kill from here on costs no second training
@@ -118,11 +118,31 @@ def _note_side_effects(training: Training, run: Run, runs: list[Run]) -> None:
     run.written_among_code = dict(written_by_command(at_start, at_end, earlier))
     if edited := edits(at_end, at_start, run.written_among_code):
         say(f"The code changed during the run, so the next will train again: {examples(edited)}")
-    if training.dataset and (state := training.dataset.state_now()) not in (
-        known := run.inputs["data"]["states"]
-    ):
-        known.append(state)
-        say(f"{training.dataset.path} changed during the run. This is put down to the command.")
+    if training.dataset:
+        _note_data_changes(training.dataset, run)
+
+
+def _note_data_changes(data: Dataset, run: Run) -> None:
+    """The data as the run left it counts as the run's own only if no file was edited."""
+    states = run.inputs["data"]["states"]
+    if data.known_sha256:  # an unpacked archive or a result, which its digest stands for
+        if data.state_now() not in states:
+            say(f"{data.path} changed during the run. Other stages share it: do not write to it.")
+        return
+    record = run.folder.parent / _ADDED
+    caches = {one["name"] for one in read_records(record)} if record.exists() else set()
+    changes = data.changes(caches)
+    if changes.added:
+        write_records(record, ({"name": name} for name in sorted(caches.union(changes.added))))
+    if changes.edited:
+        say(
+            f"{data.path} changed during the run, so the next will train again: "
+            f"{examples(changes.edited)}. If that is a cache of the command's, delete it first."
+        )
+    elif changes.state not in states:
+        states.append(changes.state)
+        added = f" It gained {examples(changes.added)}." if changes.added else ""
+        say(f"{data.path} changed during the run. This is put down to the command.{added}")
 
 
 def _finish(training: Training, run: Run) -> None:

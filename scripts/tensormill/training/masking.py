@@ -2,27 +2,54 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 MASK = b"***"
 _SECRET_NAME = re.compile(
-    r"(?i)(^|_)(AK|SK|(API|ACCESS|SECRET)?KEY|SECRET|TOKEN|JWT|PASSWORD|PASSWD|CREDENTIALS?)(_|$)"
+    r"""(?ix)
+    ( PASSWORD | PASSWD | PASSPHRASE | SECRET | TOKEN | CREDENTIALS? | _PASS
+    | (^|_) (AK | SK | JWT | (API|ACCESS|SECRET|PRIVATE|AUTH|APP)?KEY)
+    ) \d* (_|$)
+    | ( (?<!ASK)(?<!BY)PASS | (^|_) (PW | AUTH | PAT | DSN | COOKIE | CONNECTION_STRING) ) \d* $
+    """
 )
 _POINTS_ELSEWHERE = re.compile(r"(?i)_(FILE|PATH|DIR)$")
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _SHORTEST = 8  # a shorter value would turn up in ordinary output
+
+
+def secret_values(environment: Mapping[str, str], listed: Collection[str] = ()) -> set[str]:
+    """Those of the `listed` variables, and those that a variable's name or form gives away."""
+    found = {value for value in _likely_secrets(environment) if len(value) >= _SHORTEST}
+    return found | {environment[name] for name in listed if environment.get(name)}
+
+
+def is_masked_form(shown: str, text: str, secrets: Collection[str]) -> bool:
+    """Whether `shown` is `text` with any of the secrets masked, or none."""
+    hidden = "|".join(map(re.escape, [MASK.decode(), *secrets]))
+    pattern = f"(?:{hidden})".join(map(re.escape, shown.split(MASK.decode())))
+    return shown == text or re.fullmatch(pattern, text) is not None
+
+
+def _likely_secrets(environment: Mapping[str, str]) -> Iterator[str]:
+    for name, value in environment.items():
+        words = _WORD_START.sub("_", name)
+        if _SECRET_NAME.search(name) or _SECRET_NAME.search(words):
+            is_secret = not _POINTS_ELSEWHERE.search(words)
+        else:  # PWD is short for "password" as well as for "working directory"
+            is_folder = name in ("PWD", "OLDPWD") or (os.path.isabs(value) and os.path.isdir(value))
+            is_secret = name.upper().endswith("PWD") and not is_folder
+        if is_secret:
+            yield value
+        yield from _PASSWORD_IN_URL.findall(value)
 
 
 class Masker:
     """Masks one stream, whose pieces may end in the middle of a secret."""
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        secrets = {
-            os.fsencode(value)
-            for name, value in environment.items()
-            if _SECRET_NAME.search(name) and not _POINTS_ELSEWHERE.search(name)
-            if len(value) >= _SHORTEST
-        }
-        self._secrets = sorted(secrets, key=len, reverse=True)
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = sorted(map(os.fsencode, secrets), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)) or b"(?!)")
         self._held = b""
 

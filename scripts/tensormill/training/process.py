@@ -5,7 +5,7 @@ import selectors
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,9 @@ class Ending:
     how: str  # completes "the command ..."
 
 
-def run_process(command: Sequence[str], cwd: Path, env: Mapping[str, str], log: Path) -> Ending:
+def run_process(
+    command: Sequence[str], cwd: Path, env: Mapping[str, str], secrets: Collection[str], log: Path
+) -> Ending:
     """The command gets a process group of its own, so that a signal reaches its workers too."""
     with ExitStack() as stack:
         log_file = stack.enter_context(log.open("ab", buffering=0))
@@ -53,7 +55,7 @@ def run_process(command: Sequence[str], cwd: Path, env: Mapping[str, str], log: 
             )
         )
         forwarder.start(process.pid)
-        _stream(process, env, log_file.fileno())
+        _stream(process, secrets, log_file.fileno())
         if _has_members(process.pid):
             say(
                 "The command has ended, so what it left running in the background is stopped. "
@@ -96,13 +98,13 @@ def _forwarding() -> Iterator[_Forwarder]:
             signal.signal(number, handler)
 
 
-def _stream(process: "subprocess.Popen[bytes]", env: Mapping[str, str], log: int) -> None:
+def _stream(process: "subprocess.Popen[bytes]", secrets: Collection[str], log: int) -> None:
     broken: set[int] = set()
     deadline = float("inf")
     with selectors.DefaultSelector() as selector:
         for pipe, ours in ((process.stdout, 1), (process.stderr, 2)):
             assert pipe is not None
-            selector.register(pipe, selectors.EVENT_READ, (ours, Masker(env)))
+            selector.register(pipe, selectors.EVENT_READ, (ours, Masker(secrets)))
         while time.monotonic() < deadline:
             for key, _ in selector.select(_TICK_SECONDS):
                 ours, masker = key.data
