@@ -152,7 +152,7 @@ def test_forms_of_class_list(text):
         ('My classes\n[\n"dog",\n"cat"\n]', "not valid JSON"),
         ("{0: 'dog', 1: 'cat'}", "not valid JSON"),
         pytest.param("[\n" * 5000, "not valid JSON", id="deep"),
-        ('{"classes": ["dog", "cat"]}', "gives no class an index"),
+        ('{"classes": ["dog", "cat"]}', "not each class has an index"),
         ('{"dog": "1", "cat": "2"}', "not 0 to 1 once each"),
         ('{"0": "1", "1": "2", "2": "0"}', "either could be the indexes"),
     ],

@@ -65,7 +65,9 @@ def _from_map(origin: str, pairs: tuple[tuple[str, object], ...]) -> list[str]:
         sides.append((keys, values))
     numbered = [_numbered(*side) for side in sides if None not in map(cells.as_index, side[0])]
     if not numbered:
-        raise UserError(f"{origin} is JSON, but gives no class an index. Give one class a line.")
+        raise UserError(
+            f"{origin} is JSON, but not each class has an index. Give one class a line."
+        )
     readings = set()
     for reading in numbered:
         with suppress(UserError):
