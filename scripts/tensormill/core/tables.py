@@ -9,7 +9,6 @@ from tensormill.core.atomic import atomic_text
 from tensormill.core.phrases import escape_raw_bytes
 
 _HARMLESS = re.compile(r"[-\w./ ]*")
-_SIGN_FIRST = re.compile(r"\t *[-=+@]")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -19,10 +18,6 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         quoted = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
         usual.writerow(header)
         for row in rows:
-            line = "\t".join(map(str, row))
-            if None not in row and _needs_no_care(line, len(row)):
-                file.write(f"{line}\n")
-                continue
             cells = [_cell(value) for value in row]
             (quoted if any("\r" in cell for cell in cells) else usual).writerow(cells)
 
@@ -42,12 +37,6 @@ def path_of_cell(cell: str) -> str:
 def path_cell(path: str) -> str:
     """A relative path that still opens the same file, and that no spreadsheet will evaluate."""
     return f"./{path}" if _is_formula(path) else path
-
-
-def _needs_no_care(line: str, cells: int) -> bool:
-    """True of most rows, and much quicker to ask than `_cell` is."""
-    is_plain = line.replace("\t", "").isprintable() and '"' not in line
-    return is_plain and 0 < line.count("\t") == cells - 1 and not _SIGN_FIRST.search(f"\t{line}")
 
 
 def _cell(value: object) -> str:
