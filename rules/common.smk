@@ -18,16 +18,8 @@ from tensormill.plan import resources as needs
 from tensormill.plan.resources import doubling
 from tensormill.plan.workflow import Plan, by_name, env, fingerprint, request
 
-plan = Plan(workflow, config)
-
-
-def marker(step):
-    # local() keeps a module's prefix off the path.
-    return by_name(lambda **wildcards: local(plan.marker(step, **wildcards)))
-
-
-def users_paths(paths):
-    return by_name(lambda **wildcards: [local(path) for path in paths(**wildcards)])
+plan = Plan(workflow, config, local)
+marker, users_paths = plan.marker, plan.users_paths
 
 
 wildcard_constraints:

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tensormill.images.labels.labelling import Labelling
+from tensormill.images.listing import Listing
+from tensormill.images.scan import list_images
 
 from support.archives import devkit, zip_bytes
 from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
@@ -13,9 +16,6 @@ from tensormill.images.labels.assign import label_images
 from tensormill.images.labels.class_file import read_class_list
 from tensormill.images.labels.from_file import labels_from_file
 from tensormill.images.labels.given import Given
-from tensormill.images.labels.labelling import Labelling
-from tensormill.images.listing import Listing
-from tensormill.images.scan import list_images
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 

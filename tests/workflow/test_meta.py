@@ -45,7 +45,7 @@ def test_downloads_in_several_pieces_are_read_as_they_come(tmp_path):
     project = Project(tmp_path)
     project.configure(meta={"a": {"features": features}})
     folders = [f"work/meta/a/sets/{name}/listing" for name in features]
-    project.run(*folders)
+    project.run(*(f"{folder}/receipt.json" for folder in folders))
     counts = [json.loads(Path(folder, "listing.json").read_text())["count"] for folder in folders]
     assert counts == [6, 30, 4, 50]
 

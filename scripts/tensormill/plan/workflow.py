@@ -69,7 +69,9 @@ def env(step_of: StepOf) -> Callable[[Any], str]:
 
 
 class Plan:
-    def __init__(self, workflow: Any, given_config: Mapping[str, Any]) -> None:
+    def __init__(self, workflow: Any, given_config: Mapping[str, Any], local: Callable[[str], str]) -> None:
+        """`local` is Snakemake's function, which keeps a module's prefix off a path."""
+        self._local = local
         self._started = time.time()
         self._host = host = Host(workflow)
         self._marked: set[Path] = set()
@@ -101,17 +103,13 @@ class Plan:
         sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in self._stages))
         raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
 
-    def marker(self, step_of: StepOf, **wildcards: str) -> str:
+    def marker(self, step_of: StepOf) -> Callable[[Any], str]:
         """For `input`: see plan/markers.py. Snakemake asks for it just before it chooses jobs."""
-        step = step_of(**wildcards)
-        # On a cluster, a job's own Snakemake has nothing to choose.
-        if self._host.is_submitter() and step.output not in self._marked:
-            self._marked.add(step.output)
-            guard_outputs(step, self._run)
-            set_marker(step)
-            if step.env and self._host.uses_conda() and self._host.calls_onstart():
-                self.envs.lock_unless_built(step.env)
-        return str(marker_path(step))
+        return by_name(lambda **wildcards: self._local(self._mark(step_of(**wildcards))))
+
+    def users_paths(self, paths: Callable[..., list[str]]) -> Callable[[Any], list[str]]:
+        """For `input`: paths from the config, to which a module's prefix does not apply."""
+        return by_name(lambda **wildcards: list(map(self._local, paths(**wildcards))))
 
     def python(self, wildcards: Any, output: Any) -> str:
         """For `params`: the start of a command that runs a script in the rule's env."""
@@ -134,6 +132,16 @@ class Plan:
                 if starts and lines[starts[0]] not in shown:
                     shown.add(lines[starts[0]])
                     show_error(lines[starts[0] :], log)
+
+    def _mark(self, step: Step) -> str:
+        # On a cluster, a job's own Snakemake has nothing to choose.
+        if self._host.is_submitter() and step.output not in self._marked:
+            self._marked.add(step.output)
+            guard_outputs(step, self._run)
+            set_marker(step)
+            if step.env and self._host.uses_conda() and self._host.calls_onstart():
+                self.envs.lock_unless_built(step.env)
+        return str(marker_path(step))
 
     @cached_property
     def _run(self) -> ExitStack | None:

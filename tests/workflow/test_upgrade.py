@@ -1,0 +1,117 @@
+"""A project that the first release made, with every stage, under today's code."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from support import ocr_data
+from support.files import REPOSITORY, jpegs, read_tree, write_tree
+from support.live_run import TENSORMILL
+from support.project import Project, run_command
+from support.two_versions import TARGETS, result_digests, write_version
+from support.web import file_answer, serving
+from tensormill.core.home import tools_home
+from tensormill.training.runs import run_folders
+
+pytestmark = pytest.mark.workflow
+RELEASE = "315f25c"
+
+
+@pytest.fixture
+def release(tmp_path):
+    archive = tmp_path / "release.tar"
+    if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=REPOSITORY).returncode:
+        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+    shutil.unpack_archive(archive, tmp_path / "release")
+    # Today's envs hold all that its own do, so none need be built for it.
+    shutil.copytree(REPOSITORY / "envs", tmp_path / "release/envs", dirs_exist_ok=True)
+    return tmp_path / "release/Snakefile"
+
+
+def without_manifests(digests):
+    """They hold fingerprints of our code."""
+    return {name: digest for name, digest in digests.items() if "manifest.json" not in name}
+
+
+def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release, tmp_path, cli):
+    (inputs := tmp_path / "inputs").mkdir()
+    config = write_version(inputs, 0)
+    npu = write_tree(inputs / "npu", {f"{n}_0.txt": b"0.5 0.2 0.1" for n in range(60)})
+    config["scores"] = {"s": {"images": "val/tresnet", "outputs": str(npu)}}
+    config["train"]["t"] |= {"publish": "published-runs", "data": str(npu)}
+    config["publish"]["val"] = {"result": "results/images/val/aipp", "to": "published-val"}
+    config["ocr"]["demo"] = {"source": "work/demo/signs.zip", "config": "rec.yml"}
+    config["ocr"]["demo"] |= {"check_model": False}
+    old, new = Project("project", release), Project("project")
+    folder, targets = new.folder, (*TARGETS, "parity", "scores")
+
+    with serving(lambda request: file_answer(request, (inputs / "val.zip").read_bytes())) as server:
+        config["images"]["val"]["source"] = f"{server.url}/val.zip"
+        old.configure(**config)
+        old.run("all")  # so that the published report has its proofs
+        old.run(*targets)
+        before = result_digests(folder)
+        published = {name: read_tree(folder / name) for name in ("published-runs", "published-val")}
+        runs = run_folders(folder / "results/train/t")
+        results = [path.parent for path in folder.glob("results/**/manifest.json")]
+        stages = {json.loads((one / "manifest.json").read_text())["stage"] for one in results}
+        assert stages == {"images", "parity", "scores", "weights", "meta", "ocr", "train"}
+        for result in results:
+            cli("verify", result)
+        write_tree(folder, {"work/images/val/labels/mine": b""})
+
+        output = new.run(*targets).output
+
+        assert "No new run" in output
+        assert "fetched" not in output.replace("/fetched/", "")
+        assert output.count("sent 0 files") == 3
+        assert run_folders(folder / "results/train/t") == runs
+        assert without_manifests(result_digests(folder)) == without_manifests(before)
+        assert {name: read_tree(folder / name) for name in published} == published
+        for result in results:
+            cli("verify", result)
+        assert new.planned("all") == set()
+
+        (folder / "Snakefile").write_text(f"""
+rule all:
+    input: "lines.txt"
+module mill:
+    snakefile: {str(REPOSITORY / "Snakefile")!r}
+    config: {config!r}
+use rule * from mill as mill_*
+rule use_it:
+    input: "results/images/val/tresnet/prep_bin.info", "results/train/t/manifest.json"
+    output: "lines.txt"
+    shell: "cp {{input[0]}} {{output}}"
+""")
+        flags = ["--sdm", "conda", "--conda-prefix", tools_home() / "envs"]
+        assert Project(folder, "Snakefile").run(*flags).jobs == {"use_it": 1, "all": 1}
+        assert len((folder / "lines.txt").read_text().splitlines()) == 60
+
+    run_command(TENSORMILL, "clean", cwd=folder)
+    left = [name for name in read_tree(folder / "work") if "/ledger-" not in name]
+    assert sorted(left) == ["demo/signs.zip", "images/val/labels/mine"]
+
+
+def test_what_it_left_of_a_failure_is_replaced_or_named(release, tmp_path):
+    old, new = Project("project", release), Project("project")
+    write_tree("project/data", jpegs("a.jpg", "b.jpg"))
+    ocr_data.make_project("img/missing.jpg\tab\n", folder=new.folder / "signs")
+    ocr = {"signs": {"source": "signs", "config": "rec.yml", "check_model": False}}
+    val = {"source": "data", "shards": 1}
+    old.configure(images={"val": val | {"calibration": {"count": 9}}}, ocr=ocr)
+    old.run("prep_bin", "ocr", "--keep-going", status=1)
+    tensors = read_tree(new.result() / "bin")
+    assert (len(tensors), (new.folder / "results/ocr/signs/report.json").exists()) == (2, True)
+
+    ocr_data.make_project(folder=new.folder / "signs")
+    new.configure(images={"val": val}, ocr=ocr)
+    output = new.run("prep_bin", "ocr", "--keep-going", status=1).output
+
+    assert "PASSED" in output
+    assert "in the way: bin/a.bin, bin/b.bin" in output
+    assert read_tree(new.result() / "bin") == tensors
+    shutil.rmtree(new.result() / "bin")
+    new.run("prep_bin")
