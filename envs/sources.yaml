@@ -5,5 +5,4 @@ dependencies:
   - python =3.11.17
   - backports.zstd =1.8.0
   - inflate64 =1.0.4
-  - python-zlib-ng =1.0.0
   - charset-normalizer =3.5.2

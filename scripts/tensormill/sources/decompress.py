@@ -10,14 +10,13 @@ from collections.abc import Callable
 from typing import IO, Any
 
 import inflate64
-from zlib_ng import zlib_ng
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-DECOMPRESSION_ERRORS = (zlib.error, zlib_ng.error, lzma.LZMAError, zstd.ZstdError, gzip.BadGzipFile)
+DECOMPRESSION_ERRORS = (zlib.error, lzma.LZMAError, zstd.ZstdError, gzip.BadGzipFile)
 # Deflate64 can grow data 29,000-fold, and inflate64 takes no limit on its output.
 _DEFLATE64_STEP = 2048
 

@@ -6,10 +6,9 @@ import os
 import stat
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any
-
-from zlib_ng import zlib_ng
 
 from tensormill.sources.decompress import DECOMPRESSORS
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
@@ -19,7 +18,6 @@ _UNICODE_PATH_FIELD = 0x7075
 _END_RECORD, _ZIP64_END_RECORD = b"PK\x05\x06", b"PK\x06\x06"
 _END_SEARCH_BYTES = 66_000  # the end records and the longest comment
 _LONGEST_LINK = 4096
-_READ_AT_ONCE = 1 << 22  # most entries are smaller, and need no stream
 
 _ZIPFILE_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA}
 # zipfile lacks two of these, and expands bzip2 with no bound on memory.
@@ -81,33 +79,17 @@ class ZipReader:
                     yield Entry(name, "file", member.file_size, content)
 
     def _open(self, member: zipfile.ZipInfo) -> IO[bytes]:
+        opened = copy.copy(member)
+        del opened.CRC  # `_Checked` checks it, whatever the method
+        if method := _OWN_METHODS.get(member.compress_type):  # zipfile then gives the raw bytes
+            opened.compress_type, opened.file_size = zipfile.ZIP_STORED, member.compress_size
         try:
-            is_small = max(member.file_size, member.compress_size) < _READ_AT_ONCE
-            if is_small and member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                return io.BufferedReader(io.BytesIO(self._whole(member)))
-            if member.compress_type in _ZIPFILE_METHODS:
-                content: IO[bytes] = self._zip.open(member)
-            else:
-                content = DECOMPRESSORS[_OWN_METHODS[member.compress_type]](self._raw(member))
+            content: IO[bytes] = self._zip.open(opened)
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise DamageError(error) from None
+        if method:
+            content = DECOMPRESSORS[method](content)
         return io.BufferedReader(_Checked(content, member))
-
-    def _whole(self, member: zipfile.ZipInfo) -> bytes:
-        with self._raw(member) as raw:
-            data = raw.read(member.compress_size)
-        if member.compress_type == zipfile.ZIP_DEFLATED:
-            data = zlib_ng.decompressobj(-zlib_ng.MAX_WBITS).decompress(data, member.file_size + 1)
-        if (len(data), zlib_ng.crc32(data)) != (member.file_size, member.CRC):
-            raise _bad_crc(member)
-        return data
-
-    def _raw(self, member: zipfile.ZipInfo) -> IO[bytes]:
-        """The entry's compressed bytes, by having zipfile take it for a stored one."""
-        stored = copy.copy(member)
-        stored.compress_type, stored.file_size = zipfile.ZIP_STORED, member.compress_size
-        del stored.CRC
-        return self._zip.open(stored)
 
 
 class _Checked(io.RawIOBase):
@@ -128,21 +110,14 @@ class _Checked(io.RawIOBase):
         super().close()
 
     def readinto(self, buffer: Any) -> int:
-        try:
-            chunk = self._content.read(min(len(buffer), self._step))
-        except zipfile.BadZipFile:
-            raise _bad_crc(self._member) from None
+        chunk = self._content.read(min(len(buffer), self._step))
         self._size += len(chunk)
-        self._crc = zlib_ng.crc32(chunk, self._crc)
+        self._crc = zlib.crc32(chunk, self._crc)
         whole = (self._size, self._crc) == (self._member.file_size, self._member.CRC)
         if self._size > self._member.file_size or not (chunk or whole):
-            raise _bad_crc(self._member)
+            raise DamageError(f"bad CRC in {self._member.filename}")
         buffer[: len(chunk)] = chunk
         return len(chunk)
-
-
-def _bad_crc(member: zipfile.ZipInfo) -> DamageError:
-    return DamageError(f"bad CRC in {member.filename}")
 
 
 def _check_readable(member: zipfile.ZipInfo) -> None:
@@ -171,6 +146,6 @@ def _unicode_path(extra: bytes, raw_name: bytes) -> str | None:
         field, size = struct.unpack_from("<2H", extra, place)
         body = extra[place + 4 : place + 4 + size]
         place += 4 + size
-        if field == _UNICODE_PATH_FIELD and body[1:5] == struct.pack("<L", zlib_ng.crc32(raw_name)):
+        if field == _UNICODE_PATH_FIELD and body[1:5] == struct.pack("<L", zlib.crc32(raw_name)):
             return body[5:].decode(errors="surrogateescape")
     return None
