@@ -1,10 +1,11 @@
 # Exports samples of any kind as tensors:
-#   stage_source -> prepare_export -> export_shard (many) and label_samples -> describe_export
+#   stage_source -> prepare_export -> export_shard (many) -> describe_export
+#                -> list_samples --------------------------->
 #
 # In:  a staged source, and any label file and class list
 # Out: results/{kind}/{dataset}/{recipe}/
 
-from tensormill.plan.exports import ANSWER, LABELS, LISTING, RESULT, SHARD, TASKS
+from tensormill.plan.exports import ANSWER, LISTING, RESULT, SHARD, TASKS
 
 exports = plan.exports
 
@@ -37,16 +38,50 @@ rule ask_provider:
         "--request {params.request:q} --log {log:q}"
 
 
-# The tasks are temporary, so that the tensors and the disk are looked at before every export.
-rule prepare_export:
+rule list_samples:
     input:
         marker(exports.listing),
+        source=by_name(exports.source),
+        labels=by_name(exports.label_file),
+        classes=by_name(exports.class_list),
+    output:
+        LISTING,
+    log:
+        "logs/{kind}/{dataset}/list.log",
+    # No tensor depends on a label, but a mistake in them should show at once.
+    priority: 1
+    localrule: True
+    conda:
+        env(exports.listing)
+    params:
+        python=plan.python,
+        fingerprint=fingerprint(exports.listing),
+        request=request(
+            exports.listing,
+            "inside",
+            "most_entries",
+            "labels",
+            "classes",
+            "label_column",
+            "unlabelled",
+        ),
+    message:
+        "Listing and labelling {wildcards.dataset}"
+    shell:
+        "{params.python} {wildcards.kind}/list_samples.py --source {input.source:q} "
+        "--labels {input.labels:q} --classes {input.classes:q} --out {output:q} "
+        "--request {params.request:q} --log {log:q}"
+
+
+# It makes its own list, so that new labels rerun no shard. Its output is temporary, so that the
+# tensors and the disk are looked at before every export.
+rule prepare_export:
+    input:
         marker(exports.tasks),
         by_name(exports.answers),
         source=by_name(exports.source),
     output:
-        listing=LISTING,
-        tasks=temp(TASKS),
+        temp(TASKS),
     log:
         "logs/{kind}/{dataset}/prepare-{family}.log",
     localrule: True
@@ -54,43 +89,12 @@ rule prepare_export:
         env(exports.tasks)
     params:
         python=plan.python,
-        fingerprint=fingerprint(exports.listing),
-        request=request(exports.tasks, "inside", "most_entries", "targets", "listing_fingerprint"),
+        request=request(exports.tasks, "inside", "most_entries", "targets"),
     message:
         "Finding what to export of {wildcards.dataset}"
     shell:
         "{params.python} {wildcards.kind}/prepare_export.py --source {input.source:q} "
-        "--listing {output.listing:q} --tasks {output.tasks:q} "
-        "--request {params.request:q} --log {log:q}"
-
-
-# The listing is `ancient` here and below, as prepare_export writes it again for each new recipe.
-rule label_samples:
-    input:
-        marker(exports.labels),
-        by_name(exports.source),
-        listing=ancient(by_name(exports.listing_of)),
-        labels=by_name(exports.label_file),
-        classes=by_name(exports.class_list),
-    output:
-        LABELS,
-    log:
-        "logs/{kind}/{dataset}/label.log",
-    # No tensor depends on a label, but a mistake in them should show at once.
-    priority: 1
-    localrule: True
-    conda:
-        env(exports.labels)
-    params:
-        python=plan.python,
-        fingerprint=fingerprint(exports.labels),
-        request=request(exports.labels, "labels", "classes", "label_column", "unlabelled"),
-    message:
-        "Labelling {wildcards.dataset}"
-    shell:
-        "{params.python} {wildcards.kind}/label_samples.py --listing {input.listing:q} "
-        "--labels {input.labels:q} --classes {input.classes:q} --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "--out {output:q} --request {params.request:q} --log {log:q}"
 
 
 # One job serves all of a dataset's recipes that share an env, so each sample is decoded once.
@@ -126,11 +130,8 @@ rule describe_export:
     input:
         marker(exports.result),
         by_name(exports.answers),
-        by_name(exports.label_file),
-        by_name(exports.class_list),
         source=by_name(exports.source),
-        listing=ancient(by_name(exports.listing_of)),
-        labels=LABELS,
+        listing=LISTING,
         shards=by_name(exports.shards),
     output:
         manifest=Path(RESULT, "manifest.json"),
@@ -165,5 +166,5 @@ rule describe_export:
         "Describing {wildcards.dataset}/{wildcards.recipe}"
     shell:
         "{params.python} {wildcards.kind}/describe_export.py --source {input.source:q} "
-        "--listing {input.listing:q} --labels {input.labels:q} --shards {input.shards:q} "
-        "--result {output.manifest:q} --request {params.request:q} --log {log:q}"
+        "--listing {input.listing:q} --shards {input.shards:q} --result {output.manifest:q} "
+        "--request {params.request:q} --log {log:q}"

@@ -51,7 +51,7 @@ rule get_outputs:
         marker(plan.scores.outputs),
         # New tensors run a model again, and new labels alone do not.
         source=by_name(plan.scores.source),
-        export=ancient(by_name(plan.scores.export)),
+        export=plan.ancient_unless_stale(plan.scores.export, plan.scores.outputs),
         given=by_name(plan.scores.given),
     output:
         OUTPUTS,

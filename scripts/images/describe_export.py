@@ -14,7 +14,7 @@ from tensormill.scoring.proofs import Proofs
 from tensormill.scoring.report import write_report
 from tensormill.sources.tree import open_tree
 
-with job("source", "listing", "labels", "result", path_lists=["shards"]) as args:
+with job("source", "listing", "result", path_lists=["shards"]) as args:
     settings, dataset = args.settings, args.settings["dataset"]
     tree, target = open_tree(args.source, settings["inside"]), planned_target(settings["target"])
     narrow_mode(args.result)
@@ -23,7 +23,7 @@ with job("source", "listing", "labels", "result", path_lists=["shards"]) as args
         *(ImageDescriber(target, dataset), dataset),
         skip=dataset["on_error"] == "skip",
     ).finish(
-        *(Listing.read(args.listing), Labelling.read(args.labels), args.shards),
+        *(Listing.read(args.listing), Labelling.read(args.listing), args.shards),
         *(args.fingerprint, settings["tensors_fingerprint"]),
     )
     title = "/".join(args.result.parts[-2:])

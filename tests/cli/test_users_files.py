@@ -85,11 +85,9 @@ def test_boot_runs_again_beside_the_cache_that_its_command_wrote(cli):
 
 def test_an_input_is_never_a_part_of_the_result(cli):
     cli("bin", "data", "out", *SMALL, "--outputs", "jpg")
-    cli("weights", "m", "w")
     os.symlink("../out", "data/link")
-    before = read_tree("out"), read_tree("w")
+    before = read_tree("out")
     assert "lies in out/jpg" in cli.refuses("bin", "out/jpg", "out")
     assert "lies in out/val" in cli.refuses("bin", "d.zip", "out", "--labels", "out/val_label.txt")
     assert "data/link links to out" in cli.refuses("bin", "data", "out")
-    assert "is an input" in cli.refuses("weights", "w/weights.pickle", "w", "--format=npz")
-    assert (read_tree("out"), read_tree("w")) == before
+    assert read_tree("out") == before

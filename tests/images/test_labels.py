@@ -5,19 +5,19 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tensormill.images.labels.labelling import Labelling
-from tensormill.images.listing import Listing
-from tensormill.images.scan import list_images
 
 from support.archives import devkit, zip_bytes
 from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
 from tensormill.core.errors import UserError
+from tensormill.exports.listing import list_samples
 from tensormill.images.labels.assign import label_images
 from tensormill.images.labels.class_file import read_class_list
 from tensormill.images.labels.from_file import labels_from_file
 from tensormill.images.labels.given import Given
+from tensormill.images.samples import IMAGES
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
+from tensormill.sources.tree import open_tree
 
 SOURCES = ["a.jpg", "b c.JPEG", "sub/猫.png"]
 WNIDS = "n00000003 tench, Tinca tinca\nn00000001 crane\nn00000007 white shark\nn00000005 crane\n"
@@ -257,13 +257,12 @@ def test_label_files_and_class_lists_take_an_encoding(encoding, name, capfd):
     staged = {key: Path("staged", key) for key in ("d", *texts)}
     for key, folder in staged.items():
         stage(Path(key), folder, SourceLimits())
-    list_images(staged.pop("d"), Path("listing"), None, 9)
+    listing = list_samples(open_tree(staged.pop("d"), None), IMAGES, Path("listing"))
     settings = {key: {"inside": None, "encoding": encoding} for key in texts}
     settings |= {"label_column": None, "unlabelled": "fail"}
 
-    label_images(Listing.read(Path("listing")), Path("out"), staged, settings)
+    assert label_images(listing, staged, settings).classes == ["dog", name]
 
-    assert Labelling.read(Path("out")).classes == ["dog", name]
     said = capfd.readouterr().err
     assert all(said.count(f"{key} was read as {encoding} ({name})") == 1 for key in texts)
 
@@ -299,3 +298,12 @@ def test_devkit_ids_go_through_meta_mat(cli):
 
     cli("bin", write_tree("train", jpegs("n02119789/a.jpg")), "out", "--classes", "devkit.tar.gz")
     assert Path("out/val_label.txt").read_text() == "a.jpg 2\n"
+
+
+def test_bin_takes_the_encodings_as_flags(cli):
+    texts = {"labels": "a.jpg,кот\n".encode("cp1251"), "classes": "dog\nкот\n".encode("koi8-r")}
+    write_tree(".", jpegs("d/a.jpg") | texts)
+    flags = ["--labels", "labels", "--labels-encoding", "cp1251", "--classes-encoding", "koi8-r"]
+    assert "needs --classes" in cli.refuses("bin", "d", "out", *flags)
+    cli("bin", "d", "out", *flags, "--classes", "classes")
+    assert Path("out/val_label.txt").read_text() == "a.jpg 1\n"

@@ -213,7 +213,7 @@ def test_bin_takes_images_and_labels_from_a_bucket(s3, bucket, cli, monkeypatch)
     cli("bin", write_tree("here", images), "local", "-j1")
     assert digests_by_source("out") == digests_by_source("local")
     assert Manifest.read(Path("out")).inputs["source"]["path"] == f"obs://{bucket}/val"
-    assert not list(Path("out").glob(".*"))
+    assert not list(Path("out").glob(".tensormill/downloads*"))
 
 
 @pytest.mark.parametrize(

@@ -46,19 +46,23 @@ def test_a_zip_from_a_bucket_through_prep_bin(s3, bucket, relay, down, cli):
     # As a cluster starts it, where the server has something else by now.
     s3.put(bucket, "val.zip", zip_bytes(images | {"c.jpg": jpeg(7)}))
     relay.requests.clear()
-    job = ["--target-jobs", "prepare_export:kind=images,dataset=val,family=pillow"]
-    job += ["--allowed-rules", "prepare_export", "--notemp"]
+    job = [
+        "--target-jobs",
+        "list_samples:kind=images,dataset=val",
+        "--allowed-rules",
+        "list_samples",
+    ]
     run(up, "--mode", "remote", "--executor", "local", *job)
     assert relay.requests == []
 
     shutil.rmtree("work/downloads")  # an unpacked archive is no longer needed
     offline = run(down, "prep_bin")
     assert "Going on with what was fetched earlier" in offline.output
-    assert not {"fetch_source", "stage_source", "prepare_export"} & set(offline.jobs)
+    assert not {"fetch_source", "stage_source", "list_samples"} & set(offline.jobs)
     cli("bin", write_tree("here", images), "local", "-j1")
     assert digests_by_source(project.result()) == digests_by_source("local")
 
-    assert {"fetch_source", "prepare_export"} <= set(run(up, "prep_bin", "-n").jobs)
+    assert {"fetch_source", "list_samples"} <= set(run(up, "prep_bin", "-n").jobs)
 
 
 def test_a_prefix_and_a_presigned_address_leave_no_secret(s3, bucket, down):

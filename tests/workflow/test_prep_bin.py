@@ -35,7 +35,7 @@ def test_the_public_photos_give_timms_digests(project, public_data, shards, cli)
 
 def test_every_job_shows_before_anything_runs(project):
     shutil.copy(REPOSITORY / "config.yaml", ".")
-    single = ["make_demo_images", "stage_source", "prepare_export", "label_samples"]
+    single = ["make_demo_images", "stage_source", "prepare_export", "list_samples"]
     single += ["describe_export", "prep_bin"]
     assert project.run("prep_bin", "-n").jobs == dict.fromkeys(single, 1) | {"export_shard": 4}
     ends = {"check_parity", "convert_weights", "assemble_meta", "preflight_ocr", "describe_export"}

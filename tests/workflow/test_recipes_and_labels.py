@@ -29,7 +29,7 @@ def test_a_timm_recipe_gives_the_public_digests_and_a_label_edit_decodes_nothing
     assert digests_by_source(result) == digests
     assert (result / "val_label.txt").read_text() == labels.read_text()
     labels.write_text(labels.read_text().replace(" 5\n", " 6\n"))
-    assert project.planned() == {"stage_source", "label_samples", "describe_export"}
+    assert project.planned() == {"stage_source", "list_samples", "describe_export"}
 
 
 def test_an_unknown_timm_model_is_named_before_any_image_is_decoded(tmp_path):
@@ -59,5 +59,5 @@ def test_opencv_and_the_devkit_run_in_their_own_envs(tmp_path, cli):
         assert ("opencv" in versions) == (recipe == "yolo")
 
     write_tree(project.result(recipe="yolo"), {"npy/notes.txt": b"mine"})
-    project.configure(images={"val": dataset})
-    assert "did not write: notes.txt" in project.run("prep_bin", status=1).output
+    project.configure(images={"val": dataset | {"outputs": ["npy", "qnn"]}})
+    assert "in the way: npy/notes.txt" in project.run("prep_bin", status=1).output

@@ -33,7 +33,9 @@ def test_a_script_that_a_rule_runs_is_one_that_a_fingerprint_covers():
         path.name for path in REPOSITORY.glob("scripts/*/*.py") if path.parent.name != "tensormill"
     }
     assert len(in_rules) > 15
-    assert in_rules <= in_plan & on_disk
+    assert in_rules <= on_disk
+    # Newer code must repeat no download and no training.
+    assert in_rules - in_plan == {"fetch_source.py", "run_training.py"}
 
 
 def test_rules_that_users_give_resources_keep_their_names():

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.workflow
 
 DESCRIBE = {"describe_export"}
 EXPORT = DESCRIBE | {"prepare_export", "export_shard"}
-EVERYTHING = EXPORT | {"stage_source", "label_samples"}
+EVERYTHING = EXPORT | {"stage_source", "list_samples"}
 VAL = {"source": "data", "shards": 2}
 
 
@@ -76,7 +76,7 @@ def test_moving_the_project_or_the_workflow_reruns_nothing(project, tmp_path):
         ({"images": {"val": VAL | {"info_prefix": "/board"}}}, DESCRIBE),
         ({"images": {"val": VAL | {"outputs": ["npy"], "calibration": {"count": 2}}}}, DESCRIBE),
         ({"images": {"val": VAL}, "recipes": {"unused": {"extends": "yolo"}}}, set()),
-        ({"images": {"val": VAL | {"labels": "none"}}}, DESCRIBE | {"label_samples"}),
+        ({"images": {"val": VAL | {"labels": "none"}}}, DESCRIBE | {"list_samples"}),
         ({"images": {"val": VAL}, "limits": {"image_pixels": 99}}, EXPORT),
     ],
 )

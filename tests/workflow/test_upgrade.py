@@ -25,8 +25,11 @@ def release(tmp_path):
     if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=REPOSITORY).returncode:
         pytest.skip(f"this checkout lacks the commit {RELEASE}")
     shutil.unpack_archive(archive, tmp_path / "release")
-    # Today's envs hold all that its own do, so none need be built for it.
-    shutil.copytree(REPOSITORY / "envs", tmp_path / "release/envs", dirs_exist_ok=True)
+    # Today's other envs hold all that its own do, so those need not be built twice.
+    others = shutil.ignore_patterns("sources.yaml")
+    shutil.copytree(
+        REPOSITORY / "envs", tmp_path / "release/envs", ignore=others, dirs_exist_ok=True
+    )
     return tmp_path / "release/Snakefile"
 
 

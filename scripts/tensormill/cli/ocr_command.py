@@ -45,7 +45,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     require_existing(local_path(entry.config))
     folders = [_folder(one) for one in (args.source, args.checkout) if one]
     out = args.out or _default_out(Path(record["config"]))
-    with output_folder(out, "ocr") as work:
+    with output_folder(out, "ocr", announce=False) as work:  # the preflight does
         if all(map(importlib.util.find_spec, _IN_THE_EXTRA)):
             _run_here(Settings.from_record(record, *folders), out)
         else:

@@ -13,7 +13,7 @@ from tensormill.core.ownership import OwnedFolder, discard
 
 
 @contextmanager
-def output_folder(out: Path, stage: str) -> Iterator[Path]:
+def output_folder(out: Path, stage: str, announce: bool = True) -> Iterator[Path]:
     """Keep other commands out of `out`, and yield a scratch folder on the same disk."""
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder for the result.")
@@ -24,7 +24,7 @@ def output_folder(out: Path, stage: str) -> Iterator[Path]:
     ):
         try:
             result.require_free([MANIFEST])
-            if (out / MANIFEST).exists():
+            if announce and (out / MANIFEST).exists():
                 say(f"{out} holds an earlier result, which this one will replace.")
             with result.scratch("command") as scratch:
                 yield scratch

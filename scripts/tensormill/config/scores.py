@@ -26,7 +26,7 @@ class Score(Section):
     output: str | None = None
     """Where there are several outputs, the number or name of the class scores."""
     dtype: Annotated[Literal["float32", "float16"], ANY_CASE] | None = None
-    """Of raw result files, where their size does not tell."""
+    """Of raw results whose size does not tell, or of whole numbers that may be bit patterns."""
     background: bool | None = None
     """Whether the first output is a background class. By default, if there are 1,001."""
     accept: str | None = None

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE
@@ -104,12 +104,16 @@ class Gathering:
     ) -> Iterator[tuple[Outcome, str]]:
         """What has changed since the shards ran is checked by its digest, or made again here."""
         name, remade = self._target.name, self._scratch / BIN
-        converter = cache(lambda: make_converter([self._target]))
         progress = Progress(str(self._target.result), "tensors checked again")
 
+        @lru_cache(2)
+        def maker(at: str) -> TensorMaker:
+            return TensorMaker(
+                tree, make_converter([self._target]), {name: Path(at)}, {name: remade}
+            )
+
         def checked_again(sample: Sample, known: Outcome | None, at: str) -> tuple[Outcome, str]:
-            maker = TensorMaker(tree, converter(), {name: Path(at)}, {name: remade})
-            outcome = maker.outcomes(Task(**sample, earlier={name: known}))[name]
+            [(_, outcome)] = maker(at).outcomes([Task(**sample, earlier={name: known})])
             progress.advance()
             return outcome, str(remade) if _has_files(str(remade), outcome) else at
 

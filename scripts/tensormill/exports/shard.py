@@ -5,16 +5,16 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TypedDict
 
-from tensormill.core.atomic import FOLDER_MODE, atomic_text, plain_file_opener
+from tensormill.core.atomic import FOLDER_MODE, atomic_text
+from tensormill.core.bulk_writer import BulkWriter
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
-from tensormill.core.memory import keep_freed_memory
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
 from tensormill.exports.kind import Converted, Converter, MakeConverter, Target
@@ -32,7 +32,7 @@ from tensormill.sources.tree import SourceTree
 
 SUMMARY, TASKS = "tasks.json", "tasks.jsonl"
 _WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
-_READ_AHEAD = 16
+_TASKS_AT_ONCE, _READ_AHEAD = 500, 16
 _FOLDER_NAME = re.compile(r"\w[\w.:-]*")
 
 
@@ -61,7 +61,6 @@ def export_shard(
     if start == stop:
         return
     targets = [Target(**one | {"result": Path(one["result"])}) for one in summary["targets"]]
-    keep_freed_memory()
     earlier = {one.name: Ledger(one.result).tensors for one in targets}
     new = {one.name: out / part_name(one) / BIN for one in targets}
     maker = TensorMaker(tree, make_converter(targets), earlier, new)
@@ -71,10 +70,9 @@ def export_shard(
             target: stack.enter_context(atomic_text(folder.with_name(OUTCOMES), durable=False))
             for target, folder in new.items()
         }
-        for task in progress.counting(
-            _prefetched(tree, read_records(prepared / TASKS, start, stop))
-        ):
-            for target, outcome in maker.outcomes(task).items():
+        tasks = progress.counting(_prefetched(tree, read_records(prepared / TASKS, start, stop)))
+        while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE)):
+            for target, outcome in outcomes:
                 records[target].write(json.dumps(outcome) + "\n")
 
 
@@ -123,9 +121,18 @@ class TensorMaker:
         self._new = {target: str(folder) for target, folder in new.items()}
         for folder in new.values():
             folder.mkdir(parents=True, exist_ok=True)
+        self._writer = BulkWriter()
 
-    def outcomes(self, task: Task) -> dict[str, Outcome]:
-        """One for each target that the task names."""
+    def outcomes(self, tasks: Iterable[Task]) -> list[tuple[str, Outcome]]:
+        """One for each target that each task names."""
+        with self._writer:
+            found = [pair for task in tasks for pair in self._outcomes_of(task).items()]
+        for target, outcome in found:  # only now are the new files there
+            for name, tensor in tensor_files(outcome):
+                tensor["state"] = tensor["state"] or exact_state(f"{self._new[target]}/{name}")
+        return found
+
+    def _outcomes_of(self, task: Task) -> dict[str, Outcome]:
         source, stem = task["source"], task["stem"]
 
         def rejected(error: Exception) -> Outcome:
@@ -171,7 +178,8 @@ class TensorMaker:
         outcome = earlier | known
         if is_renamed:
             for (name, tensor), data in zip(tensor_files(outcome), contents, strict=True):
-                tensor["state"] = self._write(target, name, data)
+                self._write(target, name, memoryview(data))
+                tensor["state"] = None
         return outcome
 
     def _written(self, target: str, known: Outcome, converted: Converted) -> Outcome:
@@ -180,21 +188,14 @@ class TensorMaker:
             raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
         for name, array in converted.tensors.items():
             array = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
-            state = self._write(target, tensor_path(known["stem"], name, count), array.data)
+            self._write(target, tensor_path(known["stem"], name, count), array.data)
             digest, dtype = hashlib.sha256(array.data).hexdigest(), array.dtype.name
-            tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=state)
+            tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=None)
         details, notes = dict(converted.details), list(converted.notes)
         return {**known, "tensors": tensors, "details": details, "notes": notes}
 
-    def _write(self, target: str, name: str, data: Any) -> str | None:
-        """Returns the file's state."""
+    def _write(self, target: str, name: str, data: memoryview) -> None:
         path = f"{self._new[target]}/{name}"
         if "/" in name:
             os.makedirs(os.path.dirname(path), FOLDER_MODE, exist_ok=True)
-        try:
-            with open(path, "xb", opener=plain_file_opener) as file:
-                file.write(data)
-        except OSError as error:
-            error.filename = path  # a failed write names no file
-            raise
-        return exact_state(path)
+        self._writer.write(path, data)

@@ -26,22 +26,21 @@ from tensormill.recipes.providers import provider_of
 from tensormill.scoring.proofs import REPORTED_SCORES
 
 ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
-LABELS = f"work/{{kind}}/{{dataset}}/labels/{RECEIPT}"
-LISTING = f"work/{{kind}}/{{dataset}}/{{family}}/listing/{RECEIPT}"
+LISTING = f"work/{{kind}}/{{dataset}}/listing/{RECEIPT}"
 TASKS = f"work/{{kind}}/{{dataset}}/{{family}}/tasks/{RECEIPT}"
 SHARD = f"work/{{kind}}/{{dataset}}/{{family}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
 REPORT_UPDATE = f"work/{{kind}}/{{dataset}}/reports/{{recipe}}/{RECEIPT}"
 RESULT = "results/{kind}/{dataset}/{recipe}"
 _OLDER_FOLDERS = (
     "timm/*",
-    "images/*/listing",
+    "images/*/labels",
     "images/*/*/prepared",
     "images/*/recipes/*/gathered",
 )
 
 
 class KindPlan(ABC):
-    """A kind of sample. It has scripts in scripts/<name>/, and a tensormill/<name>/samples.py."""
+    """A kind of sample. Its scripts are in scripts/<name>/."""
 
     name: str
     envs: Mapping[str, str]  # by family
@@ -64,7 +63,7 @@ class KindPlan(ABC):
 class ExportPlan(StagePlan):
     target, section = "prep_bin", "images"
     work_folders = (
-        *(ANSWER, LABELS, LISTING, TASKS, SHARD, REPORT_UPDATE),
+        *(ANSWER, LISTING, TASKS, SHARD, REPORT_UPDATE),
         *(f"work/{folder}/{RECEIPT}" for folder in _OLDER_FOLDERS),
     )
 
@@ -108,7 +107,7 @@ class ExportPlan(StagePlan):
     def output_folders(self) -> list[str]:
         folders = []
         for kind, dataset, recipe in self._exports():
-            steps = ("labels", "reports", *self.kinds[kind].envs)
+            steps = ("listing", "reports", *self.kinds[kind].envs)
             folders += [f"work/{kind}/{dataset}/{step}" for step in steps]
             folders += [f"results/{kind}/{dataset}/{recipe}", f"work/providers/{recipe}"]
         return folders
@@ -143,11 +142,6 @@ class ExportPlan(StagePlan):
         asked = (one for one in recipes if provider_of(self.spec(kind, dataset, one)))
         return [ANSWER.format(recipe=one) for one in asked]
 
-    def listing_of(self, kind: str, dataset: str, recipe: str = "") -> str:
-        """Each family makes the same listing. Labels take the first recipe's."""
-        family = self._family(kind, dataset, recipe or self._dataset(kind, dataset).recipes[0])
-        return LISTING.format(kind=kind, dataset=dataset, family=family)
-
     def shards(self, kind: str, dataset: str, recipe: str) -> list[str]:
         """None if the tensors are current, and only the tables or another recipe are not."""
         family, count = self._family(kind, dataset, recipe), self._dataset(kind, dataset).shards
@@ -172,44 +166,27 @@ class ExportPlan(StagePlan):
             "recipes/ask_provider.py", provider.env, ANSWER.format(recipe=recipe), settings
         )
 
-    def listing(self, kind: str, dataset: str, family: str) -> Step:
-        """The lasting half of prepare_export. No recipe has a say in it."""
-        source, env = self._dataset(kind, dataset).source.plain(), self._env(kind, family)
-        step = self._step(
-            *(
-                f"tensormill/{kind}/samples.py",
-                env,
-                LISTING.format(kind=kind, dataset=dataset, family=family),
-            ),
-            {"inside": source.inside, "most_entries": self._config.limits.entries},
-            self._sources.step_of(source),
-        )
-        return replace(
-            step, made_from=[*step.made_from, self._program("tensormill/exports/listing.py", env)]
+    def listing(self, kind: str, dataset: str) -> Step:
+        section = self._dataset(kind, dataset)
+        locations = (location for _, location in section.locations())
+        return self._step(
+            *(f"{kind}/list_samples.py", self.kinds[kind].label_env(section)),
+            LISTING.format(kind=kind, dataset=dataset),
+            section.model_dump(include=LABEL_KEYS) | self._listing_settings(kind, dataset),
+            *map(self._sources.step_of, locations),
         )
 
     def _tasks(self, kind: str, dataset: str, family: str) -> Step:
-        """The other half, which sorts samples into done and to do for all of a family's recipes."""
-        recipes, listing = self._recipes(kind, dataset, family), self.listing(kind, dataset, family)
+        """It sorts the samples into done and to do, for all of a family's recipes."""
+        recipes = self._recipes(kind, dataset, family)
         step = self._step(
             *(f"{kind}/prepare_export.py", self._env(kind, family)),
-            *(TASKS.format(kind=kind, dataset=dataset, family=family), listing.settings),
+            TASKS.format(kind=kind, dataset=dataset, family=family),
+            self._listing_settings(kind, dataset),
             *(self.tensors(kind, dataset, recipe) for recipe in recipes),
         )
         targets = [self._target(kind, dataset, recipe) for recipe in recipes]
-        step = replace(step, made_from=[*step.made_from, *recipes])
-        return replace(
-            step, job_args={"targets": targets, "listing_fingerprint": listing.fingerprint}
-        )
-
-    def labels(self, kind: str, dataset: str) -> Step:
-        section = self._dataset(kind, dataset)
-        return self._step(
-            *(f"{kind}/label_samples.py", self.kinds[kind].label_env(section)),
-            *(LABELS.format(kind=kind, dataset=dataset), section.model_dump(include=LABEL_KEYS)),
-            self.listing(kind, dataset, self._family(kind, dataset, section.recipes[0])),
-            *map(self._sources.step_of, section.label_locations().values()),
-        )
+        return replace(step, made_from=[*step.made_from, *recipes], job_args={"targets": targets})
 
     def shard(self, kind: str, dataset: str, family: str, shard: str, shards: str) -> Step:
         """All shards of an export share a fingerprint, since the bytes never depend on them."""
@@ -227,16 +204,23 @@ class ExportPlan(StagePlan):
         return replace(step, job_args={"share": share})
 
     def _tensors(self, kind: str, dataset: str, recipe: str) -> Step:
-        """One recipe's part in the shards. It has no rule: bin/ is tallied by its fingerprint."""
-        spec, family = self.spec(kind, dataset, recipe), self._family(kind, dataset, recipe)
-        return self._step(
-            *(f"{kind}/export_shard.py", self._env(kind, family)),
-            RESULT.format(kind=kind, dataset=dataset, recipe=recipe),
-            {"spec": spec, **self._reading(kind, dataset)},
+        """One recipe's part in the tasks and the shards. bin/ is tallied by its fingerprint."""
+        spec, env = (
+            self.spec(kind, dataset, recipe),
+            self._env(kind, self._family(kind, dataset, recipe)),
+        )
+        step = self._step(
             *(
-                self.listing(kind, dataset, family),
-                *([self.answer(recipe)] if provider_of(spec) else []),
+                f"{kind}/export_shard.py",
+                env,
+                RESULT.format(kind=kind, dataset=dataset, recipe=recipe),
             ),
+            {"spec": spec, **self._reading(kind, dataset)},
+            self._sources.step_of(self._dataset(kind, dataset).source.plain()),
+            *([self.answer(recipe)] if provider_of(spec) else []),
+        )
+        return replace(
+            step, made_from=[*step.made_from, self._program(f"{kind}/prepare_export.py", env)]
         )
 
     def _result(self, kind: str, dataset: str, recipe: str) -> Step:
@@ -248,7 +232,7 @@ class ExportPlan(StagePlan):
                 "dataset": self._config.export_settings(dataset, recipe),
                 **self._reading(kind, dataset),
             },
-            *(tensors, self.labels(kind, dataset)),
+            *(tensors, self.listing(kind, dataset)),
         )
         return replace(
             step,
@@ -298,6 +282,10 @@ class ExportPlan(StagePlan):
     def _is_tallied(self, kind: str, dataset: str, recipe: str) -> bool:
         tensors = self.tensors(kind, dataset, recipe)
         return Ledger(Path(tensors.output)).is_tallied(tensors.fingerprint)
+
+    def _listing_settings(self, kind: str, dataset: str) -> dict[str, Any]:
+        inside = self._dataset(kind, dataset).source.inside
+        return {"inside": inside, "most_entries": self._config.limits.entries}
 
     def _reading(self, kind: str, dataset: str) -> dict[str, Any]:
         return {

@@ -24,8 +24,8 @@ _MARKERS = Path(".snakemake", "markers")
 
 def marker_path(step: Step) -> Path:
     """Each has a folder to itself, since Snakemake remembers what a folder held when it looked."""
-    parts = (part for part in step.output.parts if part not in ("/", ".."))
-    return _MARKERS.joinpath(*parts, "stale")
+    parts = (part for part in step.output.parent.parts if part not in ("/", ".."))
+    return _MARKERS.joinpath(*parts, f"{step.output.name}.marker", "stale")
 
 
 def set_marker(step: Step) -> None:

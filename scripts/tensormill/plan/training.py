@@ -124,7 +124,7 @@ class TrainPlan(StagePlan):
             data=data,
             code=code,
             inputs={key: given[f"inputs.{key}"] for key in entry.inputs},
-            not_code=not_code,
+            not_code=sorted(not_code),
             most_entries=self._config.limits.entries,
         )
 

@@ -31,6 +31,7 @@ from tensormill.plan.weights import WeightsPlan
 
 T = TypeVar("T")
 StepOf = Callable[..., Step]  # takes a rule's wildcards by name
+Flag = Callable[[str], str]
 WORK_FOLDERS = [folder for stage in StagePlan.__subclasses__() for folder in stage.work_folders]
 
 
@@ -69,9 +70,11 @@ def env(step_of: StepOf) -> Callable[[Any], str]:
 
 
 class Plan:
-    def __init__(self, workflow: Any, given_config: Mapping[str, Any], local: Callable[[str], str]) -> None:
-        """`local` is Snakemake's function, which keeps a module's prefix off a path."""
-        self._local = local
+    def __init__(
+        self, workflow: Any, given_config: Mapping[str, Any], local: Flag, ancient: Flag
+    ) -> None:
+        """`local` and `ancient` are Snakemake's. The first keeps a module's prefix off a path."""
+        self._local, self._ancient = local, ancient
         self._started = time.time()
         self._host = host = Host(workflow)
         self._marked: set[Path] = set()
@@ -110,6 +113,19 @@ class Plan:
     def users_paths(self, paths: Callable[..., list[str]]) -> Callable[[Any], list[str]]:
         """For `input`: paths from the config, to which a module's prefix does not apply."""
         return by_name(lambda **wildcards: list(map(self._local, paths(**wildcards))))
+
+    def ancient_unless_stale(
+        self, path_of: Callable[..., str], step_of: StepOf
+    ) -> Callable[[Any], str]:
+        """For `input`. Where only an ancient input is made again, Snakemake does not look at the
+        job's marker or params at all, and would take a stale job for current."""
+
+        def path(**wildcards: str) -> str:
+            plain = path_of(**wildcards)
+            is_stale = self._host.is_submitter() and step_of(**wildcards).is_stale
+            return plain if is_stale else self._ancient(plain)
+
+        return by_name(path)
 
     def python(self, wildcards: Any, output: Any) -> str:
         """For `params`: the start of a command that runs a script in the rule's env."""

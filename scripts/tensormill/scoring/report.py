@@ -3,10 +3,8 @@
 import base64
 import html
 import io
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +15,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from tensormill.core.atomic import atomic_text
-from tensormill.core.locks import hold
+from tensormill.core.locks import locked
 from tensormill.core.manifest import MANIFEST, REPORT
 from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.ownership import OwnedFolder
@@ -71,12 +69,13 @@ def save_report(export: ImageExport, proofs: Proofs | None, page: str | None = N
     Parity and score jobs end after the export's, so each rewrites that section.
     """
     path, result = export.folder / REPORT, OwnedFolder(export.folder, export.manifest.stage)
-    with _one_at_a_time(export.folder):
+    result.make_private()
+    with locked(result.private / "report.lock"):
         if page is None and not (path.exists() and result.owns(REPORT)):
             return
         section = str(_macros().proofs(*(_proofs(export, proofs) if proofs else (None, {}))))
         page = page or path.read_text(encoding="utf-8")
-        with result.scratch(f"report-{os.getpid()}") as scratch:
+        with result.scratch("report") as scratch:
             with atomic_text(scratch / REPORT, durable=False) as file:
                 file.write(_PROOFS_SECTION.sub(lambda _: section, page, count=1))
             result.put(scratch / REPORT, ANY_CONTENT)
@@ -103,17 +102,6 @@ def _as_markup(value: object) -> Markup:
     text = f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
     # Jinja spells quotes differently, which would change reports that are already published.
     return Markup(html.escape(printable(text)))
-
-
-@contextmanager
-def _one_at_a_time(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # NFS locks no folder; the write is atomic even so
-            hold(descriptor)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tensormill.core.console import ERROR_PREFIX, say, to_log
 from tensormill.core.errors import UserError
+from tensormill.core.litter import PRIVATE
 from tensormill.core.phrases import byte_size, counted, examples
 from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.training import placeholders
@@ -29,7 +30,7 @@ from tensormill.training.runs import (
 from tensormill.training.sealing import count_files, seal
 
 _BEFORE = ".before-collecting.json"
-_ADDED = ".added-to-data.jsonl"  # by any run; there may be one for each sample
+_ADDED = f"{PRIVATE}/added-to-data.jsonl"  # by any run; there may be one for each sample
 _LAST_LINES = 5
 
 

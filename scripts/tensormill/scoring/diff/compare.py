@@ -13,6 +13,7 @@ from tensormill.recipes.steps import Aipp, find, flow_yaml, step_lines
 from tensormill.scoring.diff.explain import Explanation, explain
 from tensormill.scoring.diff.pairing import Pairing, pair_files
 from tensormill.scoring.diff.probes import Probe
+from tensormill.scoring.diff.suspects import HAS_OPENCV
 from tensormill.scoring.image_export import ImageExport
 
 _DIFFERENT_PROBES, _ROTATED_PROBES, _EQUAL_PROBES = 12, 4, 4
@@ -91,6 +92,10 @@ def _diagnosis(
     our_size = ours.kind.bytes(ours.size(chosen[0]))
     if paths[0].is_file() and (size := paths[0].stat().st_size) != our_size:
         lines.append(f"  {paths[0]} has {size:,} bytes, ours {our_size:,}")
+    if originals is None:
+        lines.append("  resizing, cropping and EXIF were not tried: name the images with --source")
+    elif not HAS_OPENCV:
+        lines.append("  OpenCV's resizing was not tried: pip install opencv-python-headless")
     return lines
 
 

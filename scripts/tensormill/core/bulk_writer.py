@@ -1,0 +1,124 @@
+"""Writing many new files, straight to the disk for as long as it keeps up.
+
+Copying gigabytes into the system's cache can cost half as much as computing them, and pushes the
+inputs out of it. So a thread writes them past the cache, and waits for the disk in our stead.
+Whatever that thread has no time for goes to the cache after all.
+"""
+
+import errno
+import mmap
+import os
+from contextlib import suppress
+from ctypes import addressof, c_char
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
+from typing import NamedTuple, Self
+
+from tensormill.core.atomic import plain_file_opener
+
+DIRECT: int = getattr(os, "O_DIRECT", 0)  # a flag for `os.open`; only Linux has it
+_BLOCK = 4096  # such writes start and end at multiples of this, in memory and in the file
+_HUGE_PAGE = 1 << 21
+_LEAST_DIRECT, _RING_BYTES = 1 << 16, 1 << 24
+
+
+class _File(NamedTuple):
+    path: str
+    size: int
+    blocks: memoryview  # of the ring
+    end: int
+
+
+class BulkWriter:
+    """The files are there once its block has ended. It can serve one block after another."""
+
+    def __init__(self) -> None:
+        self._ring = _huge_pages(_RING_BYTES)
+        # Places in the ring, which go on counting when it wraps. The thread moves only the second.
+        self._filled = self._written = 0
+        self._waiting: SimpleQueue[_File | None] = SimpleQueue()
+        self._allowed = bool(DIRECT)
+        self._failure: OSError | None = None
+
+    def __enter__(self) -> Self:
+        self._written = self._filled
+        self._thread = Thread(target=self._write_waiting, daemon=True)  # Ctrl-C may skip the exit
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        try:
+            with suppress(Empty):
+                while file := self._waiting.get_nowait():
+                    if kind is None:
+                        _write_cached(file.path, file.blocks[: file.size])
+        finally:
+            self._waiting.put(None)
+            self._thread.join()
+        if self._failure and kind is None:
+            raise self._failure
+
+    def write(self, path: str, data: memoryview) -> None:
+        if self._failure:
+            raise self._failure
+        if self._written == self._filled:  # its start is the likeliest to be in the CPU's cache
+            self._filled = self._written = 0
+        size, start = data.nbytes + -data.nbytes % _BLOCK, self._filled
+        if start % _RING_BYTES + size > _RING_BYTES:
+            start += -start % _RING_BYTES
+        if not self._allowed or size < _LEAST_DIRECT or start + size > self._written + _RING_BYTES:
+            _write_cached(path, data)
+            return
+        blocks = self._ring[start % _RING_BYTES :][:size]
+        blocks[: data.nbytes] = data.cast("B")
+        self._filled = start + size
+        self._waiting.put(_File(path, data.nbytes, blocks, self._filled))
+
+    def _write_waiting(self) -> None:
+        while file := self._waiting.get():
+            try:
+                if not (self._allowed and self._wrote_directly(file)):
+                    _write_cached(file.path, file.blocks[: file.size])
+            except OSError as error:
+                error.filename, self._failure = file.path, error
+            self._written = file.end
+
+    def _wrote_directly(self, file: _File) -> bool:
+        try:
+            descriptor = _direct_opener(file.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            try:
+                self._allowed = os.write(descriptor, file.blocks) == len(file.blocks)
+                if file.size != len(file.blocks):
+                    os.ftruncate(descriptor, file.size)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                raise
+            self._allowed = False
+        if not self._allowed:  # by this filesystem, or because it is full
+            Path(file.path).unlink(missing_ok=True)
+        return self._allowed
+
+
+def _write_cached(path: str, data: memoryview) -> None:
+    try:
+        with open(path, "xb", opener=plain_file_opener) as file:
+            file.write(data)
+    except OSError as error:
+        error.filename = path  # a failed write names no file
+        raise
+
+
+def _direct_opener(path: str, flags: int) -> int:
+    return plain_file_opener(path, flags | DIRECT)
+
+
+def _huge_pages(size: int) -> memoryview:
+    """In huge pages where the system has them. A write from those reaches the disk in one piece
+    and not in hundreds, which on a virtual disk takes a third of the time."""
+    memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    with suppress(OSError, AttributeError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(memory)[-addressof(c_char.from_buffer(memory)) % _HUGE_PAGE :][:size]
