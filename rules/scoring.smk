@@ -50,7 +50,7 @@ rule get_outputs:
     input:
         marker(plan.scores.outputs),
         # New tensors run a model again, and new labels alone do not.
-        source=by_name(plan.scores.source),
+        by_name(plan.scores.source),
         export=plan.ancient_unless_stale(plan.scores.export, plan.scores.outputs),
         given=by_name(plan.scores.given),
     output:

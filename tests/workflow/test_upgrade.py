@@ -25,7 +25,7 @@ def release(tmp_path):
     if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=REPOSITORY).returncode:
         pytest.skip(f"this checkout lacks the commit {RELEASE}")
     shutil.unpack_archive(archive, tmp_path / "release")
-    # Today's other envs hold all that its own do, so those need not be built twice.
+    # Today's other envs hold all that its own do, so they need not be built twice.
     others = shutil.ignore_patterns("sources.yaml")
     shutil.copytree(
         REPOSITORY / "envs", tmp_path / "release/envs", ignore=others, dirs_exist_ok=True

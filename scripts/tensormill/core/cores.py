@@ -1,7 +1,9 @@
-"""The cores that this process may use."""
+"""The cores that this process may use, and its worker processes."""
 
 import ctypes
+import multiprocessing
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -23,3 +25,14 @@ def on_one_core() -> Iterator[None]:
             os.sched_setaffinity(0, {ctypes.CDLL(None).sched_getcpu()})
             stack.callback(os.sched_setaffinity, 0, allowed)
         yield
+
+
+def die_with_parent() -> None:
+    """For a pool's initializer. An orphan would wait for ever, holding its parent's locks."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -37,6 +37,8 @@ from tensormill.sources.tree import SourceTree
 
 _PLAIN_SUFFIX = re.compile(r"\.[A-Za-z0-9]{1,8}")
 _EXAMPLES = 2
+_RENAMED = f"renamed for device runners ({SAMPLES_TABLE} maps back)"
+_REJECTED = f"left out as unusable (see {REJECTS_TABLE})"
 
 
 class Exported(NamedTuple):
@@ -107,23 +109,19 @@ def describe(
 ) -> list[str]:
     """Write all of a result but its tensors. Returns the account to show."""
     listing, labelling, target = draft.listing, draft.labelling, draft.target
+    rejects = draft.gathering.rejects
     describer.write_more(draft)  # first, since it can refuse
     totals = _Totals(draft, describer)
     header = ("index", "bin", "source", "label", *describer.columns, "notes", "source_sha256")
     write_table(draft.folder / SAMPLES_TABLE, header, totals.rows())
     ignored = [(one["source"], one["reason"]) for one in listing.ignored()]
-    for name, reasons in ((REJECTS_TABLE, draft.gathering.rejects), (IGNORED_TABLE, ignored)):
-        write_table(
-            draft.folder / name, ("source", "reason"), ((path_cell(s), r) for s, r in reasons)
-        )
+    for name, reasons in ((REJECTS_TABLE, rejects), (IGNORED_TABLE, ignored)):
+        rows = ((path_cell(source), reason) for source, reason in reasons)
+        write_table(draft.folder / name, ("source", "reason"), rows)
     _write_label_files(draft, totals.class_sizes)
 
-    meanings = {
-        **describer.notes,
-        "renamed": f"renamed for device runners ({SAMPLES_TABLE} maps back)",
-    }
+    meanings = {**describer.notes, "renamed": _RENAMED}
     meanings |= {note: f"noted as {note}" for note in totals.noted if note not in meanings}
-    rejected = [source for source, _ in draft.gathering.rejects]
     names = sorted(files_in(draft.folder), key=lambda name: ("/" in name, natural_key(name)))
     Manifest(
         stage=listing.kind,
@@ -132,8 +130,8 @@ def describe(
         versions=target.versions,
         summary={
             listing.kind: listing.count,
-            "exported": listing.count - len(rejected),
-            "rejected": len(rejected),
+            "exported": listing.count - len(rejects),
+            "rejected": len(rejects),
             "ignored_files": len(ignored),
             "classes": labelling.class_count,
             "notes": {note: totals.noted[note] for note in meanings},
@@ -146,29 +144,29 @@ def describe(
         },
         outputs={name: file_digest(draft.folder / name) for name in names} | totals.digests,
     ).write(draft.folder)
-
-    classes = counted(labelling.class_count, "class", "classes")
-    lines = [
-        "no labels" if labelling.method == "none" else f"labels from {labelling.method}: {classes}"
-    ]
-    lines += labelling.notes
     noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
-    noted.append(
-        (f"left out as unusable (see {REJECTS_TABLE})", len(rejected), rejected[:_EXAMPLES])
-    )
+    noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))
+    return _account(draft, noted, [source for source, _ in ignored])
+
+
+def _account(
+    draft: Draft, noted: list[tuple[str, int, list[str]]], ignored: list[str]
+) -> list[str]:
+    """`noted` has each note's meaning, its count and some of its samples."""
+    listing, method, target = draft.listing, draft.labelling.method, draft.target
+    classes = counted(draft.labelling.class_count, "class", "classes")
+    lines = ["no labels" if method == "none" else f"labels from {method}: {classes}"]
+    lines += draft.labelling.notes
     for meaning, count, some in noted:
-        shown = ", ".join(some) + (", ..." if count > len(some) else "")
-        lines += [f"{counted(count, listing.noun)} {meaning}: {shown}"] * bool(count)
+        if count:
+            shown = ", ".join(some) + (", ..." if count > len(some) else "")
+            lines.append(f"{counted(count, listing.noun)} {meaning}: {shown}")
     if ignored:
-        shown = examples([source for source, _ in ignored])
-        lines.append(
-            f"{counted(len(ignored), 'other file')} ignored (see {IGNORED_TABLE}): {shown}"
-        )
-    exported = f"{listing.count - len(rejected):,} of {counted(listing.count, listing.noun)}"
-    return [
-        f"{target.result}: exported {exported} as {target.tensor_summary}",
-        *(f"  {line}" for line in lines),
-    ]
+        others = counted(len(ignored), "other file")
+        lines.append(f"{others} ignored (see {IGNORED_TABLE}): {examples(ignored)}")
+    exported = listing.count - len(draft.gathering.rejects)
+    total = f"exported {exported:,} of {counted(listing.count, listing.noun)}"
+    return [f"{target.result}: {total} as {target.tensor_summary}", *(f"  {one}" for one in lines)]
 
 
 class _Totals:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensormill.core.children import die_with_parent
 from tensormill.core.console import say
+from tensormill.core.cores import die_with_parent
 from tensormill.core.manifest import REPORT
 from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.ownership import PREVIOUS, OwnedFolder, discard

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from tensormill.config.images import LABEL_KEYS, Dataset
@@ -83,23 +82,16 @@ class ExportPlan(StagePlan):
 
     def result_files(self, kind: str, dataset: str, recipe: str) -> list[str]:
         result = RESULT.format(kind=kind, dataset=dataset, recipe=recipe)
-        return [
-            f"{result}/{MANIFEST}",
-            f"{result}/{REPORT}",
-            *self.report_updates(kind, dataset, recipe),
-        ]
+        updates = self.report_updates(kind, dataset, recipe)
+        return [f"{result}/{MANIFEST}", f"{result}/{REPORT}", *updates]
 
     def report_updates(self, kind: str, dataset: str, recipe: str) -> list[str]:
         """A job to redraw the report, if one of its scores has left the config or come back."""
-        names = {"kind": kind, "dataset": dataset, "recipe": recipe}
+        names, path = {"kind": kind, "dataset": dataset, "recipe": recipe}, self._host.path
         with suppress(OSError, ValueError):
-            drawn_for = read_json(self._host.path(RESULT.format(**names)) / REPORTED_SCORES)[
-                "scores"
-            ]
+            drawn_for = read_json(path(RESULT.format(**names)) / REPORTED_SCORES)["scores"]
             now = self.scores_of(dataset, recipe)
-            made = {
-                one for one in now if self._host.path(f"results/scores/{one}/{MANIFEST}").exists()
-            }
+            made = {one for one in now if path(f"results/scores/{one}/{MANIFEST}").exists()}
             if not made <= set(drawn_for) <= set(now):
                 return [REPORT_UPDATE.format(**names)]
         return []
@@ -146,10 +138,8 @@ class ExportPlan(StagePlan):
         """None if the tensors are current, and only the tables or another recipe are not."""
         family, count = self._family(kind, dataset, recipe), self._dataset(kind, dataset).shards
         if self._has_tensors(kind, dataset, recipe) and not self._host.reruns_for_other_inputs():
-            others = (
-                self._has_tensors(kind, dataset, one)
-                for one in self._recipes(kind, dataset, family)
-            )
+            recipes = self._recipes(kind, dataset, family)
+            others = (self._has_tensors(kind, dataset, one) for one in recipes)
             if self.result(kind, dataset, recipe).is_stale or not all(others):
                 return []
         names = {"kind": kind, "dataset": dataset, "family": family, "shards": count}
@@ -178,64 +168,42 @@ class ExportPlan(StagePlan):
 
     def _tasks(self, kind: str, dataset: str, family: str) -> Step:
         """It sorts the samples into done and to do, for all of a family's recipes."""
+        script, env = f"{kind}/prepare_export.py", self._env(kind, family)
+        output = TASKS.format(kind=kind, dataset=dataset, family=family)
         recipes = self._recipes(kind, dataset, family)
-        step = self._step(
-            *(f"{kind}/prepare_export.py", self._env(kind, family)),
-            TASKS.format(kind=kind, dataset=dataset, family=family),
-            self._listing_settings(kind, dataset),
-            *(self.tensors(kind, dataset, recipe) for recipe in recipes),
-        )
+        before = (self.tensors(kind, dataset, recipe) for recipe in recipes)
+        step = self._step(script, env, output, self._listing_settings(kind, dataset), *before)
         targets = [self._target(kind, dataset, recipe) for recipe in recipes]
         return replace(step, made_from=[*step.made_from, *recipes], job_args={"targets": targets})
 
     def shard(self, kind: str, dataset: str, family: str, shard: str, shards: str) -> Step:
         """All shards of an export share a fingerprint, since the bytes never depend on them."""
+        script, env = f"{kind}/export_shard.py", self._env(kind, family)
         output = SHARD.format(kind=kind, dataset=dataset, family=family, shard=shard, shards=shards)
-        step = self._step(
-            *(
-                f"{kind}/export_shard.py",
-                self._env(kind, family),
-                output,
-                self._reading(kind, dataset),
-            ),
-            self.tasks(kind, dataset, family),
-        )
+        tasks = self.tasks(kind, dataset, family)
+        step = self._step(script, env, output, self._reading(kind, dataset), tasks)
         share = {"name": dataset, "shard": int(shard), "shards": int(shards)}
         return replace(step, job_args={"share": share})
 
     def _tensors(self, kind: str, dataset: str, recipe: str) -> Step:
         """One recipe's part in the tasks and the shards. bin/ is tallied by its fingerprint."""
-        spec, env = (
-            self.spec(kind, dataset, recipe),
-            self._env(kind, self._family(kind, dataset, recipe)),
-        )
-        step = self._step(
-            *(
-                f"{kind}/export_shard.py",
-                env,
-                RESULT.format(kind=kind, dataset=dataset, recipe=recipe),
-            ),
-            {"spec": spec, **self._reading(kind, dataset)},
-            self._sources.step_of(self._dataset(kind, dataset).source.plain()),
-            *([self.answer(recipe)] if provider_of(spec) else []),
-        )
-        return replace(
-            step, made_from=[*step.made_from, self._program(f"{kind}/prepare_export.py", env)]
-        )
+        spec, env = self.spec(kind, dataset, recipe), self._env_of(kind, dataset, recipe)
+        result = RESULT.format(kind=kind, dataset=dataset, recipe=recipe)
+        before = [self._sources.step_of(self._dataset(kind, dataset).source.plain())]
+        before += [self.answer(recipe)] if provider_of(spec) else []
+        settings = {"spec": spec, **self._reading(kind, dataset)}
+        step = self._step(f"{kind}/export_shard.py", env, result, settings, *before)
+        preparing = self._program(f"{kind}/prepare_export.py", env)
+        return replace(step, made_from=[*step.made_from, preparing])
 
     def _result(self, kind: str, dataset: str, recipe: str) -> Step:
+        script, env = f"{kind}/describe_export.py", self._env_of(kind, dataset, recipe)
+        output = f"{RESULT}/{MANIFEST}".format(kind=kind, dataset=dataset, recipe=recipe)
+        settings = {"dataset": self._config.export_settings(dataset, recipe)}
+        settings |= self._reading(kind, dataset)
         tensors = self.tensors(kind, dataset, recipe)
-        step = self._step(
-            *(f"{kind}/describe_export.py", self._env(kind, self._family(kind, dataset, recipe))),
-            f"{RESULT}/{MANIFEST}".format(kind=kind, dataset=dataset, recipe=recipe),
-            {
-                "dataset": self._config.export_settings(dataset, recipe),
-                **self._reading(kind, dataset),
-            },
-            *(tensors, self.listing(kind, dataset)),
-        )
         return replace(
-            step,
+            self._step(script, env, output, settings, tensors, self.listing(kind, dataset)),
             job_args={
                 "target": self._target(kind, dataset, recipe),
                 "tensors_fingerprint": tensors.fingerprint,
@@ -263,25 +231,20 @@ class ExportPlan(StagePlan):
 
     def _target(self, kind: str, dataset: str, recipe: str) -> dict[str, Any]:
         """What a kind's scripts make an `exports.kind.Target` of."""
-        tensors, answers = (
-            self.tensors(kind, dataset, recipe),
-            self.answers(kind, dataset, recipe=recipe),
-        )
-        program = self._program(
-            f"{kind}/export_shard.py", self._env(kind, self._family(kind, dataset, recipe))
-        )
+        answers = self.answers(kind, dataset, recipe=recipe)
+        program = self._program(f"{kind}/export_shard.py", self._env_of(kind, dataset, recipe))
         return {
             "name": recipe,
             "spec": self.spec(kind, dataset, recipe),
             "answer": next((str(self._host.path(one).parent) for one in answers), None),
-            "result": str(tensors.output),
+            "result": str(self.tensors(kind, dataset, recipe).output),
             "program": value_digest([program, self.kinds[kind].options()]),
             "outputs": self._dataset(kind, dataset).outputs,
         }
 
     def _is_tallied(self, kind: str, dataset: str, recipe: str) -> bool:
         tensors = self.tensors(kind, dataset, recipe)
-        return Ledger(Path(tensors.output)).is_tallied(tensors.fingerprint)
+        return Ledger(tensors.output).is_tallied(tensors.fingerprint)
 
     def _listing_settings(self, kind: str, dataset: str) -> dict[str, Any]:
         inside = self._dataset(kind, dataset).source.inside
@@ -307,12 +270,15 @@ class ExportPlan(StagePlan):
     def _env(self, kind: str, family: str) -> str:
         return self._entry(self.kinds[kind].envs, family)
 
+    def _env_of(self, kind: str, dataset: str, recipe: str) -> str:
+        return self._env(kind, self._family(kind, dataset, recipe))
+
     def _exports(self) -> list[tuple[str, str, str]]:
-        datasets = (
-            (kind, *entry) for kind in self.kinds for entry in self.kinds[kind].datasets().items()
-        )
         return [
-            (kind, name, recipe) for kind, name, dataset in datasets for recipe in dataset.recipes
+            (kind.name, name, recipe)
+            for kind in self.kinds.values()
+            for name, dataset in kind.datasets().items()
+            for recipe in dataset.recipes
         ]
 
     def _dataset(self, kind: str, name: str) -> Dataset:

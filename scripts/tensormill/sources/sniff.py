@@ -1,7 +1,10 @@
 """Telling what a file is by its first bytes, whatever its name says."""
 
+import gzip
 import re
 import tarfile
+import zlib
+from pathlib import Path
 from typing import Literal
 
 HEAD_BYTES = 512
@@ -25,6 +28,9 @@ _FAILED_DOWNLOADS = (
 )
 _OTHER_ARCHIVES = {b"7z\xbc\xaf\x27\x1c": "7z", b"Rar!\x1a\x07": "RAR"}
 _ARCHIVE_NAME = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst|7z|rar)\Z")
+# The first entry of what torch.save and numpy.savez write.
+_FIRST_ENTRY = re.compile(rb"[^/]+/data\.pkl|[^/]+\.npy")
+_IDX_START = re.compile(rb"\0\0\x08[\x01-\x04]")  # MNIST's unsigned bytes
 
 
 def archive_kind(head: bytes) -> Kind | None:
@@ -56,3 +62,16 @@ def _is_tar_header(head: bytes) -> bool:
     except tarfile.HeaderError:
         return False
     return True
+
+
+def is_data_file(path: Path, head: bytes, kind: Kind | None) -> bool:
+    if kind == "zip" and not is_archive_name(path.name.removesuffix(".pth.tar")):
+        name_length = int.from_bytes(head[26:28], "little")
+        return _FIRST_ENTRY.fullmatch(head[30 : 30 + name_length]) is not None
+    if kind == "gzip":
+        try:
+            with gzip.open(path) as file:
+                return _IDX_START.match(file.read(4)) is not None
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            return False  # unpacking says what is wrong
+    return False

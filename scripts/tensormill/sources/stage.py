@@ -8,11 +8,16 @@ from tensormill.core.atomic import FOLDER_MODE, link_or_copy
 from tensormill.core.digests import digest_meanwhile
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
-from tensormill.sources.data_files import is_data_file
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import checked_digest, require_existing
 from tensormill.sources.remote.download import Download
-from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name, why_not_an_archive
+from tensormill.sources.sniff import (
+    HEAD_BYTES,
+    archive_kind,
+    is_archive_name,
+    is_data_file,
+    why_not_an_archive,
+)
 from tensormill.sources.staged import FILES, Staged
 from tensormill.sources.unpack import unpack
 

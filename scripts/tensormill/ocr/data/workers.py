@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from types import TracebackType
 from typing import Self, TypeVar
 
-from tensormill.core.children import die_with_parent
+from tensormill.core.cores import die_with_parent
 from tensormill.core.errors import UserError
 
 T = TypeVar("T")

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
-from tensormill.core.memory import keep_freed_memory
 from tensormill.core.progress import Progress
 from tensormill.weights.options import Format
 from tensormill.weights.tensor import STRING, Tensor
@@ -24,6 +23,7 @@ _WRITERS: dict[Format, type[Writer]] = {
     "npz": NpzWriter,
     "pdparams": PaddleWriter,
 }
+_LARGE_BLOCK = 30 << 20  # glibc's bar rises no higher than 32 MiB
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _pour(
 ) -> None:
     progress = Progress(task, "MB", sum(tensor.nbytes for tensor in tensors) // 10**6)
     poured = 0
-    keep_freed_memory()
+    _keep_freed_memory()
     for tensor in tensors:
         takers: list[Writer | TensorHasher] = [w for w in writers if w.stored_type(tensor.dtype)]
         takers = [hasher, *takers] if hasher else takers
@@ -95,3 +95,9 @@ def _pour(
             taker.end()
     for writer in writers:
         writer.finish()
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives large blocks back to the system as they are freed, and faults them in again for
+    the next image or tensor. Freeing one larger block, which is never touched, raises its bar."""
+    bytes(_LARGE_BLOCK)
