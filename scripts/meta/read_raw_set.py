@@ -3,8 +3,8 @@
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.meta.features.scan import scan
-from tensormill.meta.found import find
 from tensormill.meta.raw.dataset import Choices
+from tensormill.meta.source_files import find
 
 with (
     job("out", path_lists=["sources", "classmap"]) as args,

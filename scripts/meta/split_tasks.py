@@ -3,9 +3,9 @@
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.meta.features.listing import read_sizes
-from tensormill.meta.found import find
 from tensormill.meta.names import NB201_TASK_LIST
 from tensormill.meta.shuffle import Shares
+from tensormill.meta.source_files import find
 from tensormill.meta.tasks.splits import split_database
 
 with (

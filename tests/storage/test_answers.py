@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.bucket import Bucket
 from tensormill.sources.remote.checksums import PartsHasher
-from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.quick_head import QuickResponse
 from tensormill.sources.remote.range_hasher import RangeHasher
+from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
 
 STATUSES = ["HTTP/1.1 200 OK", "HTTP/1.1 206 ", "HTTP/1.0 200 OK", "HTTP/1.1 204 No", "HTTP/1.1"]
@@ -95,7 +95,7 @@ def test_only_small_objects_threads_share_a_core_and_only_for_the_time(size):
     def work(item):
         seen[item] = os.sched_getaffinity(0)
 
-    Effort(Storage(), "").for_each(work, range(50), size)
+    RetryPolicy(Storage(), "").for_each(work, range(50), size)
 
     assert sorted(seen) == list(range(50))
     assert {len(cores) for cores in seen.values()} == {1 if size == 100 else len(allowed)}

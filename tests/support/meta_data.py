@@ -11,9 +11,9 @@ import numpy as np
 from support.files import encoded, jpeg, noise, write_tree
 from tensormill.meta.bylabel import write_bylabel
 from tensormill.meta.features.scan import scan
-from tensormill.meta.found import find
 from tensormill.meta.raw.dataset import Choices
 from tensormill.meta.shuffle import Shares
+from tensormill.meta.source_files import find
 from tensormill.meta.tasks.splits import split_database
 from tensormill.meta.torchfile.values import Tensor
 from tensormill.sources.staged import Staged

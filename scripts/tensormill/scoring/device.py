@@ -14,7 +14,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, write_json
-from tensormill.scoring.device_files import Found, find_results
+from tensormill.scoring.device_files import ResultFiles, find_results
 from tensormill.scoring.device_values import (
     BadResultError,
     is_raw,
@@ -83,7 +83,7 @@ def _usual_count(files: list[Path], dtype: str) -> int:
 
 
 def _checked_scores(
-    origin: str, export: ImageExport, root: Path, found: Found, dtype: str, classes: int
+    origin: str, export: ImageExport, root: Path, found: ResultFiles, dtype: str, classes: int
 ) -> Iterator[NDArray[Any]]:
     problems = []
     progress = Progress(f"reading {origin}", "results", len(export.samples))

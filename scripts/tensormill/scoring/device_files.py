@@ -19,7 +19,7 @@ _QNN_FOLDER = re.compile(r"Result_(\d+)")
 
 
 @dataclass(frozen=True)
-class Found:
+class ResultFiles:
     files: dict[int, str]  # sample -> path inside the runner's folder
     extra: list[str]
     others: list[str]  # summaries and logs
@@ -36,7 +36,7 @@ class _Series:
 
 def find_results(
     origin: str, names: Sequence[str], stems: Sequence[str], output: str | None
-) -> Found:
+) -> ResultFiles:
     places = {stem: place for place, stem in enumerate(stems)}
     series: dict[_Series, dict[int, str]] = defaultdict(dict)
     for name in names:
@@ -57,7 +57,7 @@ def find_results(
     chosen = _choose(origin, list(runs), output)
     rest = sorted((name for name in names if name not in taken), key=natural_key)
     extra = [name for name in rest if _is_result_in(name, chosen.folder)]
-    return Found(runs[chosen], extra, sorted(set(rest) - set(extra)))
+    return ResultFiles(runs[chosen], extra, sorted(set(rest) - set(extra)))
 
 
 def _readings(name: str, places: dict[str, int]) -> Iterator[tuple[_Series, int]]:

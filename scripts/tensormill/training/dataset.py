@@ -18,7 +18,7 @@ from tensormill.core.file_states import state_of
 from tensormill.core.litter import is_litter
 from tensormill.core.progress import Progress
 from tensormill.sources.walk import walk
-from tensormill.training.given import Found
+from tensormill.training.given import Located
 
 _READERS, _BATCH = 8, 1024
 
@@ -33,7 +33,7 @@ class Changes:
 
 
 class Dataset:
-    def __init__(self, found: Found, most_entries: int) -> None:
+    def __init__(self, found: Located, most_entries: int) -> None:
         self.path = found.path
         self.known_sha256 = found.sha256
         self._most_entries = most_entries

@@ -16,7 +16,7 @@ from tensormill.sources.location import local_path
 from tensormill.training import placeholders
 from tensormill.training.code import code_digests, edits
 from tensormill.training.dataset import Dataset
-from tensormill.training.given import Found, Given
+from tensormill.training.given import Given, Located
 from tensormill.training.masking import Masker, is_masked_form, secret_values
 from tensormill.training.runs import Run
 
@@ -130,7 +130,7 @@ class Training:
         )
 
     @cached_property
-    def _found_inputs(self) -> dict[str, Found]:
+    def _found_inputs(self) -> dict[str, Located]:
         return {name: one.find() for name, one in self.inputs.items()}
 
     def _result_digests(self) -> dict[str, str | None]:

@@ -12,7 +12,7 @@ from tensormill.sources.staged import Staged, data_root
 
 
 @dataclass(frozen=True)
-class Found:
+class Located:
     path: Path
     sha256: str | None  # of its content, where that is known without reading it
 
@@ -23,18 +23,18 @@ class Given:
     folder: str
     inside: str | None = None
 
-    def find(self) -> Found:
+    def find(self) -> Located:
         folder = Path(self.folder)
         if self.kind == "result":
             return _in_result(folder, self.inside)
         if self.kind == "path":
-            return Found(folder / (self.inside or ""), None)
+            return Located(folder / (self.inside or ""), None)
         staged, root = Staged.read(folder), data_root(folder, self.inside)
         if staged.kind == "file" and root.is_dir():
             [root] = root.iterdir()
         if staged.sha256 and self.inside:
-            return Found(root, value_digest([staged.sha256, self.inside]))
-        return Found(root, staged.sha256)
+            return Located(root, value_digest([staged.sha256, self.inside]))
+        return Located(root, staged.sha256)
 
 
 def finished(folder: Path) -> tuple[Path, Manifest]:
@@ -45,7 +45,7 @@ def finished(folder: Path) -> tuple[Path, Manifest]:
     return folder, manifest
 
 
-def _in_result(folder: Path, inside: str | None) -> Found:
+def _in_result(folder: Path, inside: str | None) -> Located:
     """Known by its files' digests, so that a result made again with the same bytes is the same."""
     folder, manifest = finished(folder)
     used = {
@@ -57,4 +57,4 @@ def _in_result(folder: Path, inside: str | None) -> Found:
         tops = sorted({name.split("/")[0] for name in manifest.outputs})
         remedy = did_you_mean(inside or "", tops) or f" It holds {', '.join(tops)}."
         raise UserError(f"the manifest of {folder} lists no '{inside}'.{remedy}")
-    return Found(folder / (inside or ""), value_digest(used))
+    return Located(folder / (inside or ""), value_digest(used))

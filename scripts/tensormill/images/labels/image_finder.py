@@ -12,7 +12,7 @@ _MOST_TO_COMPARE = 16
 
 
 @dataclass(frozen=True)
-class Found:
+class NameMatch:
     samples: list[int]  # more than one where the name is ambiguous
     exactness: tuple[bool, ...]  # where two rows find one sample, the more exact one is about it
 
@@ -30,17 +30,17 @@ class ImageFinder:
             for ending in endings:
                 self._by_ending[ending].append(index)
 
-    def find(self, name: str) -> Found | None:
+    def find(self, name: str) -> NameMatch | None:
         whole, *endings = _endings(name)
         samples = self._by_whole.get(whole) or self._by_ending.get(whole)
         samples = samples or next(filter(None, map(self._by_whole.get, endings)), None)
         if not samples:
             return None
         if len(samples) > _MOST_TO_COMPARE:
-            return Found(samples, ())
+            return NameMatch(samples, ())
         ranks = {index: _exactness(name, self._sources[index]) for index in samples}
         best = max(ranks.values())
-        return Found([index for index, rank in ranks.items() if rank == best], best)
+        return NameMatch([index for index, rank in ranks.items() if rank == best], best)
 
 
 def _parts(name: str) -> list[str]:

@@ -14,7 +14,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean, examples
 from tensormill.core.records import write_json
 from tensormill.meta.features.shards import MODEL
-from tensormill.meta.found import File
+from tensormill.meta.source_files import File
 from tensormill.meta.torchfile.reader import load
 from tensormill.meta.torchfile.values import Tensor
 

@@ -17,9 +17,9 @@ from tensormill.core.tables import path_cell, write_table
 from tensormill.meta.bylabel import read_bylabel, write_bylabel
 from tensormill.meta.features.listing import Listing, read_labels, write_sizes
 from tensormill.meta.features.shards import DIGESTS, MODEL, ROWS, Shard
-from tensormill.meta.found import File
 from tensormill.meta.names import features_file
 from tensormill.meta.piece import FILES, Piece
+from tensormill.meta.source_files import File
 from tensormill.meta.torchfile.values import Tensor
 
 

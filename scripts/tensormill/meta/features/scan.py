@@ -16,17 +16,17 @@ from tensormill.core.progress import Progress
 from tensormill.core.records import write_records
 from tensormill.meta.bylabel import MOST_CLASSES
 from tensormill.meta.features.listing import IMAGES, LABELS, PIXELS, Listing, write_sizes
-from tensormill.meta.found import File, Found
 from tensormill.meta.raw.class_map import read_class_map
 from tensormill.meta.raw.dataset import Batch, Choices
 from tensormill.meta.raw.formats import FORMATS, detect
+from tensormill.meta.source_files import File, SourceFiles
 
 # MetaD2A's files of these names hold the 30 manufacturers; aircraft100 holds the variants.
 _MANUFACTURER_SETS = ("aircraft", "aircraft30")
 
 
 def scan(
-    found: Found,
+    found: SourceFiles,
     out: Path,
     name: str,
     choices: Choices,
@@ -101,5 +101,5 @@ def _write_pixels(
     return shape, np.concatenate(labels), digest.hexdigest()
 
 
-def _misplaced(rule: str, found: Found, kind: str) -> UserError:
+def _misplaced(rule: str, found: SourceFiles, kind: str) -> UserError:
     return UserError(f"{rule}, but {found.origin} is read as {kind}. Remove that setting.")

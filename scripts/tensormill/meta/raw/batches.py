@@ -11,7 +11,6 @@ import numpy as np
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.core.unpickle import AllowListUnpickler
-from tensormill.meta.found import File, Found
 from tensormill.meta.plain_pickle import PLAIN_DATA
 from tensormill.meta.raw.dataset import (
     Batch,
@@ -22,17 +21,18 @@ from tensormill.meta.raw.dataset import (
     malformed,
     require_small,
 )
+from tensormill.meta.source_files import File, SourceFiles
 
 _SHAPE = (3, 32, 32)
 
 
-def read_cifar10(found: Found, choices: Choices) -> RawSet:
+def read_cifar10(found: SourceFiles, choices: Choices) -> RawSet:
     files, notes = _numbered(found, choices, "data_batch_", 5, "test_batch")
     names = _class_names(found, "batches.meta", "label_names")
     return RawSet(batches=_batches(files, "labels", 0, 9), class_names=names, notes=notes)
 
 
-def read_cifar100(found: Found, choices: Choices) -> RawSet:
+def read_cifar100(found: SourceFiles, choices: Choices) -> RawSet:
     level = chosen_level(choices, "fine", "coarse")
     last = 99 if level == "fine" else 19
     return RawSet(
@@ -42,13 +42,13 @@ def read_cifar100(found: Found, choices: Choices) -> RawSet:
     )
 
 
-def read_imagenet32(found: Found, choices: Choices) -> RawSet:
+def read_imagenet32(found: SourceFiles, choices: Choices) -> RawSet:
     files, notes = _numbered(found, choices, "train_data_batch_", 10, "val_data")
     return RawSet(batches=_batches(files, "labels", 1, 1000), notes=notes)
 
 
 def _numbered(
-    found: Found, choices: Choices, prefix: str, count: int, test: str
+    found: SourceFiles, choices: Choices, prefix: str, count: int, test: str
 ) -> tuple[list[File], list[str]]:
     if choices.part == "test":
         return [found.one(test, f"{test}.npz")], []
@@ -72,7 +72,7 @@ def _batches(files: list[File], key: str, first: int, last: int) -> Iterator[Bat
         yield checked_batch(file, np.asarray(data).reshape(-1, *_SHAPE), labels, first, last)
 
 
-def _class_names(found: Found, name: str, key: str) -> list[str]:
+def _class_names(found: SourceFiles, name: str, key: str) -> list[str]:
     if not found.named(name):
         return []
     [names] = _fields(file := found.one(name), key)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.meta.found import File
+from tensormill.meta.source_files import File
 
 MOST_BATCH_BYTES = 4 * 10**9  # one file of pixels is read whole; ImageNet32's are 0.4 GB
 

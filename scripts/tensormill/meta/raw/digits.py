@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.meta.found import File, Found
 from tensormill.meta.raw.dataset import Choices, RawSet, checked_batch, malformed, require_small
+from tensormill.meta.source_files import File, SourceFiles
 
 
-def read_mnist(found: Found, choices: Choices) -> RawSet:
+def read_mnist(found: SourceFiles, choices: Choices) -> RawSet:
     prefix = "train" if choices.part == "train" else "t10k"
     hint = "List both the images and the labels under `source`, or name their folder."
     # Some mirrors and unpackers put a dot before "idx".
@@ -44,7 +44,7 @@ def _read_idx(file: File, dimensions: int) -> NDArray[np.uint8]:
     return np.frombuffer(data, np.uint8).reshape(shape)
 
 
-def read_svhn(found: Found, choices: Choices) -> RawSet:
+def read_svhn(found: SourceFiles, choices: Choices) -> RawSet:
     from scipy.io import loadmat
 
     file = found.one(f"{choices.part}_32x32.mat", hint="Name that file, or change `part`.")

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensormill.core.errors import UserError
-from tensormill.meta.found import Found
 from tensormill.meta.raw.batches import read_cifar10, read_cifar100, read_imagenet32
 from tensormill.meta.raw.dataset import Choices, RawSet
 from tensormill.meta.raw.digits import read_mnist, read_svhn
 from tensormill.meta.raw.photos import read_aircraft, read_folders, read_pets
+from tensormill.meta.source_files import SourceFiles
 
 
 @dataclass(frozen=True)
 class RawFormat:
-    read: Callable[[Found, Choices], RawSet]
+    read: Callable[[SourceFiles, Choices], RawSet]
     signs: tuple[tuple[str, ...], ...]  # file names; all those of any one group give it away
     mean: list[float] | None = None  # None where nothing was published
     std: list[float] | None = None
@@ -58,7 +58,7 @@ FORMATS = {
 }
 
 
-def detect(found: Found, set_name: str) -> str:
+def detect(found: SourceFiles, set_name: str) -> str:
     """Where a folder holds several datasets, as torchvision's does, the set's name decides."""
     present = [
         name

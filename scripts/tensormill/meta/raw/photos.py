@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.meta.found import File, Found, only
 from tensormill.meta.raw.dataset import Choices, RawSet, chosen_level
 from tensormill.meta.raw.lists import bad_line, numbered_lines
+from tensormill.meta.source_files import File, SourceFiles, only
 from tensormill.pictures.class_folders import find_class_folders
 from tensormill.pictures.formats import is_image
 from tensormill.sources.sniff import is_archive_name
@@ -23,7 +23,7 @@ _PETS_LINE = re.compile(r"(\S+) ([0-9]{1,2}) [12] [0-9]{1,2}")
 _PETS_CLASSES = 37
 
 
-def read_aircraft(found: Found, choices: Choices) -> RawSet:
+def read_aircraft(found: SourceFiles, choices: Choices) -> RawSet:
     level = chosen_level(choices, *_AIRCRAFT_NAMES)
     names_file = found.one(_AIRCRAFT_NAMES[level])
     labels: dict[str, int] = {}
@@ -44,7 +44,7 @@ def read_aircraft(found: Found, choices: Choices) -> RawSet:
     return RawSet(images=images, class_names=list(labels), level=level, banner=_AIRCRAFT_BANNER)
 
 
-def read_pets(found: Found, choices: Choices) -> RawSet:
+def read_pets(found: SourceFiles, choices: Choices) -> RawSet:
     breeds: dict[int, str] = {}
 
     def parse(line: str) -> tuple[str, int]:
@@ -66,7 +66,7 @@ def _list_name(choices: Choices) -> str:
 
 
 def _listed(
-    found: Found, listing: File, parse: Callable[[str], tuple[str, int]]
+    found: SourceFiles, listing: File, parse: Callable[[str], tuple[str, int]]
 ) -> list[tuple[File, int]]:
     by_stem = defaultdict(list)
     for file in found.named("*.jpg"):
@@ -87,7 +87,7 @@ def _listed(
     return list(images.values())
 
 
-def read_folders(found: Found, choices: Choices) -> RawSet:
+def read_folders(found: SourceFiles, choices: Choices) -> RawSet:
     if choices.part != "train":
         raise UserError(f"{found.origin}: class folders have no `part`. Choose one with `inside`.")
     images = [file for file in found.files if is_image(file.path)]
@@ -109,7 +109,7 @@ def read_folders(found: Found, choices: Choices) -> RawSet:
     return RawSet(images=labelled, class_names=folders.names, notes=notes)
 
 
-def _unknown(found: Found) -> UserError:
+def _unknown(found: SourceFiles) -> UserError:
     names = [file.inside for file in found.files]
     if archives := [name for name in names if is_archive_name(name)]:
         remedy = f"List the archives themselves under `source`: {examples(archives)}."

@@ -9,17 +9,17 @@ from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import write_table
-from tensormill.meta.found import File, Found, only
 from tensormill.meta.names import NB201_PREFIX, NB201_TASK_LIST, split_file
 from tensormill.meta.piece import FILES, Piece
 from tensormill.meta.shuffle import Shares, split
+from tensormill.meta.source_files import File, SourceFiles, only
 from tensormill.meta.tasks.database import read_database
 from tensormill.meta.tasks.table import Tasks
 from tensormill.meta.torchfile.writer import save
 
 
 def split_database(
-    found: Found,
+    found: SourceFiles,
     task_list: File | None,
     out: Path,
     role: str,
@@ -68,7 +68,7 @@ def split_database(
     )
 
 
-def _database_file(found: Found, role: str) -> File:
+def _database_file(found: SourceFiles, role: str) -> File:
     if len(found.files) == 1:
         return found.files[0]
     if found.named(nb201 := f"{NB201_PREFIX}{role}.pt"):

@@ -25,7 +25,7 @@ class ToBucket:
         self._bucket = Bucket(BucketAddress.parse(url), storage)
         self._prefix = self._bucket.address.folder
         self._there: dict[str, RemoteObject] = {}
-        self.effort = self._bucket.effort
+        self.retry_policy = self._bucket.retry_policy
 
     def taken(self, names: Collection[str]) -> set[str]:
         if unfit := [name for name in names if not _is_key(self._prefix + name)]:
@@ -58,7 +58,9 @@ class ToBucket:
 
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
         whole = [(file, None, 0) for file in files if len(file.part_md5s) == 1]
-        self.effort.for_each(partial(self._put, meter), whole, sum(one[0].size for one in whole))
+        self.retry_policy.for_each(
+            partial(self._put, meter), whole, sum(one[0].size for one in whole)
+        )
         again = self._send_in_parts([file for file in files if file.part_md5s[1:]], meter, True)
         self._send_in_parts(again, meter, resume=False)
         self.taken({file.name for file in files})
@@ -72,7 +74,7 @@ class ToBucket:
     ) -> list[Outgoing]:
         """Returns the files whose resumed upload turned out to be labelled as another file."""
         again = []
-        with self.effort.in_parallel(
+        with self.retry_policy.in_parallel(
             partial(self._put, meter), self._pieces(files, resume)
         ) as sent:
             for file, upload, place in sent:
@@ -105,7 +107,7 @@ class ToBucket:
                     raise DamagedError("the server stored other bytes than the file had")
                 return tag
 
-        tag = self.effort.retrying(attempt, self._bucket.address_of(key))
+        tag = self.retry_policy.retrying(attempt, self._bucket.address_of(key))
         if upload:
             upload.tags[place] = tag
         meter.add(len(body))
@@ -116,7 +118,7 @@ class ToBucket:
             with self._bucket.ask("GET", key, {"Range": span}) as response:
                 return response.headers, response.read(4096)
 
-        return self.effort.retrying(attempt, self._bucket.address_of(key))
+        return self.retry_policy.retrying(attempt, self._bucket.address_of(key))
 
 
 def _is_key(text: str) -> bool:

@@ -10,15 +10,15 @@ from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.sources.publish.outgoing import Outgoing, blocks_of, changed_while_sent
-from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.meter import Meter
+from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
 
 
 class ToFolder:
     def __init__(self, folder: Path, storage: Storage) -> None:
         self._folder = folder
-        self.effort = Effort(storage, str(folder))
+        self.retry_policy = RetryPolicy(storage, str(folder))
         self._nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if not self._nearest.is_dir():
             raise UserError(f"{self._nearest} is a file. Name a folder to publish to.")
@@ -41,7 +41,7 @@ class ToFolder:
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
         size = sum(file.size for file in files)
         require_room(self._nearest, size, f"Publishing to {self._folder}")
-        self.effort.for_each(partial(self._copy, meter), files, size)
+        self.retry_policy.for_each(partial(self._copy, meter), files, size)
 
     def _copy(self, meter: Meter, file: Outgoing) -> None:
         target = self._folder / file.name
@@ -51,7 +51,7 @@ class ToFolder:
         try:
             with open(aside, "wb", opener=plain_file_opener) as copy:
                 for block in blocks_of(file.path, range(file.size)):
-                    self.effort.check()
+                    self.retry_policy.check()
                     meter.add(copy.write(block))
                 copy.flush()
                 os.fsync(copy.fileno())

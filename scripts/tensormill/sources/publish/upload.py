@@ -17,8 +17,8 @@ from tensormill.sources.location import Location, is_remote, local_path, require
 from tensormill.sources.publish.outgoing import Outgoing, names_in
 from tensormill.sources.publish.to_folder import ToFolder
 from tensormill.sources.remote.address import is_bucket
-from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.meter import Meter
+from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
 
 # Nothing is ever deleted, so this stands in for the manifest of a result that is being replaced.
@@ -38,7 +38,7 @@ class Published:
 
 
 class _Destination(Protocol):
-    effort: Effort
+    retry_policy: RetryPolicy
 
     def taken(self, names: Collection[str]) -> set[str]: ...
 
@@ -163,7 +163,7 @@ def _compared(
             same.add(name)
         meter.add(file.size)
 
-    target.effort.for_each(compare, names, size)
+    target.retry_policy.for_each(compare, names, size)
     return [files[name] for name in names], same
 
 

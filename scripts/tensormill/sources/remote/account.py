@@ -111,7 +111,7 @@ def _config(scheme: str, storage: Storage, endpoint: str | None, signed: bool) -
         connect_timeout=connect_timeout(storage),
         read_timeout=storage.timeout,
         max_pool_connections=storage.connections + 1,
-        retries={"total_max_attempts": 1},  # Effort retries, for every kind of request alike
+        retries={"total_max_attempts": 1},  # RetryPolicy retries, for every kind of request alike
         # Only AWS is sure to know its newer checksums.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",

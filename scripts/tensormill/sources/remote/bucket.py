@@ -19,11 +19,11 @@ from tensormill.core.errors import UserError
 from tensormill.sources.remote.account import open_account, unusable_settings
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.connections import Connections, Response, explained
-from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.remote.listing_page import MOST_PAGE_BYTES, Page, page_query, parse_page
 from tensormill.sources.remote.objects import RemoteObject
 from tensormill.sources.remote.refusals import refusal
+from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.remote.signing import signed
 
@@ -39,7 +39,7 @@ class Bucket:
         self.address = address
         self._storage = storage
         self._connect(region=None)
-        self.effort = Effort(storage, self._account.client.meta.endpoint_url)
+        self.retry_policy = RetryPolicy(storage, self._account.client.meta.endpoint_url)
 
     def address_of(self, key: str) -> str:
         return str(BucketAddress(self.address.scheme, self.address.bucket, key))
@@ -47,7 +47,7 @@ class Bucket:
     def call(self, operation: str, **arguments: Any) -> Any:
         """One of the botocore client's operations on this bucket, with retries."""
         key = arguments.get("Key", self.address.key)
-        return self.effort.retrying(
+        return self.retry_policy.retrying(
             lambda: self._call_once(operation, key, arguments), self.address_of(key)
         )
 
@@ -69,7 +69,7 @@ class Bucket:
                 return response.read(MOST_PAGE_BYTES) + response.read(1)
 
         try:
-            return parse_page(self.effort.retrying(attempt, str(self.address)))
+            return parse_page(self.retry_policy.retrying(attempt, str(self.address)))
         except ValueError:
             raise self._not_s3() from None
 

@@ -22,7 +22,7 @@ class BucketStore:
     def __init__(self, url: str, storage: Storage) -> None:
         self._address = BucketAddress.parse(url)
         self._bucket = Bucket(self._address, storage)
-        self.effort = self._bucket.effort
+        self.retry_policy = self._bucket.retry_policy
 
     def address_of(self, key: str) -> str:
         return self._bucket.address_of(key)
@@ -55,7 +55,7 @@ class BucketStore:
                 return described(key, response)
 
         with suppress(MissingError, DeniedError):  # a listing then says which it is
-            return self.effort.retrying(attempt, self.address_of(key))
+            return self.retry_policy.retrying(attempt, self.address_of(key))
         return None
 
     def _starting_with(self, key: str, most_entries: int) -> Contents | None:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from tensormill.sources.remote.connections import Response
-from tensormill.sources.remote.effort import Effort
+from tensormill.sources.remote.retry_policy import RetryPolicy
 
 FIRST_BYTE = {"Range": "bytes=0-0"}  # a HEAD would break a presigned address, and names no cause
 
@@ -41,7 +41,7 @@ class Contents:
 
 
 class Store(Protocol):
-    effort: Effort
+    retry_policy: RetryPolicy
 
     def contents(self, most_entries: int) -> Contents: ...
 

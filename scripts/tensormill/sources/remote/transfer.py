@@ -43,13 +43,15 @@ class Transfer:
         self.unchecked: list[str] = []  # the files for which the server has no checksum
 
     def run(self) -> None:
-        effort = self._store.effort
+        retry_policy = self._store.retry_policy
         small = [name for name in self._wanted if name not in self._large]
         with self._download.journal.open("ab", buffering=0) as self._journal:
-            effort.for_each(self._copy_small, small, sum(self._wanted[n].size or 0 for n in small))
+            retry_policy.for_each(
+                self._copy_small, small, sum(self._wanted[n].size or 0 for n in small)
+            )
             with (
                 closing(RangeHasher()) as hasher,
-                effort.in_parallel(self._copy_range, self._ranges()) as arrived,
+                retry_policy.in_parallel(self._copy_range, self._ranges()) as arrived,
             ):
                 for name, span in arrived:
                     self._check_range(name, span, hasher)
@@ -62,12 +64,16 @@ class Transfer:
     def _copy_small(self, name: str) -> None:
         one = self._wanted[name]
         attempt = partial(self._copy_whole, name, one)
-        self._note(name, self._store.effort.retrying(attempt, self._store.address_of(one.key)))
+        self._note(
+            name, self._store.retry_policy.retrying(attempt, self._store.address_of(one.key))
+        )
 
     def _copy_range(self, piece: tuple[str, range]) -> tuple[str, range]:
         name, span = piece
         one, large = self._wanted[name], self._large[name]
-        retrying = partial(self._store.effort.retrying, address=self._store.address_of(one.key))
+        retrying = partial(
+            self._store.retry_policy.retrying, address=self._store.address_of(one.key)
+        )
         if span.start == 0:
             self._checksums[name] = retrying(partial(self._ask_checksum, one))
         if span not in large.arrived:
@@ -114,7 +120,7 @@ class Transfer:
             raise changed_meanwhile(self._store.address_of(one.key))
         buffer = self._own.buffer
         while size := response.read_into(buffer):
-            self._store.effort.check()
+            self._store.retry_policy.check()
             if (most := most - size) < 0:
                 raise self._too_long(one)
             self._meter.add(size)

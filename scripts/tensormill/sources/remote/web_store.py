@@ -8,11 +8,11 @@ from urllib.parse import quote, unquote, urljoin, urlsplit, urlunsplit
 from tensormill.core.errors import UserError
 from tensormill.sources.remote.address import checked_address, public_form
 from tensormill.sources.remote.connections import Connections, Response, basic_authorization
-from tensormill.sources.remote.effort import Effort
 from tensormill.sources.remote.errors import TRANSIENT_STATUSES, MissingError, TransientError
 from tensormill.sources.remote.index_pages import MOST_PAGE_BYTES, linked_files
 from tensormill.sources.remote.key_names import as_file, as_folder
 from tensormill.sources.remote.objects import FIRST_BYTE, Contents, RemoteObject, described
+from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
 
 _MOST_REDIRECTS = 10
@@ -30,7 +30,7 @@ class WebStore:
         self._login = {"Authorization": login} if login else {}
         self._connections = cache(lambda server: Connections(server, storage))
         self._folders: set[str] = set()  # the keys that turned out to lack their last slash
-        self.effort = Effort(storage, self._server)
+        self.retry_policy = RetryPolicy(storage, self._server)
 
     def address_of(self, key: str) -> str:
         return self._server + key
@@ -47,7 +47,7 @@ class WebStore:
             key += "/"
         names = linked_files(self.address_of(key), self._page, most_entries)
         keys = [key + quote(name, errors="surrogateescape") for name in names]
-        with self.effort.in_parallel(self._object, keys) as objects:
+        with self.retry_policy.in_parallel(self._object, keys) as objects:
             return as_folder(self._shown, zip(names, objects, strict=True), most_entries)
 
     @contextmanager
@@ -88,7 +88,7 @@ class WebStore:
             with self.get(key, FIRST_BYTE) as response:
                 return described(key, response)
 
-        return self.effort.retrying(attempt, self.address_of(key))
+        return self.retry_policy.retrying(attempt, self.address_of(key))
 
     def _page(self, address: str) -> bytes:
         def attempt() -> bytes:
@@ -96,7 +96,7 @@ class WebStore:
                 page = response.read(MOST_PAGE_BYTES + 1)
                 return page + response.read(1)  # only a read at the end notices a page cut short
 
-        return self.effort.retrying(attempt, address)
+        return self.retry_policy.retrying(attempt, address)
 
     def _refusal(self, address: str, status: int) -> Exception:
         if status in TRANSIENT_STATUSES:

@@ -36,7 +36,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class Found:
+class SourceFiles:
     """System files and hidden folders are passed over."""
 
     origin: str
@@ -70,7 +70,7 @@ def roots(staged: Sequence[Path], insides: Sequence[str | None]) -> list[Path]:
     return [start if start.is_dir() else start.parent for start in starts]
 
 
-def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: int) -> Found:
+def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: int) -> SourceFiles:
     files: list[File] = []
     folders: set[str] = set()
     sources = [Staged.read(folder) for folder in staged]
@@ -86,7 +86,7 @@ def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: in
             elif not why_hidden(path):
                 files.append(File(start, path, place, location, source.origin))
     occupied = {posixpath.dirname(path) for path in (*folders, *(file.inside for file in files))}
-    return Found(
+    return SourceFiles(
         " + ".join(source.origin for source in sources),
         sorted(files, key=lambda file: (file.place, natural_key(file.inside))),
         sorted(folders - occupied),

@@ -20,7 +20,7 @@ _QUEUED_PER_THREAD = 2
 _SMALL_BYTES = 200_000  # hashing and copying this much takes as long as the Python around it
 
 
-class Effort:
+class RetryPolicy:
     """Shared by the threads of one transfer, so that the first failure, or Ctrl-C, ends all."""
 
     def __init__(self, storage: Storage, server: str) -> None:
