@@ -9,7 +9,6 @@ import errno
 import mmap
 import os
 from contextlib import suppress
-from ctypes import addressof, c_char
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -19,7 +18,6 @@ from tensormill.core.atomic import plain_file_opener
 
 DIRECT: int = getattr(os, "O_DIRECT", 0)  # a flag for `os.open`; only Linux has it
 _BLOCK = 4096  # such writes start and end at multiples of this, in memory and in the file
-_HUGE_PAGE = 1 << 21
 _LEAST_DIRECT, _RING_BYTES = 1 << 16, 1 << 24
 
 
@@ -34,7 +32,7 @@ class BulkWriter:
     """The files are there once its block has ended. It can serve one block after another."""
 
     def __init__(self) -> None:
-        self._ring = _huge_pages(_RING_BYTES)
+        self._ring = memoryview(mmap.mmap(-1, _RING_BYTES, mmap.MAP_PRIVATE))  # starts at a page
         # Places in the ring, which go on counting when it wraps. The thread moves only the second.
         self._filled = self._written = 0
         self._waiting: SimpleQueue[_File | None] = SimpleQueue()
@@ -113,12 +111,3 @@ def _write_cached(path: str, data: memoryview) -> None:
 
 def _direct_opener(path: str, flags: int) -> int:
     return plain_file_opener(path, flags | DIRECT)
-
-
-def _huge_pages(size: int) -> memoryview:
-    """In huge pages where the system has them. A write from those reaches the disk in one piece
-    and not in hundreds, which on a virtual disk takes a third of the time."""
-    memory = mmap.mmap(-1, size + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
-    with suppress(OSError, AttributeError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(memory)[-addressof(c_char.from_buffer(memory)) % _HUGE_PAGE :][:size]

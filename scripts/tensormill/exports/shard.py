@@ -32,7 +32,7 @@ from tensormill.sources.tree import SourceTree
 
 SUMMARY, TASKS = "tasks.json", "tasks.jsonl"
 _WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
-_TASKS_AT_ONCE, _READ_AHEAD = 500, 16
+_TASKS_AT_ONCE = 500
 _FOLDER_NAME = re.compile(r"\w[\w.:-]*")
 
 
@@ -70,7 +70,7 @@ def export_shard(
             target: stack.enter_context(atomic_text(folder.with_name(OUTCOMES), durable=False))
             for target, folder in new.items()
         }
-        tasks = progress.counting(_prefetched(tree, read_records(prepared / TASKS, start, stop)))
+        tasks = progress.counting(read_records(prepared / TASKS, start, stop))
         while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE)):
             for target, outcome in outcomes:
                 records[target].write(json.dumps(outcome) + "\n")
@@ -94,17 +94,6 @@ def shard_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[tuple[Out
     for part in (shard / part_name(target) for shard in shards):
         folder = str(part / BIN)
         yield from ((outcome, folder) for outcome in surviving_outcomes(part / OUTCOMES))
-
-
-def _prefetched(tree: SourceTree, tasks: Iterator[Task]) -> Iterator[Task]:
-    """The disk fetches each batch of samples while the one before it is converted."""
-    ready: list[Task] = []
-    while coming := list(islice(tasks, _READ_AHEAD)):
-        for task in coming:
-            tree.prefetch(task["source"])
-        yield from ready
-        ready = coming
-    yield from ready
 
 
 class TensorMaker:

@@ -14,7 +14,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from tensormill.core.atomic import atomic_text
+from tensormill.core.atomic import FILE_MODE, atomic_text
 from tensormill.core.locks import locked
 from tensormill.core.manifest import MANIFEST, REPORT
 from tensormill.core.older_records import ANY_CONTENT
@@ -70,7 +70,8 @@ def save_report(export: ImageExport, proofs: Proofs | None, page: str | None = N
     """
     path, result = export.folder / REPORT, OwnedFolder(export.folder, export.manifest.stage)
     result.make_private()
-    with locked(result.private / "report.lock"):
+    (lock := result.private / "report.lock").touch(FILE_MODE)
+    with locked(lock):
         if page is None and not (path.exists() and result.owns(REPORT)):
             return
         section = str(_macros().proofs(*(_proofs(export, proofs) if proofs else (None, {}))))

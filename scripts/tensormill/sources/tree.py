@@ -4,7 +4,6 @@ import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -16,7 +15,6 @@ from tensormill.sources.walk import is_folder, walk
 
 EntryType = Literal["file", "folder", "other"]
 _NO_FILE = "a broken link, or not a regular file"
-_MOST_READ_AHEAD = 1 << 22
 
 
 class SourceTree(ABC):
@@ -35,9 +33,6 @@ class SourceTree(ABC):
     @abstractmethod
     def state(self, name: str) -> str | None:
         """Cheap to get, and different whenever the content is. None if the file is gone."""
-
-    def prefetch(self, name: str) -> None:  # noqa: B027 - a hint, which a tree may ignore
-        """`name` will be read soon."""
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
@@ -77,14 +72,6 @@ class FolderTree(SourceTree):
 
     def state(self, name: str) -> str | None:
         return exact_state(f"{self._root}/{name}")
-
-    def prefetch(self, name: str) -> None:
-        with suppress(OSError, AttributeError):  # only Linux takes the hint
-            descriptor = os.open(f"{self._root}/{name}", os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                os.posix_fadvise(descriptor, 0, _MOST_READ_AHEAD, os.POSIX_FADV_WILLNEED)
-            finally:
-                os.close(descriptor)
 
 
 def open_tree(

@@ -99,5 +99,5 @@ def _pour(
 
 def _keep_freed_memory() -> None:
     """glibc gives large blocks back to the system as they are freed, and faults them in again for
-    the next image or tensor. Freeing one larger block, which is never touched, raises its bar."""
+    the next tensor. Freeing one larger block, which is never touched, raises its bar."""
     bytes(_LARGE_BLOCK)
