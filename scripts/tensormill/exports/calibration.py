@@ -45,15 +45,15 @@ def write_calibration(
 ) -> None:
     """Tensors of several shapes make no batch."""
     result, folder, batch = draft.target.result, draft.folder / CALIBRATION, batch or count
-    sources = choose(((one.outcome["source"], one.label) for one in draft.samples()), count, seed)
+    sources = choose(((one.key, one.label) for one in draft.samples()), count, seed)
     if len(sources) < count:
         raise UserError(
             f"{result} has {len(sources):,} samples, too few for a calibration subset of "
             f"{count:,}. Lower calibration.count."
         )
     places = {source: place for place, source in enumerate(sources)}
-    chosen = [one for one in draft.samples() if one.outcome["source"] in places]
-    chosen.sort(key=lambda one: places[one.outcome["source"]])
+    chosen = [one for one in draft.samples() if one.key in places]
+    chosen.sort(key=lambda one: places[one.key])
     tensors = (tensor for one in chosen for tensor in one.outcome["tensors"].values())
     size = sum(math.prod(one["shape"]) * np.dtype(one["dtype"]).itemsize for one in tensors)
     require_room(draft.folder, 2 * size, str(result / CALIBRATION))

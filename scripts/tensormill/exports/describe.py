@@ -20,7 +20,7 @@ from tensormill.core.verify import files_in
 from tensormill.exports.gather import Gathering
 from tensormill.exports.kind import Target
 from tensormill.exports.labels import Labelling
-from tensormill.exports.ledger import Outcome, Tensor, tensor_files
+from tensormill.exports.ledger import Outcome, Tensor, rows_of, tensor_files, window_stem
 from tensormill.exports.listing import Listing
 from tensormill.exports.lists import (
     BIN,
@@ -56,6 +56,12 @@ class Exported(NamedTuple):
         suffix = posixpath.splitext(self.outcome["source"])[1]
         return self.outcome["stem"] + (suffix if _PLAIN_SUFFIX.fullmatch(suffix) else ".img")
 
+    @property
+    def key(self) -> str:
+        """Tells it from the other samples, and from its source's other windows."""
+        window = self.outcome.get("window")
+        return f"{self.outcome['source']}/{window}" if window else self.outcome["source"]
+
     def read(self, path: str, tensor: Tensor) -> bytes:
         """Takes one of `tensor_files`."""
         data = Path(self.folder, path).read_bytes()
@@ -79,7 +85,7 @@ class Draft:
 
     def samples(self) -> Iterator[Exported]:
         pairs = zip(self.gathering.outcomes(), self.labelling.labels(), strict=True)
-        return (Exported(one, label, folder) for (one, folder), label in pairs if "tensors" in one)
+        return (Exported(row, label, at) for (one, at), label in pairs for row in rows_of(one))
 
     def write_labels(self, name: str) -> None:
         if self.labelling.method != "none":
@@ -134,6 +140,7 @@ def describe(
             "rejected": len(rejects),
             "ignored_files": len(ignored),
             "classes": labelling.class_count,
+            **({"windows": totals.windows} if totals.windows else {}),
             "notes": {note: totals.noted[note] for note in meanings},
             **describer.summary(next(draft.samples()).outcome),
         },
@@ -146,7 +153,8 @@ def describe(
     ).write(draft.folder)
     noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
     noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))
-    return _account(draft, noted, [source for source, _ in ignored])
+    account = _account(draft, noted, [source for source, _ in ignored])
+    return account + [f"  cut into {counted(totals.windows, 'window')}"] * bool(totals.windows)
 
 
 def _account(
@@ -176,6 +184,7 @@ class _Totals:
         self._draft, self._describer = draft, describer
         self.digests: dict[str, str] = {}  # by path in the result
         self.sources = hashlib.sha256()  # the same for a folder and for any archive of it
+        self.windows = 0
         self.class_sizes: Counter[int | None] = Counter()
         self.noted: Counter[str] = Counter()
         self.examples: dict[str, list[str]] = defaultdict(list)  # of each note
@@ -192,16 +201,23 @@ class _Totals:
                 )
             for path, tensor in tensor_files(outcome):
                 self.digests[f"{BIN}/{path}"] = tensor["sha256"]
-            self.sources.update(json.dumps([source, outcome["source_sha256"]]).encode())
-            self.class_sizes[sample.label] += 1
-            for note in outcome["notes"] + ["renamed"] * (outcome["stem"] != own_stem(source)):
-                self.noted[note] += 1
-                self.examples[note] += [source] * (self.noted[note] <= _EXAMPLES)
+            self.windows += "window" in outcome
+            if not outcome.get("window"):
+                self._count(sample)
             yield (
                 *(index, sample.bin, path_cell(source), sample.label),
                 *self._describer.cells(outcome),
                 *(",".join(outcome["notes"]), outcome["source_sha256"]),
             )
+
+    def _count(self, sample: Exported) -> None:
+        outcome, source = sample.outcome, sample.outcome["source"]
+        self.sources.update(json.dumps([source, outcome["source_sha256"]]).encode())
+        self.class_sizes[sample.label] += 1
+        plain = window_stem(own_stem(source), 0) if "window" in outcome else own_stem(source)
+        for note in outcome["notes"] + ["renamed"] * (outcome["stem"] != plain):
+            self.noted[note] += 1
+            self.examples[note] += [source] * (self.noted[note] <= _EXAMPLES)
 
 
 def _write_label_files(draft: Draft, sizes: Counter[int | None]) -> None:

@@ -88,7 +88,7 @@ class Gathering:
             for outcome, folder in self.outcomes():
                 if folder != self._in_result:
                     move_tensors(outcome, folder, hidden)
-                    made += len(outcome.get("tensors", ()))
+                    made += len(tensor_files(outcome))
                 for path, tensor in tensor_files(outcome):
                     tally.add_exact(path, tensor["state"])
                 yield outcome

@@ -55,7 +55,8 @@ class Converter(ABC):
         return data
 
     @abstractmethod
-    def convert(self, sample: Any, target: str) -> Converted: ...
+    def convert(self, sample: Any, target: str) -> Converted | list[Converted]:
+        """A list holds the sample's windows, each of which gets files and a row of its own."""
 
 
 # Called only when there is something to convert, as it may load large libraries.

@@ -30,7 +30,7 @@ class Tensor(TypedDict):
 
 
 class Outcome(TypedDict):
-    """Either `rejected` is present, or all the other optional keys are."""
+    """It has `rejected`, or `windows`, or `tensors` and `details`."""
 
     source: str
     stem: str
@@ -40,6 +40,8 @@ class Outcome(TypedDict):
     source_state: NotRequired[str | None]
     details: NotRequired[dict[str, Any]]
     notes: NotRequired[list[str]]
+    windows: NotRequired[list[Any]]  # each with its own `tensors` and `details`
+    window: NotRequired[int]  # only in what `rows_of` gives
 
 
 def tensor_path(stem: str, name: str, count: int) -> str:
@@ -47,7 +49,24 @@ def tensor_path(stem: str, name: str, count: int) -> str:
     return f"{stem}.bin" if count == 1 else f"{name}/{stem}.bin"
 
 
+def window_stem(stem: str, number: int) -> str:
+    return f"{stem}_w{number}"
+
+
+def rows_of(outcome: Outcome) -> list[Outcome]:
+    """What a runner takes for samples: the outcome itself, or one for each of its windows."""
+    if "windows" not in outcome:
+        return [outcome] if "tensors" in outcome else []
+    whole = outcome.copy()
+    return [
+        whole | one | {"stem": window_stem(outcome["stem"], number), "window": number}
+        for number, one in enumerate(whole.pop("windows"))
+    ]
+
+
 def tensor_files(outcome: Outcome) -> list[tuple[str, Tensor]]:
+    if "windows" in outcome:
+        return [file for row in rows_of(outcome) for file in tensor_files(row)]
     tensors = outcome.get("tensors", {})
     return [(tensor_path(outcome["stem"], name, len(tensors)), tensors[name]) for name in tensors]
 

@@ -26,6 +26,7 @@ from tensormill.exports.ledger import (
     surviving_outcomes,
     tensor_files,
     tensor_path,
+    window_stem,
 )
 from tensormill.exports.lists import BIN
 from tensormill.sources.tree import SourceTree
@@ -171,17 +172,27 @@ class TensorMaker:
                 tensor["state"] = None
         return outcome
 
-    def _written(self, target: str, known: Outcome, converted: Converted) -> Outcome:
+    def _written(self, target: str, known: Outcome, made: Converted | list[Converted]) -> Outcome:
+        if isinstance(made, Converted):
+            tensors, details = self._saved(target, known["stem"], made), dict(made.details)
+            return {**known, "tensors": tensors, "details": details, "notes": list(made.notes)}
+        stems = (window_stem(known["stem"], number) for number in range(len(made)))
+        windows = [
+            {"tensors": self._saved(target, stem, one), "details": dict(one.details)}
+            for stem, one in zip(stems, made, strict=True)
+        ]
+        return {**known, "windows": windows, "notes": list(made[0].notes)}
+
+    def _saved(self, target: str, stem: str, converted: Converted) -> dict[str, Tensor]:
         tensors, count = {}, len(converted.tensors)
         if not count or not all(map(_FOLDER_NAME.fullmatch, converted.tensors)):
             raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
         for name, array in converted.tensors.items():
             array = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
-            self._write(target, tensor_path(known["stem"], name, count), array.data)
+            self._write(target, tensor_path(stem, name, count), array.data)
             digest, dtype = hashlib.sha256(array.data).hexdigest(), array.dtype.name
             tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=None)
-        details, notes = dict(converted.details), list(converted.notes)
-        return {**known, "tensors": tensors, "details": details, "notes": notes}
+        return tensors
 
     def _write(self, target: str, name: str, data: memoryview) -> None:
         path = f"{self._new[target]}/{name}"

@@ -12,7 +12,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.records import read_json
 from tensormill.exports.kind import Converted, Converter, Target
 from tensormill.pictures.decode import read_image
-from tensormill.recipes.apply import Picture, Pipeline
+from tensormill.recipes.apply import Picture, Pipeline, Prepared
 from tensormill.recipes.check import check
 from tensormill.recipes.providers import ANSWER, provider_of
 from tensormill.recipes.resolve import resolve
@@ -30,17 +30,21 @@ class ImageConverter(Converter):
     def decode(self, data: bytes, targets: Sequence[str]) -> Picture:
         return Picture(data, [self._pipelines[name] for name in targets], self._max_pixels)
 
-    def convert(self, sample: Picture, target: str) -> Converted:
-        made = sample.through(self._pipelines[target])
-        placed = made.placement
-        details = {  # sizes are height, width
-            "size": made.size,
-            "placement": (placed.top, placed.left, placed.height, placed.width),
-            "source_format": made.decoded.format,
-            "source_size": made.decoded_size,
-            "upright_size": made.decoded.upright_size[::-1],
-        }
-        return Converted({"input": made.tensor}, details, made.decoded.notes)
+    def convert(self, sample: Picture, target: str) -> Converted | list[Converted]:
+        pipeline = self._pipelines[target]
+        made = sample.through(pipeline)
+        return list(map(_converted, pipeline.cut(made))) if pipeline.windows else _converted(made)
+
+
+def _converted(made: Prepared) -> Converted:
+    details = {  # sizes are height, width
+        "size": made.size,
+        "placement": tuple(made.placement),
+        "source_format": made.decoded.format,
+        "source_size": made.decoded_size,
+        "upright_size": made.decoded.upright_size[::-1],
+    }
+    return Converted({"input": made.tensor}, details, made.decoded.notes)
 
 
 def planned_target(record: Mapping[str, Any]) -> Target:

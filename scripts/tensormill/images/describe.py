@@ -116,6 +116,8 @@ class ImageDescriber(Describer):
 
 def _write_jpgs(draft: Draft) -> None:
     """Copies under plain names, since a list cannot name most files where they lie."""
+    if "window" in next(draft.samples()).outcome:
+        raise UserError(f"{draft.target.result}: a JPEG has no windows. Remove jpg from `outputs`.")
     others, size = [], 0
     for outcome, _, _ in draft.samples():
         others += [outcome["source"]] * (outcome["details"]["source_format"] not in _JPEG_FORMATS)

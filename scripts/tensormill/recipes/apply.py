@@ -1,6 +1,6 @@
 """Taking one image file through its recipes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, reduce
@@ -15,7 +15,7 @@ from tensormill.pictures.limits import UnusableImageError
 from tensormill.pictures.partial_jpeg import SequentialJpeg
 from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, size_of
 from tensormill.recipes.resample import PillowResize
-from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, find
+from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, Windows, find
 from tensormill.recipes.steps.base import Operation, ValueStep
 from tensormill.recipes.steps.state import Order, Placement
 from tensormill.recipes.values import LookupTable
@@ -57,6 +57,7 @@ class Pipeline:
 
     def __init__(self, steps: Recipe, max_pixels: int) -> None:
         self.order: Order = next((step.order for step in find(steps, Layout)), "chw")
+        self.windows = find(steps, Windows)
         self._steps, self._max_pixels = steps, max_pixels
         self._fused: list[Step | LookupTable] = []
         for on_values, run in groupby(steps, lambda step: isinstance(step, ValueStep)):
@@ -72,6 +73,15 @@ class Pipeline:
     def rgbx_channels(self) -> slice | None:
         """None if this recipe's pixels cannot come from a partial decoding."""
         return _RGBX_CHANNELS.get(self.decode.color) if self.decode.library == "pillow" else None
+
+    def cut(self, whole: Prepared) -> Iterator[Prepared]:
+        """Into its windows."""
+        [step] = self.windows
+        for top, left in step.corners(whole.size):
+            area = np.s_[top : top + step.size[0], left : left + step.size[1]]
+            tensor = whole.tensor[(..., *area) if self.order == "chw" else area]
+            placement = whole.placement.moved(-top, -left)
+            yield whole._replace(tensor=tensor, size=step.size, placement=placement)
 
     def _for_size(self, size: Size) -> Transform:
         needed, placement = Box(0, 0, *size), Placement(0, 0, *size)

@@ -11,14 +11,15 @@ from tensormill.recipes.steps.pad import Pad
 from tensormill.recipes.steps.resize import Resize
 from tensormill.recipes.steps.state import RecipeError, Size, Values
 from tensormill.recipes.steps.tensor import Aipp, Arithmetic, Cast, Layout
+from tensormill.recipes.steps.windows import Windows
 
 __all__ = ["Aipp", "Arithmetic", "Cast", "Crop", "Decode", "Layout", "Pad", "Resize"]
-__all__ += ["RecipeError", "Size", "Step", "Values"]
+__all__ += ["RecipeError", "Size", "Step", "Values", "Windows"]
 
 Recipe = tuple[Step, ...]
 S = TypeVar("S", bound=Step)
 _UNREMARKABLE = (("divide", False), ("offset", (0, 0)))
-_ONE_MEANS_ALL = frozenset({"size", "resize", "crop"})
+_ONE_MEANS_ALL = frozenset({"size", "resize", "crop", "stride"})
 
 
 def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
@@ -28,7 +29,7 @@ def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
     return {name: kind for kind in kinds for name in kind.syntax()}
 
 
-STEPS = by_name(Decode, Resize, Crop, Pad, Cast, Arithmetic, Layout, Aipp)
+STEPS = by_name(Decode, Resize, Crop, Pad, Windows, Cast, Arithmetic, Layout, Aipp)
 
 
 def find(recipe: Recipe, kind: type[S]) -> list[S]:

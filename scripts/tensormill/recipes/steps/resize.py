@@ -15,7 +15,7 @@ from tensormill.recipes.steps.base import (
     Scale,
     SpatialStep,
 )
-from tensormill.recipes.steps.state import UNBOUNDED, Bounds, Placement, RecipeError, Size
+from tensormill.recipes.steps.state import UNBOUNDED, Bounds, Placement, RecipeError, Side, Size
 
 Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "area", "box", "hamming"]
 Rule = Literal["stretch", "short-side", "fit", "cover", "height"]
@@ -39,6 +39,13 @@ class Resize(KeyedStep, SpatialStep):
         default=False,
         metadata={"help": "For fit and cover: divide by the inverse of the scale, as timm does."},
     )
+    longest: Side | None = field(
+        default=None, metadata={"help": "For short-side: the most that the long side may be."}
+    )
+    cap_rounding: Rounding | None = field(
+        default=None,
+        metadata={"help": "Apply `longest` to the rounded size, and round again in this way."},
+    )
 
     def new_size(self, size: Size) -> Size:
         """In the libraries' own order of operations, since another may round to another pixel."""
@@ -47,8 +54,8 @@ class Resize(KeyedStep, SpatialStep):
         if self.rule == "stretch":
             exact = self.size
         elif self.rule == "short-side":
-            long = box_height * max(size) / min(size)
-            exact = (long, box_height) if width <= height else (box_height, long)
+            short, long = self._capped(box_height, box_height * max(size) / min(size))
+            exact = (long, short) if width <= height else (short, long)
         elif self.rule == "height":
             exact = (box_height, min(box_height * (width / height), box_width))
         elif self.divide:
@@ -62,6 +69,14 @@ class Resize(KeyedStep, SpatialStep):
         if self.rule in ("fit", "cover"):
             sides = list(map(min if self.rule == "fit" else max, sides, self.size))
         return sides[0], sides[1]
+
+    def _capped(self, short: float, long: float) -> tuple[float, float]:
+        """mmdet and Detectron2 round once. torchvision rounds before the cap and after it."""
+        long = ROUND[self.rounding](long) if self.cap_rounding else long
+        if not self.longest or long <= self.longest:
+            return short, long
+        short = self.longest * short / long
+        return ROUND[self.cap_rounding](short) if self.cap_rounding else short, self.longest
 
     def with_size(self, size: Size) -> Self:
         if self.rule == "short-side" and size[0] != size[1]:  # as timm does
@@ -78,10 +93,16 @@ class Resize(KeyedStep, SpatialStep):
             )
         if self.rule == "short-side" and self.size[0] != self.size[1]:
             raise RecipeError("short-side takes one number; for two, use the rule cover")
+        if (self.longest or self.cap_rounding) and (
+            self.rule != "short-side" or (self.longest or 0) <= self.size[0]
+        ):
+            raise RecipeError("a cap needs the rule short-side, and a `longest` over the size")
         known = bounds.kind().size
         bounds.resized = True
         if known or self.rule == "stretch":
             bounds.min_size = bounds.max_size = self.new_size(known or self.size)
+        elif self.longest:
+            bounds.min_size, bounds.max_size = (1, 1), (self.longest, self.longest)
         elif self.rule in ("short-side", "cover"):
             bounds.min_size, bounds.max_size = self.size, UNBOUNDED
         else:
@@ -105,14 +126,16 @@ class Resize(KeyedStep, SpatialStep):
         return PillowResize(size, new, self.filter, Box(0, 0, *new))
 
     def scaled(self, scale: Scale) -> Self:
-        return self.with_size(scale(self.size))
+        longest = self.longest and max(scale((self.longest, self.longest)))
+        return replace(self, longest=longest).with_size(scale(self.size))
 
     def torchvision(self) -> Operation | None:
         def resize(image: Any) -> Any:
             from torchvision.transforms import InterpolationMode, functional
 
             size = self.size if self.rule == "stretch" else self.size[0]
-            return functional.resize(image, size, InterpolationMode(self.filter))
+            return functional.resize(image, size, InterpolationMode(self.filter), self.longest)
 
         has_rule = self.rule == "stretch" or (self.rule, self.rounding) == ("short-side", "floor")
-        return resize if self.library == "pillow" and has_rule else None
+        has_cap = not self.longest or self.cap_rounding == "floor"
+        return resize if self.library == "pillow" and has_rule and has_cap else None

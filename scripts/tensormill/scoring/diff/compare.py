@@ -9,7 +9,7 @@ from tensormill.core.digests import file_digest
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.exports.result import Sample, seeded
-from tensormill.recipes.steps import Aipp, find, flow_yaml, step_lines
+from tensormill.recipes.steps import Aipp, Windows, find, flow_yaml, step_lines
 from tensormill.scoring.diff.explain import Explanation, explain
 from tensormill.scoring.diff.pairing import Pairing, pair_files
 from tensormill.scoring.diff.probes import Probe
@@ -43,6 +43,8 @@ def compare(ours: ImageExport, theirs: Path, originals: FindOriginals) -> tuple[
         f"{len(different):,} of {counted(len(pairing.pairs), 'paired file')} differ",
         *unpaired,
     ]
+    if find(ours.recipe, Windows):
+        return False, [*lines, "unexplained: causes are not looked for in a recipe with windows"]
     return False, lines + _diagnosis(ours, pairing, different, equal, originals)
 
 
