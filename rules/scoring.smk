@@ -4,7 +4,7 @@
 # Out: results/parity/{dataset}/{recipe}/ and results/scores/{score}/
 
 from tensormill.plan.exports import REPORT_UPDATE, RESULT
-from tensormill.plan.scoring import EXPORT, OUTPUTS, PARITY, SCORE_RESULT
+from tensormill.plan.scoring import CHECK, EXPORT, OUTPUTS, PARITY, SCORE_RESULT
 
 
 rule parity:
@@ -72,8 +72,8 @@ rule get_outputs:
         request=request(
             plan.scores.outputs,
             "timm",
+            "classifies",
             "output",
-            "dtype",
             "batch",
             "accept",
             "inside",
@@ -92,6 +92,7 @@ rule write_score:
         marker(plan.scores.step),
         exports=by_name(plan.scores.exports),
         outputs=by_name(plan.scores.all_outputs),
+        given=by_name(plan.scores.all_given),
     output:
         manifest=Path(SCORE_RESULT, "manifest.json"),
         score=report(
@@ -100,20 +101,42 @@ rule write_score:
     log:
         "logs/scores/{score}/score.log",
     conda:
-        "../envs/images.yaml"
+        "../envs/scores.yaml"
     resources:
-        mem_mb=doubling(needs.score_mem_mb),
-        runtime=doubling(needs.score_runtime),
+        mem_mb=doubling(plan.scores.score_mem_mb),
+        runtime=doubling(plan.scores.score_runtime),
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.scores.step),
-        request=request(plan.scores.step, "score", "runs", "proofs"),
+        request=request(plan.scores.step, "runs", "most_entries", "proofs"),
     message:
         "Scoring {wildcards.score}"
     shell:
         "{params.python} scoring/write_score.py --exports {input.exports:q} "
-        "--outputs {input.outputs:q} --result {output.manifest:q} --request {params.request:q} "
-        "--log {log:q}"
+        "--outputs {input.outputs:q} --given {input.given:q} --result {output.manifest:q} "
+        "--request {params.request:q} --log {log:q}"
+
+
+# Apart from write_score, so that a score which fails the run is kept.
+rule check_score:
+    input:
+        marker(plan.scores.check),
+        score=Path(SCORE_RESULT, "manifest.json"),
+    output:
+        CHECK,
+    log:
+        "logs/scores/{score}/check.log",
+    localrule: True
+    conda:
+        "../envs/sources.yaml"
+    params:
+        python=plan.python,
+        request=request(plan.scores.check),
+    message:
+        "Checking {wildcards.score}"
+    shell:
+        "{params.python} scoring/check_score.py --score {input.score:q} --out {output:q} "
+        "--request {params.request:q} --log {log:q}"
 
 
 # Parity and score jobs add themselves to the report. This is for a score that leaves the config.

@@ -1,12 +1,12 @@
-"""Read and check the results that a device wrote for an export."""
+"""Find the results that a device wrote for an export, and check that they are not out of date."""
 
 from pathlib import Path
 
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
-from tensormill.scoring.device import collect_results
-from tensormill.scoring.history import require_same_tensors
 from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.runners.device_files import collect_results
+from tensormill.scoring.runners.history import require_same_tensors
 
 with job("export", "given", "out") as args, work_folder(args.out, args.fingerprint) as out:
     export = ImageExport(args.export)

@@ -5,8 +5,8 @@ import os
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.onnx_model import load_onnx
-from tensormill.scoring.predict import predict
+from tensormill.scoring.runners.onnx_model import load_onnx
+from tensormill.scoring.runners.predict import predict
 
 with job("export", "given", "out") as args, work_folder(args.out, args.fingerprint) as out:
     export, settings = ImageExport(args.export), args.settings

@@ -3,12 +3,13 @@
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.predict import predict
-from tensormill.scoring.timm_model import load_timm
+from tensormill.scoring.runners.predict import predict
+from tensormill.scoring.runners.timm_model import load_timm
 
 with (
     job("export", "out", path_lists=["given"]) as args,
     work_folder(args.out, args.fingerprint) as out,
 ):
-    export = ImageExport(args.export)
-    predict(export, load_timm(args.settings["timm"], export), out, args.settings["batch"])
+    export, settings = ImageExport(args.export), args.settings
+    model = load_timm(settings["timm"], export, settings["classifies"])
+    predict(export, model, out, settings["batch"])

@@ -1,14 +1,21 @@
-"""Work out accuracy, and agreement with another score's outputs."""
+"""Decode a score's outputs, measure them, and compare them with another score's."""
 
 from tensormill.core.job import job
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import Proofs
 from tensormill.scoring.report import save_report
-from tensormill.scoring.score import Run, write_score
+from tensormill.scoring.run import RunInputs
+from tensormill.scoring.score import write_score
 
-with job("result", path_lists=["exports", "outputs"]) as args:
-    parts = zip(args.settings["runs"], args.exports, args.outputs, strict=True)
-    run, *against = (Run.read(export=path, folder=folder, **own) for own, path, folder in parts)
-    write_score(
-        run, next(iter(against), None), args.result, args.settings["score"], args.fingerprint
+with job("result", path_lists=["exports", "outputs", "given"]) as args:
+    settings, staged = args.settings, {one.name: one for one in args.given}
+    run, *against = (
+        RunInputs(
+            *(own["name"], ImageExport(export), outputs, own["score"]),
+            {key: staged[name] for key, name in own["staged"].items()},
+            settings["most_entries"],
+        )
+        for own, export, outputs in zip(settings["runs"], args.exports, args.outputs, strict=True)
     )
-    save_report(run.export, Proofs(**args.settings["proofs"]))
+    write_score(run, next(iter(against), None), args.result, args.fingerprint)
+    save_report(run.export, Proofs(**settings["proofs"]))

@@ -18,6 +18,10 @@ COMMANDS = {
         ("bin", "data", "out", *SMALL, "--outputs", "jpg,npy", "--calibration", "2"),
         ("bin", "d.zip", "out", "--recipe", "{extends: tresnet, size: 8}", "--labels", "none"),
     ],
+    "score": [
+        ("score", "export", "npu", "-o", "out", "--against", "npu"),
+        ("score", "export", "npu", "-o", "out"),
+    ],
     "weights": [
         ("weights", "m", "out", "--format=npz", "--format=safetensors"),
         ("weights", "m", "out"),
@@ -39,6 +43,9 @@ def _inputs(_in_tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_planted_files_outlive_every_run_and_refusal(command, seed, capfd, cli):
     planter = Planter(seed)
+    if command == "score":
+        cli("bin", "data", "export", *SMALL)
+        write_tree("npu", {"1_0.txt": b"0.9 0.1", "2_0.txt": b"0.2 0.8"})
     for arguments in COMMANDS[command] * 2:
         planter.plant(12, Path("out"))
         while True:

@@ -18,3 +18,4 @@ dependencies:
   - pip:
       - timm ==1.0.32
       - onnx ==1.24.0
+      - ultralytics-opencv-headless ==8.3.*

@@ -9,12 +9,14 @@ from onnx import TensorProto, helper, save_model
 
 from support.files import jpegs, read_table, remove, write_tree
 from tensormill.config.load import check_config
+from tensormill.config.scores import Score
 from tensormill.core.errors import UserError
-from tensormill.scoring.device import collect_results
 from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.onnx_model import load_onnx
-from tensormill.scoring.predict import predict
-from tensormill.scoring.score import Run, write_score
+from tensormill.scoring.run import RunInputs
+from tensormill.scoring.runners.device_files import collect_results
+from tensormill.scoring.runners.onnx_model import load_onnx
+from tensormill.scoring.runners.predict import predict
+from tensormill.scoring.score import write_score
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 
@@ -58,16 +60,17 @@ def results(pattern="{stem}_0.bin", encode=np.ndarray.tobytes, rows=None):
     return {pattern.format(stem=stem, n=n): encode(row) for n, (stem, row) in numbered}
 
 
-def collected(files, name="board", background=None, **settings):
-    remove(Path(name), Path("staged"))
-    stage(write_tree(name, files), Path("staged"), SourceLimits())
-    settings = {"inside": None, "output": None, "dtype": None, "most_entries": 999} | settings
-    collect_results(ImageExport(Path("out")), Path("staged"), Path("work", name), settings)
-    return Run.read(name, Path("out"), Path("work", name), background)
+def collected(files, name="board", **keys):
+    staged, work = Path("staged", name), Path("work", name)
+    remove(Path(name), staged)
+    stage(write_tree(name, files), staged, SourceLimits())
+    entry, export = Score(images="val/r", outputs=name, **keys), ImageExport(Path("out"))
+    collect_results(export, staged, work, entry.runner_settings() | {"most_entries": 999})
+    return RunInputs(name, export, work, entry.model_dump(), {"outputs": staged})
 
 
 def scored(run, against=None):
-    write_score(run, against, Path("score"), {}, "")
+    write_score(run, against, Path("score"), "")
     return json.loads(Path("score/score.json").read_text())
 
 
@@ -109,7 +112,7 @@ def whole_numbers(row):
 def test_numbers_that_may_be_float16_bit_patterns_need_a_dtype(suffix, encode, dtype, convert):
     files = results(f"{{stem}}_0.{suffix}", lambda row: encode(convert(row)))
     with pytest.raises(UserError, match=r"bit patterns.*`dtype: float16`.*`dtype: float32`"):
-        collected(files)
+        scored(collected(files))
     score = scored(collected(files, dtype=dtype))
     assert (score["top1"], score["top5"]) == (8 / 12, 10 / 12)
 
@@ -149,7 +152,7 @@ def test_every_bad_result_is_listed_at_once():
     files |= {"b3_0.bin": files["b3_0.bin"][:2000], "b4_0.bin": b"", "b5_0.bin": b"abc"}
     files |= {"b6_0.bin": np.full(1000, np.nan, "f4").tobytes(), "old_0.bin": files["a_0.bin"]}
     with pytest.raises(UserError) as error:
-        collected(files)
+        scored(collected(files))
     assert error.value.items == (
         "missing: b1 (sample 3, b1.jpg)",
         "missing: b2 (sample 4, b2.jpg)",
@@ -182,7 +185,7 @@ def test_every_bad_result_is_listed_at_once():
 )
 def test_refusals(files, message):
     with pytest.raises(UserError) as error:
-        collected(files)
+        scored(collected(files))
     assert message in str(error.value)
 
 
@@ -222,12 +225,14 @@ def onnx_outputs(shape, dtype=TensorProto.FLOAT, operator="Flatten"):
     )
     stage(Path("m.onnx"), Path("staged"), SourceLimits())
     export = ImageExport(Path("out"))
-    predict(export, load_onnx(Path("staged"), None, None, export, 1), Path("work"), batch=7)
-    return np.load("work/outputs.npy")
+    predict(export, load_onnx(Path("staged"), None, [], export, 1), Path("work"), batch=7)
+    scored(RunInputs("m", export, Path("work"), Score(images="val/r", onnx="m").model_dump()))
+    return np.fromfile("work/outputs.bin", "f4")
 
 
 @pytest.mark.parametrize("batch", ["N", 1, 5])
-def test_a_model_is_fed_the_bin_files_themselves_in_order(batch):
+def test_a_model_is_fed_the_bin_files_themselves_in_order(cli, batch):
+    cli("bin", "data", "out", "-j1", "--recipe", "{extends: tresnet, size: 8}")
     tensors = b"".join(Path(f"out/bin/{stem}.bin").read_bytes() for stem in STEMS)
     assert onnx_outputs([batch, 3, 8, 8]).tobytes() == tensors
 
@@ -238,7 +243,7 @@ def test_a_model_is_fed_the_bin_files_themselves_in_order(batch):
         (([1, 8, 8, 3],), "m.onnx takes float32 8x8x3, but out holds float32 3x8x8 RGB"),
         ((["N", 3, "H", 9],), "takes float32 3xanyx9"),
         (([1, 3, 8, 8], TensorProto.FLOAT16), "takes float16 3x8x8, but out holds float32"),
-        (([1, 3, 8, 8], TensorProto.FLOAT, "Relu"), "Only classifiers can be scored"),
+        (([1, 3, 8, 8], TensorProto.FLOAT, "Relu"), "other models need a `task`"),
         (([1, 3, 8, 8], TensorProto.FLOAT, "NoSuchOperator"), "is not an ONNX model that loads"),
     ],
 )

@@ -23,11 +23,13 @@ def put_version(s3, bucket, version):
     place = f"s3://{bucket}/{version}"
     model = {"timm": "test_resnet", "weights": "work/demo/meta/untrained.pth"}
     features = {"features": {"mine": f"{place}/val"}, "model": model, "device": "cpu"}
+    scored = {"images": "val/torchvision", "subset": False}
     return {
         "images": {"val": {"source": f"{place}/val", "recipes": ["torchvision"], "shards": 2}},
         "scores": {
-            "model": {"images": "val/torchvision", "timm": "resnet18.a1_in1k"},
-            "board": {"images": "val/torchvision", "outputs": f"{place}/npu", "against": "model"},
+            "model": scored | {"timm": "resnet18.a1_in1k"},
+            "earlier": scored | {"outputs": f"{place}/npu"},
+            "board": scored | {"outputs": f"{place}/npu", "against": "earlier"},
         },
         "meta": {"a": features | {"shards": 2, "batch_size": 8}},
         "publish": {"a": {"result": "results/meta/a", "to": f"s3://{bucket}/a", "replace": True}},

@@ -11,6 +11,7 @@ FILES = (
     *("weights.npz", "weights.safetensors", "tensors.tsv", "contents.tsv", "summary.txt"),
     *("summary.json", "runs.tsv", "score.json", "parity.json", "listing.json", "outcomes.jsonl"),
     *("mine.bin", "mine.jpg", "mine.npy", "ledger-1.jsonl", ".manifest.json.partial", "dict.txt"),
+    *("predictions.tsv", "changed.tsv", "worst.json"),
 )
 FOLDERS = (
     *("", "", "", "", "bin", "jpg", "npy", "calibration", "files", "fixed", "listing", "labels"),

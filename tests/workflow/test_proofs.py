@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from support import detections as made
 from support.files import encoded, jpegs, noise, read_table, write_tree
 from support.oracle import ask_oracle
 from support.project import Project
+from support.scoring import write_results
 from tensormill.core.file_states import state_of_files
+from tensormill.scoring.image_export import ImageExport
 
 pytestmark = pytest.mark.workflow
 MODEL = "resnet18.a1_in1k"
@@ -36,14 +39,14 @@ def test_the_public_photos_score_alike_through_timm_onnx_and_a_devices_files(tmp
 
     rows = zip(
         read_table(project.result(recipe="r18") / "samples.tsv"),
-        np.load("work/scores/onnx/outputs.npy"),
+        np.fromfile("work/scores/onnx/outputs.bin", "f4").reshape(200, 1000),
         strict=True,
     )
     write_tree("npu", {f"{one['bin'][:-4]}_0.bin": row.astype("f2").tobytes() for one, row in rows})
     scores["board"] = {"images": "val/r18", "outputs": "npu", "against": "reference"}
     project.configure(**sections, scores=scores)
     assert project.run("scores").jobs == dict.fromkeys(
-        ["stage_source", "get_outputs", "write_score", "scores"], 1
+        ["stage_source", "get_outputs", "write_score", "check_score", "scores"], 1
     )
 
     for name in scores:
@@ -61,6 +64,19 @@ def test_the_public_photos_score_alike_through_timm_onnx_and_a_devices_files(tmp
     assert project.planned("all") == set()
     project.run("--report", "all.html")
     assert all(name in Path("all.html").read_text() for name in ("report.html", "score.json"))
+
+
+@pytest.mark.oracle
+def test_a_timm_models_features_serve_as_embeddings(tmp_path):
+    project = Project(tmp_path)
+    write_tree("data", jpegs("a/1.jpg", "b/3.jpg") | jpegs("a/2.jpg", "b/4.jpg"))
+    project.configure(
+        images={"val": {"source": "data", "recipes": ["torchvision"], "shards": 1}},
+        scores={"s": {"images": "val/torchvision", "timm": MODEL, "task": "retrieval"}},
+    )
+    project.run("scores")
+    assert Path("work/scores/s/outputs.bin").stat().st_size == 4 * 512 * 4
+    assert read("scores/s/score.json")["rank1"] == 1
 
 
 def test_a_timm_model_that_does_not_fit_is_refused(tmp_path):
@@ -101,3 +117,40 @@ def test_parity_passes_what_is_on_purpose_and_fails_on_any_other_difference(tmp_
     assert list(read("parity/val/tresnet/parity.json")["different"]) == ["b.jpg"]
     assert not Path("results/parity/val/tresnet/manifest.json").exists()
     assert "Failed" in (project.result() / "report.html").read_text()
+
+
+def test_a_detector_with_its_own_head_and_a_limit(tmp_path):
+    project, objects = Project(tmp_path), made.scenes()
+    recipe = {"steps": [{"resize": {"rule": "fit", "size": 128, "rounding": "half-even"}}]}
+    recipe["steps"] += [{"pad": {"size": 128}}, {"layout": "chw"}]
+    sections = {"images": {"val": {"source": "data", "recipes": ["box"], "shards": 1}}}
+    sections["recipes"] = {"box": recipe}
+    project.configure(**sections)
+    project.run("prep_bin")
+    tensors = ImageExport(project.result(recipe="box"))
+    write_results(
+        tensors, lambda one, at: [made.padded_rows(made.letterboxed(objects[one.source], at))]
+    )
+    Path("post.py").write_text(
+        "from moving import RIGHT\n\ndef decode(outputs):\n"
+        "    return outputs['0'] + [RIGHT, 0, RIGHT, 0, 0, 0]\n"
+    )
+    Path("moving.py").write_text("RIGHT = 4\n")
+    shared = {"images": "val/box", "outputs": "npu", "task": "detection", "truth": "truth.json"}
+    own = {"head": {"python": "post.py:decode"}, "against": "plain", "require": {"drop": 0.01}}
+    scores = {"plain": shared | {"head": "boxes"}, "own": shared | own | {"shapes": ["100x6"]}}
+    project.configure(**sections, scores=scores)
+
+    for _ in range(2):  # a failure is not forgotten
+        failed = project.run("scores", "--keep-going", status=1)
+        assert "below that of plain, and may drop by 0.0100" in failed.output
+    assert "write_score" not in failed.jobs
+    assert read("scores/own/score.json")["ap"] < read("scores/plain/score.json")["ap"]
+    page = (tensors.folder / "report.html").read_text()
+    assert ("Failed" in page, page.count('class="panels"')) == (True, 12)
+
+    Path("moving.py").write_text("RIGHT = 0\n")
+    assert project.run("scores").jobs == {"write_score": 1, "check_score": 1, "scores": 1}
+    assert read("scores/own/score.json")["against"]["difference"] == 0
+    assert project.planned("scores") == set()
+    assert not Path("__pycache__").exists()

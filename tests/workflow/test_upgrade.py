@@ -17,6 +17,7 @@ from tensormill.training.runs import run_folders
 
 pytestmark = pytest.mark.workflow
 RELEASE = "315f25c"
+SCORE, ADDED = "results/scores/s/score.json", ("report.html", "worst.json")
 
 
 @pytest.fixture
@@ -41,8 +42,10 @@ def without_manifests(digests):
 def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release, tmp_path, cli):
     (inputs := tmp_path / "inputs").mkdir()
     config = write_version(inputs, 0)
-    npu = write_tree(inputs / "npu", {f"{n}_0.txt": b"0.5 0.2 0.1" for n in range(60)})
-    config["scores"] = {"s": {"images": "val/tresnet", "outputs": str(npu)}}
+    rows = (b"0.5 0.2 0.1", b"0.2 0.5 0.1", b"0.1 0.2 0.5")
+    npu = write_tree(inputs / "npu", {f"{n}_0.txt": rows[n % 3] for n in range(60)})
+    config["scores"] = {"s": {"images": "val/aipp", "outputs": str(npu)}}
+    config["publish"]["score"] = {"result": "results/scores/s", "to": "published-score"}
     config["train"]["t"] |= {"publish": "published-runs", "data": str(npu)}
     config["publish"]["val"] = {"result": "results/images/val/aipp", "to": "published-val"}
     config["ocr"]["demo"] = {"source": "work/demo/signs.zip", "config": "rec.yml"}
@@ -56,7 +59,8 @@ def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release
         old.run("all")  # so that the published report has its proofs
         old.run(*targets)
         before = result_digests(folder)
-        published = {name: read_tree(folder / name) for name in ("published-runs", "published-val")}
+        published = {path.name: read_tree(path) for path in folder.glob("published-*")}
+        score = json.loads((folder / SCORE).read_text())
         runs = run_folders(folder / "results/train/t")
         results = [path.parent for path in folder.glob("results/**/manifest.json")]
         stages = {json.loads((one / "manifest.json").read_text())["stage"] for one in results}
@@ -69,9 +73,14 @@ def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release
 
         assert "No new run" in output
         assert "fetched" not in output.replace("/fetched/", "")
-        assert output.count("sent 0 files") == 3
+        assert output.count("sent 0 files") == 4
         assert run_folders(folder / "results/train/t") == runs
-        assert without_manifests(result_digests(folder)) == without_manifests(before)
+        after = without_manifests(result_digests(folder))
+        assert after.keys() - before.keys() == {f"results/scores/s/{name}" for name in ADDED}
+        assert [name for name in without_manifests(before) if after[name] != before[name]] == [
+            SCORE
+        ]
+        assert score.items() <= json.loads((folder / SCORE).read_text()).items()
         assert {name: read_tree(folder / name) for name in published} == published
         for result in results:
             cli("verify", result)

@@ -139,7 +139,7 @@ def test_a_score_is_about_the_tensors_that_the_device_saw(project, cli):
     assert shown() == {"board"}
     configure(project, {"board": score}, labels="none")
     assert project.planned("scores") == {"list_samples", "describe_export", "write_score"}
-    configure(project, {"board": score | {"dtype": "float32"}}, labels="none")
+    configure(project, {"board": score | {"output": "0"}}, labels="none")
     assert "get_outputs" in project.planned("scores")
     configure(project)
     assert project.run("prep_bin").jobs == {"update_report": 1, "prep_bin": 1}

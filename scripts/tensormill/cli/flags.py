@@ -1,5 +1,6 @@
 """The flags that one-off commands share. They become a config, so that one schema checks both."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -40,10 +41,17 @@ def as_config(
     document = {section: {ENTRY: {source_key: source, **keys}}, "limits": limits, **others}
     service = {key: flags.get(key) for key in ("endpoint", "addressing")}
     document["storage"] = {"s3": service, "obs": service}
+    return checked_flags(document, command, section)
+
+
+def checked_flags(document: dict[str, Any], command: str, section: str) -> Config:
     try:
         return check_config(document, f"tensormill {command}")
     except UserError as error:
-        lines = [line.replace(f"{section}.{ENTRY}.", "") for line in (error.message, *error.items)]
+        lines = [
+            re.sub(rf"{section}\.{ENTRY}(\.|: )", "", line)
+            for line in (error.message, *error.items)
+        ]
         raise UserError(lines[0], lines[1:]) from None
 
 

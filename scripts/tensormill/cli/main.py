@@ -15,6 +15,7 @@ _COMMANDS = {
     "run": "run the workflow on ./config.yaml; takes Snakemake's targets and flags",
     "bin": "export images to .bin tensors, with no config",
     "recipes": "list the presets, and config.yaml's recipes, with their steps",
+    "score": "score a device's results or an ONNX model on an export, with no config",
     "diff": "say why another script's .bin files differ from an export",
     "weights": "convert a TensorFlow checkpoint, with no config",
     "ocr": "check a PaddleOCR fine-tuning, and repair its files",

@@ -12,6 +12,7 @@ ERROR_PREFIX = "error: "
 _ITEMS_ON_TERMINAL = 50
 
 _log: Path | None = None
+_is_silent = False
 
 
 def copy_to(log: Path) -> None:
@@ -23,8 +24,20 @@ def copy_to(log: Path) -> None:
 
 
 def say(*lines: str) -> None:
-    to_terminal(*lines)
-    to_log(*lines)
+    if not _is_silent:
+        to_terminal(*lines)
+        to_log(*lines)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For a trial that repeats work which has already been reported."""
+    global _is_silent
+    _is_silent = True
+    try:
+        yield
+    finally:
+        _is_silent = False
 
 
 def to_terminal(*lines: str) -> None:

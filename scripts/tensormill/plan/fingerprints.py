@@ -12,12 +12,11 @@ from tensormill.core.file_states import state_of
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.walk import is_folder, walk
 
-_PACKAGE = "tensormill"
 _digest = cache(file_digest)
 
 
 def code_fingerprint(root: Path, script: str) -> str:
-    """Covers a file in `root`, and the library's modules that it imports, directly or not."""
+    """Covers a file in `root`, and the modules in `root` that it imports, directly or not."""
     found, waiting = {root / script}, [root / script]
     while waiting:
         fresh = set(_imported_files(waiting.pop(), root)) - found
@@ -28,14 +27,13 @@ def code_fingerprint(root: Path, script: str) -> str:
 
 
 @cache
-def _imported_files(path: Path, library_root: Path) -> tuple[Path, ...]:
+def _imported_files(path: Path, root: Path) -> tuple[Path, ...]:
     files = []
     for module in _imported_names(ast.parse(path.read_bytes())):
         parts = module.split(".")
-        if parts[0] == _PACKAGE:
-            for length in range(1, len(parts) + 1):
-                stem = library_root.joinpath(*parts[:length])
-                files += [stem.with_suffix(".py"), stem / "__init__.py"]
+        for length in range(1, len(parts) + 1):
+            stem = root.joinpath(*parts[:length])
+            files += [stem.with_suffix(".py"), stem / "__init__.py"]
     return tuple(file for file in files if file.is_file())
 
 

@@ -49,10 +49,6 @@ def score_mem_mb(_: Any, inputs: Any) -> float:
     return 1000 + 8000 * millions_exported(*inputs["exports"])
 
 
-def score_runtime(_: Any, inputs: Any) -> float:
-    return 10 + 5 * millions_exported(*inputs["exports"])
-
-
 def pack_mem_mb(_: Any, inputs: Any) -> float:
     return 1000 + 4000 * millions(inputs["listing"])
 

@@ -1,5 +1,6 @@
 """The steps that prove an export: its parity check and its scores."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,21 +9,27 @@ from tensormill.config.scores import Score
 from tensormill.core.console import say
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
+from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST, RECEIPT
+from tensormill.core.records import read_json
 from tensormill.plan.exports import ExportPlan
+from tensormill.plan.fingerprints import code_fingerprint
 from tensormill.plan.host import Host
-from tensormill.plan.resources import millions_exported
+from tensormill.plan.resources import millions_exported, score_mem_mb
 from tensormill.plan.sources import SourcePlan
-from tensormill.plan.stage import StagePlan
+from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.recipes.resolve import resolve
+from tensormill.scoring.catalog import TASK_INFO
 from tensormill.scoring.counterpart import counterpart
-from tensormill.scoring.proofs import SCORE
+from tensormill.scoring.proofs import SCORE, weight_files
+from tensormill.sources.location import Location, is_remote, local_path, require_existing
 
 KIND = "images"  # the only one that can be proved
 EXPORT = f"results/{KIND}/{{dataset}}/{{recipe}}/{MANIFEST}"
 PARITY = f"results/parity/{{dataset}}/{{recipe}}/{MANIFEST}"
 OUTPUTS = f"work/scores/{{score}}/{RECEIPT}"
+CHECK = f"work/checks/{{score}}/{RECEIPT}"
 SCORE_RESULT = "results/scores/{score}"
 _MOST_THREADS, _THREADS_ON_A_CLUSTER = 16, 4
 
@@ -84,7 +91,7 @@ class ParityPlan(StagePlan):
 
 class ScorePlan(StagePlan):
     target, section = "scores", "scores"
-    work_folders = (OUTPUTS,)
+    work_folders = (OUTPUTS, CHECK)
 
     def __init__(
         self, host: Host, config: Config, sources: SourcePlan, exports: ExportPlan
@@ -96,6 +103,7 @@ class ScorePlan(StagePlan):
     def results(self) -> list[str]:
         scores = self._config.scores
         results = [f"{SCORE_RESULT}/{MANIFEST}".format(score=name) for name in scores]
+        results += [path for name in scores for path in self._checks(name)]
         for export in self._config.exports() if scores else ():
             is_scored = self._exports.scores_of(*export)
             files = self._exports.result_files if is_scored else self._exports.report_updates
@@ -103,9 +111,8 @@ class ScorePlan(StagePlan):
         return results
 
     def output_folders(self) -> list[str]:
-        return [
-            f"{top}/scores/{name}" for top in ("work", "results") for name in self._config.scores
-        ]
+        tops = ("work/scores", "work/checks", "results/scores")
+        return [f"{top}/{name}" for top in tops for name in self._config.scores]
 
     def export(self, score: str) -> str:
         dataset, recipe = self._score(score).export
@@ -115,7 +122,11 @@ class ScorePlan(StagePlan):
         return self._exports.source(KIND, self._score(score).export[0])
 
     def given(self, score: str) -> list[str]:
-        return [self._sources.staged(one) for _, one in self._score(score).locations()]
+        return list(map(self._sources.staged, self._runner(score)))
+
+    def all_given(self, score: str) -> list[str]:
+        locations = (one for name in self._with_against(score) for one in self._read(name).values())
+        return list(dict.fromkeys(map(self._sources.staged, locations)))
 
     def exports(self, score: str) -> list[str]:
         return list(map(self.export, self._with_against(score)))
@@ -131,7 +142,17 @@ class ScorePlan(StagePlan):
     def outputs_runtime(self, wildcards: Any, inputs: Any) -> float:
         """For a model, five times what ResNet-18 takes."""
         each = 15 if self._score(wildcards.score).outputs else 4000 / self.threads(wildcards.score)
-        return 20 + each * millions_exported(inputs["export"])
+        return 20 + each * self._weight(wildcards.score) * millions_exported(inputs["export"])
+
+    def score_mem_mb(self, wildcards: Any, inputs: Any) -> float:
+        return score_mem_mb(wildcards, inputs) + 3000 * (self._weight(wildcards.score) > 1)
+
+    def score_runtime(self, wildcards: Any, inputs: Any) -> float:
+        return 10 + 20 * self._weight(wildcards.score) * millions_exported(*inputs["exports"])
+
+    def _weight(self, score: str) -> int:
+        """An output with a value for each pixel or box takes far longer than one of classes."""
+        return 1 if TASK_INFO[self._score(score).task].batch > 1 else 200
 
     def script(self, score: str) -> str:
         section = self._score(score)
@@ -139,32 +160,80 @@ class ScorePlan(StagePlan):
         return f"scoring/{name}.py"
 
     def outputs(self, score: str) -> Step:
-        section, locations = self._score(score), dict(self._score(score).locations()).values()
-        settings = section.model_dump(include={"timm", "output", "dtype", "batch", "accept"})
-        settings["inside"] = next((one.inside for one in locations), None)
-        settings["most_entries"] = self._config.limits.entries
+        section, runner = self._score(score), self._runner(score)
         step = self._step(
             self.script(score),
             "images" if section.outputs else "torch" if section.timm else "onnx",
-            *(OUTPUTS.format(score=score), settings),
+            OUTPUTS.format(score=score),
+            section.runner_settings() | {"most_entries": self._config.limits.entries},
             # The tensors and not the whole export, so that new labels run no model again.
-            *(self._exports.tensors(KIND, *section.export), *map(self._sources.step_of, locations)),
+            *(self._exports.tensors(KIND, *section.export), *map(self._sources.step_of, runner)),
         )
-        return replace(
-            step, job_args={"result": str(self._host.path(SCORE_RESULT.format(score=score)))}
-        )
+        models = [local_path(one.url) for one in runner if section.onnx and not is_remote(one.url)]
+        weights = [state_of(file.stat()) for model in models for file in weight_files(model)]
+        result = str(self._host.path(SCORE_RESULT.format(score=score)))
+        return replace(step, made_from=[*step.made_from, *weights], job_args={"result": result})
 
     def step(self, score: str) -> Step:
         names = self._with_against(score)
-        runs = [{"name": name, "background": self._score(name).background} for name in names]
+        runs = [
+            {"name": name, "score": self._score(name).model_dump(mode="json")}
+            | {"staged": {key: self._sources.name_of(one) for key, one in self._read(name).items()}}
+            for name in names
+        ]
         exports = (self._exports.result(KIND, *self._score(name).export) for name in names)
+        given = (self._sources.step_of(one) for name in names for one in self._read(name).values())
         step = self._step(
-            *("scoring/write_score.py", "images", f"{SCORE_RESULT}/{MANIFEST}".format(score=score)),
-            {"score": self._score(score).model_dump(), "runs": runs},
-            *(*exports, *map(self.outputs, names)),
+            *("scoring/write_score.py", "scores", f"{SCORE_RESULT}/{MANIFEST}".format(score=score)),
+            {"runs": runs, "most_entries": self._config.limits.entries},
+            *(*exports, *map(self.outputs, names), *given),
         )
-        proofs = self._exports.proofs(*self._score(score).export)
-        return replace(step, job_args={"proofs": proofs}, other_outputs=[SCORE])
+        return replace(
+            step,
+            made_from=[*step.made_from, *filter(None, map(self._head_code, names))],
+            job_args={"proofs": self._exports.proofs(*self._score(score).export)},
+            other_outputs=[SCORE],
+        )
+
+    def check(self, score: str) -> Step:
+        """Always due, since it is asked for only then."""
+        step = self._step("scoring/check_score.py", "sources", CHECK.format(score=score), {})
+        return replace(step, is_damaged=lambda: True)
+
+    def _checks(self, score: str) -> list[str]:
+        """A job to fail the run. The score's own cannot, or Snakemake would delete the score."""
+        if not (self._score(score).require or self._score(score).against):
+            return []
+        step = self.step(score)
+        with suppress(OSError, ValueError, LookupError):
+            has_passed = (
+                step.output.exists() and not read_json(step.output.with_name(SCORE))["failures"]
+            )
+            if has_passed and not step.is_stale:
+                return []
+        return [CHECK.format(score=score)]
+
+    def _head_code(self, score: str) -> str | None:
+        """The fingerprint of a Python head, and of the files beside it that it imports."""
+        if not isinstance(head := self._score(score).head, dict):
+            return None
+        path = local_path(head["python"].rpartition(":")[0])
+        with blaming(f"scores.{score}.head"):
+            require_existing(path)
+            self._sources.outputs.require_apart(path)
+            try:
+                return code_fingerprint(path.parent, path.name)
+            except (SyntaxError, ValueError) as error:
+                raise UserError(
+                    f"{path}, or a file that it imports: {error}. Correct it."
+                ) from None
+
+    def _runner(self, score: str) -> list[Location]:
+        return [one for key, one in self._score(score).locations() if key in ("onnx", "outputs")]
+
+    def _read(self, score: str) -> dict[str, Location]:
+        """What `write_score` reads. A device's results are read where they lie."""
+        return {key: one for key, one in self._score(score).locations() if key != "onnx"}
 
     def _score(self, name: str) -> Score:
         return self._entry(self._config.scores, name)

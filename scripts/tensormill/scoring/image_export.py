@@ -1,8 +1,9 @@
 """An export of images, with what only they have: a recipe, one tensor a sample, and its size."""
 
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -10,6 +11,13 @@ from tensormill.core.errors import UserError
 from tensormill.exports.result import Export, Sample
 from tensormill.recipes.check import check
 from tensormill.recipes.steps import Size, from_json
+from tensormill.scoring.geometry import Frame
+
+
+class ExportedImage(NamedTuple):
+    source: str
+    label: int | None
+    rows: range  # its places in `samples`: one, or one for each window
 
 
 class ImageExport(Export):
@@ -31,6 +39,19 @@ class ImageExport(Export):
         rows = zip(self.samples, self.rows(), strict=True)
         return {one.stem: (int(row["height"]), int(row["width"])) for one, row in rows}
 
+    @cached_property
+    def images(self) -> list[ExportedImage]:
+        images, start = [], 0
+        for (source, label), rows in groupby(self.samples, lambda one: (one.source, one.label)):
+            images.append(ExportedImage(source, label, range(start, start := start + len([*rows]))))
+        return images
+
+    @cached_property
+    def frames(self) -> list[Frame]:
+        """For each of `samples`."""
+        known: dict[Frame, Frame] = {}  # most are alike, and a million would fill the memory
+        return [known.setdefault(frame, frame) for frame in map(_frame, self.rows())]
+
     def digest(self, sample: Sample) -> str:
         return self.manifest.outputs[self.file(sample)]
 
@@ -47,3 +68,14 @@ class ImageExport(Export):
 
     def _shapes(self, row: dict[str, str]) -> tuple[tuple[int, ...], ...]:
         return (self.kind.shape((int(row["tensor_height"]), int(row["tensor_width"]))),)
+
+
+def _frame(row: dict[str, str]) -> Frame:
+    return Frame(
+        (int(row["tensor_height"]), int(row["tensor_width"])),
+        (int(row["height"]), int(row["width"])),
+        float(row["scale_y"]),
+        float(row["scale_x"]),
+        float(row["pad_top"]) - float(row["crop_top"]),
+        float(row["pad_left"]) - float(row["crop_left"]),
+    )

@@ -1,8 +1,6 @@
-"""An export's report.html, from the template beside this module."""
+"""The report.html of an export and of a score, from the template beside this module."""
 
-import base64
 import html
-import io
 import re
 from contextlib import suppress
 from functools import cache
@@ -26,13 +24,14 @@ from tensormill.exports.result import Sample, seeded
 from tensormill.pictures.decode import decode
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS, UnusableImageError
 from tensormill.recipes.steps import flow_yaml, step_lines
-from tensormill.recipes.values import ValueMap
+from tensormill.scoring.catalog import heading, main_measures, shown
+from tensormill.scoring.drawing import data_url, tensor_pixels
 from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.proofs import PARITY, REPORTED_SCORES, SCORE, Proofs
+from tensormill.scoring.proofs import PARITY, REPORTED_SCORES, SCORE, WORST, Proofs
 from tensormill.sources.tree import SourceTree
 
 _PICTURES, _NOTED_PICTURES, _MEASURED = 16, 4, 64
-_THUMBNAIL = (200, 200)
+_THUMBNAIL = 200
 _PROOFS_SECTION = re.compile(r'(?s)<section id="proofs">.*?</section>')
 
 
@@ -42,13 +41,13 @@ def write_report(
     manifest, measured = export.manifest, seeded(export.samples, _MEASURED)
     # Some images with notes always show, since they are where surprises lie.
     noted = seeded([one for one in export.samples if one.notes], _NOTED_PICTURES)
-    shown = {one.stem for one in (*noted, *seeded(measured, _PICTURES - len(noted)))}
+    drawn = {one.stem for one in (*noted, *seeded(measured, _PICTURES - len(noted)))}
     labelled = "classes.tsv" in manifest.outputs
     page = _macros().page(
         title=title,
         summary=manifest.summary,
         kind=export.kind,
-        figures=[_figure(export, tree, one) for one in export.samples if one.stem in shown],
+        figures=[_figure(export, tree, one) for one in export.samples if one.stem in drawn],
         measured=len(measured),
         channels=_channel_statistics(export, measured),
         classes=list(read_table(export.folder / "classes.tsv")) if labelled else [],
@@ -74,7 +73,7 @@ def save_report(export: ImageExport, proofs: Proofs | None, page: str | None = N
     with locked(lock):
         if page is None and not (path.exists() and result.owns(REPORT)):
             return
-        section = str(_macros().proofs(*(_proofs(export, proofs) if proofs else (None, {}))))
+        section = str(_macros().proofs(*(_proofs(export, proofs) if proofs else (None, {}, {}))))
         page = page or path.read_text(encoding="utf-8")
         with result.scratch("report") as scratch:
             with atomic_text(scratch / REPORT, durable=False) as file:
@@ -82,6 +81,10 @@ def save_report(export: ImageExport, proofs: Proofs | None, page: str | None = N
             result.put(scratch / REPORT, ANY_CONTENT)
         scores = proofs.scores if proofs else []
         write_json(export.folder / REPORTED_SCORES, {"scores": scores}, durable=False)
+
+
+def score_page(name: str, score: dict[str, Any], worst: list[Any]) -> str:
+    return str(_macros().score_page(name, score, worst))
 
 
 @cache
@@ -92,6 +95,7 @@ def _macros() -> Any:
         "counted": counted,
         "percent": lambda share: None if share is None else f"{share:.2%}",
     }
+    environment.globals |= {"heading": heading, "main_measures": main_measures, "shown": shown}
     source = Path(__file__).with_suffix(".j2").read_text(encoding="utf-8")
     return environment.from_string(re.sub(r"\n+ +", "", source)).module
 
@@ -105,8 +109,8 @@ def _as_markup(value: object) -> Markup:
     return Markup(html.escape(printable(text)))
 
 
-def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any]]:
-    """The parity record and the scores by name that are about these very tensors."""
+def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    """The parity record, scores and their pictures that are about these very tensors."""
 
     def about_export(path: Path) -> Any:
         with suppress(OSError, ValueError):  # its job may be rewriting it
@@ -118,29 +122,25 @@ def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any]]:
     folders = (results / "scores" / name for name in sorted(proofs.scores))
     finished = [folder for folder in folders if (folder / MANIFEST).exists()]
     scores = {one.name: score for one in finished if (score := about_export(one / SCORE))}
-    return about_export(results.joinpath("parity", *export.folder.parts[-2:], PARITY)), scores
+    worst = {}
+    for name in scores:
+        with suppress(OSError, ValueError):
+            worst[name] = read_json(results / "scores" / name / WORST)["worst"]
+    parity = about_export(results.joinpath("parity", *export.folder.parts[-2:], PARITY))
+    return parity, scores, worst
 
 
 def _figure(
     export: ImageExport, tree: SourceTree, sample: Sample
 ) -> tuple[Sample, str | None, str]:
     """With the original as a viewer shows it, and the .bin file turned back into pixels."""
-    pixels = ValueMap.of(export.recipe).pixels(export.channels_last(sample))
-    pixels = pixels[..., ::-1] if export.kind.color == "bgr" else pixels
-    tensor = Image.fromarray(pixels[..., 0] if export.kind.channels == 1 else pixels)
+    tensor = Image.fromarray(tensor_pixels(export, sample))
     try:
         with tree.open(sample.source) as file:
-            original = _data_url(decode(file, DEFAULT_MAX_PIXELS, exif=True).image)
+            original = data_url(decode(file, DEFAULT_MAX_PIXELS, exif=True).image, _THUMBNAIL)
     except (OSError, UnusableImageError):
         original = None
-    return sample, original, _data_url(tensor)
-
-
-def _data_url(image: Image.Image) -> str:
-    image.thumbnail(_THUMBNAIL)
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=85, comment=b"")
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return sample, original, data_url(tensor, _THUMBNAIL)
 
 
 def _channel_statistics(export: ImageExport, samples: list[Sample]) -> list[tuple[Any, ...]]:

@@ -1,160 +1,152 @@
-"""From a model's or a device's outputs to score.json."""
+"""From a model's or a device's outputs to a score's result folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
-from tensormill.core.errors import UserError
-from tensormill.core.manifest import Manifest
+from tensormill.core.manifest import REPORT, Manifest
 from tensormill.core.ownership import result_folder
 from tensormill.core.phrases import counted
-from tensormill.core.records import read_json, write_json
+from tensormill.core.progress import Progress
+from tensormill.core.records import write_json
 from tensormill.core.tables import path_cell, write_table
-from tensormill.scoring import proofs
-from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.metrics import TOP, Outputs, cosines, hits
+from tensormill.scoring import verdict
+from tensormill.scoring.catalog import heading, main_measures, shown
+from tensormill.scoring.comparison import Comparison
+from tensormill.scoring.drawing import PANEL_SIDE, data_url, seen_image
+from tensormill.scoring.proofs import SCORE, WORST
+from tensormill.scoring.report import score_page
+from tensormill.scoring.run import Run, RunInputs
 
-_WORST = 10
-_WITH_BACKGROUND = 1001
-
-
-@dataclass(frozen=True)
-class Run:
-    name: str
-    export: ImageExport
-    outputs: Outputs
-    record: Mapping[str, Any]
-
-    @classmethod
-    def read(cls, name: str, export: Path, folder: Path, background: bool | None) -> "Run":
-        tensors, scores = ImageExport(export), np.load(folder / proofs.OUTPUTS, mmap_mode="r")
-        largest = max(one.label or 0 for one in tensors.samples)
-        if background is None:
-            own_classes = max(largest + 1, tensors.manifest.summary["classes"])
-            background = scores.shape[1] == _WITH_BACKGROUND > own_classes
-        record = read_json(folder / proofs.OUTPUTS_RECORD)
-        if largest + background >= scores.shape[1]:
-            raise UserError(
-                f"{record['from']} scores {scores.shape[1] - background:,} classes, but {export} "
-                f"has labels up to {largest:,}. Check that the model belongs to this dataset."
-            )
-        return cls(name, tensors, Outputs(scores, int(background)), record)
+CHANGED, LEFT_OUT = "changed.tsv", "left_out.tsv"
+_DRAWN = 6
 
 
 def write_score(
-    run: Run, against: Run | None, out: Path, settings: Mapping[str, Any], fingerprint: str
-) -> None:
-    samples, outputs = run.export.samples, run.outputs
-    labels = np.array([-1 if one.label is None else one.label for one in samples])
-    count, top_hits = int(np.count_nonzero(labels >= 0)), hits(outputs, labels)
-    shares = [found / count if count else None for found in top_hits]
-    score = {
-        "count": count,
-        "top1": shares[0],
-        "top5": shares[-1],
-        "top1_hits": top_hits[0],
-        "top5_hits": top_hits[-1],
-        "unlabelled": len(samples) - count,
-        "outputs": outputs.scores.shape[1],
-        "background": bool(outputs.offset),
-        "ties": outputs.ties,
-        "from": run.record["from"],
-        "export": run.export.identity,
-    }
-    if against is not None:
-        score["against"] = _agreement(run, against)
+    inputs: RunInputs, against: RunInputs | None, out: Path, fingerprint: str | None
+) -> dict[str, Any]:
+    """Returns score.json. It is written even if it has `failures`."""
+    reference = Run(against) if against else None
+    run = Run(inputs, reference)
+    comparison = Comparison(run, reference) if reference else None
+    is_one_output = _add_all(run, comparison)
+    task = run.task
+    measures = task.measures(list(task.results))
+    left_out = task.facts.pop("left_out", len(run.left_out))
+    score = {"task": run.settings["task"], "count": len(task.results), **measures, **task.facts}
+    score |= {"partial": bool(left_out or run.left_out), "left_out": left_out, "unit": task.unit}
+    score |= {"from": run.outputs.origin, "export": run.export.identity}
+    score |= {"settings": dict(sorted(run.settings.used.items())), "notes": task.notes}
+    score |= {"warnings": list(verdict.doubts(run, measures, is_one_output)), "failures": []}
+    if comparison:
+        comparison.add_to(score, measures)
+    score["failures"] += verdict.unmet(run.settings["require"] or {}, score)
+
     with result_folder(out, "scores") as built:
-        write_json(built / proofs.SCORE, score)
-        write_json(built / proofs.ZOO_SCORE, _zoo_form(count, outputs.scores.shape[1], shares))
-        header = ("bin", "source", "label", *(f"top{place + 1}" for place in range(TOP)))
-        rows = (
-            (
-                f"{one.stem}.bin",
-                path_cell(one.source),
-                one.label,
-                *best,
-                *[None] * (TOP - len(best)),
-            )
-            for one, best in zip(samples, outputs.ranking, strict=True)
-        )
-        write_table(built / proofs.PREDICTIONS, header, rows)
-        names = (proofs.SCORE, proofs.ZOO_SCORE, proofs.PREDICTIONS)
-        Manifest(
-            stage="scores",
-            fingerprint=fingerprint,
-            settings=settings,
-            versions={"numpy": np.__version__, **run.record["versions"]},
-            summary={key: score[key] for key in ("count", "top1", "top5")},
-            inputs={
-                "export": {"path": str(run.export.folder), "sha256": run.export.identity},
-                "outputs": {"path": run.record["from"], "sha256": run.record["sha256"]},
-            },
-            outputs={name: file_digest(built / name) for name in names},
-        ).write(built)
+        write_json(built / SCORE, score)
+        task.write_files(built, score["partial"])
+        if run.left_out:
+            write_table(built / LEFT_OUT, ("source",), ([path_cell(one)] for one in run.left_out))
+        if comparison:
+            comparison.write_changes(built / CHANGED)
+        worst = list(_worst(run, comparison))
+        write_json(built / WORST, {"worst": worst})
+        (built / REPORT).write_text(score_page(run.name, score, worst), encoding="utf-8")
+        _manifest(run, score, built, fingerprint).write(built)
     say(*_lines(out, score))
+    return score
 
 
-def _agreement(run: Run, other: Run) -> dict[str, Any]:
-    samples = run.export.samples
-    if [one.source for one in samples] != [one.source for one in other.export.samples]:
-        raise UserError(
-            f"{run.export.folder} and {other.export.folder} hold different samples, so {run.name} "
-            f"cannot be set against {other.name}. See their rejects.tsv."
-        )
-    ours, theirs = run.outputs, other.outputs
-    classes = [one.scores.shape[1] - one.offset for one in (ours, theirs)]
-    if classes[0] != classes[1]:
-        raise UserError(
-            f"{run.name} scores {classes[0]:,} classes and {other.name} {classes[1]:,}. "
-            "Check their models, `dtype` and `background`."
-        )
-    similarity = cosines(ours, theirs)
-    worst = [
-        {"source": samples[i].source, "label": samples[i].label, "cosine": float(similarity[i])}
-        | {"top1": int(ours.ranking[i, 0]), "their_top1": int(theirs.ranking[i, 0])}
-        for i in np.argsort(similarity, kind="stable")[:_WORST]
-    ]
-    return {
-        "name": other.name,
-        "top1_agreement": float(np.mean(ours.ranking[:, 0] == theirs.ranking[:, 0])),
-        "cosine_mean": float(similarity.mean()),
-        "cosine_min": float(similarity.min()),
-        "softmax_applied": ours.are_probabilities != theirs.are_probabilities,
-        "worst": worst,
-    }
+def _add_all(run: Run, comparison: Comparison | None) -> bool:
+    """Returns whether different tensors all had one output."""
+    images, first_outputs, first_inputs = run.export.images, set[bytes](), set[str]()
+    progress = Progress(f"scoring {run.name}", "images", len(images))
+    for place in progress.counting(range(len(images))):
+        outputs = run.add(place)
+        if comparison:
+            comparison.add(place, outputs)
+        if outputs and len(first_outputs) < 2:
+            values = b"".join(one.tobytes() for one in outputs[0].values())
+            first_outputs.add(hashlib.sha256(values).digest())
+            first_inputs.add(run.export.digest(run.export.samples[images[place].rows[0]]))
+    if comparison:
+        comparison.other.finish()
+    run.finish()
+    return len(first_outputs) == 1 and len(first_inputs) > 2
 
 
-def _zoo_form(count: int, columns: int, shares: list[float | None]) -> dict[str, Any]:
-    values = {"Number of images": str(count), "Number of classes": str(columns)}
-    for top, share in enumerate(shares, 1):
-        if share is not None:
-            values[f"Top{top} accuracy"] = f"{round(share * 100, 2)}%"
-    pairs = [{"key": key, "value": value} for key, value in values.items()]
-    return {"title": "Overall statistical evaluation", "value": pairs}
+def _worst(run: Run, comparison: Comparison | None) -> Iterator[dict[str, Any]]:
+    """Those that lost most against the reference, and then the lowest."""
+    results, runs = run.task.results, [run]
+    losses = {}
+    if comparison and comparison.has_answers:
+        losses = {unit: b.quality - a.quality for unit, (a, b) in comparison.pairs().items()}
+        runs.insert(0, comparison.other)
+    units = [unit for unit in losses or results if results[unit].truth or losses.get(unit)]
+    units.sort(key=lambda unit: (-round(losses.get(unit, 0), 3), results[unit].quality))
+    for unit in units[:_DRAWN]:
+        place, name, truth, *_ = results[unit]
+        seen = seen_image(run.export, place)
+        panels = [("truth", truth, run.task.picture(unit, seen, None))]
+        for one in runs:
+            picture = one.task.picture(unit, seen, one.parts(place))
+            panels.append((one.name, one.task.results[unit].answer, picture))
+        yield {"name": name, "panels": [(*one[:2], data_url(one[2], PANEL_SIDE)) for one in panels]}
+
+
+def _manifest(run: Run, score: Mapping[str, Any], built: Path, fingerprint: str | None) -> Manifest:
+    record = run.outputs.record
+    given = run.task.given.items()
+    return Manifest(
+        stage="scores",
+        fingerprint=fingerprint,
+        settings=run.inputs.settings,
+        versions={one: version(one) for one in ("numpy", *run.task.libraries)} | record["versions"],
+        summary={key: score[key] for key in ("task", "count", *main_measures(score), "partial")},
+        inputs={
+            "export": {"path": str(run.export.folder), "sha256": run.export.identity},
+            "outputs": {"path": record["from"], "sha256": record["sha256"]},
+            **{key: {"path": one.origin, "sha256": one.digest()} for key, one in given},
+        },
+        outputs={one.name: file_digest(one) for one in sorted(built.iterdir())},
+    )
 
 
 def _lines(out: Path, score: Mapping[str, Any]) -> list[str]:
-    accuracy = "no labels, so no accuracy"
-    if score["count"]:
-        tops = (f"top-{n} {score[f'top{n}']:.2%} ({score[f'top{n}_hits']:,})" for n in (1, TOP))
-        accuracy = f"{', '.join(tops)} of {counted(score['count'], 'image')}"
-    notes = []
-    if score["count"] and score["unlabelled"]:
-        notes.append(f"{counted(score['unlabelled'], 'image')} with no label, not counted")
-    if score["background"]:
-        notes.append(f"of the {score['outputs']:,} outputs, the first is taken for the background")
-    if score["ties"]:
-        notes.append(f"{counted(score['ties'], 'tie')} for the top score, given to the lower class")
-    if against := score.get("against"):
-        softmax = " after softmax" if against["softmax_applied"] else ""
-        notes.append(
-            f"against {against['name']}: top-1 agrees on {against['top1_agreement']:.2%}; "
-            f"mean cosine {against['cosine_mean']:.6f}{softmax}, "
-            f"lowest {against['cosine_min']:.6f} for {against['worst'][0]['source']}"
+    figures = [
+        f"{heading(name)} {shown(name, score[name])}"
+        + (f" ({score[f'{name}_hits']:,})" if f"{name}_hits" in score else "")
+        for name in main_measures(score)
+        if score[name] is not None
+    ]
+    count = counted(score["count"] or score.get("unlabelled", 0), score["unit"])
+    head = f"{', '.join(figures)} of {count}" if figures else f"outputs of {count}"
+    if score["partial"]:
+        head = f"PARTIAL, with {score['left_out']:,} left out: {head}"
+    notes = [*score["notes"], *_against_lines(score.get("against", {}))]
+    notes += (f"warning: {one}." for one in score["warnings"])
+    return [f"{out}: {head}", *(f"  {note}" for note in notes)]
+
+
+def _against_lines(against: Mapping[str, Any]) -> Iterator[str]:
+    if "changed" in against:
+        name, parts = against["measure"], []
+        if "difference" in against:
+            ends = " to ".join(shown(name, end, "+") for end in against["interval"] or ())
+            interval = f" (95% interval {ends})" if ends else ""
+            parts.append(f"{heading(name)} {shown(name, against['difference'], '+')}{interval}")
+        parts.append(f"{against['changed']:,} of {counted(against['count'], 'answer')} changed")
+        yield f"against {against['name']}: {'; '.join(parts)}"
+    softmax = " after softmax" if against.get("softmax_applied") else ""
+    for name, one in against.get("outputs", {}).items():
+        yield (
+            f"output {name} against {against['name']}: mean cosine {one['cosine_mean']:.6f}"
+            f"{softmax}, lowest {one['cosine_min']:.6f}; "
+            f"mean error {one['mean_error']:.3g}, largest {one['max_error']:.3g}"
         )
-    return [f"{out}: {accuracy}", *(f"  {note}" for note in notes)]
+    if "worst" in against:
+        yield f"the lowest cosine is for {against['worst'][0]['source']}"

@@ -8,9 +8,9 @@ from tensormill.images.labels import cells
 from tensormill.images.labels.class_list import ClassList
 from tensormill.images.labels.devkit import Devkit
 from tensormill.images.labels.given import Given
-from tensormill.images.labels.image_finder import ImageFinder
 from tensormill.images.labels.indexes import by_class_list, by_own_order
 from tensormill.images.labels.label_file import read_label_table
+from tensormill.pictures.image_finder import ImageFinder
 
 
 def labels_from_file(

@@ -9,9 +9,9 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, did_you_mean, examples
 from tensormill.exports.labels import Row
 from tensormill.images.labels import cells
-from tensormill.images.labels.image_finder import ImageFinder
 from tensormill.images.labels.splitting import Splitter, is_bracketed, numbered_lines, splitters
 from tensormill.pictures.formats import image_suffix
+from tensormill.pictures.image_finder import ImageFinder
 
 _TRIAL_LINES = 2000
 _MOST_COLUMNS = 64

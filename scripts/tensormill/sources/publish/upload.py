@@ -77,13 +77,8 @@ def publish(
         taken.discard(MANIFEST)
     files, same = _compared(folder, names, target, taken)
     _require_as_promised(folder, files, promised)
-    if (
-        finished
-        and complete
-        and MANIFEST not in same
-        and _lists_same_files(target, folder, promised)
-    ):
-        same.add(MANIFEST)
+    if finished and complete and MANIFEST not in same:
+        same |= _there_in_an_earlier_form(target, folder, names)
 
     due = [file for file in files if file.name not in same]
     different = [file.name for file in due if file.name in taken]
@@ -140,12 +135,19 @@ def _is_finished(target: _Destination, taken: set[str]) -> bool:
     return MANIFEST in taken and target.start_of(MANIFEST, len(_WITHDRAWN)) != _WITHDRAWN
 
 
-def _lists_same_files(target: _Destination, folder: Path, promised: Mapping[str, str]) -> bool:
-    """A result that is made again, as after an upgrade, may differ in its manifest alone."""
+def _there_in_an_earlier_form(target: _Destination, folder: Path, names: list[str]) -> set[str]:
+    """A result that is made again, as after an upgrade, may differ in its manifest alone. A score
+    from before tasks also has fewer files and keys, and is the same if its predictions are."""
+    ours = Manifest.read(folder)
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        most = 2 * (folder / MANIFEST).stat().st_size
-        return bool(json.loads(target.start_of(MANIFEST, most))["outputs"] == promised)
-    return False
+        theirs = json.loads(target.start_of(MANIFEST, 2 * (folder / MANIFEST).stat().st_size))
+        if theirs["outputs"] == ours.outputs:
+            return {MANIFEST}
+        if theirs["stage"] == ours.stage == "scores" and "task" not in theirs["summary"]:
+            kept = theirs["outputs"].keys() - {"score.json"}
+            if all(theirs["outputs"][name] == ours.outputs[name] for name in kept):
+                return set(names)
+    return set()
 
 
 def _compared(

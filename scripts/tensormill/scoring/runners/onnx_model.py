@@ -1,22 +1,24 @@
-"""An ONNX classifier, on ONNX Runtime's CPU provider."""
+"""An ONNX model, on ONNX Runtime's CPU provider."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.predict import Model, misfit
+from tensormill.scoring.proofs import weight_files
+from tensormill.scoring.runners.predict import Model, misfit
 from tensormill.sources.staged import Staged, data_root
 
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 def load_onnx(
-    staged: Path, inside: str | None, output: str | None, export: ImageExport, threads: int
+    staged: Path, inside: str | None, wanted: Sequence[str], export: ImageExport, threads: int
 ) -> Model:
     name, path = Staged.read(staged).origin, _model_file(staged, inside)
     options = onnxruntime.SessionOptions()
@@ -32,24 +34,28 @@ def load_onnx(
         raise misfit(name, f"{len(session.get_inputs())} inputs", export)
     [given] = session.get_inputs()
     _require_fit(name, given, export)
-    chosen = _output_name(name, [one.name for one in session.get_outputs()], output)
+    chosen = _output_names(name, [one.name for one in session.get_outputs()], wanted)
 
     def run(batch: Any) -> Any:
         try:
-            return session.run([chosen], {given.name: batch})[0]
+            return session.run(chosen, {given.name: batch})
         except Exception as error:
             raise UserError(
                 f"{name} fails on {export.kind} ({_reason(error)}). Check both."
             ) from None
 
-    fixed_batch = given.shape[0] if _is_fixed(given.shape[0]) else None
+    digest, *weights = map(file_digest, (path, *weight_files(path)))
     return Model(
-        name, run, {"onnxruntime": onnxruntime.__version__}, file_digest(path), fixed_batch
+        *(name, chosen, run, {"onnxruntime": onnxruntime.__version__}),
+        value_digest([digest, *weights]) if weights else digest,
+        given.shape[0] if _is_fixed(given.shape[0]) else None,
     )
 
 
 def _model_file(staged: Path, inside: str | None) -> Path:
     record, root = Staged.read(staged), data_root(staged, inside)
+    if record.kind == "file" and weight_files(Path(record.origin)):
+        return Path(record.origin)  # it was staged without them
     if root.is_file():
         return root
     found = sorted(root.iterdir() if record.kind == "file" else root.glob("*.onnx"))
@@ -64,26 +70,21 @@ def _is_fixed(side: object) -> bool:
 
 
 def _require_fit(name: str, given: Any, export: ImageExport) -> None:
-    kind = export.kind
     dtype = _TYPES.get(given.type, given.type.removeprefix("tensor(").removesuffix(")"))
-    sides = given.shape[1:]
-    fits = kind.size is not None and len(sides) == 3 and dtype == kind.dtype
-    if fits and kind.size is not None:
-        pairs = zip(sides, kind.shape(kind.size), strict=True)
-        fits = all(side == ours for side, ours in pairs if _is_fixed(side))
-    if not fits:
+    sides, shapes = given.shape[1:], {one.shapes[0] for one in export.samples}
+    pairs = (pair for shape in shapes for pair in zip(sides, shape, strict=True))
+    fits = len(sides) == 3 and dtype == export.kind.dtype
+    if not (fits and all(side == ours for side, ours in pairs if _is_fixed(side))):
         shape = "x".join(str(side) if _is_fixed(side) else "any" for side in sides)
         raise misfit(name, f"{dtype} {shape}", export)
 
 
-def _output_name(name: str, outputs: list[str], wanted: str | None) -> str:
+def _output_names(name: str, outputs: list[str], wanted: Sequence[str]) -> list[str]:
     choices = {str(place): output for place, output in enumerate(outputs)}
     choices |= {output: output for output in outputs}
-    if wanted in choices:
-        return choices[wanted]
-    if wanted is None and len(outputs) == 1:
-        return outputs[0]
-    raise UserError(f"{name} has the outputs {', '.join(outputs)}. Name the scores as `output`.")
+    if not choices.keys() >= set(wanted):
+        raise UserError(f"{name} has the outputs {', '.join(outputs)}. Name those as `output`.")
+    return [choices[one] for one in wanted] or outputs
 
 
 def _reason(error: Exception) -> str:

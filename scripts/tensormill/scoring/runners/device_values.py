@@ -1,7 +1,7 @@
 """Reading one result file of a device runner."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,37 +13,27 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
 from tensormill.core.text import UTF8, decode, detect_encoding, read_as
+from tensormill.scoring.runners.outputs import BadResultError
 
-MAX_RESULT_BYTES = 16 * 10**6
-_ITEM_BYTES = {"float32": 4, "float16": 2}
-_USUAL_CLASSES = (1000, 1001)
+MAX_RESULT_BYTES, _MAX_TEXT_BYTES = 256 * 10**6, 64 * 10**6
 _LEAST_NORMAL_HALF = 0x400  # the bits of 6e-5; some score of every sample is further from 0
-
-
-class BadResultError(Exception):
-    """What is wrong with one file."""
 
 
 def is_raw(name: str) -> bool:
     return name.lower().endswith((".bin", ".raw"))
 
 
-def raw_dtype(origin: str, size: int, least: int, expected: Collection[int]) -> str:
-    """A raw file does not say its type, so its size must: as one of the `expected` class counts."""
-    counts = {name: size // item for name, item in _ITEM_BYTES.items() if size % item == 0}
-    possible = [name for name, count in counts.items() if count >= least]
-    likely = [name for name in possible if counts[name] in (*expected, *_USUAL_CLASSES)]
-    if len(likely or possible) > 1:
-        raise UserError(
-            f"{origin}: results of {size:,} bytes may be {counts['float32']:,} float32 or "
-            f"{counts['float16']:,} float16 scores. Say which with `dtype`."
-        )
-    if not possible:
-        raise UserError(
-            f"{origin}: results of {size:,} bytes cannot be the scores of {least:,} or more "
-            "classes. Check that the model outputs a score for each class."
-        )
-    return (likely or possible)[0]
+def is_text(name: str) -> bool:
+    return name.lower().endswith(".txt")
+
+
+def checked_size(path: Path) -> int:
+    if not path.is_file():
+        raise BadResultError("a broken link, or not a regular file")
+    most = _MAX_TEXT_BYTES if is_text(path.name) else MAX_RESULT_BYTES
+    if (size := path.stat().st_size) > most:
+        raise BadResultError(f"over {byte_size(most)}")
+    return size
 
 
 def stored_as(origin: str, files: Sequence[Path], stated_dtype: str | None) -> str:
@@ -52,7 +42,7 @@ def stored_as(origin: str, files: Sequence[Path], stated_dtype: str | None) -> s
     for path in files:
         with suppress(BadResultError):  # it is listed with the others
             has_bits |= _may_be_half_bits(_read(path, "float32"))
-            if not notice and path.suffix.lower() == ".txt":
+            if not notice and is_text(path.name):
                 encoding = detect_encoding(data := path.read_bytes())
                 notice = read_as(encoding, decode(data, encoding)) if encoding != UTF8 else ""
     if notice:
@@ -66,12 +56,13 @@ def stored_as(origin: str, files: Sequence[Path], stated_dtype: str | None) -> s
     return "float16 bit-pattern" if has_bits and stated_dtype == "float16" else files[0].suffix[1:]
 
 
-def read_scores(path: Path, dtype: str) -> NDArray[np.float32]:
-    values = _read(path, dtype)
+def read_values(path: Path, dtype: str | None) -> NDArray[Any]:
+    """Only .npy keeps a shape. `dtype` is that of a raw file, or the stated one of another."""
+    values = _read(path, dtype or "float32")
     if dtype == "float16" and _may_be_half_bits(values):
         values = values.view(np.float16)
     with np.errstate(all="ignore"):
-        return values.astype(np.float32).ravel()
+        return values.astype(np.float32) if is_text(path.name) else np.asarray(values)
 
 
 def _may_be_half_bits(values: NDArray[Any]) -> bool:
@@ -80,13 +71,10 @@ def _may_be_half_bits(values: NDArray[Any]) -> bool:
 
 
 def _read(path: Path, dtype: str) -> NDArray[Any]:
-    if not path.is_file():
-        raise BadResultError("a broken link, or not a regular file")
-    if (size := path.stat().st_size) > MAX_RESULT_BYTES:
-        raise BadResultError(f"over {byte_size(MAX_RESULT_BYTES)}")
+    size = checked_size(path)
     if not is_raw(path.name):
-        return _from_npy(path) if path.suffix.lower() == ".npy" else _from_text(path)
-    if size % _ITEM_BYTES[dtype]:
+        return _from_text(path) if is_text(path.name) else _from_npy(path)
+    if size % np.dtype(dtype).itemsize:
         raise BadResultError(f"{size:,} bytes, which is no whole number of {dtype} values")
     return np.fromfile(path, dtype)
 
@@ -97,7 +85,7 @@ def _from_npy(path: Path) -> NDArray[Any]:
         values: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
     except Exception:  # a damaged header raises all kinds
         raise BadResultError("not a whole .npy file of numbers") from None
-    if values.dtype.kind not in "fiu":
+    if values.dtype.kind not in "fiub":
         raise BadResultError(f"holds {values.dtype}, not numbers")
     return values
 

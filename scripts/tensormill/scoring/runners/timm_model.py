@@ -1,4 +1,4 @@
-"""A pretrained timm classifier."""
+"""A pretrained timm model, as a classifier or as a maker of embeddings."""
 
 import hashlib
 from typing import Any
@@ -11,11 +11,13 @@ from tensormill.core.errors import UserError
 from tensormill.recipes.timm_provider import data_config, pretrained_config, timm_recipe
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.predict import Model, misfit
+from tensormill.scoring.runners.predict import Model, misfit
 
 
-def load_timm(name: str, export: ImageExport) -> Model:
+def load_timm(name: str, export: ImageExport, classifies: bool) -> Model:
     config = pretrained_config(name)
+    if classifies and not config.get("num_classes"):
+        raise UserError(f"{name} has no classifier, so it cannot be scored. Name a fine-tuned one.")
     _require_fit(name, config, export)  # before any download
     try:
         model = timm.create_model(name, pretrained=True).eval()
@@ -24,21 +26,21 @@ def load_timm(name: str, export: ImageExport) -> Model:
             f"the weights of {name} could not be loaded ({type(error).__name__}). Check the "
             "network, or set HF_ENDPOINT to a mirror, or export the model and give it as `onnx`."
         ) from None
+    if not classifies:
+        model.reset_classifier(0)
     weights = hashlib.sha256()
     for value in model.state_dict().values():
         weights.update(value.contiguous().numpy().tobytes())
 
     def run(batch: Any) -> Any:
         with torch.inference_mode():
-            return model(torch.from_numpy(batch)).numpy()
+            return [model(torch.from_numpy(batch)).numpy()]
 
     versions = {"timm": timm.__version__, "torch": str(torch.__version__)}
-    return Model(name, run, versions, weights.hexdigest())
+    return Model(name, ["output"], run, versions, weights.hexdigest())
 
 
 def _require_fit(name: str, config: dict[str, Any], export: ImageExport) -> None:
-    if not config.get("num_classes"):
-        raise UserError(f"{name} has no classifier, so it cannot be scored. Name a fine-tuned one.")
     kind = export.kind
     shapes = [tuple(config[key]) for key in ("input_size", "test_input_size") if config.get(key)]
     if kind.dtype != "float32" or kind.size is None or kind.shape(kind.size) not in shapes:

@@ -42,7 +42,7 @@ def require_same_tensors(export: Export, outputs: Path, result: Path, accept: st
             raise UserError(
                 f"{export.folder} has changed since the results in {record['from']} were first "
                 "scored, and they have not. Run the device on the new tensors. If it has seen "
-                f'them, add `accept: "{code}"` to scores.{result.name}.'
+                f'them, add `accept: "{code}"` to scores.{result.name}, or pass --accept.'
             )
         say(f"{record['from']}: taken to be of the new tensors, as `accept` says.")
     elif now not in (own := list(_history(result))):

@@ -1,0 +1,15 @@
+# Measuring a model's outputs, with each field's own library.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - pillow =12.3.0
+  - charset-normalizer =3.5.2
+  - jinja2 =3.1.6
+  - pip
+  - pip:
+      - hotcoco ==1.3.0
+      - jiwer ==4.0.0
+      - scikit-image ==0.26.0
+      - scipy ==1.17.1

@@ -1,0 +1,32 @@
+"""Any model, with no truth. Its only figures are those that `against` gives every task."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from tensormill.scoring.heads.base import Expected
+from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
+
+
+class Tensors(Task):
+    def load_truth(self) -> Expected:
+        return Expected(self.export.kind)
+
+    def add(self, place: int, parts: Parts) -> None:
+        self.results[place] = Result(place, self.sources[place], "", "", 0)
+
+    def finish(self) -> None:
+        pass
+
+    def measures(self, units: Sequence[int]) -> Measures:
+        return {}
+
+    def is_at_chance(self, measures: Measures) -> bool:
+        return False
+
+    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
+        return seen
+
+    def write_files(self, folder: Path, partial: bool) -> None:
+        pass

@@ -1,0 +1,153 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from support.files import jpegs, read_table, write_tree
+from support.scoring import export, flags, refusal, score, write_results
+from tensormill.config.scores import Score
+from tensormill.scoring.heads.base import Expected, Settings
+from tensormill.scoring.heads.ctc import Ctc
+
+TINY = "{extends: tresnet, size: 8}"
+# Model-labelled, from the pictures, in the order of the files' names.
+WORDS = [
+    "PAIN",
+    "QBHOUSE",
+    "SLOW",
+    "HOUSE",
+    "LITTLE",
+    "SUPER",
+    "BURGER",
+    "SPEED",
+    "Future",
+    "ESPRIT",
+]
+READ = {"task": "transcription", "truth": "gt.txt", "dictionary": "dict.txt"}
+
+
+def test_a_real_crnn_scores_its_ten_words(cli, public_data):
+    folder = public_data / "ocr/upstream/imgs_words_en"
+    names = sorted(path.name for path in folder.iterdir())
+    shares = np.load(public_data / "ocr/golden/upstream_softmax_10x80x97.npy")
+    tensors = export(cli, folder, "{extends: ppocr-rec, size: [32, 320]}")
+    write_results(tensors, lambda one, _: [shares[names.index(one.source)]])
+    lines = (f"test/{name}\t{word}\n" for name, word in zip(names, WORDS, strict=True))
+    Path("gt.txt").write_text("".join(lines))
+    keys = READ | {"dictionary": public_data / "ocr/upstream/en_dict.txt"}
+    found = score(cli, **keys)
+    assert (found["exact_match"], found["wer"]) == (0.5, 0.5)
+    assert found["cer"] == pytest.approx((3 + 2 + 6 + 5 + 6) / sum(map(len, WORDS)))
+    assert score(cli, **keys, ignore_case=True)["exact_match"] == 0.6
+    assert "With `blank: first`" in score(cli, **keys, blank="last")["warnings"][0]
+
+
+def ctc_steps(text, characters, blank, repeats=2):
+    classes = [*characters, ""] if blank == "last" else ["", *characters]
+    path = [one for letter in text for one in [letter] * repeats + [""]] + [""] * 3
+    return np.eye(len(classes), dtype="f4")[[classes.index(one) for one in path]]
+
+
+@given(st.text("ab 猫", max_size=9), st.sampled_from(["first", "last"]), st.integers(1, 3))
+def test_ctc_gives_back_any_text(text, blank, repeats):
+    settings = Settings(Score(images="a/b", outputs="c").model_dump() | {"blank": blank})
+    head = Ctc(settings, Expected(None, characters="ab猫"))
+    steps = ctc_steps(text, "ab猫 ", blank, repeats)
+    assert head.decode({"0": steps[:, None]}, None) == text
+    if len(steps) not in (4, 5):
+        assert head.decode({"0": steps.T[None]}, None) == text
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "a.jpg\t猫 ab\nb.jpg\tba\n".encode(),
+        "\ufeffimage\ttext\r\n\r\nimgs\\a.jpg\t猫 ab\r\nimgs\\b.jpg\tba".encode(),
+        "a.jpg\t猫 ab\nb.jpg\tba\n".encode("utf-16"),
+        'Labels\na.jpg, "猫 ab"\nb.jpg, "ba"\n'.encode(),
+        '"a.jpg"\t"猫 ab"\t\n"b.jpg"\t"ba"\t\n'.encode(),
+        "a.jpg 猫 ab\nb.jpg ba\n".encode(),
+    ],
+)
+def test_label_files_as_people_save_them(cli, saved):
+    tensors = export(cli, write_tree("data", jpegs("a.jpg", "b.jpg")), TINY)
+    said = {"a": "猫ab", "b": "b"}
+    write_results(
+        tensors, lambda one, _: [ctc_steps(said[one.stem].ljust(3), "ab猫 ", "first")], "npy"
+    )
+    write_tree(".", {"gt.txt": saved, "dict.txt": "a \r\nb\r\n猫\r\n\r\n".encode()})
+    found = score(cli, **READ)
+    assert (found["exact_match"], found["wer"], found["cer"]) == (0.5, 1, pytest.approx(2 / 6))
+    assert score(cli, **READ, ignore_spaces=False)["exact_match"] == 0
+    Path("dict.txt").write_text("a\nb\n")
+    assert "is not steps of 3 or 4 classes" in refusal(cli, **READ)
+    Path("dict.txt").write_text("a\n\nb\n猫\n")
+    assert "dict.txt, line 2, is blank" in cli("score", "out", "npu", *flags(READ))
+    Path("gt.txt").write_text("a.jpg\tab\t0.9\nb.jpg\tba\t0.8\n")
+    assert "line 2: b.jpg" in refusal(cli, **READ)
+
+
+def embedded(cli, positions, *flags):
+    tensors = export(cli, write_tree("data", jpegs(*positions)), TINY, *flags)
+    write_results(tensors, lambda one, _: [np.float32(positions[one.source])], "npy")
+
+
+def test_reidentification_follows_market_1501s_rules(cli):
+    gallery = {
+        "0001_c1s1_1": 0.1,  # the query's own camera
+        "-1_c2s1_1": 0.2,  # junk
+        "0000_c2s1_1": 1,  # a distractor
+        "0001_c2s1_1": 2,
+        "0002_c2s1_1": 3,
+        "0001_c3s1_1": 4,
+    }
+    places = {f"bounding_box_test/{name}.jpg": x for name, x in gallery.items()}
+    places |= {"query/0001_c1s1_9.jpg": 0, "query/0002_c1s1_9.jpg": 3, "query/0003_c1s1_9.jpg": 9}
+    places["bounding_box_train/0001_c5s1_1.jpg"] = 0
+    embedded(cli, {name: (x, 1) for name, x in places.items()})
+    found = score(cli, task="retrieval")
+    assert (found["count"], found["unmatched_queries"]) == (2, 1)
+    assert (found["rank1"], found["rank5"]) == (0.5, 1)
+    assert found["map"] == pytest.approx(((1 / 2 + 2 / 4) / 2 + 1) / 2)
+
+
+def test_with_class_folders_each_image_searches_the_others(cli):
+    places = {"a/1.jpg": (1, 0), "a/2.jpg": (9, 0), "b/3.jpg": (0, 1), "b/4.jpg": (0, 2)}
+    embedded(cli, places, "--unlabelled", "fail")
+    assert score(cli, task="retrieval")["rank1"] == 0.75
+    assert score(cli, task="retrieval", normalize=True)["rank1"] == 1
+    write_results(export(cli, "data", TINY), lambda *_: [np.zeros(8, "f4")])
+    assert "does not say who is in its images" in refusal(cli, task="retrieval")
+
+
+def test_lfws_pairs_are_judged_at_the_other_folds_threshold(cli):
+    """Same pairs are 0.1 radians apart, and one 1.0. Judged alone, its fold would get it right."""
+    angles = {}
+    for n in range(10):
+        angles |= {f"P{n}/P{n}_0001.jpg": 2 * n, f"P{n}/P{n}_0012.jpg": 2 * n + (0.1 if n else 1)}
+    embedded(cli, {name: (3 * np.cos(a), 3 * np.sin(a)) for name, a in angles.items()})
+    lines = [f"P{n}\t1\t12\nP{n}\t1\tP{abs(n - 1)}\t1\n" for n in range(10)]
+    Path("pairs.txt").write_text("10\t1\n" + "".join(lines))
+    keys = {"task": "verification", "truth": "pairs.txt"}
+    found = score(cli, **keys)
+    assert (found["count"], found["accuracy"]) == (20, 19 / 20)
+    assert read_table("score/predictions.tsv")[0]["answer"] == "different"
+
+    Path("pairs.txt").write_text("".join(lines) + "P1/P1_0001.jpg nobody.jpg 0\n")
+    assert "line 21: the export lacks" in refusal(cli, **keys)
+    found = score(cli, **keys, partial=True)
+    assert (found["partial"], found["left_out"]) == (True, 1)
+
+
+def test_another_models_embeddings_are_not_taken_for_those_of_other_images(cli):
+    write_tree("data", jpegs(*(f"{n // 2}/{n}.jpg" for n in range(40))))
+    tensors = export(cli, "data", TINY, "--unlabelled", "fail")
+    for seed, folder in enumerate(("cpu", "npu")):
+        people = np.random.default_rng(seed).normal(size=(20, 500)).astype("f4")
+        write_results(tensors, lambda one, _, rows=people: [rows[one.label]], "bin", folder)
+    keys = {"task": "retrieval", "against": "cpu", "dtype": "float32"}
+    assert "Say which with --against-dtype" in refusal(cli, **keys)
+    found = score(cli, **keys, against_dtype="float32")
+    assert (found["rank1"], found["against"]["cosine_mean"]) == (1, pytest.approx(0, abs=0.1))
