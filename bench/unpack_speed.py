@@ -33,13 +33,15 @@ def main() -> None:
         "is_download": False,
         "sha256": [],
         "encoding": None,
+        "keep_strays": False,
         "limits": asdict(SourceLimits()),
     }
     request = json.dumps({"fingerprint": "", "settings": settings})
     ours: list[str | Path] = [
         rule_python("sources"),
         "-s",
-        workflow_root() / "scripts" / "stage_source.py",
+        workflow_root() / "scripts/launch.py",
+        "sources/stage_source.py",
     ]
     commands: dict[str, list[str | Path]] = {
         "unzip": ["unzip", "-q", "a.zip", "-d", "out"],

@@ -15,6 +15,8 @@ from tensormill.recipes.steps import STEPS, RecipeError, base, pad, resize, stat
 
 MAX_SIDE = 16_384
 MAX_STEPS = 32
+# For models made at run time. Searching for their source would add 0.4 s to every start.
+_NO_SOURCE = {"use_attribute_docstrings": False}
 
 
 def _both_sides(value: Any) -> Any:
@@ -61,7 +63,7 @@ def _validated(kind: Any) -> Any:
             if "from_decoder" in key.metadata:
                 value, default = value | None, None
             keys[key.name] = value, Field(default, description=key.metadata.get("help"))
-        return create_model(kind.__name__, __base__=Section, **keys)
+        return create_model(kind.__name__, __base__=Section, __cls_kwargs__=_NO_SOURCE, **keys)
     if get_origin(kind) is Literal:
         return Annotated[kind, ANY_CASE]
     if type(None) in get_args(kind):
@@ -83,6 +85,7 @@ _STEP_KEYS: dict[str, Any] = {
 Step: Any = create_model(
     "Step",
     __base__=_OneOperation,
+    __cls_kwargs__=_NO_SOURCE,
     __doc__="One operation. Arithmetic is done in the type of the last cast.",
     **_STEP_KEYS,
 )

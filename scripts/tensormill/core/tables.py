@@ -42,6 +42,8 @@ def path_cell(path: str) -> str:
 def _cell(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None else str(value)
+    if value.isascii() and value[:1].isalnum():  # as nearly all are
+        return value
     return escape_raw_bytes(f"'{value}" if _is_formula(value) else value)
 
 

@@ -60,10 +60,9 @@ class Exporter:
             gathering.fill_bin(tensors_fingerprint)
             result.move_in(draft.folder)
             result.settle(files)
+        part = f"{part_name(self.target)}/"
         for shard in map(OwnedFolder, shards):
-            shard.remove(
-                name for name in list(shard.files) if name.startswith(f"{part_name(self.target)}/")
-            )
+            shard.remove(name for name in list(shard.files) if name.startswith(part))
         say(*account)
 
     def run(
