@@ -13,3 +13,4 @@ dependencies:
       - jiwer ==4.0.0
       - scikit-image ==0.26.0
       - scipy ==1.17.1
+      - seqeval ==1.2.2

@@ -1,4 +1,4 @@
-# TensorFlow itself, for `reader: tensorflow`. The tests' oracle runs here too.
+# TensorFlow itself, for `reader: tensorflow` and `library: tensorflow`. The tests' oracle runs here too.
 channels:
   - conda-forge
 dependencies:
@@ -13,3 +13,5 @@ dependencies:
       - charset-normalizer==3.5.2
       - cramjam==2.11.0
       - google-crc32c==1.8.0
+      - jinja2==3.1.6
+      - pillow==12.3.0

@@ -1,4 +1,4 @@
-# timm and torchvision themselves, on the Pillow that envs/images.yaml pins.
+# timm, torchvision and transformers themselves, on the Pillow that envs/images.yaml pins.
 channels:
   - conda-forge
 dependencies:
@@ -8,9 +8,13 @@ dependencies:
   - libjpeg-turbo =3.2.0
   - pytorch-cpu =2.13.0
   - torchvision =0.28.0=cpu*
-  - huggingface_hub =1.32.0
   - safetensors =0.8.0
   - pyyaml =6.0.3
+  - charset-normalizer =3.5.2
+  - jinja2 =3.1.6
   - pip
   - pip:
+      - soundfile ==0.14.0
+      - soxr ==1.2.0
       - timm ==1.0.32
+      - transformers ==5.27.1

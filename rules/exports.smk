@@ -11,7 +11,7 @@ exports = plan.exports
 
 
 rule prep_bin:
-    """Export every dataset under `images` with each of its recipes."""
+    """Export every dataset under `images`, `texts` and `audio` with each of its recipes."""
     input:
         by_name(exports.targets),
 
@@ -28,7 +28,7 @@ rule ask_provider:
     conda:
         env(exports.answer)
     params:
-        python=plan.python,
+        python=plan.python_for(exports.answer),
         fingerprint=fingerprint(exports.answer),
         request=request(exports.answer, "provider", "question"),
     message:
@@ -56,15 +56,7 @@ rule list_samples:
     params:
         python=plan.python,
         fingerprint=fingerprint(exports.listing),
-        request=request(
-            exports.listing,
-            "inside",
-            "most_entries",
-            "labels",
-            "classes",
-            "label_column",
-            "unlabelled",
-        ),
+        request=request(exports.listing, "reading", "labelling"),
     message:
         "Listing and labelling {wildcards.dataset}"
     shell:
@@ -89,7 +81,7 @@ rule prepare_export:
         env(exports.tasks)
     params:
         python=plan.python,
-        request=request(exports.tasks, "inside", "most_entries", "targets"),
+        request=request(exports.tasks, "reading", "targets"),
     message:
         "Finding what to export of {wildcards.dataset}"
     shell:
@@ -113,11 +105,11 @@ rule export_shard:
         env(exports.shard)
     threads: exports.shard_threads
     resources:
-        mem_mb=doubling(1000),
+        mem_mb=doubling(needs.shard_mem_mb),
         runtime=doubling(needs.shard_runtime),
     params:
         python=plan.python,
-        request=request(exports.shard, "inside", "options", "share"),
+        request=request(exports.shard, "reading", "options", "share"),
     message:
         "Exporting {wildcards.dataset}, shard {wildcards.shard}/{wildcards.shards}"
     shell:
@@ -140,7 +132,7 @@ rule describe_export:
         rejects=Path(RESULT, "rejects.tsv"),
         page=report(
             Path(RESULT, "report.html"),
-            category="Images",
+            category=lambda wildcards: wildcards.kind.capitalize(),
             labels={"dataset": "{dataset}", "recipe": "{recipe}"},
         ),
     log:
@@ -156,7 +148,7 @@ rule describe_export:
         request=request(
             exports.result,
             "dataset",
-            "inside",
+            "reading",
             "options",
             "target",
             "tensors_fingerprint",

@@ -1,14 +1,14 @@
 # Proves an export.
 #
-# In:  results/images/{dataset}/{recipe}/, and a model or a device's results
+# In:  results/{kind}/{dataset}/{recipe}/, and a model or a device's results
 # Out: results/parity/{dataset}/{recipe}/ and results/scores/{score}/
 
 from tensormill.plan.exports import REPORT_UPDATE, RESULT
-from tensormill.plan.scoring import CHECK, EXPORT, OUTPUTS, PARITY, SCORE_RESULT
+from tensormill.plan.scoring import CHECK, MODEL, OUTPUTS, PARITY, SCORE_RESULT
 
 
 rule parity:
-    """Compare each export with timm's or torchvision's own transform."""
+    """Compare each export with what timm, torchvision or transformers make."""
     input:
         by_name(plan.parity.targets),
 
@@ -23,7 +23,8 @@ rule scores:
 rule check_parity:
     input:
         marker(plan.parity.step),
-        export=EXPORT,
+        export=by_name(plan.parity.export),
+        answer=by_name(plan.parity.answers),
         source=by_name(plan.parity.source),
     output:
         PARITY,
@@ -42,8 +43,30 @@ rule check_parity:
         "Checking the parity of {wildcards.dataset}/{wildcards.recipe}"
     shell:
         "{params.python} scoring/check_parity.py --export {input.export:q} "
-        "--source {input.source:q} --result {output:q} --request {params.request:q} "
-        "--log {log:q}"
+        "--source {input.source:q} --answer {input.answer:q} --result {output:q} "
+        "--request {params.request:q} --log {log:q}"
+
+
+# Apart from get_outputs, whose node may have no network.
+rule fetch_model:
+    input:
+        marker(plan.scores.model),
+    output:
+        MODEL,
+    log:
+        "logs/scores/{score}/model.log",
+    localrule: True
+    conda:
+        "../envs/torch.yaml"
+    params:
+        python=plan.python,
+        fingerprint=fingerprint(plan.scores.model),
+        request=request(plan.scores.model, "provider", "question"),
+    message:
+        "Fetching the model of {wildcards.score}"
+    shell:
+        "{params.python} recipes/ask_provider.py --out {output:q} "
+        "--request {params.request:q} --log {log:q}"
 
 
 rule get_outputs:
@@ -67,11 +90,12 @@ rule get_outputs:
         runtime=doubling(plan.scores.outputs_runtime),
     params:
         python=plan.python,
-        script=by_name(plan.scores.script),  # run_timm.py, run_onnx.py or collect_results.py
+        script=by_name(plan.scores.script),  # collect_results.py, or a run_*.py for a model
         fingerprint=fingerprint(plan.scores.outputs),
         request=request(
             plan.scores.outputs,
             "timm",
+            "task",
             "classifies",
             "output",
             "batch",

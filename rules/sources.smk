@@ -9,7 +9,7 @@ from tensormill.plan.sources import STAGED
 
 
 rule stage:
-    """Fetch, check and unpack every location."""
+    """Fetch, check and unpack every location, and fetch Hugging Face's models."""
     input:
         by_name(plan.sources.targets),
 

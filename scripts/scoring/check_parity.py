@@ -1,16 +1,20 @@
-"""Compare an export with timm's or torchvision's own transform."""
+"""Compare an export with what timm, torchvision or transformers make of the same samples."""
 
 from tensormill.core.job import job
-from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.image_export import read_export
 from tensormill.scoring.parity import check_parity
 from tensormill.scoring.proofs import Proofs
 from tensormill.scoring.report import save_report
 from tensormill.sources.tree import open_tree
 
-with job("export", "source", "result") as args:
-    export, proofs = ImageExport(args.export), Proofs(**args.settings.pop("proofs"))
-    tree = open_tree(args.source, export.manifest.settings["source"]["inside"])
+with job("export", "source", "result", path_lists=["answer"]) as args:
+    export, proofs = read_export(args.export), Proofs(**args.settings.pop("proofs"))
+    # An export of texts holds them itself.
+    inside = (
+        None if export.manifest.stage == "texts" else export.manifest.settings["source"]["inside"]
+    )
+    tree, answer = open_tree(args.source, inside), next(iter(args.answer), None)
     try:
-        check_parity(export, tree, args.result, args.settings, args.fingerprint)
+        check_parity(export, tree, answer, args.result, args.settings, args.fingerprint)
     finally:  # a failure belongs in the report most of all
         save_report(export, proofs)

@@ -1,7 +1,7 @@
 """Decode a score's outputs, measure them, and compare them with another score's."""
 
 from tensormill.core.job import job
-from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
 from tensormill.scoring.report import save_report
 from tensormill.scoring.run import RunInputs
@@ -11,7 +11,7 @@ with job("result", path_lists=["exports", "outputs", "given"]) as args:
     settings, staged = args.settings, {one.name: one for one in args.given}
     run, *against = (
         RunInputs(
-            *(own["name"], ImageExport(export), outputs, own["score"]),
+            *(own["name"], read_export(export), outputs, own["score"]),
             {key: staged[name] for key, name in own["staged"].items()},
             settings["most_entries"],
         )

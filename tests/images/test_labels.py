@@ -10,11 +10,11 @@ from support.archives import devkit, zip_bytes
 from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
 from tensormill.core.errors import UserError
 from tensormill.exports.listing import list_samples
-from tensormill.images.labels.assign import label_images
-from tensormill.images.labels.class_file import read_class_list
-from tensormill.images.labels.from_file import labels_from_file
-from tensormill.images.labels.given import Given
 from tensormill.images.samples import IMAGES
+from tensormill.labels.assign import label_images
+from tensormill.labels.class_file import read_class_list
+from tensormill.labels.from_file import labels_from_file
+from tensormill.labels.given import Given
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 from tensormill.sources.tree import open_tree

@@ -23,9 +23,9 @@ def spec_of(**recipe):
 def test_a_timm_recipe_follows_the_answer():
     spec = spec_of(timm="resnet18", test_size=True)
     provider = provider_of(spec)
-    assert (provider, provider.env) == (PROVIDERS["timm"], "torch")
+    assert (provider, provider.env(spec)) == (PROVIDERS["timm"], "torch")
     assert provider.request(spec) == {"name": "resnet18", "test_size": True}
-    assert provider.settings(spec) == {"timm": "resnet18"}
+    assert provider.model(spec) == "resnet18"
     assert provider.versions(ANSWER) == {"timm": "1.0.32"}
     assert [check(resolve(spec, one)).size for one in (None, ANSWER)] == [(224, 224), (288, 288)]
     assert provider_of(spec_of(extends="tresnet")) is None

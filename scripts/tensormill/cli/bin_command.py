@@ -9,24 +9,27 @@ from typing import Any
 import tensormill
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
 from tensormill.cli.one_off import kept_downloads, output_folder
-from tensormill.config.images import LABEL_KEYS
+from tensormill.cli.rule_env import env_python
+from tensormill.config.datasets import ImageDataset
 from tensormill.config.model import Config
 from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.cores import usable_cores
+from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.litter import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT
+from tensormill.core.records import write_json
 from tensormill.exports.finish import Exporter
-from tensormill.images.convert import ImageConverter, image_target
-from tensormill.images.describe import NAMES, ImageDescriber
-from tensormill.images.labels.assign import label_images
+from tensormill.images.convert import make_converter, planned_target
+from tensormill.images.describe import NAMES, describer
 from tensormill.images.samples import IMAGES
-from tensormill.plan.fingerprints import code_fingerprint
+from tensormill.labels.assign import label_images
+from tensormill.plan.fingerprints import code_fingerprint, users_fingerprint
 from tensormill.recipes.presets import DEFAULT_PRESET
-from tensormill.recipes.providers import provider_of
+from tensormill.recipes.providers import ANSWER, provider_of
 from tensormill.recipes.resolve import required_packages
-from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.image_export import read_export
 from tensormill.scoring.report import write_report
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
@@ -41,7 +44,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("out", metavar="OUT", type=Path, help="the result folder")
     recipe_help = "a preset, or one as in config.yaml: '{extends: yolo, size: 416}'"
     add("--recipe", default=DEFAULT_PRESET, help=f"{recipe_help}; default: %(default)s")
-    add("--outputs", type=lambda text: text.split(","), help="any of original-size,jpg,npy,qnn")
+    add(
+        "--outputs",
+        type=lambda text: text.split(","),
+        help="any of original-size,jpg,npy,npy-batch,qnn",
+    )
+    add("--pattern", help="which files are samples, for a `python` recipe: '*.ply'")
     add("--calibration", metavar="N", help="a count, or '{count: 64, batch: 8, seed: 1}'")
     add("--on-error", choices=("fail", "skip"), help="for unusable images; default: fail")
     add("--info-prefix", metavar="DIR", help="the .bin files' folder on the target board")
@@ -60,7 +68,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
 
 
 def _as_config(args: Namespace) -> Config:
-    keys = {key: getattr(args, key) for key in (*LABEL_KEYS, "outputs", "on_error", "info_prefix")}
+    names = (*ImageDataset.label_keys, "pattern", "outputs", "on_error", "info_prefix")
+    keys = {key: getattr(args, key) for key in names}
     recipes = {"custom": parse_yaml(args.recipe, "--recipe")} if ":" in args.recipe else {}
     keys |= {"recipes": [*recipes] or [args.recipe], "shards": args.jobs or usable_cores()}
     for key in ("labels", "classes"):
@@ -77,37 +86,55 @@ def _export(config: Config, out: Path) -> None:
     dataset, most_entries = config.images[ENTRY], config.limits.entries
     [name], locations = dataset.recipes, dict(dataset.locations())
     spec, max_pixels = recipe_spec(name, config.recipes), config.limits.image_pixels
-    answer = _ask_provider(spec)
+    _require_packages(spec)
     outputs = Outputs((out / one for one in (*NAMES, MANIFEST, REPORT, PRIVATE)), [out])
     for source in (local_path(one.url) for one in locations.values() if not is_remote(one.url)):
         require_existing(source)
         outputs.require_tree_apart(source, most_entries)
 
     with output_folder(out, IMAGES.name) as work, kept_downloads(out) as kept:
+        answer = _ask_provider(spec, work / "provider")
         for key, location in locations.items():
             stage_here(location, config, work / key, kept)
         tree = open_tree(work / "source", dataset.source.inside, most_entries)
         code = [
             code_fingerprint(Path(tensormill.__file__).parents[1], one) for one in _MAKE_THE_BYTES
         ]
-        target = image_target(
-            name, spec, out, f"{code} {max_pixels}", answer, "npy" in dataset.outputs
-        )
+        record = {"name": name, "spec": spec, "answer": answer, "outputs": dataset.outputs}
+        target = planned_target(record | {"result": out, "program": f"{code} {max_pixels}"})
         settings = config.export_settings(ENTRY, name)
         staged = {key: work / key for key in dataset.label_locations()}
         Exporter(
-            *(tree, target, partial(ImageConverter, max_pixels=max_pixels)),
-            *(ImageDescriber(target, settings), settings),
+            *(tree, target, partial(make_converter, tree, {"max_pixels": max_pixels})),
+            *(describer(target, settings), settings),
             skip=dataset.on_error == "skip",
-        ).run(IMAGES, partial(label_images, staged=staged, settings=settings), dataset.shards)
-        write_report(ImageExport(out), tree, str(out))
+        ).run(
+            IMAGES.matching(dataset.pattern),
+            partial(label_images, staged=staged, settings=settings),
+            dataset.shards,
+        )
+        write_report(read_export(out), tree, str(out))
 
 
-def _ask_provider(spec: dict[str, Any]) -> dict[str, Any] | None:
+def _require_packages(spec: dict[str, Any]) -> None:
     for module, package in required_packages(spec).items():
         if importlib.util.find_spec(module) is None:
             raise UserError(
                 f"this recipe needs {package}. Install it with pip, or use the workflow "
                 "(`tensormill init`), which sets it up in an env of its own."
             )
-    return provider.ask(provider.request(spec)) if (provider := provider_of(spec)) else None
+
+
+def _ask_provider(spec: dict[str, Any], folder: Path) -> str | None:
+    """Returns the folder of its answer, if the recipe has a provider."""
+    if not (provider := provider_of(spec)):
+        return None
+    question = provider.request(spec)
+    for path in (watched := provider.watched(question)):
+        require_existing(path)
+    question["watched"] = value_digest(list(map(users_fingerprint, watched)))
+    if isinstance(env := provider.env(spec), Path):
+        question["prefix"] = str(env_python(env).parents[1])
+    folder.mkdir()
+    write_json(folder / ANSWER, provider.ask(question, folder))
+    return str(folder)

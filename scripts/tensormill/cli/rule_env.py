@@ -19,8 +19,11 @@ from tensormill.plan.conda_envs import Envs
 
 def rule_python(env: str) -> Path:
     """The Python of envs/<env>.yaml, which is built if this is its first use."""
-    env_file = workflow_root() / "envs" / f"{env}.yaml"
-    with _said_if_slow(f"Building the {env} env, which takes a few minutes, once."):
+    return env_python(workflow_root() / "envs" / f"{env}.yaml")
+
+
+def env_python(env_file: Path) -> Path:
+    with _said_if_slow(f"Building the {env_file.stem} env, which takes a few minutes, once."):
         return Envs(tools_home() / "envs").python(env_file, path_with_conda())
 
 

@@ -14,7 +14,9 @@ from tensormill.core.console import say
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import REPORT
-from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.catalog import KINDS
+from tensormill.scoring.export import ScoredExport
+from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import require_passed
 from tensormill.scoring.run import RunInputs
 from tensormill.scoring.runners.device_files import collect_results
@@ -25,7 +27,8 @@ from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 
 _REFERENCE = "reference"
-_FLAGS = [key for key in Score.model_fields if key not in ("images", "timm", "onnx", "outputs")]
+_RUNNERS = ("timm", "huggingface", "onnx", "outputs")
+_FLAGS = [key for key in Score.model_fields if key not in (*KINDS, *_RUNNERS)]
 _PLAIN_TEXT = ("truth", "dictionary", "against", "accept")  # a path or a code is no YAML
 _OF_OUTPUTS_ALONE = ("against", "require", "accept", "dtype")
 
@@ -49,18 +52,22 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         )
     add("--against-dtype", metavar="X", help="As --dtype, for the results of --against.")
     args = parser.parse_args(arguments)
-    _score(_as_config(args), ImageExport(args.export), args.out)
+    export = read_export(args.export)
+    _score(_as_config(args, export.manifest.stage), export, args.out)
 
 
-def _as_config(args: Namespace) -> Config:
+def _as_config(args: Namespace, kind: str) -> Config:
     keys = {key: _value(key, text) for key in _FLAGS if (text := getattr(args, key)) is not None}
+    keys[kind] = f"{ENTRY}/{ENTRY}"
     scores = {ENTRY: _entry(args.outputs, keys | {"against": args.against and _REFERENCE})}
     if args.against:
         shared = {key: keys[key] for key in keys if key not in _OF_OUTPUTS_ALONE}
         scores[_REFERENCE] = _entry(args.against, shared | {"dtype": args.against_dtype})
         if "onnx" in scores[_REFERENCE]:
             scores[_REFERENCE]["shapes"] = None
-    document = {"images": {ENTRY: {"source": str(args.export)}}, "scores": scores}
+    # A config needs the dataset that its scores are of. This one is never exported.
+    datasets = {kind: {ENTRY: {"source": str(args.export), "recipes": [ENTRY]}}}
+    document = {**datasets, "recipes": {ENTRY: {"huggingface": ENTRY}}, "scores": scores}
     return checked_flags(document, "score", "scores")
 
 
@@ -74,10 +81,10 @@ def _value(key: str, text: str) -> Any:
 
 def _entry(location: str, keys: dict[str, Any]) -> dict[str, Any]:
     runner = "onnx" if location.lower().endswith(".onnx") else "outputs"
-    return {"images": f"{ENTRY}/tresnet", runner: location, **keys}
+    return {runner: location, **keys}
 
 
-def _score(config: Config, export: ImageExport, out: Path) -> None:
+def _score(config: Config, export: ScoredExport, out: Path) -> None:
     outputs = Outputs([out], [out])
     outputs.require_apart(export.folder)
     for score in config.scores.values():
@@ -97,7 +104,7 @@ def _score(config: Config, export: ImageExport, out: Path) -> None:
 
 
 def _run(
-    config: Config, name: str, export: ImageExport, work: Path, kept: Path, out: Path
+    config: Config, name: str, export: ScoredExport, work: Path, kept: Path, out: Path
 ) -> RunInputs:
     score, folder = config.scores[name], work / name
     staged = {key: work / one.staged_name() for key, one in score.locations()}
@@ -117,5 +124,5 @@ def _run(
     else:
         raise UserError("an .onnx file needs ONNX Runtime. Run `pip install onnxruntime`.")
     title = _REFERENCE if name == _REFERENCE else "device" if score.outputs else "model"
-    dumped = score.model_dump(mode="json") | {"images": str(export.folder)}
+    dumped = score.model_dump(mode="json") | {score.kind: str(export.folder)}
     return RunInputs(title, export, folder, dumped, staged, config.limits.entries)

@@ -3,19 +3,26 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tensormill.config.datasets import AudioDataset, Dataset, ImageDataset, TextDataset
 from tensormill.config.fields import ByteCount, Count, Name, Section
-from tensormill.config.images import Dataset
 from tensormill.config.meta import MetaDataset
 from tensormill.config.ocr import Preflight
 from tensormill.config.publish import Publication
-from tensormill.config.recipes import Recipe, no_such_recipe, recipe_problems, recipe_spec
+from tensormill.config.recipes import (
+    Recipe,
+    no_such_recipe,
+    recipe_problems,
+    recipe_spec,
+    why_unfit,
+)
 from tensormill.config.scores import Score, score_problems
 from tensormill.config.storage import StorageSection
 from tensormill.config.train import Train
 from tensormill.config.weights import Conversion
 from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
-from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
 from tensormill.recipes.providers import provider_of
+from tensormill.scoring.catalog import KINDS
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 
@@ -37,8 +44,12 @@ class Limits(Section):
 class Config(Section):
     """tensormill's config.yaml. Every section is optional."""
 
-    images: dict[Name, Dataset] = {}
-    """Datasets for the prep_bin target, by name."""
+    images: dict[Name, ImageDataset] = {}
+    """Images for the prep_bin target, by name."""
+    texts: dict[Name, TextDataset] = {}
+    """Texts for the prep_bin target, by name."""
+    audio: dict[Name, AudioDataset] = {}
+    """Clips for the prep_bin target, by name."""
     recipes: dict[Name, Recipe] = {}
     """Your own recipes, by name."""
     scores: dict[Name, Score] = {}
@@ -58,32 +69,55 @@ class Config(Section):
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         """Every location, with the path of its key."""
-        for section in ("images", "scores", "meta", "ocr", "train"):
+        for section in (*KINDS, "scores", "meta", "ocr", "train"):
             for name, entry in getattr(self, section).items():
                 yield from ((f"{section}.{name}.{key}", one) for key, one in entry.locations())
 
+    def datasets(self) -> Iterator[tuple[str, str, Dataset]]:
+        """Each with its kind and its name."""
+        return ((kind, name, one) for kind in KINDS for name, one in getattr(self, kind).items())
+
+    def kind_of(self, dataset: str) -> str:
+        return next((kind for kind in KINDS if dataset in getattr(self, kind)), KINDS[0])
+
     def exports(self) -> list[tuple[str, str]]:
         """Each dataset with each of its recipes."""
-        return [(name, recipe) for name, one in self.images.items() for recipe in one.recipes]
+        return [(name, recipe) for _, name, one in self.datasets() for recipe in one.recipes]
+
+    def spec(self, recipe: str) -> dict[str, Any]:
+        """For the kind of sample that uses it."""
+        users = (kind for kind, _, one in self.datasets() if recipe in one.recipes)
+        return recipe_spec(recipe, self.recipes, next(users, KINDS[0]))
 
     def export_settings(self, dataset: str, recipe: str) -> dict[str, Any]:
         """What decides one result folder, as its manifest records it."""
-        settings = self.images[dataset].model_dump(exclude={"recipes", "shards", "parity"})
-        spec = recipe_spec(recipe, self.recipes)
-        provided = provider.settings(spec) if (provider := provider_of(spec)) else {"timm": None}
-        return settings | {"recipe": recipe, **provided}
+        kind, spec = self.kind_of(dataset), self.spec(recipe)
+        settings = getattr(self, kind)[dataset].model_dump(exclude={"recipes", "shards", "parity"})
+        provided = {provider.name: provider.model(spec)} if (provider := provider_of(spec)) else {}
+        return {**settings, "recipe": recipe, "timm": None, **provided}
 
     def problems(self) -> Iterator[str]:
         """What no one value shows: dangling names and impossible recipes."""
-        yield from recipe_problems(self.recipes)
-        yield from score_problems(self.scores, list(map("/".join, self.exports())))
-        for name, dataset in self.images.items():
+        yield from (mistakes := list(recipe_problems(self.recipes)))
+        exports = {f"{name}/{recipe}": self.kind_of(name) for name, recipe in self.exports()}
+        yield from score_problems(self.scores, exports)
+        for kind, name, dataset in self.datasets():
+            if self.kind_of(name) != kind:
+                yield f"{kind}.{name}: `{self.kind_of(name)}` has that name too. Rename one."
             for place, recipe in enumerate(dataset.recipes):
-                key = f"images.{name}.recipes[{place}]"
-                if recipe not in PRESETS and recipe not in self.recipes:
+                key = f"{kind}.{name}.recipes[{place}]"
+                if recipe not in {*PRESETS, *AUDIO_PRESETS, *self.recipes}:
                     yield f"{key}: {no_such_recipe(recipe, self.recipes)}"
                 elif recipe in dataset.recipes[:place]:
                     yield f"{key}: '{recipe}' is listed twice. Remove one."
+                elif not mistakes and (cause := self._why_unfit(recipe, kind)):
+                    yield f"{key}: '{recipe}' {cause}."
+
+    def _why_unfit(self, recipe: str, kind: str) -> str | None:
+        spec = recipe_spec(recipe, self.recipes, kind)
+        if spec != self.spec(recipe):
+            return "serves another section too. Give each a recipe of its own"
+        return why_unfit(spec, kind)
 
 
 def editor_schema() -> dict[str, Any]:

@@ -1,20 +1,39 @@
 """The `recipes` section."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BeforeValidator, Field, FiniteFloat, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    create_model,
+    model_validator,
+)
 
-from tensormill.config.fields import ANY_CASE, Count, Name, Section
+from tensormill.config.fields import ANY_CASE, Count, Name, Section, TypedPath
 from tensormill.core.phrases import did_you_mean
 from tensormill.recipes import steps
-from tensormill.recipes.presets import PRESETS
+from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
+from tensormill.recipes.providers import has_steps
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import STEPS, RecipeError, base, pad, resize, state
 
 MAX_SIDE = 16_384
 MAX_STEPS = 32
+_STARTS = ("extends", "timm", "huggingface", "vocab", "python", "steps")
+# What a recipe with no steps takes: for a Hugging Face model by the kind of sample, and by preset.
+_OPTIONS = {
+    "images": ("backend", "inputs", "size", "dtype"),
+    "texts": ("length", "overlap", "inputs", "dtype", "lower_case"),
+    "audio": ("length", "inputs", "dtype"),
+    "waveform": ("length", "rate", "dtype"),
+    "log-mel": ("length", "dtype"),
+}
+_LATER_PRESETS = {"tf-resnet50", "tf-inception"}  # configs from before them may use these names
 # For models made at run time. Searching for their source would add 0.4 s to every start.
 _NO_SOURCE = {"use_attribute_docstrings": False}
 
@@ -31,6 +50,18 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,)
 
 
+def _function(value: str) -> str:
+    if not re.fullmatch(r".+\.py:\w+", value):
+        raise ValueError('expected a file and a function, such as "prep.py:preprocess"')
+    return value
+
+
+def _distinct(names: list[str]) -> list[str]:
+    if len(set(names)) < len(names):
+        raise ValueError("a name is listed twice; remove one")
+    return names
+
+
 def _as_number(value: Any) -> Any:
     return int(value) if value in ("1", "255") else value
 
@@ -44,13 +75,18 @@ Values = Annotated[
     Field(min_length=1),
     BeforeValidator(_listed, json_schema_input_type=float | list[float]),
 ]
+Lengths = Annotated[
+    list[Annotated[Count, Field(le=10**8)]],
+    Field(min_length=1),
+    BeforeValidator(_listed, json_schema_input_type=int | list[int]),
+]
 Library = Annotated[base.Library, ANY_CASE]
 Color = Annotated[state.Color, ANY_CASE]
 Filter = Annotated[resize.Filter, ANY_CASE]
 Rule = Annotated[resize.Rule, ANY_CASE]
 Rounding = Annotated[base.Rounding, ANY_CASE]
 Anchor = Annotated[pad.Anchor, ANY_CASE]
-Dtype = Annotated[state.Dtype, ANY_CASE]
+Dtype = Annotated[Literal[state.Dtype, "int64", "int32"], ANY_CASE]
 Order = Annotated[state.Order, ANY_CASE]
 
 
@@ -92,13 +128,35 @@ Step: Any = create_model(
 
 
 class Recipe(Section):
-    """Starts from one of `extends`, `timm` and `steps`. The other keys change it."""
+    """Starts from one of its first six keys. The others change it."""
 
     extends: Name | None = None
     """A preset, or another of these recipes."""
     timm: str | None = None
     """A pretrained timm model, whose evaluation settings are taken."""
     steps: Annotated[list[Step], Field(min_length=1, max_length=MAX_STEPS)] | None = None
+
+    huggingface: TypedPath | None = None
+    """A model whose processor makes the tensors: a folder, or NAME or NAME@REVISION on the hub."""
+    vocab: TypedPath | None = None
+    """For texts: the vocab.txt of Google's BERT."""
+    python: Annotated[TypedPath, AfterValidator(_function)] | None = None
+    """Your own function, as FILE.py:FUNCTION."""
+
+    env: TypedPath | None = None
+    """With python: a conda .yaml file, or the folder of an env. By default, ours."""
+    backend: Annotated[Literal["torchvision", "pil"], ANY_CASE] | None = None
+    """With huggingface, for images. By default torchvision, as in transformers."""
+    inputs: Annotated[list[Name], Field(min_length=1), AfterValidator(_distinct)] | None = None
+    """With huggingface: the tensors to write, in the model's order."""
+    length: Lengths | None = None
+    """In tokens, or in samples of audio. Of several, the smallest that fits is taken."""
+    overlap: Annotated[int, Field(ge=0)] | None = None
+    """For texts: cuts a long one into windows, which share this many tokens."""
+    lower_case: bool | None = None
+    """For texts. By default as the model says, or true if a bare vocabulary has no capitals."""
+    rate: Annotated[int, Field(ge=1000, le=384_000)] | None = None
+    """For waveform: samples a second."""
 
     test_size: bool | None = None
     """With timm: the larger size that some models name for testing."""
@@ -128,19 +186,20 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _one_start(self) -> Self:
-        if [self.extends, self.timm, self.steps].count(None) != 2:
-            raise ValueError("give exactly one of extends, timm and steps")
+        if sum(getattr(self, key) is not None for key in _STARTS) != 1:
+            raise ValueError(f"give exactly one of {', '.join(_STARTS[:-1])} and {_STARTS[-1]}")
+        if self.env and not self.python:
+            raise ValueError("env goes beside python")
         if self.test_size is not None and self.timm is None:
             raise ValueError("test_size goes beside timm")
         return self
 
     def changes(self) -> dict[str, Any]:
-        starts = {"extends", "timm", "steps", "test_size"}
-        return self.model_dump(exclude=starts, exclude_none=True)
+        return self.model_dump(exclude={*_STARTS, "test_size", "env"}, exclude_none=True)
 
 
-def recipe_spec(name: str, recipes: Mapping[str, Recipe]) -> dict[str, Any]:
-    """The JSON from which `resolve` makes the steps, with every `extends` followed."""
+def recipe_spec(name: str, recipes: Mapping[str, Recipe], kind: str = "images") -> dict[str, Any]:
+    """The recipe as JSON, with every `extends` followed. `kind` is the section that uses it."""
     changes: list[dict[str, Any]] = []
     seen: list[str] = []
     while name in recipes:
@@ -154,10 +213,36 @@ def recipe_spec(name: str, recipes: Mapping[str, Recipe]) -> dict[str, Any]:
             return {"timm": timm, "changes": changes}
         if recipe.steps is not None:
             return {"steps": _with_defaults(recipe.steps), "changes": changes}
+        if model := recipe.huggingface or recipe.vocab:
+            return {"huggingface": {"name": model, "kind": kind}, "options": _merged(changes)}
+        if recipe.python:
+            function = {"function": recipe.python, "env": recipe.env}
+            return {"python": function, "options": _merged(changes)}
         name = str(recipe.extends)
+    if name in AUDIO_PRESETS:
+        return {"audio": name, "options": _merged(changes)}
     if name not in PRESETS:
         raise RecipeError(no_such_recipe(name, recipes).rstrip("."))
     return {"steps": steps.to_json(PRESETS[name].recipe), "changes": changes}
+
+
+def _merged(changes: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: value for one in changes for key, value in one.items()}
+
+
+def why_unfit(spec: Mapping[str, Any], kind: str) -> str | None:
+    """Why a dataset of that kind cannot use the recipe."""
+    if has_steps(spec):
+        return None if kind == "images" else "is for images"
+    if "audio" in spec and kind != "audio":
+        return "is for audio"
+    takes = () if "python" in spec else _OPTIONS[spec.get("audio", kind)]
+    if others := [key for key in spec["options"] if key not in takes]:
+        return f"cannot take `{others[0]}`; for {kind} it takes {', '.join(takes) or 'only env'}"
+    dtypes = ("int64", "int32") if kind == "texts" else ("float32", "float16", "float64")
+    if spec["options"].get("dtype", dtypes[0]) not in dtypes:
+        return f"needs a `dtype` for {kind}: {' or '.join(dtypes)}"
+    return None
 
 
 def _with_defaults(given: list[Step]) -> list[dict[str, Any]]:
@@ -175,7 +260,7 @@ def _with_defaults(given: list[Step]) -> list[dict[str, Any]]:
 
 
 def no_such_recipe(name: str, recipes: Mapping[str, Recipe]) -> str:
-    known = [*recipes, *PRESETS]
+    known = [*recipes, *PRESETS, *AUDIO_PRESETS]
     return f"there is no recipe '{name}'." + (
         did_you_mean(name, known) or f" There are: {', '.join(known)}."
     )
@@ -184,7 +269,7 @@ def no_such_recipe(name: str, recipes: Mapping[str, Recipe]) -> str:
 def recipe_problems(recipes: Mapping[str, Recipe]) -> Iterator[str]:
     for name in recipes:
         try:
-            if name in PRESETS:
+            if name in PRESETS.keys() - _LATER_PRESETS:
                 raise RecipeError("a preset has this name; choose another, and use `extends`")
             resolve(recipe_spec(name, recipes))
         except RecipeError as error:

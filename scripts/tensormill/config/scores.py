@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from tensormill.config.fields import ANY_CASE, AnyLocation, Count, Name, Section
+from tensormill.config.fields import ANY_CASE, AnyLocation, Count, Name, Section, TypedPath
 from tensormill.core.phrases import did_you_mean
-from tensormill.scoring.catalog import AGREEMENT_MEASURES, TASK_INFO
+from tensormill.scoring.catalog import AGREEMENT_MEASURES, KINDS, TASK_INFO
 from tensormill.sources.location import Location
 
 MAX_CLASSES = 65_535
@@ -111,10 +111,16 @@ Role = Annotated[Literal["boxes", "scores", "labels", "masks", "count"], ANY_CAS
 
 
 class Score(Section):
-    """A task's measures on an export, from one of `timm`, `onnx` and `outputs`."""
+    """A task's measures on an export, from one of `timm`, `huggingface`, `onnx` and `outputs`."""
 
-    images: str
+    images: str | None = None
     """The export, as DATASET/RECIPE."""
+    texts: str | None = None
+    """In place of `images`."""
+    audio: str | None = None
+    """In place of `images`."""
+    huggingface: TypedPath | None = None
+    """A pretrained transformers model: NAME or NAME@REVISION on the hub, or a folder."""
     timm: str | None = None
     """A pretrained timm model."""
     onnx: AnyLocation | None = None
@@ -134,7 +140,7 @@ class Score(Section):
     require: dict[str, FiniteFloat] | None = None
     """Limits on measures, and on the `drop` from `against`. The run fails if one is not met."""
     partial: bool = False
-    """Leaves out images that lack a result or a truth, and marks the score as partial."""
+    """Leaves out samples that lack a result or a truth, and marks the score as partial."""
     output: str | list[str] | None = None
     """The numbers or names of the outputs to use, in the head's order. By default, all."""
     dtype: (
@@ -149,14 +155,14 @@ class Score(Section):
     accept: str | None = None
     """Allows results that have not changed although the tensors have. The refusal gives it."""
     batch: Count | None = None
-    """Images at a time, for a model with no fixed batch. 32 for classes and embeddings, else 1."""
+    """Samples at a time, for a model with no fixed batch. 32 for classes and embeddings, else 1."""
 
     background: bool | None = None
     """Classification: whether the first output is a background class. By default, of 1,001."""
     subset: Annotated[Any, _checked(_subset, bool, list[int])] = None
     """Classification: keep to the classes that have images, or to a list of the model's."""
     classes: Annotated[Any, _checked(_classes, int, list[str])] = None
-    """Segmentation, and detection with YOLO or VOC truth: their number, or their names."""
+    """Segmentation, tagging, and detection with YOLO or VOC truth: their number, or their names."""
 
     class_ids: (
         Annotated[Literal["order", "order-from-1", "ids", "coco80", "coco91"], ANY_CASE] | None
@@ -206,7 +212,12 @@ class Score(Section):
     ignore_case: bool | None = None
     """Transcription: by default false."""
     ignore_spaces: bool | None = None
-    """Transcription: in exact matches. By default true, as in PaddleOCR."""
+    """Transcription: in exact matches. By default true for images, as in PaddleOCR."""
+    ignore_punctuation: bool | None = None
+    """Transcription: by default false."""
+
+    max_tokens: Count | None = None
+    """Answering: of one answer. By default 30."""
 
     normalize: bool | None = None
     """Retrieval: whether embeddings are scaled to length 1, which gives the cosine's ranking."""
@@ -218,8 +229,12 @@ class Score(Section):
         return self
 
     def _runner_problems(self) -> Iterator[str]:
-        if [self.timm, self.onnx, self.outputs].count(None) != 2:
-            yield "give exactly one of timm, onnx and outputs"
+        if [self.images, self.texts, self.audio].count(None) != 2:
+            yield "name the export, as DATASET/RECIPE, in exactly one of images, texts and audio"
+        if [self.timm, self.huggingface, self.onnx, self.outputs].count(None) != 3:
+            yield "give exactly one of timm, huggingface, onnx and outputs"
+        if self.timm and not self.images:
+            yield "timm's models take images"
         if ((self.dtype or self.shapes) and not self.outputs) or (self.output and self.timm):
             yield "dtype and shapes are for `outputs`, and output for `outputs` and `onnx`"
         if self.accept and not self.outputs:
@@ -233,9 +248,12 @@ class Score(Section):
             if getattr(self, key) is not None:
                 tasks = " or ".join(name for name, one in TASK_INFO.items() if key in one.keys)
                 yield f"{key} is for `task: {tasks}`, not {self.task}"
-        if bool(self.truth) != task.needs_truth:
-            yield f"{self.task} {'needs' if task.needs_truth else 'takes no'} `truth`; check `task`"
-        if len(task.heads) > 1 and not self.head:
+        if self.kind not in task.kinds:
+            yield f"{self.task} is for {' or '.join(task.kinds)}; check `task`"
+        needs_truth = task.needs_truth and self.kind == "images"  # the others' exports hold it
+        if bool(self.truth) != needs_truth:
+            yield f"{self.task} {'needs' if needs_truth else 'takes no'} `truth`; check `task`"
+        if self.task == "detection" and not (self.head or self.huggingface):
             yield f"{self.task} needs a `head`: {', '.join(task.heads)} or your own"
         if isinstance(self.head, str) and self.head not in task.heads:
             yield f"{self.head} is no head of {self.task}; check `task`"
@@ -255,8 +273,12 @@ class Score(Section):
             _one_of(name, (*task.measures, *compared), f"measure of {self.task} called")
 
     @property
+    def kind(self) -> str:
+        return next((kind for kind in KINDS if getattr(self, kind) is not None), KINDS[0])
+
+    @property
     def export(self) -> tuple[str, str]:
-        dataset, _, recipe = self.images.partition("/")
+        dataset, _, recipe = getattr(self, self.kind).partition("/")
         return dataset, recipe
 
     def runner_settings(self) -> dict[str, Any]:
@@ -264,6 +286,7 @@ class Score(Section):
         location, task = self.onnx or self.outputs, TASK_INFO[self.task]
         return {
             "timm": self.timm,
+            "task": self.huggingface and self.task,
             "classifies": self.timm and task.heads[0] != "embedding",
             "output": [self.output] if isinstance(self.output, str) else self.output or [],
             "batch": None if self.outputs else self.batch or task.batch,
@@ -276,13 +299,17 @@ class Score(Section):
         return ((key, location.plain()) for key, location in given if location)
 
 
-def score_problems(scores: Mapping[str, Score], exports: list[str]) -> Iterator[str]:
+def score_problems(scores: Mapping[str, Score], exports: Mapping[str, str]) -> Iterator[str]:
+    """`exports` gives each one's kind."""
     for name, score in scores.items():
-        if score.images not in exports:
-            starting = [one for one in exports if one.startswith(f"{score.images}/")]
-            remedy = did_you_mean(next(iter(starting), score.images), exports)
-            remedy = remedy or f" There are: {', '.join(exports) or 'none; add `images:`'}."
-            yield f"scores.{name}.images: there is no export '{score.images}'.{remedy}"
+        kind, named = score.kind, getattr(score, score.kind)
+        if named not in exports:
+            starting = [one for one in exports if one.startswith(f"{named}/")]
+            remedy = did_you_mean(next(iter(starting), named), exports)
+            remedy = remedy or f" There are: {', '.join(exports) or f'none; add `{kind}:`'}."
+            yield f"scores.{name}.{kind}: there is no export '{named}'.{remedy}"
+        elif exports[named] != kind:
+            yield f"scores.{name}.{kind}: '{named}' holds {exports[named]}. Use that as the key."
         others = [other for other in scores if other != name]
         if score.against is not None and score.against not in others:
             remedy = did_you_mean(score.against, others) or " Name another entry of `scores`."

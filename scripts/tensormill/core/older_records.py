@@ -42,7 +42,7 @@ def _of_manifest(folder: Path, stage: str) -> dict[str, str]:
     files = {**manifest.outputs, MANIFEST: file_digest(folder / MANIFEST)}
     if stage == "train":  # it lists the current run too, and no run is ever ours to delete
         return {name: digest for name, digest in files.items() if "/" not in name}
-    if stage == "images":
+    if stage in ("images", "texts", "audio"):
         files |= {name: ANY_CONTENT for name in files if name.startswith("bin/")}
         with suppress(OSError):
             if b'<section id="proofs">' in (folder / REPORT).read_bytes():

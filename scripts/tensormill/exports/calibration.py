@@ -61,7 +61,7 @@ def write_calibration(
     lines = []
     for sample in chosen:
         files = tensor_files(sample.outcome)
-        lines.append(" ".join(paths.of(f"{CALIBRATION}/{BIN}", path) for path, _ in files))
+        lines.append(paths.qnn_line(f"{CALIBRATION}/{BIN}", sample.files))
         for path, tensor in files:
             write_file(folder / BIN / path, [sample.read(path, tensor)])
     names = list(chosen[0].outcome["tensors"])

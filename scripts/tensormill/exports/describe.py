@@ -5,8 +5,9 @@ import json
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,6 +16,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
+from tensormill.core.records import write_records
 from tensormill.core.tables import path_cell, write_table
 from tensormill.core.verify import files_in
 from tensormill.exports.gather import Gathering
@@ -28,10 +30,12 @@ from tensormill.exports.lists import (
     IGNORED_TABLE,
     REJECTS_TABLE,
     SAMPLES_TABLE,
+    TEXTS,
     UNMATCHED_TABLE,
     VAL_LABELS,
     write_lines,
 )
+from tensormill.exports.result import tensors_in_words
 from tensormill.exports.stems import own_stem
 from tensormill.sources.tree import SourceTree
 
@@ -49,6 +53,12 @@ class Exported(NamedTuple):
     @property
     def bin(self) -> str:
         return f"{self.outcome['stem']}.bin"
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Each input's path in bin/."""
+        paths = (path for path, _ in tensor_files(self.outcome))
+        return dict(zip(self.outcome["tensors"], paths, strict=True))
 
     @property
     def listed_name(self) -> str:
@@ -87,16 +97,25 @@ class Draft:
         pairs = zip(self.gathering.outcomes(), self.labelling.labels(), strict=True)
         return (Exported(row, label, at) for (one, at), label in pairs for row in rows_of(one))
 
-    def write_labels(self, name: str) -> None:
+    def write_labels(self, name: str, name_of: Callable[[Exported], str]) -> None:
         if self.labelling.method != "none":
-            lines = (f"{s.listed_name} {s.label}" for s in self.samples() if s.label is not None)
+            lines = (f"{name_of(s)} {s.label}" for s in self.samples() if s.label is not None)
             write_lines(self.folder / name, lines)
+
+    @cached_property
+    def shapes(self) -> dict[str, set[tuple[int, ...]]]:
+        """Those that each input has."""
+        shapes = defaultdict(set)
+        for sample in self.samples():
+            for name, tensor in sample.outcome["tensors"].items():
+                shapes[name].add(tuple(tensor["shape"]))
+        return shapes
 
 
 class Describer:
     """What a kind of sample adds to its results. As it stands, it suits any kind."""
 
-    columns: ClassVar[Sequence[str]] = ("shapes",)  # of samples.tsv
+    columns: Sequence[str] = ("shapes",)  # of samples.tsv
     notes: ClassVar[Mapping[str, str]] = {}  # each of a converter's notes, to follow "3 images"
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
@@ -106,8 +125,16 @@ class Describer:
         """For the manifest, given the first sample's outcome."""
         return {"tensors": {name: one["dtype"] for name, one in first["tensors"].items()}}
 
+    def listed_name(self, sample: Exported) -> str:
+        """In label lists."""
+        return sample.outcome["stem"]
+
     def write_more(self, draft: Draft) -> None:
         """Lists for device runners, and other forms of the samples."""
+
+    def advice(self, draft: Draft) -> list[str]:
+        """The last lines of the account."""
+        return []
 
 
 def describe(
@@ -124,6 +151,7 @@ def describe(
     for name, reasons in ((REJECTS_TABLE, rejects), (IGNORED_TABLE, ignored)):
         rows = ((path_cell(source), reason) for source, reason in reasons)
         write_table(draft.folder / name, ("source", "reason"), rows)
+    draft.write_labels(VAL_LABELS, describer.listed_name)
     _write_label_files(draft, totals.class_sizes)
 
     meanings = {**describer.notes, "renamed": _RENAMED}
@@ -154,7 +182,10 @@ def describe(
     noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
     noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))
     account = _account(draft, noted, [source for source, _ in ignored])
-    return account + [f"  cut into {counted(totals.windows, 'window')}"] * bool(totals.windows)
+    if totals.windows:
+        cut = counted(totals.cut, listing.noun)
+        account.append(f"  {cut} cut into {counted(totals.windows, 'window')}")
+    return account + [f"  {line}" for line in describer.advice(draft)]
 
 
 def _account(
@@ -163,7 +194,8 @@ def _account(
     """`noted` has each note's meaning, its count and some of its samples."""
     listing, method, target = draft.listing, draft.labelling.method, draft.target
     classes = counted(draft.labelling.class_count, "class", "classes")
-    lines = ["no labels" if method == "none" else f"labels from {method}: {classes}"]
+    lines = [f"labels from {method}: {classes}"] * (method != "none")
+    lines += ["no labels"] * (method == "none" and not draft.labelling.has_answers)
     lines += draft.labelling.notes
     for meaning, count, some in noted:
         if count:
@@ -174,7 +206,11 @@ def _account(
         lines.append(f"{others} ignored (see {IGNORED_TABLE}): {examples(ignored)}")
     exported = listing.count - len(draft.gathering.rejects)
     total = f"exported {exported:,} of {counted(listing.count, listing.noun)}"
-    return [f"{target.result}: {total} as {target.tensor_summary}", *(f"  {one}" for one in lines)]
+    first = next(draft.samples()).outcome["tensors"]
+    tensors = target.tensor_summary or tensors_in_words(
+        {name: one["dtype"] for name, one in first.items()}, draft.shapes
+    )
+    return [f"{target.result}: {total} as {tensors}", *(f"  {one}" for one in lines)]
 
 
 class _Totals:
@@ -184,7 +220,7 @@ class _Totals:
         self._draft, self._describer = draft, describer
         self.digests: dict[str, str] = {}  # by path in the result
         self.sources = hashlib.sha256()  # the same for a folder and for any archive of it
-        self.windows = 0
+        self.cut = self.windows = 0
         self.class_sizes: Counter[int | None] = Counter()
         self.noted: Counter[str] = Counter()
         self.examples: dict[str, list[str]] = defaultdict(list)  # of each note
@@ -200,7 +236,10 @@ class _Totals:
                     f"{dict(inputs)} of those before it. Give every sample the same inputs."
                 )
             for path, tensor in tensor_files(outcome):
+                if f"{BIN}/{path}" in self.digests:
+                    raise UserError(f"{source} is named like another's window. Rename it.")
                 self.digests[f"{BIN}/{path}"] = tensor["sha256"]
+            self.cut += outcome.get("window") == 0
             self.windows += "window" in outcome
             if not outcome.get("window"):
                 self._count(sample)
@@ -222,7 +261,10 @@ class _Totals:
 
 def _write_label_files(draft: Draft, sizes: Counter[int | None]) -> None:
     labelling = draft.labelling
-    draft.write_labels(VAL_LABELS)
+    if next(labelling.texts(), None) is not None:
+        pairs = zip(draft.gathering.outcomes(), labelling.texts(), strict=True)
+        texts = ({"source": one["source"], **text} for (one, _), text in pairs if rows_of(one))
+        write_records(draft.folder / TEXTS, texts)
     if labelling.method != "none":
         used = sorted(label for label in sizes if label is not None)
         names = dict(enumerate(labelling.classes)) or dict.fromkeys(used, "")

@@ -1,12 +1,17 @@
 """What a kind of sample gives the engine. `describe.Describer` is the one part that is optional."""
 
+import fnmatch
+import platform
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensormill.core.digests import value_digest
+from tensormill.sources.staged import FILES
 from tensormill.sources.tree import SourceTree
 
 
@@ -17,6 +22,17 @@ class SampleKind:
     formats: str  # for the message that a source holds no sample
     # Why a file is no sample, or None if it is one.
     why_ignored: Callable[[SourceTree, str], str | None]
+
+    def matching(self, pattern: str | None) -> "SampleKind":
+        """With a pattern, the samples are the files whose names or paths end as it says."""
+        if pattern is None:
+            return self
+        plain = pattern.replace("\\", "/").removeprefix("./").replace("**/", "")
+        fits = re.compile(f"(?i)(?:.*/)?{fnmatch.translate(plain)}").fullmatch
+        reason = "does not match `pattern`"
+        return SampleKind(
+            self.name, "sample", pattern, lambda _, one: None if fits(one) else reason
+        )
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,20 @@ class Target:
     versions: Mapping[str, str]  # of the libraries that make the bytes
     program: str = ""  # a digest of all else that decides them, such as our own code
     sample_bytes: int = 0  # on the disk, where every sample takes the same
-    tensor_summary: str = "tensors"  # for messages, such as "float32 3x224x224 RGB"
+    tensor_summary: str = ""  # for messages, such as "float32 3x224x224 RGB", if known beforehand
+    path: str = ""  # of what the converter needs on this machine: a model's files, or a Python
+
+    @classmethod
+    def answered(cls, record: Mapping[str, Any], answer: Mapping[str, Any]) -> "Target":
+        """For a recipe whose provider's own code makes the tensors. `record` is from the plan."""
+        versions = {"python": platform.python_version(), "numpy": version("numpy")}
+        files = Path(record["answer"] or "", FILES)
+        path = answer.get("path") or (str(files) if record["answer"] and files.exists() else "")
+        return cls(
+            *(record["name"], Path(record["result"]), answer["steps"]),
+            *(versions | answer["versions"], record["program"]),
+            path=path,
+        )
 
     @property
     def method(self) -> str:
@@ -50,7 +79,7 @@ class Converter(ABC):
     def read(self, file: BinaryIO) -> bytes:
         return file.read()
 
-    def decode(self, data: bytes, targets: Sequence[str]) -> Any:
+    def decode(self, source: str, data: bytes, targets: Sequence[str]) -> Any:
         """The work that these targets share. Its result is the `sample` of `convert`."""
         return data
 

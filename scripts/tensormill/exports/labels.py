@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from tensormill.core.records import read_json, read_records, write_json, write_records
+from tensormill.exports.lists import TEXTS
 
 SUMMARY, LABELS, UNMATCHED = "labels.json", "labels.jsonl", "unmatched.jsonl"
 
@@ -28,12 +29,15 @@ class Labels:
     notes: list[str] = field(default_factory=list)
     unmatched: list[Row] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
+    texts: list[dict[str, Any]] = field(default_factory=list)  # each sample's words and answers
 
     def write(self, folder: Path) -> "Labelling":
         write_records(folder / LABELS, ({"label": label} for label in self.of_samples))
+        write_records(folder / TEXTS, self.texts)
         write_records(folder / UNMATCHED, self.unmatched)
         summary = {key: getattr(self, key) for key in ("method", "classes", "notes", "inputs")}
         summary["class_count"] = len(self.classes) or len(set(self.of_samples) - {None})
+        summary["has_answers"] = any("truth" in one for one in self.texts)
         write_json(folder / SUMMARY, summary | {"unmatched_count": len(self.unmatched)})
         return Labelling.read(folder)
 
@@ -46,6 +50,7 @@ class Labelling:
     class_count: int
     notes: list[str]
     unmatched_count: int
+    has_answers: bool  # such as transcripts, which are no classes
     inputs: dict[str, Any]  # paths and digests, for the manifest
 
     @classmethod
@@ -55,6 +60,10 @@ class Labelling:
     def labels(self) -> Iterator[int | None]:
         """One for each sample of the listing, in its order."""
         return (record["label"] for record in read_records(self.folder / LABELS))
+
+    def texts(self) -> Iterator[dict[str, Any]]:
+        """One for each sample of the listing, or none at all."""
+        return read_records(self.folder / TEXTS)
 
     def unmatched(self) -> Iterator[Row]:
         """The labels that have no sample."""

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tensormill.core.atomic import atomic_text
@@ -11,6 +11,8 @@ from tensormill.core.console import say
 BIN, CALIBRATION, VAL_LABELS, QNN_LIST = "bin", "calibration", "val_label.txt", "input_list.txt"
 SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE = "samples.tsv", "rejects.tsv", "ignored.tsv"
 CLASSES_TABLE, UNMATCHED_TABLE, INFO = "classes.tsv", "unmatched_labels.tsv", "prep_bin.info"
+NPY, NPY_BATCH, VAL_MAP = "npy", "npy_batch", "val_map.txt"
+TEXTS, TOKENS = "texts.jsonl", "tokens.jsonl"
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -36,9 +38,15 @@ class ListPaths:
             )
 
     def of(self, folder: str, name: str) -> str:
-        if folder == BIN and self._bin_prefix is not None:
-            return posixpath.join(self._bin_prefix, name)
+        top, _, rest = folder.partition("/")
+        if top == BIN and self._bin_prefix is not None:
+            return posixpath.join(self._bin_prefix, rest, name)
         return posixpath.join(self._top, folder, name)
+
+    def qnn_line(self, folder: str, files: Mapping[str, str]) -> str:
+        """`files` are one sample's, by the names of the inputs."""
+        named = len(files) > 1
+        return " ".join(f"{name}:=" * named + self.of(folder, path) for name, path in files.items())
 
 
 def fits_a_column(path: str) -> bool:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.tables import path_of_cell, read_table
 from tensormill.exports.ledger import tensor_path
-from tensormill.exports.lists import BIN, SAMPLES_TABLE
+from tensormill.exports.lists import BIN, SAMPLES_TABLE, TEXTS, TOKENS
 
 
 class Sample(NamedTuple):
@@ -25,6 +26,14 @@ class Sample(NamedTuple):
     source_sha256: str
     notes: str
     shapes: tuple[tuple[int, ...], ...]  # one for each input
+
+
+class Original(NamedTuple):
+    """An image, a text or a clip."""
+
+    source: str
+    label: int | None
+    rows: range  # its places in `samples`: one, or one for each window
 
 
 class Export:
@@ -54,6 +63,27 @@ class Export:
             for row in self.rows()
         ]
 
+    @cached_property
+    def originals(self) -> list[Original]:
+        found, start = [], 0
+        for (source, label), rows in groupby(self.samples, lambda one: (one.source, one.label)):
+            found.append(Original(source, label, range(start, start := start + len([*rows]))))
+        return found
+
+    @cached_property
+    def texts(self) -> list[dict[str, Any]]:
+        """For each of `originals`, if it has words or a transcript. Else empty."""
+        return self._records(TEXTS)
+
+    @cached_property
+    def tokens(self) -> list[dict[str, Any]]:
+        """For each of `samples`: where its tokens lie in its text, if a task needs that."""
+        return self._records(TOKENS)
+
+    def __str__(self) -> str:
+        shapes = zip(*(one.shapes for one in self.samples), strict=True)
+        return tensors_in_words(self.dtypes, dict(zip(self.dtypes, map(set, shapes), strict=True)))
+
     def rows(self) -> Iterator[dict[str, str]]:
         """Of samples.tsv, for the columns that a kind of sample adds."""
         self._checked(SAMPLES_TABLE)
@@ -62,7 +92,9 @@ class Export:
     @cached_property
     def identity(self) -> str:
         """Of the tensors and their labels, so that a proof can say which it is about."""
-        return value_digest([self.manifest.outputs[SAMPLES_TABLE], *self._digests()])
+        outputs = self.manifest.outputs
+        tables = [outputs[name] for name in (SAMPLES_TABLE, TEXTS) if name in outputs]
+        return value_digest([*tables, *self._digests()])
 
     @cached_property
     def tensors_digest(self) -> str:
@@ -80,6 +112,10 @@ class Export:
         """The path, inside the result, of the input `name` or of the only one."""
         return f"{BIN}/{tensor_path(sample.stem, name, len(self.dtypes))}"
 
+    def _records(self, name: str) -> list[dict[str, Any]]:
+        lines = self._checked(name).splitlines() if name in self.manifest.outputs else []
+        return list(map(json.loads, lines))
+
     def _digests(self) -> Iterator[str]:
         outputs = self.manifest.outputs
         return (outputs[self.file(one, name)] for one in self.samples for name in self.dtypes)
@@ -94,6 +130,17 @@ class Export:
                 f"{self.folder / name} has changed since the export. Delete it and export again."
             )
         return data
+
+
+def tensors_in_words(dtypes: Mapping[str, str], shapes: Mapping[str, set[tuple[int, ...]]]) -> str:
+    """Such as "input_ids int64 128, attention_mask int64 128". N is a side that varies."""
+
+    def described(name: str) -> str:
+        sides = (set(one) for one in zip_longest(*shapes[name]))
+        shape = "x".join(str(*one) if len(one) == 1 else "N" for one in sides)
+        return f"{name} {dtypes[name]} {shape}".strip()
+
+    return ", ".join(map(described, dtypes))
 
 
 def seeded(samples: Sequence[Sample], count: int | None, seed: int = 0) -> list[Sample]:

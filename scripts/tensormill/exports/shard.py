@@ -34,7 +34,7 @@ from tensormill.sources.tree import SourceTree
 SUMMARY, TASKS = "tasks.json", "tasks.jsonl"
 _WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
 _TASKS_AT_ONCE = 500
-_FOLDER_NAME = re.compile(r"\w[\w.:-]*")
+FOLDER_NAME = re.compile(r"\w[\w.:-]*")
 
 
 class Task(TypedDict):
@@ -138,7 +138,7 @@ class TensorMaker:
                 if earlier and (reused := self._reused(target, earlier, known)):
                     outcomes[target] = reused
             missing = [target for target in task["earlier"] if target not in outcomes]
-            sample = self._converter.decode(data, missing) if missing else None
+            sample = self._converter.decode(source, data, missing) if missing else None
         except UnusableSampleError as error:
             return {target: outcomes.get(target) or rejected(error) for target in task["earlier"]}
         for target in missing:
@@ -181,11 +181,12 @@ class TensorMaker:
             {"tensors": self._saved(target, stem, one), "details": dict(one.details)}
             for stem, one in zip(stems, made, strict=True)
         ]
-        return {**known, "windows": windows, "notes": list(made[0].notes)}
+        notes = dict.fromkeys(note for one in made for note in one.notes)
+        return {**known, "windows": windows, "notes": list(notes)}
 
     def _saved(self, target: str, stem: str, converted: Converted) -> dict[str, Tensor]:
         tensors, count = {}, len(converted.tensors)
-        if not count or not all(map(_FOLDER_NAME.fullmatch, converted.tensors)):
+        if not count or not all(map(FOLDER_NAME.fullmatch, converted.tensors)):
             raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
         for name, array in converted.tensors.items():
             array = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,14 +10,15 @@ import numpy
 import PIL.features
 
 from tensormill.core.errors import UserError
-from tensormill.core.records import read_json
+from tensormill.exports.function import FunctionConverter
 from tensormill.exports.kind import Converted, Converter, Target
 from tensormill.pictures.decode import read_image
 from tensormill.recipes.apply import Picture, Pipeline, Prepared
 from tensormill.recipes.check import check
-from tensormill.recipes.providers import ANSWER, provider_of
+from tensormill.recipes.providers import has_steps, read_answer, step_provider_of
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.steps import RecipeError, from_json, to_json, uses_opencv
+from tensormill.recipes.steps import RecipeError, from_json, to_json, uses
+from tensormill.sources.tree import SourceTree
 
 
 class ImageConverter(Converter):
@@ -27,16 +29,29 @@ class ImageConverter(Converter):
     def read(self, file: BinaryIO) -> bytes:
         return read_image(file, self._max_pixels)
 
-    def decode(self, data: bytes, targets: Sequence[str]) -> Picture:
+    def decode(self, source: str, data: bytes, targets: Sequence[str]) -> Picture:
         return Picture(data, [self._pipelines[name] for name in targets], self._max_pixels)
 
     def convert(self, sample: Picture, target: str) -> Converted | list[Converted]:
         pipeline = self._pipelines[target]
         made = sample.through(pipeline)
-        return list(map(_converted, pipeline.cut(made))) if pipeline.windows else _converted(made)
+        return list(map(converted, pipeline.cut(made))) if pipeline.windows else converted(made)
 
 
-def _converted(made: Prepared) -> Converted:
+def make_converter(
+    tree: SourceTree, options: Mapping[str, Any], targets: Sequence[Target]
+) -> Converter:
+    """The targets are of one family."""
+    if isinstance(steps := targets[0].steps, list):
+        return ImageConverter(targets, **options)
+    if "python" in steps:
+        return FunctionConverter(targets, lambda source, _: tree.path(source))
+    from tensormill.images.huggingface import ProcessorConverter
+
+    return ProcessorConverter(targets, **options)
+
+
+def converted(made: Prepared) -> Converted:
     details = {  # sizes are height, width
         "size": made.size,
         "placement": tuple(made.placement),
@@ -49,9 +64,11 @@ def _converted(made: Prepared) -> Converted:
 
 def planned_target(record: Mapping[str, Any]) -> Target:
     """From the settings of a rule."""
-    answer = record["answer"] and read_json(Path(record["answer"], ANSWER))
-    result, with_npy = Path(record["result"]), "npy" in record["outputs"]
-    return image_target(record["name"], record["spec"], result, record["program"], answer, with_npy)
+    answer = read_answer(record["answer"])
+    if not has_steps(record["spec"]):
+        return Target.answered(record, answer)
+    result, copies = Path(record["result"]), len({"npy", "npy-batch"} & {*record["outputs"]})
+    return image_target(record["name"], record["spec"], result, record["program"], answer, copies)
 
 
 def image_target(
@@ -60,9 +77,9 @@ def image_target(
     result: Path,
     program: str = "",
     answer: Mapping[str, Any] | None = None,
-    with_npy: bool = False,
+    copies: int = 0,
 ) -> Target:
-    """`answer` is that of the recipe's provider, if it has one."""
+    """`answer` is that of the recipe's provider, if it has one. `copies` are in other forms."""
     try:
         recipe = resolve(spec, answer)
     except RecipeError as error:
@@ -73,12 +90,14 @@ def image_target(
         "pillow": PIL.__version__,
         "libjpeg-turbo": PIL.features.version("libjpeg_turbo") or "none",
     }
-    if uses_opencv(recipe):
+    if uses(recipe, "opencv"):
         from tensormill.recipes import opencv
 
         versions["opencv"] = opencv.VERSION
-    if answer and (provider := provider_of(spec)):
+    if uses(recipe, "tensorflow"):
+        versions["tensorflow"] = version(packages_distributions()["tensorflow"][0])
+    if answer and (provider := step_provider_of(spec)):
         versions |= provider.versions(answer)
     kind = check(recipe)
-    size = kind.bytes(kind.size) * (1 + with_npy) if kind.size else 0
+    size = kind.bytes(kind.size) * (1 + copies) if kind.size else 0
     return Target(name, result, to_json(recipe), versions, program, size, str(kind))

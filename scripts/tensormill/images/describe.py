@@ -1,117 +1,109 @@
 """What an export of images holds beside its tensors: geometry, runners' lists and other forms."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
-from tensormill.core.atomic import FOLDER_MODE, plain_file_opener
 from tensormill.core.console import say
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
-from tensormill.core.progress import Progress
-from tensormill.exports import lists
-from tensormill.exports.calibration import write_calibration, write_file
-from tensormill.exports.describe import Describer, Draft
+from tensormill.exports import function, lists
+from tensormill.exports.calibration import write_file
+from tensormill.exports.describe import Draft, Exported
+from tensormill.exports.forms import RunnerForms
 from tensormill.exports.kind import Target
-from tensormill.exports.ledger import Outcome, tensor_files
-from tensormill.exports.lists import BIN, INFO, QNN_LIST, ListPaths, write_lines
-from tensormill.recipes.check import check
-from tensormill.recipes.steps import Aipp, Size, find, from_json
+from tensormill.exports.ledger import Outcome
+from tensormill.exports.lists import BIN, INFO, QNN_LIST, write_lines
+from tensormill.recipes.check import PIXEL_VALUES, TensorKind, recipe_and_kind
+from tensormill.recipes.steps import Aipp, find
+from tensormill.recipes.steps.tensor import YUV_BIAS, YUV_TO_RGB
 
-NPY, JPG, JPG_INFO, ORIGINAL_INFO = "npy", "jpg", "jpg.info", "original_size.info"
-VAL_MAP, AIPP_CONFIG = "val_map.txt", "aipp.cfg"
+JPG, JPG_INFO, ORIGINAL_INFO, AIPP_CONFIG = "jpg", "jpg.info", "original_size.info", "aipp.cfg"
 # Every name that such a result may have at its top.
 NAMES = (
-    *(BIN, NPY, JPG, lists.CALIBRATION, INFO, JPG_INFO, ORIGINAL_INFO, QNN_LIST, AIPP_CONFIG),
-    *(lists.VAL_LABELS, VAL_MAP, lists.SAMPLES_TABLE, lists.REJECTS_TABLE, lists.IGNORED_TABLE),
-    *(lists.CLASSES_TABLE, lists.UNMATCHED_TABLE),
+    *(BIN, JPG, lists.CALIBRATION, INFO, JPG_INFO, ORIGINAL_INFO, QNN_LIST, AIPP_CONFIG),
+    *(lists.VAL_LABELS, lists.SAMPLES_TABLE, lists.REJECTS_TABLE, lists.IGNORED_TABLE),
+    *(lists.CLASSES_TABLE, lists.UNMATCHED_TABLE, lists.NPY, lists.NPY_BATCH, lists.VAL_MAP),
+)
+_GEOMETRY = (
+    *("width", "height", "tensor_width", "tensor_height", "scale_x", "scale_y"),
+    *("pad_left", "pad_top", "pad_right", "pad_bottom", "crop_left", "crop_top"),
 )
 _JPEG_FORMATS = ("JPEG", "MPO")
+NOTES = {
+    "exif": "with an EXIF rotation that was not applied",
+    "rotated": "rotated as their EXIF data says",
+    "16-bit": "in 16-bit grey, scaled to 8 bits",
+    "alpha": "with transparency, which was dropped",
+    "frames": "with several frames, of which the first was taken",
+}
 
 
-class ImageDescriber(Describer):
-    columns = (
-        *("width", "height", "tensor_width", "tensor_height", "scale_x", "scale_y"),
-        *("pad_left", "pad_top", "pad_right", "pad_bottom", "crop_left", "crop_top"),
-    )
-    notes: ClassVar[Mapping[str, str]] = {
-        "exif": "with an EXIF rotation that was not applied",
-        "rotated": "rotated as their EXIF data says",
-        "16-bit": "in 16-bit grey, scaled to 8 bits",
-        "alpha": "with transparency, which was dropped",
-        "frames": "with several frames, of which the first was taken",
-    }
+def describer(target: Target, settings: Mapping[str, Any]) -> RunnerForms:
+    """`settings` are the dataset's."""
+    steps = target.steps
+    if isinstance(steps, list) or steps.get("huggingface", {}).get("picture"):
+        return ImageDescriber(target, settings)
+    return ArrayDescriber(target, settings)
+
+
+class ArrayDescriber(RunnerForms):
+    """For tensors in which the image's place is not known."""
+
+    notes: ClassVar[Mapping[str, str]] = NOTES | function.NOTES
+
+    def listed_name(self, sample: Exported) -> str:
+        return sample.listed_name
+
+
+class ImageDescriber(ArrayDescriber):
+    forms = (*RunnerForms.forms, "jpg", "original-size")
+    notes: ClassVar[Mapping[str, str]] = NOTES
 
     def __init__(self, target: Target, settings: Mapping[str, Any]) -> None:
-        """`settings` are the dataset's."""
-        self._recipe, self._settings = from_json(target.steps), settings
-        self._kind = check(self._recipe)
+        super().__init__(target, settings)
+        self._recipe, self._kind = recipe_and_kind(target.steps)
+        self.columns = (*_GEOMETRY, *["shapes"] * (not self._recipe))
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
         details = outcome["details"]
-        return _geometry(*details["source_size"], *details["size"], tuple(details["placement"]))
+        cells = _geometry(*details["source_size"], *details["size"], tuple(details["placement"]))
+        return cells if self._recipe else (*cells, *super().cells(outcome))
 
     def summary(self, first: Outcome) -> dict[str, Any]:
         kind = self._kind
         shape = kind.shape(kind.size) if kind.size else None
-        return {
-            "tensor": {
-                "dtype": kind.dtype,
-                "shape": shape,
-                "layout": kind.order,
-                "color": kind.color,
-            }
-        }
+        tensor = {"dtype": kind.dtype, "shape": shape, "layout": kind.order, "color": kind.color}
+        return {"tensor": tensor} | ({} if self._recipe else super().summary(first))
+
+    def is_one_shape(self, draft: Draft) -> bool:
+        return bool(self._recipe and self._kind.size) or super().is_one_shape(draft)
+
+    def info_lines(self, draft: Draft) -> Iterator[str]:
+        if len(next(draft.samples()).files) > 1:
+            return super().info_lines(draft)
+        return self._sized_lines(draft, BIN, ".bin", "size")
 
     def write_more(self, draft: Draft) -> None:
-        result, outputs = draft.target.result, self._settings["outputs"]
-        paths = ListPaths(result, self._settings["info_prefix"])
-
-        def write_info(name: str, folder: str, suffix: str, size: str) -> None:
-            outcomes = (sample.outcome for sample in draft.samples())
-            entries = (
-                (paths.of(folder, one["stem"] + suffix), one["details"][size]) for one in outcomes
-            )
-            _write_info(draft.folder / name, entries)
-
-        if calibration := self._settings["calibration"]:
-            write_calibration(draft, paths, is_one_shape=bool(self._kind.size), **calibration)
+        super().write_more(draft)
+        result, outputs, folder = draft.target.result, self.settings["outputs"], draft.folder
         if "jpg" in outputs:
             _write_jpgs(draft)
-            write_info(JPG_INFO, JPG, ".jpg", "upright_size")
-        if "npy" in outputs:
-            self._write_npy(draft)
-            draft.write_labels(VAL_MAP)
+            write_lines(folder / JPG_INFO, self._sized_lines(draft, JPG, ".jpg", "upright_size"))
         if "original-size" in outputs:
-            write_info(ORIGINAL_INFO, BIN, ".bin", "source_size")
-        if "qnn" in outputs:
-            write_lines(
-                draft.folder / QNN_LIST, (paths.of(BIN, one.bin) for one in draft.samples())
-            )
-            if self._kind.order != "hwc":
-                say(f"{result}: the tensors are CHW, and SNPE wants `layout: hwc`.")
-            if self._kind.dtype != "float32":
-                say(f"{result}: QNN needs --use_native_input_files for {self._kind.dtype}.")
-        write_info(INFO, BIN, ".bin", "size")
+            top = BIN if len(next(draft.samples()).files) == 1 else f"{BIN}/{PIXEL_VALUES}"
+            lines = self._sized_lines(draft, top, ".bin", "source_size")
+            write_lines(folder / ORIGINAL_INFO, lines)
+        if "qnn" in outputs and self._kind.order == "chw":
+            say(f"{result}: the tensors are CHW, and SNPE wants `layout: hwc`.")
         for aipp in find(self._recipe, Aipp):
-            size = next(draft.samples()).outcome["details"]["size"]
-            write_lines(draft.folder / AIPP_CONFIG, _aipp_config(aipp, self._kind.channels, size))
+            write_lines(folder / AIPP_CONFIG, _aipp_config(aipp, self._kind))
 
-    def _write_npy(self, draft: Draft) -> None:
-        """Named as in MLPerf's cache of preprocessed images, with no batch axis."""
-        folder, shown = draft.folder / NPY, str(draft.target.result / NPY)
-        size = sum(self._kind.bytes(one.outcome["details"]["size"]) for one in draft.samples())
-        require_room(draft.folder, size, shown)
-        folder.mkdir(FOLDER_MODE)
-        for sample in Progress(shown, "files", draft.listing.count).counting(draft.samples()):
-            [(path, tensor)] = tensor_files(sample.outcome)
-            values = np.frombuffer(sample.read(path, tensor), tensor["dtype"])
-            with open(folder / f"{sample.listed_name}.npy", "xb", opener=plain_file_opener) as file:
-                np.save(file, values.reshape(tensor["shape"]))
+    def _sized_lines(self, draft: Draft, folder: str, suffix: str, size: str) -> Iterator[str]:
+        for index, (outcome, _, _) in enumerate(draft.samples()):
+            height, width = outcome["details"][size]
+            yield f"{index} {self.paths.of(folder, outcome['stem'] + suffix)} {width} {height}"
 
 
 def _write_jpgs(draft: Draft) -> None:
@@ -139,14 +131,9 @@ def _write_jpgs(draft: Draft) -> None:
         write_file(draft.folder / JPG / f"{outcome['stem']}.jpg", [data])
 
 
-def _write_info(path: Path, entries: Iterable[tuple[str, Size]]) -> None:
-    numbered = enumerate(entries)
-    write_lines(path, (f"{i} {name} {width} {height}" for i, (name, (height, width)) in numbered))
-
-
-def _aipp_config(aipp: Aipp, channels: int, size: Size) -> list[str]:
+def _aipp_config(aipp: Aipp, kind: TensorKind) -> list[str]:
     """The chip crops, then computes (pixel - min_chn) * var_reci_chn."""
-    (height, width), (crop_height, crop_width) = size, aipp.crop
+    (height, width), (crop_height, crop_width) = kind.size or aipp.crop, aipp.crop
     keys: dict[str, object] = {
         "aipp_mode": "static",
         "input_format": "RGB888_U8",  # three interleaved bytes, passed on in the order they come
@@ -158,7 +145,12 @@ def _aipp_config(aipp: Aipp, channels: int, size: Size) -> list[str]:
         "crop_size_w": crop_width,
         "crop_size_h": crop_height,
     }
-    mean, std = (values * (channels // len(values)) for values in (aipp.mean, aipp.std))
+    if kind.order == "nv12":  # the matrix's rows give the model's channels
+        rows = enumerate(YUV_TO_RGB[::-1] if kind.color == "bgr" else YUV_TO_RGB)
+        keys |= {"input_format": "YUV420SP_U8", "csc_switch": "true", "rbuv_swap_switch": "false"}
+        keys |= {f"matrix_r{i}c{j}": value for i, row in rows for j, value in enumerate(row)}
+        keys |= {f"input_bias_{i}": value for i, value in enumerate(YUV_BIAS)}
+    mean, std = (values * (kind.channels // len(values)) for values in (aipp.mean, aipp.std))
     keys |= {f"min_chn_{i}": f"{255 * value:.10g}" for i, value in enumerate(mean)}
     keys |= {f"var_reci_chn_{i}": f"{1 / (255 * value):.10f}" for i, value in enumerate(std)}
     return ["aipp_op {", *(f"    {key} : {value}" for key, value in keys.items()), "}"]

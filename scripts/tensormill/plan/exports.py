@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from tensormill.config.images import LABEL_KEYS, Dataset
+from tensormill.config.datasets import Dataset
 from tensormill.config.model import Config
-from tensormill.config.recipes import recipe_spec
 from tensormill.core.cores import usable_cores
 from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
@@ -19,9 +19,9 @@ from tensormill.exports.ledger import Ledger
 from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
 from tensormill.plan.host import Host
 from tensormill.plan.sources import SourcePlan
-from tensormill.plan.stage import StagePlan
+from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
-from tensormill.recipes.providers import provider_of
+from tensormill.recipes.providers import PROVIDERS, provider_of, read_answer
 from tensormill.scoring.proofs import REPORTED_SCORES
 
 ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
@@ -44,16 +44,17 @@ class KindPlan(ABC):
     name: str
     envs: Mapping[str, str]  # by family
 
-    @abstractmethod
-    def datasets(self) -> Mapping[str, Dataset]: ...
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.datasets: Mapping[str, Dataset] = getattr(config, self.name)
 
-    @abstractmethod
     def family(self, spec: Mapping[str, Any]) -> str:
         """A dataset's recipes of one family share an env and their jobs, so they decode once."""
+        return next(name for name in self.envs if name in spec)
 
-    @abstractmethod
     def options(self) -> dict[str, Any]:
         """What decides the tensors, beside the recipe."""
+        return {}
 
     @abstractmethod
     def label_env(self, dataset: Dataset) -> str: ...
@@ -75,7 +76,7 @@ class ExportPlan(StagePlan):
         # Each is asked for by many jobs, and the last two look at every tensor.
         self.tasks, self.tensors = cache(self._tasks), cache(self._tensors)
         self._family, self.result = cache(self._family_of), cache(self._result)
-        self._has_tensors = cache(self._is_tallied)
+        self._has_tensors, self.answer = cache(self._is_tallied), cache(self._answer)
 
     def results(self) -> list[str]:
         return [path for names in self._exports() for path in self.result_files(*names)]
@@ -96,6 +97,11 @@ class ExportPlan(StagePlan):
                 return [REPORT_UPDATE.format(**names)]
         return []
 
+    def downloads(self) -> list[str]:
+        recipes = dict.fromkeys(recipe for _, recipe in self._config.exports())
+        on_the_hub = (one for one in recipes if "huggingface" in self._config.spec(one))
+        return [ANSWER.format(recipe=one) for one in on_the_hub]
+
     def output_folders(self) -> list[str]:
         folders = []
         for kind, dataset, recipe in self._exports():
@@ -103,6 +109,10 @@ class ExportPlan(StagePlan):
             folders += [f"work/{kind}/{dataset}/{step}" for step in steps]
             folders += [f"results/{kind}/{dataset}/{recipe}", f"work/providers/{recipe}"]
         return folders
+
+    def names(self, dataset: str, recipe: str) -> tuple[str, str, str]:
+        """With the dataset's kind first, as the methods here take them."""
+        return self._config.kind_of(dataset), dataset, recipe
 
     def scores_of(self, dataset: str, recipe: str) -> list[str]:
         return [
@@ -112,7 +122,7 @@ class ExportPlan(StagePlan):
     def spec(self, kind: str, dataset: str, recipe: str) -> dict[str, Any]:
         if recipe not in self._dataset(kind, dataset).recipes:
             raise UserError(f"{kind}.{dataset}.recipes does not list {recipe}. Add it there.")
-        return recipe_spec(recipe, self._config.recipes)
+        return self._config.spec(recipe)
 
     def shard_threads(self, wildcards: Any) -> int:
         """If --cores exceeds the CPU count, a shard claims several, so that none shares a CPU."""
@@ -147,14 +157,23 @@ class ExportPlan(StagePlan):
 
     # The steps.
 
-    def answer(self, recipe: str) -> Step:
-        spec = recipe_spec(recipe, self._config.recipes)
-        if not (provider := provider_of(spec)):
+    def _answer(self, recipe: str) -> Step:
+        if not any(recipe == one for _, one in self._config.exports()):
+            raise UserError(f"no dataset uses the recipe {recipe}. Add it to one.")
+        if not provider_of(spec := self._config.spec(recipe)):
             raise UserError(f"the recipe {recipe} has its own steps, so there is no one to ask.")
-        settings = {"provider": provider.name, "question": provider.request(spec)}
-        return self._step(
-            "recipes/ask_provider.py", provider.env, ANSWER.format(recipe=recipe), settings
-        )
+        return self.asking(spec, ANSWER.format(recipe=recipe), f"recipes.{recipe}")
+
+    def asking(self, spec: Mapping[str, Any], output: str, key: str) -> Step:
+        """`key` is that of the config, for messages."""
+        provider = PROVIDERS[next(name for name in PROVIDERS if name in spec)]
+        question = provider.request(spec)
+        with blaming(key):
+            if watched := list(map(self._sources.watch, provider.watched(question))):
+                question["watched"] = value_digest(watched)
+        settings = {"provider": provider.name, "question": question}
+        step = self._step("recipes/ask_provider.py", provider.env(spec), output, settings)
+        return replace(step, is_damaged=lambda: _has_lost_its_path(step.output.parent))
 
     def listing(self, kind: str, dataset: str) -> Step:
         section = self._dataset(kind, dataset)
@@ -162,7 +181,8 @@ class ExportPlan(StagePlan):
         return self._step(
             *(f"{kind}/list_samples.py", self.kinds[kind].label_env(section)),
             LISTING.format(kind=kind, dataset=dataset),
-            section.model_dump(include=LABEL_KEYS) | self._listing_settings(kind, dataset),
+            {"labelling": section.model_dump(include=section.label_keys)}
+            | self._listing_settings(kind, dataset),
             *map(self._sources.step_of, locations),
         )
 
@@ -247,14 +267,11 @@ class ExportPlan(StagePlan):
         return Ledger(tensors.output).is_tallied(tensors.fingerprint)
 
     def _listing_settings(self, kind: str, dataset: str) -> dict[str, Any]:
-        inside = self._dataset(kind, dataset).source.inside
-        return {"inside": inside, "most_entries": self._config.limits.entries}
+        limit = {"most_entries": self._config.limits.entries}
+        return {"reading": self._dataset(kind, dataset).reading() | limit}
 
     def _reading(self, kind: str, dataset: str) -> dict[str, Any]:
-        return {
-            "inside": self._dataset(kind, dataset).source.inside,
-            "options": self.kinds[kind].options(),
-        }
+        return self._listing_settings(kind, dataset) | {"options": self.kinds[kind].options()}
 
     def _staged_labels(self, kind: str, dataset: str, key: str) -> list[str]:
         location = self._dataset(kind, dataset).label_locations().get(key)
@@ -277,9 +294,16 @@ class ExportPlan(StagePlan):
         return [
             (kind.name, name, recipe)
             for kind in self.kinds.values()
-            for name, dataset in kind.datasets().items()
+            for name, dataset in kind.datasets.items()
             for recipe in dataset.recipes
         ]
 
     def _dataset(self, kind: str, name: str) -> Dataset:
-        return self._entry(self.kinds[kind].datasets(), name)
+        return self._entry(self.kinds[kind].datasets, name, kind)
+
+
+def _has_lost_its_path(folder: Path) -> bool:
+    """Conda's envs can be cleaned away."""
+    with suppress(OSError, ValueError):
+        return not Path(read_answer(folder).get("path") or ".").exists()
+    return False

@@ -8,31 +8,54 @@ from functools import cache
 from pathlib import Path
 
 from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.walk import is_folder, walk
 
-_digest = cache(file_digest)
+_MOST_MODEL_FILES = 100_000
 
 
 def code_fingerprint(root: Path, script: str) -> str:
     """Covers a file in `root`, and the modules in `root` that it imports, directly or not."""
     found, waiting = {root / script}, [root / script]
     while waiting:
-        fresh = set(_imported_files(waiting.pop(), root)) - found
+        file = waiting.pop()
+        fresh = set(_imported_files(file, root, _state(file))) - found
         found |= fresh
         waiting += fresh
     found |= {template for path in found for template in path.parent.glob(f"{path.stem}.j2")}
-    return value_digest({str(path.relative_to(root)): _digest(path) for path in found})
+    return value_digest({str(one.relative_to(root)): _digest(one, _state(one)) for one in found})
+
+
+def users_fingerprint(path: Path) -> str:
+    """A script's covers the files beside it that it imports."""
+    if path.suffix != ".py":
+        return data_fingerprint(path, _MOST_MODEL_FILES) if path.is_dir() else file_digest(path)
+    try:
+        return code_fingerprint(path.parent, path.name)
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"{path}, or a file that it imports: {error}. Correct it.") from None
+
+
+def _state(path: Path) -> str:
+    """For the caches' keys, as a user's script may be edited while we run."""
+    return state_of(path.stat())
 
 
 @cache
-def _imported_files(path: Path, root: Path) -> tuple[Path, ...]:
+def _digest(path: Path, state: str) -> str:
+    return file_digest(path)
+
+
+@cache
+def _imported_files(path: Path, root: Path, state: str) -> tuple[Path, ...]:
     files = []
     for module in _imported_names(ast.parse(path.read_bytes())):
-        parts = module.split(".")
+        parts, level = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
+        top = path.parents[level - 1] if 0 < level <= len(path.relative_to(root).parts) else root
         for length in range(1, len(parts) + 1):
-            stem = root.joinpath(*parts[:length])
+            stem = top.joinpath(*parts[:length])
             files += [stem.with_suffix(".py"), stem / "__init__.py"]
     return tuple(file for file in files if file.is_file())
 
@@ -41,8 +64,9 @@ def _imported_names(tree: ast.AST) -> Iterator[str]:
     for node in ast.iter_child_nodes(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):  # with a dot for each level of a relative import
+            start = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (start + alias.name for alias in node.names)
         elif not isinstance(node, ast.expr):  # most of a tree, and no import is in one
             yield from _imported_names(node)
 

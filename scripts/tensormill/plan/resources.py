@@ -13,6 +13,7 @@ from typing import Any
 from tensormill.core.records import read_json
 
 Resource = Callable[[Any, Any], float]  # of a job's wildcards and inputs
+_LIGHT_FAMILIES = ("pillow", "opencv")  # the others load a framework, or run a user's code
 _BYTES_A_SAMPLE = 100  # its line in a manifest, which at full size is too slow to parse here
 
 
@@ -25,8 +26,13 @@ def doubling(first: float | Resource) -> Callable[[Any, Any, int], int]:
     return amount
 
 
+def shard_mem_mb(wildcards: Any, _: Any) -> float:
+    return 1000 if wildcards.family in _LIGHT_FAMILIES else 4000
+
+
 def shard_runtime(wildcards: Any, inputs: Any) -> float:
-    return 10 + 600 * millions(inputs["tasks"], "tasks.json", "tasks") / int(wildcards.shards)
+    each = 600 if wildcards.family in _LIGHT_FAMILIES else 6000
+    return 10 + each * millions(inputs["tasks"], "tasks.json", "tasks") / int(wildcards.shards)
 
 
 def describe_mem_mb(_: Any, inputs: Any) -> float:

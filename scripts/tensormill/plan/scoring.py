@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tensormill.config.datasets import Parity
 from tensormill.config.model import Config
 from tensormill.config.scores import Score
 from tensormill.core.console import say
@@ -12,25 +13,32 @@ from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST, RECEIPT
 from tensormill.core.records import read_json
-from tensormill.plan.exports import ExportPlan
-from tensormill.plan.fingerprints import code_fingerprint
+from tensormill.plan.exports import RESULT, ExportPlan
 from tensormill.plan.host import Host
 from tensormill.plan.resources import millions_exported, score_mem_mb
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
+from tensormill.recipes import huggingface_provider
+from tensormill.recipes.providers import has_steps
 from tensormill.recipes.resolve import resolve
 from tensormill.scoring.catalog import TASK_INFO
 from tensormill.scoring.counterpart import counterpart
 from tensormill.scoring.proofs import SCORE, weight_files
-from tensormill.sources.location import Location, is_remote, local_path, require_existing
+from tensormill.sources.location import Location, is_remote, local_path
 
-KIND = "images"  # the only one that can be proved
-EXPORT = f"results/{KIND}/{{dataset}}/{{recipe}}/{MANIFEST}"
+EXPORT = f"{RESULT}/{MANIFEST}"
+MODEL = f"work/models/{{score}}/{RECEIPT}"
 PARITY = f"results/parity/{{dataset}}/{{recipe}}/{MANIFEST}"
 OUTPUTS = f"work/scores/{{score}}/{RECEIPT}"
 CHECK = f"work/checks/{{score}}/{RECEIPT}"
 SCORE_RESULT = "results/scores/{score}"
+_RUNNERS = {  # by their keys in the config
+    "outputs": ("scoring/collect_results.py", "images"),
+    "timm": ("scoring/run_timm.py", "torch"),
+    "huggingface": ("scoring/run_huggingface.py", "torch"),
+    "onnx": ("scoring/run_onnx.py", "onnx"),
+}
 _MOST_THREADS, _THREADS_ON_A_CLUSTER = 16, 4
 
 
@@ -44,19 +52,22 @@ class ParityPlan(StagePlan):
     def results(self) -> list[str]:
         results = []
         for dataset, recipe in self._config.exports():
-            spec = self._exports.spec(KIND, dataset, recipe)
+            spec = self._config.spec(recipe)
             if counterpart(spec, resolve(spec)):
                 results.append(PARITY.format(dataset=dataset, recipe=recipe))
-                results += self._exports.result_files(KIND, dataset, recipe)
+                results += self._exports.result_files(*self._exports.names(dataset, recipe))
             else:
-                say(f"parity: {dataset}/{recipe} is left out: torchvision lacks its steps")
+                cause = (
+                    "torchvision lacks its steps" if has_steps(spec) else "it has no counterpart"
+                )
+                say(f"parity: {dataset}/{recipe} is left out: {cause}")
         return results
 
     def output_folders(self) -> list[str]:
         return [f"results/parity/{dataset}/{recipe}" for dataset, recipe in self._config.exports()]
 
     def targets(self) -> list[str]:
-        if not self._config.images:
+        if not self._config.exports():
             return super().targets()
         if results := self.results():
             return results
@@ -64,18 +75,22 @@ class ParityPlan(StagePlan):
             "parity has no recipe that it can check. `tensormill diff` can take its place."
         )
 
+    def export(self, dataset: str, recipe: str) -> str:
+        return EXPORT.format(kind=self._config.kind_of(dataset), dataset=dataset, recipe=recipe)
+
     def source(self, dataset: str, recipe: str) -> str:
-        return self._exports.source(KIND, dataset)
+        return self._exports.source(self._config.kind_of(dataset), dataset)
+
+    def answers(self, dataset: str, recipe: str) -> list[str]:
+        return self._exports.answers(self._config.kind_of(dataset), dataset, recipe=recipe)
 
     def runtime(self, wildcards: Any, inputs: Any) -> float:
-        is_all = str(self._config.images[wildcards.dataset].parity.samples) == "all"
+        is_all = str(self._chosen(wildcards.dataset).samples) == "all"
         return 15 + (400 if is_all else 5) * millions_exported(inputs["export"])
 
     def step(self, dataset: str, recipe: str) -> Step:
-        spec, chosen = (
-            self._exports.spec(KIND, dataset, recipe),
-            self._config.images[dataset].parity,
-        )
+        names = self._exports.names(dataset, recipe)
+        spec, chosen = self._exports.spec(*names), self._chosen(dataset)
         if counterpart(spec, resolve(spec)) is None:
             raise UserError(
                 f"timm and torchvision lack the steps of {recipe}. Use `tensormill diff`."
@@ -84,14 +99,17 @@ class ParityPlan(StagePlan):
         settings["samples"] = None if str(chosen.samples) == "all" else chosen.samples
         step = self._step(
             *("scoring/check_parity.py", "torch", PARITY.format(dataset=dataset, recipe=recipe)),
-            *(settings, self._exports.result(KIND, dataset, recipe)),
+            *(settings, self._exports.result(*names)),
         )
         return replace(step, job_args={"proofs": self._exports.proofs(dataset, recipe)})
+
+    def _chosen(self, dataset: str) -> Parity:
+        return self._exports.kinds[self._config.kind_of(dataset)].datasets[dataset].parity
 
 
 class ScorePlan(StagePlan):
     target, section = "scores", "scores"
-    work_folders = (OUTPUTS, CHECK)
+    work_folders = (OUTPUTS, CHECK, MODEL)
 
     def __init__(
         self, host: Host, config: Config, sources: SourcePlan, exports: ExportPlan
@@ -107,22 +125,27 @@ class ScorePlan(StagePlan):
         for export in self._config.exports() if scores else ():
             is_scored = self._exports.scores_of(*export)
             files = self._exports.result_files if is_scored else self._exports.report_updates
-            results += files(KIND, *export)
+            results += files(*self._exports.names(*export))
         return results
 
+    def downloads(self) -> list[str]:
+        scores = self._config.scores
+        return [MODEL.format(score=name) for name in scores if scores[name].huggingface]
+
     def output_folders(self) -> list[str]:
-        tops = ("work/scores", "work/checks", "results/scores")
+        tops = ("work/scores", "work/checks", "work/models", "results/scores")
         return [f"{top}/{name}" for top in tops for name in self._config.scores]
 
     def export(self, score: str) -> str:
-        dataset, recipe = self._score(score).export
-        return EXPORT.format(dataset=dataset, recipe=recipe)
+        kind, dataset, recipe = self._names(score)
+        return EXPORT.format(kind=kind, dataset=dataset, recipe=recipe)
 
     def source(self, score: str) -> str:
-        return self._exports.source(KIND, self._score(score).export[0])
+        return self._exports.source(*self._names(score)[:2])
 
     def given(self, score: str) -> list[str]:
-        return list(map(self._sources.staged, self._runner(score)))
+        model = [MODEL.format(score=score)] * bool(self._score(score).huggingface)
+        return [*map(self._sources.staged, self._runner(score)), *model]
 
     def all_given(self, score: str) -> list[str]:
         locations = (one for name in self._with_against(score) for one in self._read(name).values())
@@ -155,19 +178,23 @@ class ScorePlan(StagePlan):
         return 1 if TASK_INFO[self._score(score).task].batch > 1 else 200
 
     def script(self, score: str) -> str:
-        section = self._score(score)
-        name = "collect_results" if section.outputs else "run_timm" if section.timm else "run_onnx"
-        return f"scoring/{name}.py"
+        return self._script_and_env(score)[0]
+
+    def model(self, score: str) -> Step:
+        if not (name := self._score(score).huggingface):
+            raise UserError(f"scores.{score} has no `huggingface`, so there is no model to fetch.")
+        spec = {"huggingface": {"name": name, "kind": huggingface_provider.MODEL}, "options": {}}
+        return self._exports.asking(spec, MODEL.format(score=score), f"scores.{score}")
 
     def outputs(self, score: str) -> Step:
         section, runner = self._score(score), self._runner(score)
         step = self._step(
-            self.script(score),
-            "images" if section.outputs else "torch" if section.timm else "onnx",
+            *self._script_and_env(score),
             OUTPUTS.format(score=score),
             section.runner_settings() | {"most_entries": self._config.limits.entries},
             # The tensors and not the whole export, so that new labels run no model again.
-            *(self._exports.tensors(KIND, *section.export), *map(self._sources.step_of, runner)),
+            *(self._exports.tensors(*self._names(score)), *map(self._sources.step_of, runner)),
+            *([self.model(score)] if section.huggingface else []),
         )
         models = [local_path(one.url) for one in runner if section.onnx and not is_remote(one.url)]
         weights = [state_of(file.stat()) for model in models for file in weight_files(model)]
@@ -181,7 +208,7 @@ class ScorePlan(StagePlan):
             | {"staged": {key: self._sources.name_of(one) for key, one in self._read(name).items()}}
             for name in names
         ]
-        exports = (self._exports.result(KIND, *self._score(name).export) for name in names)
+        exports = (self._exports.result(*self._names(name)) for name in names)
         given = (self._sources.step_of(one) for name in names for one in self._read(name).values())
         step = self._step(
             *("scoring/write_score.py", "scores", f"{SCORE_RESULT}/{MANIFEST}".format(score=score)),
@@ -217,16 +244,14 @@ class ScorePlan(StagePlan):
         """The fingerprint of a Python head, and of the files beside it that it imports."""
         if not isinstance(head := self._score(score).head, dict):
             return None
-        path = local_path(head["python"].rpartition(":")[0])
         with blaming(f"scores.{score}.head"):
-            require_existing(path)
-            self._sources.outputs.require_apart(path)
-            try:
-                return code_fingerprint(path.parent, path.name)
-            except (SyntaxError, ValueError) as error:
-                raise UserError(
-                    f"{path}, or a file that it imports: {error}. Correct it."
-                ) from None
+            return self._sources.watch(local_path(head["python"].rpartition(":")[0]))
+
+    def _script_and_env(self, score: str) -> tuple[str, str]:
+        return next(one for key, one in _RUNNERS.items() if getattr(self._score(score), key))
+
+    def _names(self, score: str) -> tuple[str, str, str]:
+        return self._exports.names(*self._score(score).export)
 
     def _runner(self, score: str) -> list[Location]:
         return [one for key, one in self._score(score).locations() if key in ("onnx", "outputs")]

@@ -10,7 +10,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import RECEIPT
 from tensormill.plan.conda_envs import Envs
 from tensormill.plan.demos import DEMO, DemoPlan
-from tensormill.plan.fingerprints import data_fingerprint
+from tensormill.plan.fingerprints import data_fingerprint, users_fingerprint
 from tensormill.plan.host import Host
 from tensormill.plan.remote import FETCHED, RemoteSource
 from tensormill.plan.stage import StagePlan, blaming
@@ -58,7 +58,7 @@ class SourcePlan(StagePlan):
 
     def targets(self) -> list[str]:
         if results := self.results():
-            return results
+            return results + [path for stage in self.stages for path in stage.downloads()]
         raise UserError(
             "stage has nothing to do: the config names no dataset or archive. "
             "Add a section such as `images:` to config.yaml."
@@ -69,6 +69,12 @@ class SourcePlan(StagePlan):
 
     def step_of(self, location: Location) -> Step:
         return self.step(self.name_of(location))
+
+    def watch(self, path: Path) -> str:
+        """The fingerprint of a user's code or model, which is read where it lies."""
+        require_existing(path)
+        self.outputs.require_apart(path)
+        return self._host.settled(f"watch {path}", lambda: users_fingerprint(path))
 
     def made_by_rule(self, source: str) -> list[str]:
         """The location, if a rule makes it. Others stay out of `input`, which refuses braces."""

@@ -34,6 +34,10 @@ class StagePlan(ABC):
     def results(self) -> list[str]:
         """The paths that stand for everything configured; empty if nothing is."""
 
+    def downloads(self) -> list[str]:
+        """What the `stage` target fetches beside locations, so that no job needs a network."""
+        return []
+
     def output_folders(self) -> list[str]:
         """Those that its jobs write to, and in which no input may lie."""
         return [path.rpartition("/")[0] for path in self.results()]
@@ -46,7 +50,7 @@ class StagePlan(ABC):
         )
 
     def _step(
-        self, script: str, env: str, output: str, settings: Mapping[str, Any], *before: Step
+        self, script: str, env: str | Path, output: str, settings: Mapping[str, Any], *before: Step
     ) -> Step:
         """`script` is its path in scripts/, and `output` is as the rule writes it."""
         made_from = [self._program(script, env), *(step.fingerprint for step in before)]
@@ -54,18 +58,19 @@ class StagePlan(ABC):
         stage = name if top == "results" else WORK
         return Step(self._env_file(env), self._host.path(output), settings, made_from, stage=stage)
 
-    def _program(self, script: str, env: str) -> str:
+    def _program(self, script: str, env: str | Path) -> str:
         """The fingerprint of a script, the code that it imports and its env."""
         return _program_digest(self._host.root / "scripts", script, self._env_file(env))
 
-    def _env_file(self, env: str) -> Path:
-        return self._host.root / "envs" / f"{env}.yaml"
+    def _env_file(self, env: str | Path) -> Path:
+        """One of ours by its stem, or a user's."""
+        return env if isinstance(env, Path) else self._host.root / "envs" / f"{env}.yaml"
 
-    def _entry(self, entries: Mapping[str, T], name: str) -> T:
+    def _entry(self, entries: Mapping[str, T], name: str, section: str = "") -> T:
         """A wildcard's entry in this stage's section. Users can ask for any path as a target."""
         if name not in entries:
             remedy = did_you_mean(name, entries) or " Add it to config.yaml."
-            raise UserError(f"{self.section}.{name} is not in the config.{remedy}")
+            raise UserError(f"{section or self.section}.{name} is not in the config.{remedy}")
         return entries[name]
 
 

@@ -19,7 +19,13 @@ from tensormill.weights.options import TENSORS_TABLE
 from tensormill.weights.source import Source
 
 WEIGHTS = "results/weights/{conversion}"
-_OUR_FOLDERS = ("work/sources", "results/images", "results/weights")  # no search looks in these
+_OUR_FOLDERS = (
+    "work/sources",
+    "results/images",
+    "results/texts",
+    "results/audio",
+    "results/weights",
+)  # no search looks in these
 
 
 class WeightsPlan(StagePlan):

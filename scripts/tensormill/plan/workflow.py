@@ -17,7 +17,7 @@ from tensormill.plan import speedups
 from tensormill.plan.conda_envs import PYTHON, Envs
 from tensormill.plan.exports import ExportPlan
 from tensormill.plan.host import Host
-from tensormill.plan.images import Images
+from tensormill.plan.kinds import Audio, Images, Texts
 from tensormill.plan.markers import guard_outputs, marker_path, set_marker
 from tensormill.plan.meta import MetaPlan
 from tensormill.plan.ocr import OcrPlan
@@ -83,7 +83,8 @@ class Plan:
         with reporting_errors():
             config = host.config(given_config)
             self.sources = SourcePlan(host, config, self.envs)
-            self.exports = ExportPlan(host, config, self.sources, [Images(config)])
+            kinds = [Images(config), Texts(config), Audio(config)]
+            self.exports = ExportPlan(host, config, self.sources, kinds)
             self.parity = ParityPlan(host, config, self.exports)
             self.scores = ScorePlan(host, config, self.sources, self.exports)
             self.weights = WeightsPlan(host, config, self.sources)
@@ -135,6 +136,16 @@ class Plan:
     def snakemakes_python(self, wildcards: Any, output: Any) -> str:
         """As `python`, where the rule's env is the user's, and may have any Python or none."""
         return shlex.join([sys.executable, "-Es", str(self._host.root / "scripts/launch.py")])
+
+    def python_for(self, step_of: StepOf) -> Callable[[Any, Any], str]:
+        """One of those two, in a rule whose env may be ours or the user's."""
+
+        def command(wildcards: Any, output: Any) -> str:
+            env_file = by_name(step_of)(wildcards).env
+            is_ours = env_file and env_file.parent == self._host.root / "envs"
+            return (self.python if is_ours else self.snakemakes_python)(wildcards, output)
+
+        return command
 
     def repeat_errors(self) -> None:
         """Snakemake's report pushes them off the screen, and on a cluster they were never on it."""

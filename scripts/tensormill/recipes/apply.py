@@ -14,8 +14,9 @@ from tensormill.pictures.decode import Traits
 from tensormill.pictures.limits import UnusableImageError
 from tensormill.pictures.partial_jpeg import SequentialJpeg
 from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, size_of
+from tensormill.recipes import nv12
 from tensormill.recipes.resample import PillowResize
-from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, Windows, find
+from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, Windows, find, uses
 from tensormill.recipes.steps.base import Operation, ValueStep
 from tensormill.recipes.steps.state import Order, Placement
 from tensormill.recipes.values import LookupTable
@@ -60,9 +61,11 @@ class Pipeline:
         self.windows = find(steps, Windows)
         self._steps, self._max_pixels = steps, max_pixels
         self._fused: list[Step | LookupTable] = []
+        # The env that has TensorFlow cannot compile kernels.
+        with_kernels = not uses(steps, "tensorflow")
         for on_values, run in groupby(steps, lambda step: isinstance(step, ValueStep)):
             group = tuple(run)
-            self._fused += [LookupTable(group, self.order)] if on_values else group
+            self._fused += [LookupTable(group, self.order, with_kernels)] if on_values else group
         self.for_size = lru_cache(_SIZES_CACHED)(self._for_size)
 
     @cached_property
@@ -123,6 +126,8 @@ class Picture:
             transform = pipeline.for_size(size := size_of(pixels))
             made = transform.apply(pixels)
         array = as_array(made).transpose(2, 0, 1) if pipeline.order == "chw" else as_array(made)
+        if pipeline.order == "nv12":
+            array = nv12.from_rgb(array[..., ::-1] if pipeline.decode.color == "bgr" else array)
         tensor = np.ascontiguousarray(array)
         return Prepared(tensor, transform.size, traits, size, transform.placement)
 

@@ -26,6 +26,8 @@ from tensormill.recipes.steps.state import Dtype
 
 
 def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    if others := sorted(changes.keys() - _CHANGES.keys()):
+        raise RecipeError(f"{others[0]} is for a recipe of `huggingface`, texts or audio")
     for key, change in _CHANGES.items():  # in this order, whatever the user's
         if key in changes:
             try:
@@ -126,6 +128,8 @@ def _dtype(recipe: Recipe, dtype: Dtype) -> Recipe:
     """A last cast, so that the arithmetic keeps its precision."""
     if [Cast("uint8"), *find(recipe, Cast)][-1].dtype == dtype:
         return recipe
+    if dtype.startswith("int"):
+        raise RecipeError(f"{dtype} is for texts")
     index = recipe.index(find(recipe, Layout)[0])
     return (*recipe[:index], Cast(dtype), *recipe[index:])
 

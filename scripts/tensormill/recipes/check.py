@@ -1,10 +1,32 @@
 """Following a recipe with no image: what it gives, or why it cannot work."""
 
-from tensormill.recipes.steps import Aipp, Decode, Layout, Recipe, RecipeError, Windows, find
+from typing import Any
+
+from tensormill.recipes.steps import (
+    Aipp,
+    Decode,
+    Layout,
+    Recipe,
+    RecipeError,
+    Windows,
+    find,
+    from_json,
+    uses,
+)
 from tensormill.recipes.steps.base import ValueStep
 from tensormill.recipes.steps.state import Bounds, TensorKind
 
-__all__ = ["TensorKind", "check"]
+__all__ = ["PIXEL_VALUES", "TensorKind", "check", "recipe_and_kind"]
+PIXEL_VALUES = "pixel_values"  # the picture, among an image processor's tensors
+
+
+def recipe_and_kind(steps: Any) -> tuple[Recipe, TensorKind]:
+    """From a manifest's `steps`. An image processor has none, but its picture was measured."""
+    if isinstance(steps, list):
+        return (recipe := from_json(steps)), check(recipe)
+    picture = steps["huggingface"]["picture"]
+    size = picture["size"] and (picture["size"][0], picture["size"][1])
+    return (), TensorKind(picture["dtype"], "chw", picture["color"], size)
 
 
 def check(recipe: Recipe) -> TensorKind:
@@ -17,6 +39,10 @@ def check(recipe: Recipe) -> TensorKind:
     after = kinds[kinds.index(Windows) + 1 : -1] if Windows in kinds else []
     if not all(issubclass(kind, ValueStep) for kind in after):
         raise RecipeError("windows comes once, after every resize, crop and pad")
+    if Windows in kinds and find(recipe, Layout)[0].order == "nv12":
+        raise RecipeError("nv12 cannot be cut into windows")
+    if uses(recipe, "opencv") and uses(recipe, "tensorflow"):
+        raise RecipeError("opencv and tensorflow run in different envs; use one of them")
     bounds = Bounds(recipe[0].color, find(recipe, Layout)[0].order)
     for step in recipe:
         try:

@@ -1,12 +1,12 @@
 """The recipes that come with tensormill."""
 
-import struct
 from dataclasses import dataclass
 
 from tensormill.recipes.steps import (
     Aipp,
     Arithmetic,
     Cast,
+    CentralCrop,
     Crop,
     Decode,
     Layout,
@@ -15,9 +15,14 @@ from tensormill.recipes.steps import (
     Resize,
     Values,
 )
+from tensormill.recipes.steps.base import as_float32
 from tensormill.recipes.steps.tensor import IMAGENET_MEAN, IMAGENET_STD
 
 DEFAULT_PRESET = "tresnet"
+AUDIO_PRESETS = {
+    "waveform": "float32 samples from -1 to 1, mono, at 16 kHz",
+    "log-mel": "Whisper's 80 log-mel bands, for 30 s at a time",
+}
 # Dividing, because multiplying by 1/255 changes 126 of the 256 values.
 TO_UNIT = (Cast("float32"), Arithmetic("divide", (255,)))
 
@@ -34,7 +39,7 @@ def normalise(mean: Values, std: Values) -> Recipe:
 
 def reciprocals(values: Values) -> Values:
     """As mmcv takes them: of the float32 value, in float64."""
-    return tuple(1 / struct.unpack("f", struct.pack("f", value))[0] for value in values)
+    return tuple(1 / as_float32(value) for value in values)
 
 
 _CHW = Layout("chw")
@@ -66,6 +71,22 @@ PRESETS = {
             *(_OPENCV, Resize("short-side", (256, 256), "area", "opencv")),
             *(Crop((224, 224), "floor"), Cast("float32")),
             *(Arithmetic("subtract", (123.68, 116.78, 103.94)), _CHW),
+        ),
+    ),
+    "tf-resnet50": Preset(
+        "the ResNet-50 of TensorFlow's official models",
+        (
+            *(Decode("tensorflow"), Resize("short-side", (256, 256), "tf1-bilinear", "tensorflow")),
+            *(Crop((224, 224), "floor"), Cast("float32")),
+            *(Arithmetic("subtract", (123.68, 116.78, 103.94)), Layout("hwc")),
+        ),
+    ),
+    "tf-inception": Preset(
+        "TF-Slim's Inception, and with `size: 224` its MobileNet",
+        (
+            *(Decode("tensorflow"), Cast("float32"), Arithmetic("multiply", (1 / 255,))),
+            *(CentralCrop(0.875), Resize("stretch", (299, 299), "tf1-bilinear", "tensorflow")),
+            *(Arithmetic("subtract", (0.5,)), Arithmetic("multiply", (2,)), Layout("hwc")),
         ),
     ),
     "yolo": Preset(

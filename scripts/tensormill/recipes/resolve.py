@@ -5,14 +5,19 @@ A `spec` is JSON: `steps` or a provider to start from, and the `changes` of each
 
 from tensormill.recipes.changes import changed
 from tensormill.recipes.check import check
-from tensormill.recipes.providers import Json, provider_of
-from tensormill.recipes.steps import Recipe, RecipeError, from_json, uses_opencv
+from tensormill.recipes.providers import Json, has_steps, provider_of, step_provider_of
+from tensormill.recipes.steps import Recipe, RecipeError, from_json, uses
 from tensormill.recipes.steps.base import as_tuples
 
 
 def resolve(spec: Json, answer: Json | None = None) -> Recipe:
-    """With no `answer`, a provider's recipe is a typical one, good for finding mistakes early."""
-    if provider := provider_of(spec):
+    """With no `answer`, a provider's recipe is a typical one, good for finding mistakes early.
+
+    It is empty if the provider's own code makes the tensors.
+    """
+    if not has_steps(spec):
+        return ()
+    if provider := step_provider_of(spec):
         recipe, all_changes = provider.recipe(spec, answer)
     else:
         recipe, all_changes = from_json(spec["steps"]), spec["changes"]
@@ -27,5 +32,7 @@ def resolve(spec: Json, answer: Json | None = None) -> Recipe:
 
 def required_packages(spec: Json) -> dict[str, str]:
     """Module -> pip package, for what the recipe needs beyond tensormill's own dependencies."""
-    packages = {"cv2": "opencv-python-headless"} if uses_opencv(resolve(spec)) else {}
-    return packages | (provider.packages if (provider := provider_of(spec)) else {})
+    recipe = resolve(spec)
+    packages = {"cv2": "opencv-python-headless"} if uses(recipe, "opencv") else {}
+    packages |= {"tensorflow": "tensorflow-cpu"} if uses(recipe, "tensorflow") else {}
+    return packages | (provider.packages(spec) if (provider := provider_of(spec)) else {})

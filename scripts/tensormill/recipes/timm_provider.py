@@ -5,6 +5,7 @@ No model is built and no weights are downloaded.
 
 import math
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from tensormill.core.errors import UserError
@@ -29,20 +30,25 @@ _CONFIG_KEYS = {"filter": "interpolation", "crop_pct": "crop_pct", "crop_mode": 
 
 
 class Timm:
-    def __init__(self) -> None:
-        self.name, self.env, self.packages = "timm", "torch", {"timm": "timm"}
+    name = "timm"
+
+    def env(self, spec: Json) -> str:
+        return "torch"
+
+    def packages(self, spec: Json) -> dict[str, str]:
+        return {"timm": "timm"}
 
     def request(self, spec: Json) -> dict[str, Any]:
         return dict(spec[self.name])
 
-    def ask(self, request: Json) -> dict[str, Any]:
-        return data_config(**request)
+    def watched(self, request: Json) -> list[Path]:
+        return []
+
+    def ask(self, request: Json, out: Path) -> dict[str, Any]:
+        return data_config(request["name"], request["test_size"])
 
     def versions(self, answer: Json) -> dict[str, str]:
         return {self.name: answer["timm"]}
-
-    def settings(self, spec: Json) -> dict[str, Any]:
-        return {self.name: self.model(spec)}
 
     def model(self, spec: Json) -> str:
         return str(self.request(spec)["name"])
@@ -58,7 +64,7 @@ class Timm:
         return all(changes.keys() <= known for changes in spec["changes"])
 
     def transform(self, spec: Json) -> Callable[[Any], Any]:
-        config, left = _with_changes(self.ask(self.request(spec)), spec)
+        config, left = _with_changes(data_config(**self.request(spec)), spec)
         for changes in left:
             config |= changes
         return timm_transform(config)

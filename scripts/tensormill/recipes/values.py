@@ -17,14 +17,14 @@ from tensormill.recipes.steps.state import Order
 class LookupTable:
     """Consecutive value steps. A byte has only 256 values, so bytes are done in advance."""
 
-    def __init__(self, steps: Recipe, order: Order) -> None:
-        self._steps, self._planar = steps, order == "chw"
+    def __init__(self, steps: Recipe, order: Order, with_kernels: bool = True) -> None:
+        self._steps, self._planar, self._with_kernels = steps, order == "chw", with_kernels
         self._tables = cache(self._make_tables)
 
     def __call__(self, pixels: Pixels) -> NDArray[Any]:
         """Height x width x channels. From bytes, it already lies in memory in `order`."""
         array = as_array(pixels)
-        if array.dtype != np.uint8 or not load_kernels():
+        if array.dtype != np.uint8 or not (self._with_kernels and load_kernels()):
             return self._computed(array)
         height, width, channels = array.shape
         tables, address = self._tables(channels)

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+KINDS = ("images", "texts", "audio")
+
 
 class TaskInfo(NamedTuple):
     heads: tuple[str, ...]  # the first takes what a Python head returns
-    measures: tuple[str, ...]  # the first is the headline, which `drop` and the interval are about
+    measures: tuple[str, ...]
     keys: tuple[str, ...]  # of the config, beside those that every task takes
     needs_truth: bool = True
-    batch: int = 1  # images at a time. Only a row for each image can be split safely
+    batch: int = 1  # samples at a time. Only a row for each sample can be split safely
+    kinds: tuple[str, ...] = ("images",)
 
 
 COCO_MEASURES = (
@@ -18,7 +21,7 @@ COCO_MEASURES = (
 )
 TASK_INFO = {
     "classification": TaskInfo(
-        ("scores",), ("top1", "top5", "f1", "matthews"), ("background", "subset"), False, 32
+        ("scores",), ("top1", "top5", "f1", "matthews"), ("background", "subset"), False, 32, KINDS
     ),
     "detection": TaskInfo(
         ("boxes", "yolov5", "yolov8", "yolox", "detr"),
@@ -35,21 +38,31 @@ TASK_INFO = {
     ),
     "restoration": TaskInfo(("pixels",), ("psnr", "ssim"), ("luma", "border", "value_range")),
     "transcription": TaskInfo(
-        ("ctc",),
+        ("ctc", "text"),
         ("exact_match", "wer", "cer"),
-        ("dictionary", "blank", "ignore_case", "ignore_spaces"),
+        ("dictionary", "blank", "ignore_case", "ignore_spaces", "ignore_punctuation"),
+        kinds=("images", "audio"),
+    ),
+    "answering": TaskInfo(("span",), ("f1", "exact_match"), ("max_tokens",), False, 8, ("texts",)),
+    "tagging": TaskInfo(
+        ("tags",), ("f1", "precision", "recall", "accuracy"), ("classes",), False, 8, ("texts",)
     ),
     "retrieval": TaskInfo(
         ("embedding",), ("map", "rank1", "rank5", "rank10"), ("normalize",), False, 32
     ),
     "verification": TaskInfo(("embedding",), ("accuracy",), (), True, 32),
-    "tensors": TaskInfo(("unchanged",), (), (), False),
+    "tensors": TaskInfo(("unchanged",), (), (), False, 1, KINDS),
 }
 # Of any task that has `against`.
 AGREEMENT_MEASURES = ("cosine_min", "cosine_mean", "max_error", "mean_error")
 LOWER_IS_BETTER = ("wer", "cer", "max_error", "mean_error")
 _HEADINGS = {"top1": "top-1", "top5": "top-5"}
 _IN_BRIEF = ("ap", "ap50", "ap75", "mask_ap")
+
+
+def headline(task: str, kind: str) -> str:
+    """What `drop` and the interval are about. Speech is judged by its words."""
+    return "wer" if (task, kind) == ("transcription", "audio") else TASK_INFO[task].measures[0]
 
 
 def heading(measure: str) -> str:

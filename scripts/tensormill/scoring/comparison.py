@@ -8,7 +8,7 @@ from tensormill.core.phrases import counted
 from tensormill.core.tables import path_cell, write_table
 from tensormill.scoring import verdict
 from tensormill.scoring.agreement import Agreement
-from tensormill.scoring.catalog import AGREEMENT_MEASURES, TASK_INFO
+from tensormill.scoring.catalog import AGREEMENT_MEASURES, LOWER_IS_BETTER, headline
 from tensormill.scoring.run import Run
 from tensormill.scoring.runners.outputs import Named, in_words, layout_of
 from tensormill.scoring.tasks.base import Measures, Result
@@ -56,9 +56,11 @@ class Comparison:
                 self._unlike,
             )
         if not (self.cosines or self._unlike):
-            raise UserError(f"{run.name} and {other.name} have no image in common. Run more.")
+            raise UserError(
+                f"{run.name} and {other.name} have no {run.export.noun} in common. Run more."
+            )
         if self._unlike:
-            images = counted(len(self._unlike), "image")
+            images = counted(len(self._unlike), run.export.noun)
             score["notes"].append(f"no cosine for {images}, as in {self._unlike[0]}")
         if self.has_answers:
             against |= self._difference(measures)
@@ -67,6 +69,8 @@ class Comparison:
             furthest = sorted(self.cosines, key=self.cosines.__getitem__)[:_FURTHEST]
             against["worst"] = list(map(self._furthest, furthest))
             is_near = 2 * against.get("difference", 0) > -against.get("value", 0)
+            if against.get("measure") in LOWER_IS_BETTER:
+                is_near = 2 * against.get("difference", 0) < 1 - against.get("value", 0)
             scores_well = is_near and not run.task.is_at_chance(measures)
             if mix_up := self._agreement.mix_up(run.task.sources, other.name, scores_well):
                 score["failures"].append(mix_up)
@@ -77,7 +81,7 @@ class Comparison:
         score["against"] = against
 
     def _furthest(self, place: int) -> dict[str, Any]:
-        source, label, _ = self.run.export.images[place]
+        source, label, _ = self.run.export.originals[place]
         entry = {"source": source, "label": label, "cosine": self.cosines[place]}
         for key, task in (("top1", self.run.task), ("their_top1", self.other.task)):
             if isinstance(task, Classification):
@@ -86,7 +90,10 @@ class Comparison:
 
     def _difference(self, measures: Measures) -> dict[str, Any]:
         ours, theirs, pairs = self.run.task, self.other.task, self.pairs()
-        name, units = TASK_INFO[self.run.settings["task"]].measures[0], list(pairs)
+        name, units = (
+            headline(self.run.settings["task"], self.run.export.manifest.stage),
+            list(pairs),
+        )
         changed = sum(first.answer != second.answer for first, second in pairs.values())
         figures: dict[str, Any] = {"measure": name, "count": len(units), "changed": changed}
         if not units:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from tensormill.core.errors import UserError
 from tensormill.recipes.presets import PRESETS
-from tensormill.recipes.providers import Json, provider_of
+from tensormill.recipes.providers import Json, step_provider_of
 from tensormill.recipes.steps import Recipe
 from tensormill.recipes.steps.base import Operation, ValueStep
 from tensormill.recipes.timm_provider import timm_transform
@@ -20,7 +20,9 @@ _MODULES = {"timm": "timm", "torch": "torch", "torchvision": "torchvision", "pil
 
 def counterpart(spec: Json, recipe: Recipe) -> str | None:
     """The name of the framework that has this recipe's transform."""
-    if (provider := provider_of(spec)) and provider.has_transform(spec):
+    if not recipe:
+        return "transformers" if "huggingface" in spec else None
+    if (provider := step_provider_of(spec)) and provider.has_transform(spec):
         return provider.name
     if recipe == PRESETS["tresnet"].recipe:
         return "timm"
@@ -34,7 +36,7 @@ def reference(spec: Json, recipe: Recipe) -> Callable[[BinaryIO], Any]:
     Image.MAX_IMAGE_PIXELS = None  # the export has applied limits.image_pixels
     if (framework := counterpart(spec, recipe)) == "torchvision":
         operations = _torchvision_operations(recipe)
-    elif provider := provider_of(spec):
+    elif provider := step_provider_of(spec):
         operations = [provider.transform(spec)]
     elif framework:
         operations = [timm_transform(_TRESNET)]

@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from tensormill.exports.result import Sample
-from tensormill.recipes.values import ValueMap
 from tensormill.scoring.geometry import Array, Resampler, join_windows
 from tensormill.scoring.image_export import ImageExport
 
@@ -20,7 +19,7 @@ _GREY = 128
 
 def tensor_pixels(export: ImageExport, sample: Sample) -> Array:
     """The .bin file turned back into RGB."""
-    pixels = ValueMap.of(export.recipe).pixels(export.channels_last(sample))
+    pixels = export.values.pixels(export.channels_last(sample))
     pixels = pixels[..., ::-1] if export.kind.color == "bgr" else pixels
     return pixels.repeat(3 // export.kind.channels, axis=2)
 
@@ -29,7 +28,7 @@ def seen_image(export: ImageExport, place: int) -> Image.Image:
     """What the model saw of an image, in that image's proportions. What was cropped is grey."""
     parts = [
         (tensor_pixels(export, export.samples[row]).transpose(2, 0, 1), export.frames[row])
-        for row in export.images[place].rows
+        for row in export.originals[place].rows
     ]
     planes, frame = join_windows(parts)
     zoom = 2 * PANEL_SIDE / max(frame.source_size)  # twice, and then reduced with a filter

@@ -1,36 +1,52 @@
-"""An export of images, with what only they have: a recipe, one tensor a sample, and its size."""
+"""An export whose tensors are pictures, with a known size, scale of values and geometry."""
 
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
-from tensormill.exports.result import Export, Sample
-from tensormill.recipes.check import check
-from tensormill.recipes.steps import Size, from_json
+from tensormill.core.manifest import Manifest
+from tensormill.exports.result import Sample
+from tensormill.recipes import nv12
+from tensormill.recipes.check import PIXEL_VALUES, TensorKind, recipe_and_kind
+from tensormill.recipes.steps import Size
+from tensormill.recipes.values import ValueMap
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.geometry import Frame
 
 
-class ExportedImage(NamedTuple):
-    source: str
-    label: int | None
-    rows: range  # its places in `samples`: one, or one for each window
+def read_export(folder: Path) -> ScoredExport:
+    return (ImageExport if "tensor" in Manifest.read(folder).summary else ScoredExport)(folder)
 
 
-class ImageExport(Export):
+class ImageExport(ScoredExport):
+    kind: TensorKind
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        if self.manifest.stage != "images":
-            raise UserError(f"{folder} holds {self.manifest.stage}. Name an export of images.")
-        self.recipe = from_json(self.manifest.settings["steps"])
-        self.kind = check(self.recipe)
+        if "tensor" not in self.manifest.summary:
+            raise UserError(f"{folder} holds no pictures. Name an export of images.")
+        self.recipe, self.kind = recipe_and_kind(self.manifest.settings["steps"])
+        self._input = "input" if self.recipe else PIXEL_VALUES
+
+    def __str__(self) -> str:
+        return str(self.kind) if len(self.dtypes) == 1 else super().__str__()
+
+    @cached_property
+    def values(self) -> ValueMap:
+        if self.recipe:
+            return ValueMap.of(self.recipe)
+        measured = self.provided["huggingface"]["picture"]
+        return ValueMap(np.array(measured["gain"]), np.array(measured["bias"]))
 
     def size(self, sample: Sample) -> Size:
-        """Of its tensor."""
-        [shape] = sample.shapes
+        """Of its picture."""
+        shape = sample.shapes[list(self.dtypes).index(self._input)]
+        if self.kind.order == "nv12":
+            return shape[0] * 2 // 3, shape[1]
         return (shape[1], shape[2]) if self.kind.order == "chw" else (shape[0], shape[1])
 
     @cached_property
@@ -40,33 +56,23 @@ class ImageExport(Export):
         return {one.stem: (int(row["height"]), int(row["width"])) for one, row in rows}
 
     @cached_property
-    def images(self) -> list[ExportedImage]:
-        images, start = [], 0
-        for (source, label), rows in groupby(self.samples, lambda one: (one.source, one.label)):
-            images.append(ExportedImage(source, label, range(start, start := start + len([*rows]))))
-        return images
-
-    @cached_property
     def frames(self) -> list[Frame]:
         """For each of `samples`."""
         known: dict[Frame, Frame] = {}  # most are alike, and a million would fill the memory
         return [known.setdefault(frame, frame) for frame in map(_frame, self.rows())]
 
-    def digest(self, sample: Sample) -> str:
-        return self.manifest.outputs[self.file(sample)]
-
-    def path(self, sample: Sample) -> Path:
-        return self.folder / self.file(sample)
-
     def tensor(self, sample: Sample) -> NDArray[Any]:
-        [tensor] = self.tensors(sample).values()
-        return tensor
+        return self.tensors(sample)[self._input]
 
     def channels_last(self, sample: Sample) -> NDArray[Any]:
         tensor = self.tensor(sample)
+        if self.kind.order == "nv12":
+            return nv12.to_rgb(tensor)[..., :: -1 if self.kind.color == "bgr" else 1]
         return tensor.transpose(1, 2, 0) if self.kind.order == "chw" else tensor
 
     def _shapes(self, row: dict[str, str]) -> tuple[tuple[int, ...], ...]:
+        if "shapes" in row:
+            return super()._shapes(row)
         return (self.kind.shape((int(row["tensor_height"]), int(row["tensor_width"]))),)
 
 

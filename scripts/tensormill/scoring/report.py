@@ -26,43 +26,43 @@ from tensormill.pictures.limits import DEFAULT_MAX_PIXELS, UnusableImageError
 from tensormill.recipes.steps import flow_yaml, step_lines
 from tensormill.scoring.catalog import heading, main_measures, shown
 from tensormill.scoring.drawing import data_url, tensor_pixels
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import PARITY, REPORTED_SCORES, SCORE, WORST, Proofs
 from tensormill.sources.tree import SourceTree
 
 _PICTURES, _NOTED_PICTURES, _MEASURED = 16, 4, 64
-_THUMBNAIL = 200
+_THUMBNAIL, _VALUES_SHOWN = 200, 12
 _PROOFS_SECTION = re.compile(r'(?s)<section id="proofs">.*?</section>')
 
 
 def write_report(
-    export: ImageExport, tree: SourceTree, title: str, proofs: Proofs | None = None
+    export: ScoredExport, tree: SourceTree, title: str, proofs: Proofs | None = None
 ) -> None:
     manifest, measured = export.manifest, seeded(export.samples, _MEASURED)
-    # Some images with notes always show, since they are where surprises lie.
+    # Some samples with notes always show, since they are where surprises lie.
     noted = seeded([one for one in export.samples if one.notes], _NOTED_PICTURES)
     drawn = {one.stem for one in (*noted, *seeded(measured, _PICTURES - len(noted)))}
     labelled = "classes.tsv" in manifest.outputs
     page = _macros().page(
         title=title,
         summary=manifest.summary,
-        kind=export.kind,
-        figures=[_figure(export, tree, one) for one in export.samples if one.stem in drawn],
-        measured=len(measured),
-        channels=_channel_statistics(export, measured),
+        total=counted(manifest.summary[manifest.stage], export.noun),
+        kind=export,
+        samples=_samples_section(export, tree, drawn, measured),
         classes=list(read_table(export.folder / "classes.tsv")) if labelled else [],
         left_out={
             name: [(r["source"], r["reason"]) for r in read_table(export.folder / f"{name}.tsv")]
             for name in ("rejects", "ignored")
         },
-        steps=step_lines(export.recipe),
+        steps=_step_lines(export),
         settings=[(k, flow_yaml(v)) for k, v in manifest.settings.items() if v and k != "steps"],
         versions={"tensormill": manifest.tensormill, **manifest.versions},
     )
     save_report(export, proofs, str(page))
 
 
-def save_report(export: ImageExport, proofs: Proofs | None, page: str | None = None) -> None:
+def save_report(export: ScoredExport, proofs: Proofs | None, page: str | None = None) -> None:
     """Write `page`, or else rewrite the existing one, with the proofs that there are now.
 
     Parity and score jobs end after the export's, so each rewrites that section.
@@ -109,7 +109,7 @@ def _as_markup(value: object) -> Markup:
     return Markup(html.escape(printable(text)))
 
 
-def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+def _proofs(export: ScoredExport, proofs: Proofs) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """The parity record, scores and their pictures that are about these very tensors."""
 
     def about_export(path: Path) -> Any:
@@ -128,6 +128,53 @@ def _proofs(export: ImageExport, proofs: Proofs) -> tuple[Any, dict[str, Any], d
             worst[name] = read_json(results / "scores" / name / WORST)["worst"]
     parity = about_export(results.joinpath("parity", *export.folder.parts[-2:], PARITY))
     return parity, scores, worst
+
+
+def _step_lines(export: ScoredExport) -> list[str]:
+    if isinstance(export, ImageExport) and export.recipe:
+        return step_lines(export.recipe)
+    name, recipe = next(iter(export.provided.items()))
+    return [f"{name}: {flow_yaml({key: recipe[key] for key in recipe if key != 'picture'})}"]
+
+
+def _samples_section(
+    export: ScoredExport, tree: SourceTree, shown_stems: set[str], measured: list[Sample]
+) -> Any:
+    if isinstance(export, ImageExport):
+        figures = [_figure(export, tree, one) for one in export.samples if one.stem in shown_stems]
+        return _macros().pictures(figures, len(measured), _channel_statistics(export, measured))
+    rows = [
+        (sample, export.words(place), _first_values(export, sample))
+        for place, original in enumerate(export.originals)
+        for sample in map(export.samples.__getitem__, original.rows)
+        if sample.stem in shown_stems
+    ]
+    return _macros().arrays(rows, len(measured), _input_statistics(export, measured))
+
+
+def _first_values(export: ScoredExport, sample: Sample) -> list[str]:
+    return [
+        f"{name} {'x'.join(map(str, one.shape))}: "
+        + " ".join(f"{value:.6g}" for value in one.ravel()[:_VALUES_SHOWN].tolist())
+        + " ..." * (one.size > _VALUES_SHOWN)
+        for name, one in export.tensors(sample).items()
+    ]
+
+
+def _input_statistics(export: ScoredExport, samples: list[Sample]) -> list[tuple[Any, ...]]:
+    """Name, least, greatest and mean."""
+    figures = np.array(
+        [
+            [(one.min(), one.max(), one.sum(dtype=float), one.size) for one in tensors.values()]
+            for tensors in map(export.tensors, samples)
+        ]
+    )
+    return [
+        (name, lowest.min(), highest.max(), total.sum() / size.sum())
+        for name, (lowest, highest, total, size) in zip(
+            export.dtypes, figures.transpose(1, 2, 0), strict=True
+        )
+    ]
 
 
 def _figure(

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensormill.core.errors import UserError
 from tensormill.core.records import read_json
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.heads.base import Settings
-from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import OUTPUTS_RECORD
 from tensormill.scoring.runners.device import DeviceOutputs
 from tensormill.scoring.runners.device_files import several_outputs
@@ -22,7 +22,7 @@ from tensormill.sources.staged import data_root
 @dataclass(frozen=True)
 class RunInputs:
     name: str
-    export: ImageExport
+    export: ScoredExport
     outputs: Path  # the folder that its runner wrote
     settings: Mapping[str, Any]  # its entry in the config
     staged: Mapping[str, Path] = field(default_factory=dict)  # its locations, by their keys
@@ -39,8 +39,15 @@ class Run:
             for key in ("truth", "dictionary")
             if settings[key]
         }
-        self.task = TASKS[settings["task"]](self.export, settings, given)
-        self.outputs = self._open(read_json(inputs.outputs / OUTPUTS_RECORD))
+        record = read_json(inputs.outputs / OUTPUTS_RECORD)
+        settings["head"] = settings["head"] or record.get("head")
+        if settings["task"] == "detection" and not settings["head"]:
+            raise UserError(f"{record['from']} is no detector that we know. Give it a `head`.")
+        # A device is taken to run the model that it is set against, or else the recipe's.
+        known = (record, reference.outputs.record if reference else {}, self.export.provided)
+        model: Mapping[str, Any] = next((one["model"] for one in known if one.get("model")), {})
+        self.task = TASKS[settings["task"]](self.export, settings, given, model)
+        self.outputs: Outputs = self._open(record)
         self.left_out: list[str] = []  # by `partial`
         self._problems: list[str] = []
         self._lacks_truth = False
@@ -60,7 +67,7 @@ class Run:
         return Run(replace(self.inputs, settings=settings), self.reference)
 
     def parts(self, place: int) -> Parts:
-        rows = self.export.images[place].rows
+        rows = self.export.originals[place].rows
         return self._decoded(rows, [self.outputs.read(row) for row in rows])
 
     def _decoded(self, rows: range, outputs: list[Named]) -> Parts:
@@ -69,8 +76,8 @@ class Run:
         return [(self.task.head.decode(one, frame), frame) for one, frame in pairs]
 
     def add(self, place: int) -> list[Named]:
-        """Score one image. Returns the outputs of its tensors, or none if it was not scored."""
-        source, _, rows = self.export.images[place]
+        """Score one original. Returns the outputs of its tensors, or none if it was not scored."""
+        source, _, rows = self.export.originals[place]
         gaps = [
             f"missing: {self.export.samples[row].stem} (sample {row}, {source})"
             for row in rows
@@ -99,7 +106,7 @@ class Run:
         extra = [f"extra: {name}" for name in self.outputs.record.get("extra", ())]
         if problems := self._problems + extra:
             raise UserError(self._refusal(problems), problems)
-        if len(self.left_out) < len(self.export.images):
+        if len(self.left_out) < len(self.export.originals):
             self.task.finish()
         if not self.task.results:
             raise UserError(
@@ -110,14 +117,17 @@ class Run:
         gaps = sum(one.startswith(("missing: ", "no truth: ")) for one in problems)
         trial = " For a trial run, set `partial: true`" if gaps else ""
         if gaps == len(problems) and self._lacks_truth:
+            empty = ", which for a YOLO image with no object is an empty file" * (
+                self.settings["task"] == "detection"
+            )
             return (
-                f"some images of {self.export.folder} have no truth. Add it, which for a YOLO "
-                f"image with no object is an empty file.{trial}:"
+                f"some {self.export.noun}s of {self.export.folder} have no truth. "
+                f"Add it{empty}.{trial}:"
             )
         remedy = "Check the model, `task` and `head`"
         if self.settings["outputs"]:
             remedy = "Run the device again into an empty folder"
-            if len(problems) == len(self.export.images) and not gaps:
+            if len(problems) == len(self.export.originals) and not gaps:
                 remedy = "Check `task`, `head` and `output`, or run the device again"
         return (
             f"{self.outputs.origin} does not hold one good result for each of the "

@@ -18,6 +18,7 @@ from tensormill.scoring import verdict
 from tensormill.scoring.catalog import heading, main_measures, shown
 from tensormill.scoring.comparison import Comparison
 from tensormill.scoring.drawing import PANEL_SIDE, data_url, seen_image
+from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import SCORE, WORST
 from tensormill.scoring.report import score_page
 from tensormill.scoring.run import Run, RunInputs
@@ -63,8 +64,8 @@ def write_score(
 
 def _add_all(run: Run, comparison: Comparison | None) -> bool:
     """Returns whether different tensors all had one output."""
-    images, first_outputs, first_inputs = run.export.images, set[bytes](), set[str]()
-    progress = Progress(f"scoring {run.name}", "images", len(images))
+    images, first_outputs, first_inputs = run.export.originals, set[bytes](), set[str]()
+    progress = Progress(f"scoring {run.name}", f"{run.export.noun}s", len(images))
     for place in progress.counting(range(len(images))):
         outputs = run.add(place)
         if comparison:
@@ -90,6 +91,11 @@ def _worst(run: Run, comparison: Comparison | None) -> Iterator[dict[str, Any]]:
     units.sort(key=lambda unit: (-round(losses.get(unit, 0), 3), results[unit].quality))
     for unit in units[:_DRAWN]:
         place, name, truth, *_ = results[unit]
+        if not isinstance(run.export, ImageExport):
+            texts = [("truth", truth), *((one.name, one.task.results[unit].answer) for one in runs)]
+            words = run.export.words(place) if run.export.manifest.stage == "texts" else ""
+            yield {"name": f"{name} {words}".strip(), "panels": [(*one, None) for one in texts]}
+            continue
         seen = seen_image(run.export, place)
         panels = [("truth", truth, run.task.picture(unit, seen, None))]
         for one in runs:

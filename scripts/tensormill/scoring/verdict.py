@@ -42,7 +42,7 @@ def doubts(run: Run, measures: Measures, is_one_output: bool) -> Iterator[str]:
     is_one_answer = len({one.answer for one in results}) == 1 < len({one.truth for one in results})
     is_textual = run.settings["task"] in ("classification", "transcription", "retrieval")
     if is_one_output or (is_one_answer and is_textual and len(results) >= _ENOUGH_TO_JUDGE):
-        yield "the results are all alike. Check that the model was given each image"
+        yield f"the results are all alike. Check that the model was given each {run.export.noun}"
     if run.task.is_at_chance(measures):
         hint = _better_settings(run) or "Check the recipe, the truth and the order of the classes"
         yield f"the results are at chance. {hint}"
@@ -68,7 +68,7 @@ def _better_settings(run: Run) -> str | None:
     value, changes = max(found, key=lambda one: one[0])
     return (
         f"With `{flow_yaml(changes)[1:-1]}`, {heading(name)} is {shown(name, value)} "
-        f"on the first {len(places):,} images"
+        f"on the first {len(places):,} {run.export.noun}s"
     )
 
 
@@ -78,13 +78,14 @@ def unmet(require: Mapping[str, float], score: Mapping[str, Any]) -> Iterator[st
         measure = against.get("measure", name) if name == "drop" else name
         value = score.get(name, against.get(name))
         if name == "drop" and against.get("difference") is not None:
-            value = -against["difference"]
+            value = against["difference"] * (1 if measure in LOWER_IS_BETTER else -1)
         if value is None:
             yield f"`require` names {name}, which this score does not have"
         elif name == "drop" and value > limit + 1e-12:
+            side, move = ("above", "rise") if measure in LOWER_IS_BETTER else ("below", "drop")
             yield (
-                f"{heading(measure)} is {shown(measure, value)} below that of {against['name']}, "
-                f"and may drop by {shown(measure, limit)}"
+                f"{heading(measure)} is {shown(measure, value)} {side} that of {against['name']}, "
+                f"and may {move} by {shown(measure, limit)}"
             )
         elif name != "drop" and (value > limit if name in LOWER_IS_BETTER else value < limit):
             side = "most" if name in LOWER_IS_BETTER else "least"

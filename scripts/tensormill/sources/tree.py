@@ -34,6 +34,10 @@ class SourceTree(ABC):
     def state(self, name: str) -> str | None:
         """Cheap to get, and different whenever the content is. None if the file is gone."""
 
+    def path(self, name: str) -> str:
+        """For a user's function, which opens the file itself."""
+        raise UnusableSampleError("has no path")
+
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
             return file.read()
@@ -69,6 +73,9 @@ class FolderTree(SourceTree):
         if not os.path.isfile(path := f"{self._root}/{name}"):  # opening a pipe would wait for ever
             raise FileNotFoundError(errno.ENOENT, _NO_FILE, path)
         return open(path, "rb")
+
+    def path(self, name: str) -> str:
+        return os.path.abspath(f"{self._root}/{name}")
 
     def state(self, name: str) -> str | None:
         return exact_state(f"{self._root}/{name}")

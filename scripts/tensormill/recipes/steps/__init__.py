@@ -5,6 +5,7 @@ from inspect import isabstract
 from typing import Any, TypeVar
 
 from tensormill.recipes.steps.base import Step
+from tensormill.recipes.steps.central_crop import CentralCrop
 from tensormill.recipes.steps.crop import Crop
 from tensormill.recipes.steps.decode import Decode
 from tensormill.recipes.steps.pad import Pad
@@ -14,7 +15,7 @@ from tensormill.recipes.steps.tensor import Aipp, Arithmetic, Cast, Layout
 from tensormill.recipes.steps.windows import Windows
 
 __all__ = ["Aipp", "Arithmetic", "Cast", "Crop", "Decode", "Layout", "Pad", "Resize"]
-__all__ += ["RecipeError", "Size", "Step", "Values", "Windows"]
+__all__ += ["CentralCrop", "RecipeError", "Size", "Step", "Values", "Windows"]
 
 Recipe = tuple[Step, ...]
 S = TypeVar("S", bound=Step)
@@ -29,15 +30,15 @@ def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
     return {name: kind for kind in kinds for name in kind.syntax()}
 
 
-STEPS = by_name(Decode, Resize, Crop, Pad, Windows, Cast, Arithmetic, Layout, Aipp)
+STEPS = by_name(Decode, Resize, Crop, CentralCrop, Pad, Windows, Cast, Arithmetic, Layout, Aipp)
 
 
 def find(recipe: Recipe, kind: type[S]) -> list[S]:
     return [step for step in recipe if isinstance(step, kind)]
 
 
-def uses_opencv(recipe: Recipe) -> bool:
-    return any(vars(step).get("library") == "opencv" for step in recipe)
+def uses(recipe: Recipe, library: str) -> bool:
+    return any(vars(step).get("library") == library for step in recipe)
 
 
 def to_json(recipe: Recipe) -> list[dict[str, Any]]:

@@ -4,13 +4,14 @@ The config and the plan import steps, so NumPy, Pillow and frameworks are import
 """
 
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
 from tensormill.recipes.steps.state import Bounds, Placement, Size
 
-Library = Literal["pillow", "opencv"]
+Library = Literal["pillow", "opencv", "tensorflow"]
 Rounding = Literal["floor", "half-even", "half-up", "ceil"]
 # On `pictures.pixels.Pixels`, or for torchvision on a Pillow image or a tensor.
 Operation = Callable[[Any], Any]
@@ -122,6 +123,10 @@ class ScalarStep(Step):
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(self.syntax(), vars(self).values(), strict=True))
+
+
+def as_float32(value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0])
 
 
 def as_tuples(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tensormill.recipes.steps.base import (
     Scale,
     SpatialStep,
 )
-from tensormill.recipes.steps.state import Bounds, Color, Placement, Size
+from tensormill.recipes.steps.state import Bounds, Color, Placement, RecipeError, Size
 
 if TYPE_CHECKING:
     from tensormill.pictures.decode import Traits
@@ -30,12 +30,20 @@ class Decode(KeyedStep, SpatialStep):
             "from_decoder": lambda library: library == "opencv",
         },
     )
+    fast: bool | None = field(
+        default=None,
+        metadata={"help": "For tensorflow: the fast integer DCT, with no fancy upsampling."},
+    )
 
     def read(self, data: bytes, max_pixels: int) -> tuple["Pixels", "Traits"]:
         if self.library == "opencv":
             from tensormill.recipes import opencv
 
             return opencv.read(data, self.color, self.exif, max_pixels)
+        if self.library == "tensorflow":
+            from tensormill.recipes import tensorflow
+
+            return tensorflow.read(data, self.color, bool(self.fast), max_pixels)
         from tensormill.pictures.decode import decode
         from tensormill.pictures.pixels import as_array
 
@@ -45,6 +53,10 @@ class Decode(KeyedStep, SpatialStep):
 
     def check(self, bounds: Bounds) -> None:
         """The bounds start from this step."""
+        if self.fast is not None and self.library != "tensorflow":
+            raise RecipeError("fast is for `library: tensorflow`")
+        if self.exif and self.library == "tensorflow":
+            raise RecipeError("TensorFlow does not rotate images; set `exif: false`")
 
     def geometry(self, size: Size, placement: Placement, max_pixels: int) -> Geometry:
         return size, placement

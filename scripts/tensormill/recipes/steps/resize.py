@@ -14,14 +14,18 @@ from tensormill.recipes.steps.base import (
     Rounding,
     Scale,
     SpatialStep,
+    as_float32,
 )
 from tensormill.recipes.steps.state import UNBOUNDED, Bounds, Placement, RecipeError, Side, Size
 
-Filter = Literal["nearest", "bilinear", "bicubic", "lanczos", "area", "box", "hamming"]
+Filter = Literal[
+    "nearest", "bilinear", "bicubic", "lanczos", "area", "box", "hamming", "tf1-bilinear"
+]
 Rule = Literal["stretch", "short-side", "fit", "cover", "height"]
 FILTERS = {
     "pillow": ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
     "opencv": ("nearest", "bilinear", "bicubic", "lanczos", "area"),
+    "tensorflow": ("bilinear", "tf1-bilinear", "bicubic", "area"),
 }
 
 
@@ -53,6 +57,9 @@ class Resize(KeyedStep, SpatialStep):
         exact: tuple[float, float]
         if self.rule == "stretch":
             exact = self.size
+        elif (self.rule, self.library, self.longest) == ("short-side", "tensorflow", None):
+            scale = as_float32(box_height / min(size))  # so the short side can be one pixel less
+            exact = (as_float32(height * scale), as_float32(width * scale))
         elif self.rule == "short-side":
             short, long = self._capped(box_height, box_height * max(size) / min(size))
             exact = (long, short) if width <= height else (short, long)
@@ -99,6 +106,8 @@ class Resize(KeyedStep, SpatialStep):
             raise RecipeError("a cap needs the rule short-side, and a `longest` over the size")
         known = bounds.kind().size
         bounds.resized = True
+        if self.library == "tensorflow":
+            bounds.dtype = "float32"
         if known or self.rule == "stretch":
             bounds.min_size = bounds.max_size = self.new_size(known or self.size)
         elif self.longest:
@@ -120,6 +129,10 @@ class Resize(KeyedStep, SpatialStep):
             from tensormill.recipes import opencv
 
             return partial(opencv.resize, size=new, filter_=self.filter)
+        if self.library == "tensorflow":
+            from tensormill.recipes import tensorflow
+
+            return partial(tensorflow.resize, size=new, filter_=self.filter)
         from tensormill.pictures.pixels import Box
         from tensormill.recipes.resample import PillowResize
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 
 Color = Literal["rgb", "bgr", "grey"]
 Dtype = Literal["uint8", "float16", "float32", "float64"]
-Order = Literal["chw", "hwc"]
+Order = Literal["chw", "hwc", "nv12"]
 # Their labels tell the config how to read them.
 Side = Annotated[int, "pixels"]
 Size = Annotated[tuple[int, int], "height and width"]
@@ -32,7 +32,9 @@ class TensorKind:
     def channels(self) -> int:
         return 1 if self.color == "grey" else 3
 
-    def shape(self, size: Size) -> tuple[int, int, int]:
+    def shape(self, size: Size) -> tuple[int, ...]:
+        if self.order == "nv12":
+            return size[0] * 3 // 2, size[1]
         return (self.channels, *size) if self.order == "chw" else (*size, self.channels)
 
     def bytes(self, size: Size) -> int:
@@ -40,6 +42,8 @@ class TensorKind:
 
     def __str__(self) -> str:
         sides = "x".join(map(str, self.size)) if self.size else "HxW"
+        if self.order == "nv12":
+            return f"{self.dtype} {sides} NV12"
         shape = f"{self.channels}x{sides}" if self.order == "chw" else f"{sides}x{self.channels}"
         return f"{self.dtype} {shape} {'grey' if self.color == 'grey' else self.color.upper()}"
 

@@ -8,6 +8,8 @@ from tensormill.recipes.steps.base import KeyedStep, Operation, ScalarStep, Scal
 from tensormill.recipes.steps.state import LARGEST, Bounds, Dtype, Order, RecipeError, Size, Values
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# In 256ths, for NV12 that is full-range BT.601.
+YUV_TO_RGB, YUV_BIAS = ((256, 0, 359), (256, -88, -183), (256, 454, 0)), (0, 128, 128)
 _OPERATORS = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -97,7 +99,10 @@ class Layout(ScalarStep, ValueStep):
     order: Order
 
     def check(self, bounds: Bounds) -> None:
-        bounds.order = self.order
+        bounds.order, kind = self.order, bounds.kind()
+        is_even = kind.size and not (kind.size[0] % 2 or kind.size[1] % 2)
+        if self.order == "nv12" and not (is_even and kind.dtype == "uint8" and kind.channels == 3):
+            raise RecipeError("nv12 needs colour pixels of one even size, with no cast")
 
     def compute(self, planes: Any) -> Any:
         return planes  # the pipeline writes its result in this order
@@ -105,7 +110,9 @@ class Layout(ScalarStep, ValueStep):
     def scaled(self, scale: Scale) -> Self:
         return self
 
-    def torchvision(self) -> Operation:
+    def torchvision(self) -> Operation | None:
+        if self.order == "nv12":
+            return None
         return lambda tensor: tensor.permute(1, 2, 0) if self.order == "hwc" else tensor
 
 
@@ -119,10 +126,13 @@ class Aipp(KeyedStep, ValueStep):
 
     def check(self, bounds: Bounds) -> None:
         kind = bounds.kind()
-        if (kind.dtype, kind.order, kind.channels) != ("uint8", "hwc", 3) or kind.size is None:
+        if (kind.dtype, kind.channels) != ("uint8", 3) or kind.order == "chw" or not kind.size:
             raise RecipeError(f"the chip takes uint8 HWC colour of one size, not {kind}")
         if any(map(operator.gt, self.crop, kind.size)):
             raise RecipeError(f"the chip cannot crop {list(self.crop)} from {list(kind.size)}")
+        margins = map(operator.sub, kind.size, self.crop)
+        if kind.order == "nv12" and any(margin % 4 for margin in margins):
+            raise RecipeError("a crop of NV12 starts at an even pixel, so cut off a multiple of 4")
         mean, std = bounds.per_channel(self.mean), bounds.per_channel(self.std)
         if not (min(mean) >= 0 and max(mean) <= 1 and min(std) > 0):
             raise RecipeError("give mean from 0 to 1, and std above 0")

@@ -9,7 +9,7 @@ from tensormill.core.digests import file_digest
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.exports.result import Sample, seeded
-from tensormill.recipes.steps import Aipp, Windows, find, flow_yaml, step_lines
+from tensormill.recipes.steps import Aipp, Windows, find, flow_yaml, step_lines, uses
 from tensormill.scoring.diff.explain import Explanation, explain
 from tensormill.scoring.diff.pairing import Pairing, pair_files
 from tensormill.scoring.diff.probes import Probe
@@ -21,6 +21,11 @@ _MOST_CHECKED = 256
 _LEVELS_OF_A_PICTURE = 8
 _MOST_TIMES_OUR_SIZE = 64
 FindOriginals = Callable[[list[Sample]], dict[Sample, Path] | None]
+
+
+def has_causes(ours: ImageExport) -> bool:
+    """Whether we can vary its steps here, to look for them."""
+    return bool(ours.recipe) and ours.kind.order != "nv12" and not uses(ours.recipe, "tensorflow")
 
 
 def compare(ours: ImageExport, theirs: Path, originals: FindOriginals) -> tuple[bool, list[str]]:

@@ -12,12 +12,12 @@ from tensormill.core.litter import is_litter
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.exports.result import Sample
-from tensormill.scoring.image_export import ImageExport
+from tensormill.scoring.export import ScoredExport
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import require_existing
 from tensormill.sources.walk import is_folder, walk
 
-_TENSOR = re.compile(r"(?is)(.+)\.(bin|raw)")
+_TENSOR = re.compile(r"(?is)(.+)\.(bin|raw|npy)")
 _NAMINGS: tuple[Callable[[Sample], str], ...] = (
     lambda one: one.stem,
     lambda one: posixpath.splitext(one.source)[0],
@@ -36,7 +36,13 @@ class Pairing:
     shared: list[str]  # names that several of our samples would have had in their scheme
 
 
-def pair_files(ours: ImageExport, theirs: Path) -> Pairing:
+def _in_order(ours: ScoredExport, folder: Path, names: list[str]) -> Pairing:
+    """Scripts number their texts, under any name."""
+    pairs = {one: folder / name for one, name in zip(ours.samples, names, strict=False)}
+    return Pairing(pairs, ours.samples[len(pairs) :], names[len(pairs) :], [])
+
+
+def pair_files(ours: ScoredExport, theirs: Path, with_npy: bool = False) -> Pairing:
     require_existing(theirs)
     if not theirs.is_dir():
         raise UserError(f"{theirs} is a file. Name the folder that holds their .bin files.")
@@ -45,7 +51,10 @@ def pair_files(ours: ImageExport, theirs: Path) -> Pairing:
         tensor[1]: name
         for name, entry in walk(folder, SourceLimits.entries)
         if (tensor := _TENSOR.fullmatch(name)) and not (is_folder(entry) or is_litter(name))
+        if with_npy or tensor[2].lower() != "npy"
     }
+    if ours.manifest.stage == "texts":
+        return _in_order(ours, folder, sorted(files.values(), key=natural_key))
     unused, pairs, shared = dict(files), {}, set()
     for naming in _NAMINGS:
         claims = defaultdict(list)

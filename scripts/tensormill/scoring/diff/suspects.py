@@ -45,8 +45,8 @@ def _exif(recipe: Recipe) -> Iterator[Suspect]:
 
 def resamplers(recipe: Recipe) -> Iterator[Suspect]:
     for ours in find(recipe, Resize)[:1]:
-        for library, filters in FILTERS.items():
-            for filter_ in filters if HAS_OPENCV or library == "pillow" else ():
+        for library in _LIBRARY_NAMES:
+            for filter_ in FILTERS[library] if HAS_OPENCV or library == "pillow" else ():
                 theirs = {"library": library, "filter": filter_}
                 changes = {k: value for k, value in theirs.items() if value != getattr(ours, k)}
                 cause = (

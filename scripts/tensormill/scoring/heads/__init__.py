@@ -7,6 +7,7 @@ from tensormill.scoring.heads.ctc import Ctc
 from tensormill.scoring.heads.dense import ClassMap, Pixels
 from tensormill.scoring.heads.detr import Detr
 from tensormill.scoring.heads.python import Python, Unchanged
+from tensormill.scoring.heads.tokens import Span, Tags, Text
 from tensormill.scoring.heads.vectors import Embedding, Scores
 from tensormill.scoring.heads.yolo import YoloV5, YoloV8, YoloX
 
@@ -21,6 +22,9 @@ HEADS: dict[str, type[Head]] = {
     "class-map": ClassMap,
     "pixels": Pixels,
     "ctc": Ctc,
+    "text": Text,
+    "span": Span,
+    "tags": Tags,
     "unchanged": Unchanged,
 }
 

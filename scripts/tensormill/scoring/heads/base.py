@@ -23,11 +23,16 @@ class Guess(NamedTuple):
 class Expected:
     """What the export and the truth say about the outputs."""
 
-    inputs: TensorKind
+    inputs: TensorKind | None  # if they are pictures
     classes: int = 0
     least_classes: int = 0
     scale: int = 1  # of the truth's pixels to the tensor's
     characters: Sequence[str] = ()
+    letters: Sequence[str] = ()  # what each class of a CTC model writes, if its own files say so
+
+    @property
+    def channels_first(self) -> bool:
+        return not self.inputs or self.inputs.order != "hwc"
 
 
 class Settings(dict[str, Any]):

@@ -17,11 +17,11 @@ class _Planes(Head):
     """A raw file is taken to have its channels where the input has them."""
 
     def _spec(self, dtype: str, channels: int, size: Size) -> Spec:
-        first = self.expected.inputs.order == "chw"
+        first = self.expected.channels_first
         return Spec(dtype, (channels, *size) if first else (*size, channels))
 
     def _channels_first(self, values: Array, channels: Sequence[int]) -> Array | None:
-        axes = (0, 2) if self.expected.inputs.order == "chw" else (2, 0)
+        axes = (0, 2) if self.expected.channels_first else (2, 0)
         found = (axis for axis in axes if values.ndim == 3 and values.shape[axis] in channels)
         return next((np.moveaxis(values, axis, 0) for axis in found), None)
 

@@ -29,7 +29,8 @@ class Scores(Embedding):
     noun = "scores"
 
     def layouts(self, sizes: Sequence[int], frame: Frame) -> Iterator[Guess]:
-        if sizes[0] == self.expected.inputs.bytes(frame.size) and not self.settings["dtype"]:
+        inputs = self.expected.inputs
+        if inputs and sizes[0] == inputs.bytes(frame.size) and not self.settings["dtype"]:
             raise BadResultError("its files are as large as the inputs. Name the runner's outputs")
         usual = (self.expected.classes, self.expected.classes + 1, *_IMAGENET)
         for dtype, count in self.counts(sizes[0]):

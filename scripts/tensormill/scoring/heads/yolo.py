@@ -98,7 +98,7 @@ class _Yolo(Detector):
             readings = [np.moveaxis(values, 3, 1).reshape(-1, *values.shape[1:3])]
         else:
             readings = [values, np.moveaxis(values, -1, 0)] if values.ndim == 3 else []
-            readings = readings if self.expected.inputs.order == "chw" else readings[::-1]
+            readings = readings if self.expected.channels_first else readings[::-1]
         found = ((strides.get((one.shape[1], one.shape[2])), one) for one in readings)
         return next(((stride, one) for stride, one in found if stride), None)
 

@@ -6,19 +6,20 @@ from typing import Any
 
 import onnxruntime
 
+from tensormill.core.console import say
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.phrases import examples
-from tensormill.scoring.image_export import ImageExport
+from tensormill.core.phrases import counted, examples
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.proofs import weight_files
-from tensormill.scoring.runners.predict import Model, misfit
+from tensormill.scoring.runners.predict import Model, misfit, output_names, paired_inputs
 from tensormill.sources.staged import Staged, data_root
 
 _TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 def load_onnx(
-    staged: Path, inside: str | None, wanted: Sequence[str], export: ImageExport, threads: int
+    staged: Path, inside: str | None, wanted: Sequence[str], export: ScoredExport, threads: int
 ) -> Model:
     name, path = Staged.read(staged).origin, _model_file(staged, inside)
     options = onnxruntime.SessionOptions()
@@ -30,25 +31,28 @@ def load_onnx(
             f"{name} is not an ONNX model that loads ({_reason(error)}). "
             "If its weights are in a second file, name the folder that holds both."
         ) from None
-    if len(session.get_inputs()) != 1:
-        raise misfit(name, f"{len(session.get_inputs())} inputs", export)
-    [given] = session.get_inputs()
-    _require_fit(name, given, export)
-    chosen = _output_names(name, [one.name for one in session.get_outputs()], wanted)
+    given = session.get_inputs()
+    names = paired_inputs([one.name for one in given], export)
+    if len(names) < len(given):
+        wanted_inputs = f"{counted(len(given), 'input')} ({', '.join(one.name for one in given)})"
+        raise misfit(name, wanted_inputs, export)
+    for one in given:
+        _require_fit(name, one, export, names[one.name])
+    if unused := [one for one in export.dtypes if one not in names.values()]:
+        say(f"{name} does not take {', '.join(unused)}, so leave that out on the device too.")
+    chosen = output_names(name, [one.name for one in session.get_outputs()], wanted)
 
     def run(batch: Any) -> Any:
         try:
-            return session.run(chosen, {given.name: batch})
+            return session.run(chosen, {theirs: batch[ours] for theirs, ours in names.items()})
         except Exception as error:
-            raise UserError(
-                f"{name} fails on {export.kind} ({_reason(error)}). Check both."
-            ) from None
+            raise UserError(f"{name} fails on {export} ({_reason(error)}). Check both.") from None
 
     digest, *weights = map(file_digest, (path, *weight_files(path)))
     return Model(
         *(name, chosen, run, {"onnxruntime": onnxruntime.__version__}),
         value_digest([digest, *weights]) if weights else digest,
-        given.shape[0] if _is_fixed(given.shape[0]) else None,
+        given[0].shape[0] if _is_fixed(given[0].shape[0]) else None,
     )
 
 
@@ -69,22 +73,15 @@ def _is_fixed(side: object) -> bool:
     return isinstance(side, int) and side > 0
 
 
-def _require_fit(name: str, given: Any, export: ImageExport) -> None:
+def _require_fit(name: str, given: Any, export: ScoredExport, ours: str) -> None:
     dtype = _TYPES.get(given.type, given.type.removeprefix("tensor(").removesuffix(")"))
-    sides, shapes = given.shape[1:], {one.shapes[0] for one in export.samples}
+    sides, place = given.shape[1:], list(export.dtypes).index(ours)
+    shapes = {one.shapes[place] for one in export.samples}
     pairs = (pair for shape in shapes for pair in zip(sides, shape, strict=True))
-    fits = len(sides) == 3 and dtype == export.kind.dtype
-    if not (fits and all(side == ours for side, ours in pairs if _is_fixed(side))):
+    fits = {len(given.shape) - 1} == set(map(len, shapes)) and dtype == export.dtypes[ours]
+    if not (fits and all(side == own for side, own in pairs if _is_fixed(side))):
         shape = "x".join(str(side) if _is_fixed(side) else "any" for side in sides)
-        raise misfit(name, f"{dtype} {shape}", export)
-
-
-def _output_names(name: str, outputs: list[str], wanted: Sequence[str]) -> list[str]:
-    choices = {str(place): output for place, output in enumerate(outputs)}
-    choices |= {output: output for output in outputs}
-    if not choices.keys() >= set(wanted):
-        raise UserError(f"{name} has the outputs {', '.join(outputs)}. Name those as `output`.")
-    return [choices[one] for one in wanted] or outputs
+        raise misfit(name, f"{given.name} " * (len(export.dtypes) > 1) + f"{dtype} {shape}", export)
 
 
 def _reason(error: Exception) -> str:

@@ -1,15 +1,19 @@
 """Feeding an export's .bin files to a model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
+from tensormill.exports.result import Sample
+from tensormill.recipes.hub import usual_name
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.geometry import Array
-from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.runners.outputs import store_outputs
 
 
@@ -17,35 +21,64 @@ from tensormill.scoring.runners.outputs import store_outputs
 class Model:
     name: str
     outputs: Sequence[str]
-    run: Callable[[Array], Sequence[Array]]
+    run: Callable[
+        [Mapping[str, Array]], Sequence[Array]
+    ]  # of a batch of each of the export's inputs
     versions: Mapping[str, str]
     sha256: str
     fixed_batch: int | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)  # its `head`, and what `model` says
 
 
-def misfit(model: str, wanted: str, export: ImageExport) -> UserError:
+def misfit(model: str, wanted: str, export: ScoredExport) -> UserError:
     return UserError(
-        f"{model} takes {wanted}, but {export.folder} holds {export.kind}. "
+        f"{model} takes {wanted}, but {export.folder} holds {export}. "
         "Export with a recipe that fits it."
     )
 
 
-def predict(export: ImageExport, model: Model, out: Path, batch: int) -> None:
-    record = {"from": model.name, "sha256": model.sha256, "versions": model.versions}
-    outputs = _outputs(export, model, batch if export.kind.size else 1)
-    store_outputs(out, len(export.samples), outputs, record | {"names": model.outputs})
+def paired_inputs(theirs: Sequence[str], export: ScoredExport) -> dict[str, str]:
+    """For each of a model's inputs that the export has, the export's name."""
+    if len(theirs) == len(export.dtypes) == 1:
+        return dict(zip(theirs, export.dtypes, strict=True))
+    ours = {usual_name(name): name for name in export.dtypes}
+    return {name: ours[usual_name(name)] for name in theirs if usual_name(name) in ours}
 
 
-def _outputs(export: ImageExport, model: Model, batch: int) -> Iterator[list[Array]]:
+def output_names(name: str, outputs: list[str], wanted: Sequence[str]) -> list[str]:
+    choices = {str(place): output for place, output in enumerate(outputs)}
+    choices |= {output: output for output in outputs}
+    if not choices.keys() >= set(wanted):
+        raise UserError(f"{name} has the outputs {', '.join(outputs)}. Name those as `output`.")
+    return [choices[one] for one in wanted] or outputs
+
+
+def predict(export: ScoredExport, model: Model, out: Path, batch: int) -> None:
+    record: dict[str, Any] = {
+        "from": model.name,
+        "sha256": model.sha256,
+        "versions": model.versions,
+    }
+    record |= {"names": model.outputs, **model.facts}
+    store_outputs(out, len(export.samples), _outputs(export, model, batch), record)
+
+
+def _batches(samples: Sequence[Sample], size: int) -> Iterator[list[Sample]]:
+    """Tensors of several shapes make no batch."""
+    for _, alike in groupby(samples, lambda one: one.shapes):
+        while batch := list(islice(alike, size)):
+            yield batch
+
+
+def _outputs(export: ScoredExport, model: Model, batch: int) -> Iterator[list[Array]]:
     size = model.fixed_batch or batch
-    step = size if export.kind.size else 1  # tensors of several sizes make no batch
-    progress = Progress(f"{model.name} on {export.folder}", "images", len(export.samples))
-    for start in range(0, len(export.samples), step):
-        samples = export.samples[start : start + step]
-        tensors = [export.tensor(sample) for sample in samples]
+    progress = Progress(f"{model.name} on {export.folder}", f"{export.noun}s", len(export.samples))
+    for samples in _batches(export.samples, size):
+        tensors = [export.tensors(sample) for sample in samples]
         if model.fixed_batch:  # the last batch is filled up, and the filling's outputs dropped
             tensors += tensors[-1:] * (size - len(tensors))
-        outputs = [_split(model, one, len(tensors)) for one in model.run(np.stack(tensors))]
+        inputs = {name: np.stack([one[name] for one in tensors]) for name in export.dtypes}
+        outputs = [_split(model, one, len(tensors)) for one in model.run(inputs)]
         for sample, *arrays in zip(samples, *outputs, strict=False):
             if not all(np.isfinite(one).all() for one in arrays):
                 raise UserError(
@@ -63,7 +96,7 @@ def _split(model: Model, output: Array, count: int) -> list[Array]:
         return [output]
     if output.shape.count(count) != 1 and output.shape[:1] != (count,):
         raise UserError(
-            f"{model.name} gives {list(output.shape)} for {count} images, which cannot be split "
+            f"{model.name} gives {list(output.shape)} for {count} samples, which cannot be split "
             "among them. Use a batch of 1."
         )
     return np.split(output, count, output.shape.index(count))

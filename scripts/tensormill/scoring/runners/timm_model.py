@@ -10,11 +10,12 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.recipes.timm_provider import data_config, pretrained_config, timm_recipe
 from tensormill.recipes.values import ValueMap
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.runners.predict import Model, misfit
 
 
-def load_timm(name: str, export: ImageExport, classifies: bool) -> Model:
+def load_timm(name: str, export: ScoredExport, classifies: bool) -> Model:
     config = pretrained_config(name)
     if classifies and not config.get("num_classes"):
         raise UserError(f"{name} has no classifier, so it cannot be scored. Name a fine-tuned one.")
@@ -34,20 +35,23 @@ def load_timm(name: str, export: ImageExport, classifies: bool) -> Model:
 
     def run(batch: Any) -> Any:
         with torch.inference_mode():
-            return [model(torch.from_numpy(batch)).numpy()]
+            return [model(torch.from_numpy(*batch.values())).numpy()]
 
     versions = {"timm": timm.__version__, "torch": str(torch.__version__)}
     return Model(name, ["output"], run, versions, weights.hexdigest())
 
 
-def _require_fit(name: str, config: dict[str, Any], export: ImageExport) -> None:
-    kind = export.kind
+def _require_fit(name: str, config: dict[str, Any], export: ScoredExport) -> None:
+    own_shapes = {one.shapes for one in export.samples}
     shapes = [tuple(config[key]) for key in ("input_size", "test_input_size") if config.get(key)]
-    if kind.dtype != "float32" or kind.size is None or kind.shape(kind.size) not in shapes:
+    is_one_input = len(own_shapes) == 1 and [*export.dtypes.values()] == ["float32"]
+    if not is_one_input or export.samples[0].shapes[0] not in shapes:
         wanted = " or ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes))
         raise misfit(name, f"float32 {wanted}", export)
     own = ValueMap.of(timm_recipe(data_config(name, test_size=False)))
-    if kind.color == "bgr" or not own.is_near(ValueMap.of(export.recipe), levels=1):
+    if not isinstance(export, ImageExport):
+        return
+    if export.kind.color == "bgr" or not own.is_near(export.values, levels=1):
         say(
             f"{name} expects RGB with mean {list(config['mean'])} and std {list(config['std'])}, "
             f"which {export.folder} does not have. The recipe {{timm: {name}}} does."

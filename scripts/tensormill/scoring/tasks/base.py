@@ -8,8 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from PIL import Image
 
+from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import path_cell, write_table
+from tensormill.scoring.export import ScoredExport
 from tensormill.scoring.geometry import Array, Frame
 from tensormill.scoring.heads import make_head
 from tensormill.scoring.heads.base import Expected, Settings
@@ -34,12 +36,20 @@ class Result(NamedTuple):
 
 
 class Task(ABC):
-    unit: ClassVar[str] = "image"
+    unit = ""  # by default, what the export calls a sample
     libraries: ClassVar[Sequence[str]] = ()  # that do the measuring, for the manifest
 
-    def __init__(self, export: ImageExport, settings: Settings, given: Mapping[str, Truth]) -> None:
-        self.export, self.settings, self.given = export, settings, given
-        self.sources = [one.source for one in export.images]
+    def __init__(
+        self,
+        export: ScoredExport,
+        settings: Settings,
+        given: Mapping[str, Truth],
+        model: Mapping[str, Any],
+    ) -> None:
+        """`model` has what a Hugging Face model's own files say: see `hub.model_facts`."""
+        self.export, self.settings, self.given, self.model = export, settings, given, model
+        self.unit = self.unit or export.noun
+        self.sources = [one.source for one in export.originals]
         self.notes: list[str] = []
         self.facts: dict[str, Any] = {}  # for score.json, beside the measures
         self.results: dict[int, Result] = {}
@@ -65,9 +75,35 @@ class Task(ABC):
     @abstractmethod
     def is_at_chance(self, measures: Measures) -> bool: ...
 
-    @abstractmethod
     def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
         """The answer drawn on what the model saw, or with no `parts` the truth."""
+        return seen
+
+    def pictures(self) -> ImageExport:
+        """For a task that must know where each pixel came from."""
+        if not isinstance(self.export, ImageExport):
+            raise UserError(
+                f"the recipe of {self.export.folder} does not say where an image lies in its "
+                f"tensors, which {self.settings['task']} needs. Export with `steps` or a preset."
+            )
+        return self.export
+
+    def own_truth(self, what: str) -> dict[int, Any]:
+        """That which an export of texts or audio holds."""
+        texts = enumerate(self.export.texts)
+        self.with_truth = found = {place: one["truth"] for place, one in texts if "truth" in one}
+        if not found:
+            raise UserError(f"{self.export.folder} has no {what}. Check `task`, and the dataset.")
+        return found
+
+    def token_places(self, place: int) -> list[list[Any]]:
+        """For each of a text's windows, the part of the text that each token stands for."""
+        if not self.export.tokens:
+            raise UserError(
+                f"{self.export.folder} does not say where its tokens lie in the texts. "
+                "Export with a `huggingface` or `vocab` recipe."
+            )
+        return [self.export.tokens[row]["places"] for row in self.export.originals[place].rows]
 
     def alternatives(self) -> Iterator[dict[str, Any]]:
         """Other settings, to try if the results are at chance."""

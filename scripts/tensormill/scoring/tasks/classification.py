@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
@@ -30,7 +29,7 @@ _KEEP_TO_SUBSET = (
 
 class Classification(Task):
     def load_truth(self) -> Expected:
-        export, images = self.export, self.export.images
+        export, images = self.export, self.export.originals
         self._labels = np.array([_NONE if one.label is None else one.label for one in images])
         self._present = np.unique(self._labels[self._labels >= 0])
         listed = CLASSES_TABLE in export.manifest.outputs
@@ -46,6 +45,9 @@ class Classification(Task):
     def _settle_columns(self, count: int) -> None:
         """Which outputs are scored, and the label that each of them stands for."""
         self._columns, subset = count, self.settings["subset"]
+        if subset is None and (own := self._order_of_model(count)):
+            subset = own
+            self.notes.append("the model orders the classes differently, so they go by name")
         self._offset = int(
             self.settings.use("background", count == _WITH_BACKGROUND > self._classes)
         )
@@ -71,6 +73,13 @@ class Classification(Task):
                 f"`subset` lacks some labels of {self.export.folder}. List them all, or list one "
                 f"output for each of its {self._classes:,} classes."
             )
+
+    def _order_of_model(self, count: int) -> list[int] | None:
+        """Its index for each of the dataset's classes, if it has them in another order."""
+        ours = [name.casefold() for _, name in sorted(self._names.items())]
+        theirs = [name.casefold() for name in self.model.get("classes") or ()]
+        is_same = len(set(ours)) == count and sorted(ours) == sorted(theirs)
+        return list(map(theirs.index, ours)) if is_same and ours != theirs else None
 
     def _other_classes(self) -> UserError:
         return UserError(
@@ -119,7 +128,9 @@ class Classification(Task):
         if not count:
             self.notes.append("no labels, so no accuracy")
         elif count < len(units):
-            self.notes.append(f"{counted(len(units) - count, 'image')} with no label, not counted")
+            self.notes.append(
+                f"{counted(len(units) - count, self.unit)} with no label, not counted"
+            )
         if self._offset:
             self.notes.append(
                 f"of the {self._columns:,} outputs, the first is taken for the background"
@@ -127,9 +138,10 @@ class Classification(Task):
         if self._ties:
             ties = counted(self._ties, "tie")
             self.notes.append(f"{ties} for the top score, given to the lower class")
+        is_in_order = not self._order_of_model(self._columns)
         if self.settings.use("subset", None):
             self.notes.append(f"kept to {len(self._kept):,} of the model's classes")
-        elif self.settings["subset"] is None and self._names and count:
+        elif self.settings["subset"] is None and self._names and count and is_in_order:
             self._doubt_classes(units, count, hits[0])
 
     def _doubt_classes(self, units: list[int], count: int, hits: int) -> None:
@@ -175,9 +187,6 @@ class Classification(Task):
         most = count * chance + 3 * math.sqrt(count * chance * (1 - chance)) + 1
         return bool(count >= _ENOUGH_TO_JUDGE and self.facts["top1_hits"] <= most)
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return seen
-
     def comparable(self, ours: Named, other: Task, theirs: Named) -> Pairs | None:
         """Without backgrounds. If only one side went through softmax, the other does too."""
         if not isinstance(other, Classification) or isinstance(self.settings["head"], dict):
@@ -204,7 +213,7 @@ class Classification(Task):
         pairs = [{"key": key, "value": value} for key, value in values.items()]
         write_json(folder / ZOO_SCORE, {"title": title, "value": pairs})
         header = ("bin", "source", "label", *(f"top{place + 1}" for place in range(TOP)))
-        images = ((self.export.images[place], self.ranking[place]) for place in self.results)
+        images = ((self.export.originals[place], self.ranking[place]) for place in self.results)
         rows = (
             (
                 *(f"{self.export.samples[one.rows[0]].stem}.bin", path_cell(one.source), one.label),

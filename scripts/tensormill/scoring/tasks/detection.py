@@ -42,8 +42,8 @@ class Detection(Task):
     libraries = ("hotcoco",)
 
     def load_truth(self) -> Expected:
-        export, settings = self.export, self.settings
-        self._sizes = [export.frames[one.rows[0]].source_size for one in export.images]
+        export, settings = self.pictures(), self.settings
+        self._sizes = [export.frames[one.rows[0]].source_size for one in export.originals]
         truth = self._truth = read_annotations(
             self.given["truth"], self.paired_truth, self._sizes, settings["classes"]
         )

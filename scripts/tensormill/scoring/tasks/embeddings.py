@@ -70,7 +70,7 @@ class Retrieval(_Embeddings):
 
     def _person(self, place: int, path: PurePosixPath) -> tuple[str, str] | None:
         """Who it is, and the camera. An image with none is its own."""
-        label = self.export.images[place].label
+        label = self.export.originals[place].label
         if named := _ID_AND_CAMERA.match(path.name):
             return named[1], named[2]
         if self._is_split and not isinstance(self.export.manifest.settings["labels"], dict):
@@ -124,7 +124,7 @@ class Retrieval(_Embeddings):
         return len(self.results) >= 20 and (measures["rank1"] or 0) < min(2 * self._chance, 0.6)
 
     def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return _side_by_side(seen, seen_image(self.export, self._nearest[unit][parts is None]))
+        return _side_by_side(seen, seen_image(self.pictures(), self._nearest[unit][parts is None]))
 
 
 class Verification(_Embeddings):
@@ -182,7 +182,7 @@ class Verification(_Embeddings):
         return (measures["accuracy"] or 0) < 0.55
 
     def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return _side_by_side(seen, seen_image(self.export, self._pairs[unit][1]))
+        return _side_by_side(seen, seen_image(self.pictures(), self._pairs[unit][1]))
 
 
 def _pair(words: list[str]) -> tuple[str, str, bool] | None:

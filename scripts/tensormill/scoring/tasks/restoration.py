@@ -21,17 +21,16 @@ class Restoration(Task):
     libraries = ("scikit-image",)
 
     def load_truth(self) -> Expected:
-        self._truth = self.given["truth"]
+        self._truth, self._values = self.given["truth"], self.pictures().values
         names = self._truth.images()
         self._files = {place: names[at] for place, at in self.paired_truth(names).items()}
         place, name = next(iter(self._files.items()))
-        frame = self.export.frames[self.export.images[place].rows[0]]
+        frame = self.export.frames[self.export.originals[place].rows[0]]
         enlarged = self._truth.image(name).height / frame.source_size[0]
         self._scale = max(round(enlarged / frame.scale_y), 1)
         enlarged = round(enlarged)
         self._luma = self.settings.use("luma", enlarged > 1)
         self._border = self.settings.use("border", enlarged if enlarged > 1 else 0)
-        self._values = ValueMap.of(self.export.recipe)
         self._figures: dict[int, tuple[float, float]] = {}
         return Expected(self.export.kind, scale=self._scale)
 
@@ -66,7 +65,7 @@ class Restoration(Task):
         if ends := self.settings.use("value_range", (0, 255) if are_bytes else None):
             scale = ValueMap(np.array([(ends[1] - ends[0]) / 255]), np.array([ends[0]]))
         pixels = scale.pixels(values)[..., : len(planes)]
-        return pixels[..., ::-1] if self.export.kind.color == "bgr" else pixels
+        return pixels[..., ::-1] if self.pictures().kind.color == "bgr" else pixels
 
     def add(self, place: int, parts: Parts) -> None:
         from skimage.color import rgb2ycbcr

@@ -63,7 +63,7 @@ class Segmentation(Task):
         self._class_of[settings.use("ignore", [255] if first + count <= 255 else [])] = _IGNORED
         self._counts: dict[int, Array] = {}  # each class's pixels: in both, in truth, in answer
         self._unseen = 0
-        return Expected(self.export.kind, count)
+        return Expected(self.pictures().kind, count)
 
     def _mask(self, place: int) -> Array:
         """A palette's indexes are the classes, and its colours mean nothing."""

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
 
@@ -24,9 +22,6 @@ class Tensors(Task):
 
     def is_at_chance(self, measures: Measures) -> bool:
         return False
-
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return seen
 
     def write_files(self, folder: Path, partial: bool) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Text recognition: exact matches, and word and character error rates."""
+"""Recognition of text and of speech: exact matches, and word and character error rates."""
 
 import re
 import unicodedata
@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
@@ -17,30 +16,37 @@ from tensormill.scoring.truth import Truth
 # PaddleOCR parts the two with a tab. Without one, the name ends at an image's extension.
 _TABBED = re.compile(r'"?([^\t"]+)"?\t([^\t]*)\t*')
 _OTHERWISE = re.compile(r'(?i)"?(.+?\.(?:jpe?g|png|bmp|webp|tiff?|gif))"?(?:[,;] ?| +)(.*)')
+_PUNCTUATION = re.compile(r"[^\w\s']")  # an apostrophe is part of a word
 
 
 class Transcription(Task):
     libraries = ("jiwer",)
 
     def load_truth(self) -> Expected:
-        if len(self.export.images) != len(self.export.samples):
-            raise UserError("transcription cannot join windows. Export without them.")
-        rows = read_texts(self.given["truth"])
-        paired = self.paired_truth([name for name, _ in rows])
-        self._texts = {place: rows[at][1] for place, at in paired.items()}
+        self._is_speech = self.export.manifest.stage == "audio"
+        if self._is_speech:
+            self._texts = self.own_truth("transcripts")
+        elif len(self.export.originals) != len(self.export.samples):
+            raise UserError("transcription cannot join an image's windows. Export without them.")
+        else:
+            rows = read_texts(self.given["truth"])
+            paired = self.paired_truth([name for name, _ in rows])
+            self._texts = {place: rows[at][1] for place, at in paired.items()}
         self._counts: dict[int, list[int]] = {}
         listed = self.given.get("dictionary")
         characters = read_dictionary(listed) if listed else []
-        return Expected(self.export.kind, characters=characters)
+        letters = () if listed else self.model.get("letters", ())
+        return Expected(self.export.kind, characters=characters, letters=letters)
 
     def add(self, place: int, parts: Parts) -> None:
         import jiwer
 
-        texts = self._texts[place], parts[0][0]
-        truth, answer = (unicodedata.normalize("NFC", text) for text in texts)
-        if self.settings.use("ignore_case", False):
-            truth, answer = truth.casefold(), answer.casefold()
-        space = "" if self.settings.use("ignore_spaces", True) else " "
+        written = " ".join(text for text, _ in parts)
+        if self._is_speech:  # wav2vec2 writes a bar for a space
+            written = " ".join(written.replace("|", " ").split())
+        texts = self._texts[place], written
+        truth, answer = map(self._normalised, texts)
+        space = "" if self.settings.use("ignore_spaces", not self._is_speech) else " "
         counts = [int(truth.replace(" ", space) == answer.replace(" ", space)), 1]
         for found in (jiwer.process_words(truth, answer), jiwer.process_characters(truth, answer)):
             wrong = found.substitutions + found.deletions
@@ -49,9 +55,17 @@ class Transcription(Task):
         quality = counts[0] - counts[4] / max(counts[5], 1)
         self.results[place] = Result(place, self.sources[place], *texts, quality)
 
+    def _normalised(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text)
+        if self.settings.use("ignore_punctuation", self._is_speech):
+            text = " ".join(_PUNCTUATION.sub(_space_if_punctuation, text).split())
+        return text.casefold() if self.settings.use("ignore_case", self._is_speech) else text
+
     def finish(self) -> None:
+        errors, words = np.sum(list(self._counts.values()), axis=0)[2:4].tolist()
+        self.facts |= {"word_errors": errors, "words": words}
         known = {" ", *"".join(self.head.expected.characters)}
-        folded = self.settings.use("ignore_case", False)
+        folded = self.settings.use("ignore_case", self._is_speech)
         known |= {other for one in known for other in (one.lower(), one.upper()) if folded}
         unknown = sorted({one for unit in self.results for one in self._texts[unit]} - known)
         if unknown and self.head.expected.characters:
@@ -69,8 +83,9 @@ class Transcription(Task):
         yield {"blank": "first" if self.settings["blank"] == "last" else "last"}
         yield {"ignore_case": True}
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return seen
+
+def _space_if_punctuation(found: re.Match[str]) -> str:
+    return " " if unicodedata.category(found[0]).startswith("P") else found[0]
 
 
 def read_dictionary(listed: Truth) -> list[str]:

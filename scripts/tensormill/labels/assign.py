@@ -9,12 +9,12 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing
-from tensormill.images.labels.class_file import read_class_list
-from tensormill.images.labels.class_list import ClassList
-from tensormill.images.labels.devkit import Devkit
-from tensormill.images.labels.from_file import labels_from_file
-from tensormill.images.labels.given import Given
-from tensormill.images.labels.indexes import Indexes, by_class_list, renumbering_notes
+from tensormill.labels.class_file import read_class_list
+from tensormill.labels.class_list import ClassList
+from tensormill.labels.devkit import Devkit
+from tensormill.labels.from_file import labels_from_file
+from tensormill.labels.given import Given
+from tensormill.labels.indexes import Indexes, by_class_list, renumbering_notes
 from tensormill.pictures.class_folders import ClassFolders, find_class_folders
 
 
@@ -26,7 +26,7 @@ def label_images(
         key: Given.read(folder, settings[key]["inside"], settings[key]["encoding"])
         for key, folder in staged.items()
     }
-    classes = _class_list(given["classes"]) if "classes" in given else None
+    classes = class_list(given["classes"]) if "classes" in given else None
     sources = [sample["source"] for sample in listing.samples()]
     if "labels" in given:
         column, keep = settings["label_column"], settings["unlabelled"] == "keep"
@@ -39,7 +39,7 @@ def label_images(
     return replace(labels, inputs=inputs)
 
 
-def _class_list(given: Given) -> ClassList:
+def class_list(given: Given) -> ClassList:
     if isinstance(given.content, Devkit):
         return given.content.classes()
     return read_class_list(given.origin, given.content)

@@ -4,12 +4,12 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.exports.labels import Labels, Row
 from tensormill.exports.lists import UNMATCHED_TABLE
-from tensormill.images.labels import cells
-from tensormill.images.labels.class_list import ClassList
-from tensormill.images.labels.devkit import Devkit
-from tensormill.images.labels.given import Given
-from tensormill.images.labels.indexes import by_class_list, by_own_order
-from tensormill.images.labels.label_file import read_label_table
+from tensormill.labels import cells
+from tensormill.labels.class_list import ClassList
+from tensormill.labels.devkit import Devkit
+from tensormill.labels.given import Given
+from tensormill.labels.indexes import by_class_list, by_own_order
+from tensormill.labels.label_file import read_label_table
 from tensormill.pictures.image_finder import ImageFinder
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tensormill.images.labels import cells
+from tensormill.labels import cells
 
 
 class ClassList:

@@ -6,8 +6,8 @@ from pathlib import Path
 from tensormill.core.errors import UserError
 from tensormill.core.text import read_text
 from tensormill.exports.labels import Row
-from tensormill.images.labels import cells
-from tensormill.images.labels.class_list import ClassList
+from tensormill.labels import cells
+from tensormill.labels.class_list import ClassList
 
 META, TRUTH = "meta.mat", "ILSVRC2012_validation_ground_truth.txt"
 _MAX_META_BYTES = 10**7  # the real one has 0.1 MB

@@ -8,9 +8,9 @@ from itertools import product
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
-from tensormill.images.labels import cells
-from tensormill.images.labels.class_list import ClassList
-from tensormill.images.labels.splitting import (
+from tensormill.labels import cells
+from tensormill.labels.class_list import ClassList
+from tensormill.labels.splitting import (
     MAX_LINE_LENGTH,
     delimited_splitters,
     is_bracketed,

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tensormill.core.errors import UserError
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, did_you_mean, examples
-from tensormill.images.labels import cells
-from tensormill.images.labels.class_list import ClassList
+from tensormill.labels import cells
+from tensormill.labels.class_list import ClassList
 
 _IMAGENET_CLASSES = 1000
 _MOST_SUGGESTIONS = 20  # each compares with every class
@@ -46,7 +46,7 @@ def by_class_list(origin: str, labels: Mapping[str, str], classes: ClassList) ->
     notes = []
     if 0 not in indexes.values() and not cells.leading_wnid(classes.names[0]):
         notes.append(
-            f"no image is of class 0, '{classes.names[0]}'. If that line of {classes.origin} "
+            f"no sample is of class 0, '{classes.names[0]}'. If that line of {classes.origin} "
             "is a title, every label is one too high"
         )
     return Indexes(indexes, classes.names, notes)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, did_you_mean, examples
 from tensormill.exports.labels import Row
-from tensormill.images.labels import cells
-from tensormill.images.labels.splitting import Splitter, is_bracketed, numbered_lines, splitters
+from tensormill.labels import cells
+from tensormill.labels.splitting import Splitter, is_bracketed, numbered_lines, splitters
 from tensormill.pictures.formats import image_suffix
 from tensormill.pictures.image_finder import ImageFinder
 

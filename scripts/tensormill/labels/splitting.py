@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from tensormill.core.errors import UserError
-from tensormill.images.labels.cells import clean
+from tensormill.labels.cells import clean
 from tensormill.pictures.formats import IMAGE_SUFFIX
 
 Splitter = Callable[[str], list[str]]

@@ -9,8 +9,8 @@ from tensormill.core.litter import is_litter
 from tensormill.core.phrases import examples
 from tensormill.core.text import is_utf8, read_text
 from tensormill.core.verify import files_in
-from tensormill.images.labels.cells import MAX_FILE_BYTES
-from tensormill.images.labels.devkit import META, TRUTH, Devkit
+from tensormill.labels.cells import MAX_FILE_BYTES
+from tensormill.labels.devkit import META, TRUTH, Devkit
 from tensormill.sources.staged import Staged, data_root
 
 _SPREADSHEET_PARTS = {"xl/workbook.xml", "content.xml"}
@@ -41,14 +41,23 @@ class Given:
         return cls(origin, text, file_digest(file))
 
 
-def _only_file(origin: str, root: Path) -> str:
+def only_file(staged: Path, inside: str | None) -> tuple[str, Path]:
+    """A staged location that must be one file, and what messages call it."""
+    record, root = Staged.read(staged), data_root(staged, inside)
+    origin = f"{inside} in {record.origin}" if inside else record.origin
+    return origin, root if root.is_file() else root / _only_file(origin, root, "not one file")
+
+
+def _only_file(
+    origin: str, root: Path, what: str = "neither one file nor ImageNet's devkit"
+) -> str:
     names = sorted(name for name in files_in(root) if not is_litter(name))
     if _SPREADSHEET_PARTS.intersection(names):
         raise UserError(f"{origin} is a workbook. Save the sheet as CSV, and name that.")
     if len(names) != 1:
         texts = [name for name in names if name.lower().endswith((".txt", ".csv", ".tsv"))]
         raise UserError(
-            f"{origin} is neither one file nor ImageNet's devkit. Choose a file with `inside`; "
+            f"{origin} is {what}. Choose a file with `inside`; "
             f"it holds {examples(texts or names, 5) or 'none'}."
         )
     return names[0]

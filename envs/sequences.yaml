@@ -1,0 +1,15 @@
+# Texts and audio, with transformers' tokenizers but no PyTorch.
+channels:
+  - conda-forge
+dependencies:
+  - python =3.11.17
+  - numpy =2.4.6
+  - pillow =12.3.0
+  - charset-normalizer =3.5.2
+  - jinja2 =3.1.6
+  - pip
+  - pip:
+      - pyarrow ==27.0.0
+      - soundfile ==0.14.0
+      - soxr ==1.2.0
+      - transformers ==5.27.1

@@ -1,0 +1,12 @@
+"""Move an export's tensors into its result, with their lists, tables, manifest and report."""
+
+from tensormill.audio.convert import make_converter, planned_target
+from tensormill.audio.describe import AudioDescriber
+from tensormill.exports.jobs import describe_job
+from tensormill.scoring.image_export import read_export
+from tensormill.scoring.proofs import Proofs
+from tensormill.scoring.report import write_report
+
+with describe_job(planned_target, make_converter, AudioDescriber) as (args, tree):
+    title = "/".join(args.result.parts[-2:])
+    write_report(read_export(args.result), tree, title, Proofs(**args.settings["proofs"]))

@@ -1,0 +1,1 @@
+"""Clips to tensors: waveforms or features, with their transcripts."""

@@ -1,0 +1,80 @@
+"""The export rules' jobs. Each kind's scripts call these with their own parts."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.atomic import narrow_mode
+from tensormill.core.job import job
+from tensormill.core.ownership import work_folder
+from tensormill.exports.describe import Describer
+from tensormill.exports.finish import Exporter
+from tensormill.exports.kind import Converter, SampleKind, Target
+from tensormill.exports.labels import Labelling, Labels
+from tensormill.exports.listing import Listing, list_samples
+from tensormill.exports.prepare import prepare_export
+from tensormill.exports.shard import export_shard
+from tensormill.sources.tree import SourceTree, open_tree
+
+Json = Mapping[str, Any]
+OpenSource = Callable[[Path, Json], SourceTree]  # of the staged source, and the `reading` settings
+Label = Callable[[Any, Listing, Mapping[str, Path], Json], Labels]  # the tree comes first
+MakeConverter = Callable[[SourceTree, Json, Sequence[Target]], Converter]  # with `options`
+
+
+def open_files(staged: Path, reading: Json) -> SourceTree:
+    return open_tree(staged, reading["inside"], reading["most_entries"])
+
+
+def list_job(kind: SampleKind, label: Label, open_source: OpenSource = open_files) -> None:
+    with (
+        job("source", "out", path_lists=["labels", "classes"]) as args,
+        work_folder(args.out, args.fingerprint) as out,
+    ):
+        tree = open_source(args.source, reading := args.settings["reading"])
+        listing = list_samples(tree, kind.matching(reading.get("pattern")), out)
+        staged = {key: folder for key in ("labels", "classes") for folder in getattr(args, key)}
+        label(tree, listing, staged, args.settings["labelling"]).write(out)
+
+
+def prepare_job(
+    kind: SampleKind, target: Callable[[Json], Target], open_source: OpenSource = open_files
+) -> None:
+    with job("source", "out") as args, work_folder(args.out, args.fingerprint) as out:
+        tree = open_source(args.source, reading := args.settings["reading"])
+        targets = list(map(target, args.settings["targets"]))
+        listing = list_samples(tree, kind.matching(reading.get("pattern")), out)
+        prepare_export(tree, listing, targets, out, args.out.parent.glob("shard-*-of-*"))
+
+
+def shard_job(make_converter: MakeConverter, open_source: OpenSource = open_files) -> None:
+    with job("source", "tasks", "out") as args, work_folder(args.out, args.fingerprint) as out:
+        tree = open_source(args.source, args.settings["reading"])
+        converter = partial(make_converter, tree, args.settings["options"])
+        export_shard(tree, args.tasks, out, converter, **args.settings["share"])
+
+
+@contextmanager
+def describe_job(
+    target_of: Callable[[Json], Target],
+    make_converter: MakeConverter,
+    describer: Callable[[Target, Json], Describer],
+    open_source: OpenSource = open_files,
+) -> Iterator[tuple[Namespace, SourceTree]]:
+    """The result is whole when the block starts, which writes its report."""
+    with job("source", "listing", "result", path_lists=["shards"]) as args:
+        settings, dataset = args.settings, args.settings["dataset"]
+        tree, target = open_source(args.source, settings["reading"]), target_of(settings["target"])
+        narrow_mode(args.result)
+        Exporter(
+            *(tree, target, partial(make_converter, tree, settings["options"])),
+            *(describer(target, dataset), dataset),
+            skip=dataset["on_error"] == "skip",
+        ).finish(
+            *(Listing.read(args.listing), Labelling.read(args.listing), args.shards),
+            *(args.fingerprint, settings["tensors_fingerprint"]),
+        )
+        yield args, tree

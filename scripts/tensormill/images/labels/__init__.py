@@ -1,1 +1,0 @@
-"""Labels, from class folders, label files and the ImageNet devkit."""

@@ -1,0 +1,1 @@
+"""Labels, from class folders, label files, tables and the ImageNet devkit."""

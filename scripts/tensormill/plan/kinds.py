@@ -1,0 +1,51 @@
+"""What the plan of an export needs to know of each kind of sample."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tensormill.config.datasets import Dataset
+from tensormill.plan.exports import KindPlan
+from tensormill.recipes.resolve import resolve
+from tensormill.recipes.steps import uses
+
+_TEXT_FILES = (".txt", ".csv", ".tsv", ".json")
+
+
+class Images(KindPlan):
+    name = "images"
+    envs: Mapping[str, str] = {
+        "pillow": "images",
+        "opencv": "opencv",
+        "tensorflow": "tensorflow",
+        "huggingface": "torch",
+        "python": "images",
+    }
+
+    def family(self, spec: Mapping[str, Any]) -> str:
+        recipe = resolve(spec)
+        found = (one for one in self.envs if one in spec or uses(recipe, one))
+        return max(found, key=lambda one: one != "pillow", default="pillow")
+
+    def options(self) -> dict[str, Any]:
+        return {"max_pixels": self._config.limits.image_pixels}
+
+    def label_env(self, dataset: Dataset) -> str:
+        # Only a devkit needs SciPy, and only what is not a text file can be one.
+        names = (one.inside or one.url for one in dataset.label_locations().values())
+        return "images" if all(name.lower().endswith(_TEXT_FILES) for name in names) else "devkit"
+
+
+class Texts(KindPlan):
+    name = "texts"
+    envs: Mapping[str, str] = {"huggingface": "sequences", "python": "sequences"}
+
+    def label_env(self, dataset: Dataset) -> str:
+        return "sequences"
+
+
+class Audio(KindPlan):
+    name = "audio"
+    envs: Mapping[str, str] = {"audio": "sequences", "huggingface": "torch", "python": "sequences"}
+
+    def label_env(self, dataset: Dataset) -> str:
+        return "images"

@@ -1,0 +1,204 @@
+"""Loading transformers' processors from a folder, with no network and no remote code.
+
+A `recipe` here has the model's `name` and the options from the config.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import did_you_mean
+from tensormill.core.text import read_text
+from tensormill.recipes.hub import SYNONYMS
+from tensormill.recipes.probing import picture_facts
+
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it is read at the import
+
+import transformers
+
+Json = Mapping[str, Any]
+OFFLINE = {"local_files_only": True, "trust_remote_code": False}
+_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", *SYNONYMS)
+_USUAL_LENGTH, _NO_LIMIT = 512, 10**6
+_USUAL_OVERLAP = 128  # of a question's windows
+_MOST_VOCABULARY_BYTES = 50 * 10**6
+
+transformers.logging.disable_progress_bar()
+
+
+def settle(kind: str, folder: Path, recipe: Json) -> dict[str, Any]:
+    """The recipe with its defaults filled in, once it has been tried on a made-up sample."""
+    return {"images": _for_images, "texts": _for_texts, "audio": _for_audio}[kind](folder, recipe)
+
+
+def versions(kind: str) -> dict[str, str]:
+    more = {"images": ("torch", "torchvision", "pillow"), "texts": ("tokenizers",)}
+    return {name: version(name) for name in ("transformers", *more.get(kind, ("torch",)))}
+
+
+@contextmanager
+def loading(name: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # it raises all kinds
+        cause = " ".join(str(error).split()).partition(". ")[0][:200]
+        if "trust_remote_code" in str(error):
+            cause = "it needs code of its own, which is never run"
+        raise UserError(
+            f"{name} has no {what} that transformers {transformers.__version__} can use ({cause}). "
+            "Check that it is a model for this kind of data, or use `python` or `onnx` instead."
+        ) from None
+
+
+def image_processor(folder: Path, recipe: Json) -> Callable[[Image.Image], dict[str, Any]]:
+    """From an RGB image to arrays with no batch axis."""
+    keys = {"backend": recipe["backend"]} if "backend" in recipe else {}
+    if "size" in recipe:
+        keys["size"] = dict(zip(("height", "width"), recipe["size"], strict=True))
+    with loading(recipe["name"], "image processor"):
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, **keys, **OFFLINE)
+    return lambda image: unbatched(processor(image, return_tensors="np"))
+
+
+def tokenizer(folder: Path, recipe: Json) -> Any:
+    keys = {"do_lower_case": recipe["lower_case"]} if "lower_case" in recipe else {}
+    with loading(recipe["name"], "tokenizer"):
+        if vocabulary := _bare_vocabulary(folder):
+            indexes = {token: index for index, token in enumerate(vocabulary)}
+            loaded = transformers.BertTokenizer(vocab=indexes, **keys)
+        else:
+            loaded = transformers.AutoTokenizer.from_pretrained(folder, **keys, **OFFLINE)
+    if len(loaded) <= len(loaded.all_special_ids) + 1:  # it makes one up from config.json alone
+        raise UserError(f"{recipe['name']} has no vocabulary. Save the tokenizer there too.")
+    if recipe.get("pad_token"):
+        loaded.pad_token = recipe["pad_token"]
+    return loaded
+
+
+def overlap_of(recipe: Json, form: str) -> int | None:
+    """Of a text's windows. None truncates it instead."""
+    longest = max(recipe.get("length", [recipe["longest"]]))
+    usual = {"questions": min(_USUAL_OVERLAP, longest // 3), "words": 0}
+    overlap: int | None = recipe.get("overlap", usual.get(form))
+    return overlap
+
+
+def feature_extractor(folder: Path, recipe: Json) -> Any:
+    with loading(recipe["name"], "feature extractor for audio"):
+        loaded = transformers.AutoFeatureExtractor.from_pretrained(folder, **OFFLINE)
+        int(loaded.sampling_rate)
+    return loaded
+
+
+def log_mel() -> Any:
+    """Whisper's, which needs no files."""
+    return transformers.WhisperFeatureExtractor()
+
+
+def features(
+    extractor: Any, clip: Any, length: int | None, inputs: Sequence[str]
+) -> dict[str, Any]:
+    """`length` pads the clip to that many samples."""
+    keys: dict[str, Any] = {"padding": "max_length", "max_length": length} if length else {}
+    if "attention_mask" in inputs:
+        keys["return_attention_mask"] = True
+    rate = extractor.sampling_rate
+    return unbatched(extractor(clip, sampling_rate=rate, return_tensors="np", **keys))
+
+
+def unbatched(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """Some processors give a sample several rows, as patches, and those are kept."""
+    arrays = {name: np.asarray(value) for name, value in batch.items()}
+    return {name: one[0] if len(one) == 1 else one for name, one in arrays.items() if one.ndim}
+
+
+def chosen(arrays: Mapping[str, Any], recipe: Json) -> dict[str, Any]:
+    """The recipe's `inputs`, in its order. Its `dtype` applies to floats."""
+    dtype = recipe.get("dtype")
+    kept = {name: arrays[name] for name in recipe["inputs"]}
+    return {k: v.astype(dtype) if dtype and v.dtype.kind == "f" else v for k, v in kept.items()}
+
+
+def _for_images(folder: Path, recipe: Json) -> dict[str, Any]:
+    process = image_processor(folder, recipe)
+    with loading(recipe["name"], "image processor" + " for that `size`" * ("size" in recipe)):
+        made = process(Image.new("RGB", (500, 375)))
+    settled = {"backend": "torchvision", **recipe}
+    settled["inputs"] = _inputs(recipe, [*made], ["pixel_values"])
+    picture = picture_facts(process) if "pixel_values" in settled["inputs"] else None
+    if "size" in recipe and (picture or {}).get("size") != list(recipe["size"]):
+        raise UserError(
+            f"the processor of {recipe['name']} crops or pads, so `size` cannot be set. "
+            "Save it to a folder with the settings that you want, and name that folder."
+        )
+    dtype = recipe.get("dtype", picture and made["pixel_values"].dtype.name)
+    return settled | {"picture": picture and picture | {"dtype": dtype}}
+
+
+def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
+    settled, name = dict(recipe), recipe["name"]
+    if (vocabulary := _bare_vocabulary(folder)) and "lower_case" not in recipe:
+        settled["lower_case"] = not any(one[:1].isupper() and one.isascii() for one in vocabulary)
+        case = "no capitals, so texts are lower-cased" if settled["lower_case"] else "capitals"
+        say(f"{name} has {case}. `lower_case` overrides that.")
+    loaded = tokenizer(folder, settled)
+    if not loaded.is_fast:
+        raise UserError(f"the tokenizer of {name} gives no offsets. Use a `python` recipe.")
+    if loaded.pad_token is None and loaded.eos_token:
+        settled["pad_token"] = loaded.eos_token
+        say(f"{name} has no padding token, so {loaded.eos_token} is used.")
+    limit = int(loaded.model_max_length) if loaded.model_max_length < _NO_LIMIT else None
+    if limit and max(recipe.get("length", [0])) > limit:
+        raise UserError(f"{name} takes at most {limit:,} tokens. Lower `length`.")
+    room = max(recipe.get("length", [_NO_LIMIT])) - loaded.num_special_tokens_to_add(pair=True)
+    if room < recipe.get("overlap", 0) + 2:
+        raise UserError(f"{name}: that `length` leaves no room for text, beside any `overlap`.")
+    settled["inputs"] = _inputs(recipe, _TOKEN_INPUTS, loaded.model_input_names)
+    return {"dtype": "int64", "longest": limit or _USUAL_LENGTH, **settled}
+
+
+def _for_audio(folder: Path, recipe: Json) -> dict[str, Any]:
+    extractor = feature_extractor(folder, recipe)
+    rate, wanted = int(extractor.sampling_rate), recipe.get("inputs", ())
+    with loading(recipe["name"], "feature extractor for audio"):
+        made = features(extractor, np.zeros(rate, np.float32), None, wanted)
+    settled = {**recipe, "rate": rate, "inputs": _inputs(recipe, [*made], [*made])}
+    if "length" not in recipe and (fixed := getattr(extractor, "n_samples", None)):
+        settled["length"] = [fixed]  # Whisper's 30 s, past which it would drop the rest
+    return settled
+
+
+def _inputs(recipe: Json, possible: Sequence[str], usual: Sequence[str]) -> list[str]:
+    for name in (inputs := list(recipe.get("inputs", usual))):
+        if name not in possible:
+            remedy = did_you_mean(name, possible) or f" Choose `inputs` from {', '.join(possible)}."
+            raise UserError(f"{recipe['name']} has no input '{name}'.{remedy}")
+    return inputs
+
+
+def _bare_vocabulary(folder: Path) -> list[str]:
+    """Google's BERT comes with a vocab.txt, and with none of transformers' settings."""
+    own = ("config.json", "tokenizer_config.json", "tokenizer.json")
+    path = folder if folder.is_file() else folder / "vocab.txt"
+    if not path.is_file() or any((folder / name).exists() for name in own):
+        return []
+    text = read_text(path, _MOST_VOCABULARY_BYTES)
+    tokens = [line.strip(" \t") for line in text.rstrip("\n").split("\n")]
+    if missing := {"[PAD]", "[UNK]", "[CLS]", "[SEP]"} - set(tokens):
+        raise UserError(f"{path} lacks {min(missing)}. Name BERT's vocab.txt, with a token a line.")
+    if not tokens[0] or tokens.count("") > 1:
+        raise UserError(
+            f"{path} is blank on line {tokens.index('') + 1}, which would shift the tokens after "
+            "it. Use the file as it came with the model."
+        )
+    return tokens

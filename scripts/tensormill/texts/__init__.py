@@ -1,0 +1,1 @@
+"""Texts to tensors: tables, SQuAD's questions and CoNLL's sentences."""

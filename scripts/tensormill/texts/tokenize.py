@@ -1,0 +1,96 @@
+"""Tokenising with a model's own tokenizer: windows, truncation and padding."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensormill.core.errors import UnusableSampleError
+from tensormill.exports.kind import Converted, Converter, Target
+from tensormill.recipes import hub, processors
+
+
+class TokenConverter(Converter):
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._encoders = {
+            one.name: Encoder(Path(one.path), one.steps["huggingface"]) for one in targets
+        }
+
+    def decode(self, source: str, data: bytes, targets: Sequence[str]) -> Any:
+        sample = json.loads(data)
+        try:
+            "".join(sample["parts"]).encode()
+        except UnicodeEncodeError:
+            raise UnusableSampleError("has half of an escaped character") from None
+        return sample
+
+    def convert(self, sample: Any, target: str) -> Converted | list[Converted]:
+        windows = self._encoders[target].windows(sample["form"], sample["parts"])
+        return windows if windows[1:] else windows[0]
+
+
+class Encoder:
+    def __init__(self, folder: Path, recipe: Mapping[str, Any]) -> None:
+        self._tokenizer, self._recipe = processors.tokenizer(folder, recipe), recipe
+        self._lengths = sorted(recipe.get("length", ()))
+        self._longest = max(self._lengths, default=recipe["longest"])
+
+    def windows(self, form: str, parts: list[str]) -> list[Converted]:
+        """Plain texts are truncated, unless the recipe has an `overlap`."""
+        notes = ["empty"] * (not all(part.strip() for part in parts))
+        overlap = processors.overlap_of(self._recipe, form)
+        is_pair = form != "words" and len(parts) == 2
+        keys: dict[str, Any] = {"truncation": True}
+        if overlap is not None:
+            keys = {"truncation": "only_second" if is_pair else True, "stride": overlap}
+            keys["return_overflowing_tokens"] = True
+            if is_pair and (first := self._leaving_room(parts[0], overlap)) != parts[0]:
+                parts, notes = [first, parts[1]], [*notes, "shortened"]
+        batch = [parts] if form == "words" else [tuple(parts) if is_pair else parts[0]]
+        found = self._tokenizer(
+            batch, max_length=self._longest, is_split_into_words=form == "words", **keys
+        ).encodings
+        notes += ["truncated"] * (overlap is None and self._is_too_long(parts))
+        return [self._padded(form, one, notes) for one in found]
+
+    def _is_too_long(self, parts: list[str]) -> bool:
+        return bool(len(self._tokenizer(*parts, verbose=False)["input_ids"]) > self._longest)
+
+    def _leaving_room(self, question: str, overlap: int) -> str:
+        """A window must hold some context that the one before it did not."""
+        room = self._longest - self._tokenizer.num_special_tokens_to_add(pair=True) - overlap
+        [tokens] = self._tokenizer([question], add_special_tokens=False, verbose=False).encodings
+        if len(tokens.ids) < room:
+            return question
+        return self._leaving_room(question[: tokens.offsets[room // 2][0]], overlap)
+
+    def _padded(self, form: str, tokens: Any, notes: list[str]) -> Converted:
+        tokenizer, count = self._tokenizer, len(tokens.ids)
+        if not count and not self._lengths:
+            raise UnusableSampleError("has no tokens")
+        length = next((one for one in self._lengths if one >= count), count)
+        unknown = tokens.ids.count(tokenizer.unk_token_id)
+        tokens.pad(
+            length,
+            direction=tokenizer.padding_side,
+            pad_id=tokenizer.pad_token_id or 0,
+            pad_type_id=tokenizer.pad_token_type_id,
+        )
+        rows = {
+            "input_ids": tokens.ids,
+            "attention_mask": tokens.attention_mask,
+            "token_type_ids": tokens.type_ids,
+        }
+        tensors = {
+            name: np.array(rows[hub.usual_name(name)], self._recipe["dtype"])
+            for name in self._recipe["inputs"]
+        }
+        details: dict[str, Any] = {"tokens": count, "unknown": unknown}
+        if form == "questions":  # the characters of the context that each token stands for
+            pairs = zip(tokens.offsets, tokens.sequence_ids, strict=True)
+            details["places"] = [span if part == 1 else None for span, part in pairs]
+        elif form == "words":
+            details["places"] = tokens.word_ids
+        return Converted(tensors, details, notes + ["unknown"] * bool(unknown))
