@@ -24,8 +24,16 @@ images:
     # The .bin files' folder on the target board, for the paths in prep_bin.info.
     # info_prefix: /home/HwHiAiUser/prep_bin
 
-# Your own recipes, for the list above.
+# Texts and clips go the same way. See docs/texts.md and docs/audio.md.
+# texts:
+#   sst2: {source: data/dev.tsv, recipes: [bert]}
+# audio:
+#   libri: {source: data/test-other, recipes: [waveform]}
+
+# Your own recipes, for the lists above.
 # recipes:
+#   bert: {huggingface: google-bert/bert-base-uncased, length: 128}
+#   mine: {python: "prep.py:preprocess"}
 #   r18: {timm: resnet18.a1_in1k}
 #   big: {extends: tresnet, size: 448}
 

@@ -17,7 +17,7 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
 from tensormill.core.text import read_text
-from tensormill.recipes.hub import SYNONYMS
+from tensormill.recipes.hub import SYNONYMS, model_facts
 from tensormill.recipes.probing import picture_facts
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it is read at the import
@@ -163,7 +163,10 @@ def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
     room = max(recipe.get("length", [_NO_LIMIT])) - loaded.num_special_tokens_to_add(pair=True)
     if room < recipe.get("overlap", 0) + 2:
         raise UserError(f"{name}: that `length` leaves no room for text, beside any `overlap`.")
-    settled["inputs"] = _inputs(recipe, _TOKEN_INPUTS, loaded.model_input_names)
+    usual = [one for one in _TOKEN_INPUTS if one in loaded.model_input_names]  # in models' order
+    if (model_facts(folder)["architecture"] or "").startswith("DistilBert"):
+        usual = usual[:2]  # it shares BERT's tokenizer, but takes no token types
+    settled["inputs"] = _inputs(recipe, _TOKEN_INPUTS, usual)
     return {"dtype": "int64", "longest": limit or _USUAL_LENGTH, **settled}
 
 

@@ -23,6 +23,8 @@ class Answering(Task):
 
     def load_truth(self) -> Expected:
         self._answers = self.own_truth("questions with answers")
+        if self.export.texts[0]["form"] != "questions":
+            raise UserError(f"{self.export.folder} holds no questions. Check `task`.")
         if not all(isinstance(one, str) for answers in self._answers.values() for one in answers):
             raise UserError(f"{self.export.folder} has answers that are no text. Correct them.")
         self._may_abstain = not all(self._answers.values())  # as in SQuAD 2.0

@@ -43,6 +43,7 @@ _MASK_VALUES = 2**16
 
 class Segmentation(Task):
     def load_truth(self) -> Expected:
+        kind = self.pictures().kind
         self._truth, settings = self.given["truth"], self.settings
         names = self._truth.images()
         with_ids = [name for name in names if name.endswith("_labelIds.png")]
@@ -63,7 +64,7 @@ class Segmentation(Task):
         self._class_of[settings.use("ignore", [255] if first + count <= 255 else [])] = _IGNORED
         self._counts: dict[int, Array] = {}  # each class's pixels: in both, in truth, in answer
         self._unseen = 0
-        return Expected(self.pictures().kind, count)
+        return Expected(kind, count)
 
     def _mask(self, place: int) -> Array:
         """A palette's indexes are the classes, and its colours mean nothing."""
