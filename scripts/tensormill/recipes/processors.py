@@ -31,6 +31,7 @@ _USUAL_LENGTH, _NO_LIMIT = 512, 10**6
 _USUAL_OVERLAP = 128  # of a question's windows
 _MOST_VOCABULARY_BYTES = 50 * 10**6
 
+transformers.logging.set_verbosity_error()  # in case it was imported before
 transformers.logging.disable_progress_bar()
 
 
