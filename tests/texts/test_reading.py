@@ -96,6 +96,7 @@ def test_a_class_that_is_spelt_like_a_heading_hides_no_rows_before_it():
         ("a.csv", "text,label\nwell, yes,1\nno,0\n", "line 2 has 3"),
         ("a.tsv", "text\tlabel\nalone\n", "line 2 has 1"),
         ("a.tsv", "x\ty\tz\n1\t2\t3\n", "starts with x, y, z. Name its `text`"),
+        ("a.csv", "id,label\n1,0\n", "starts with id, label"),
         ("a.txt", "just words\nand more\n", "Set `format`"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: Expecting value"),
         ("a.jsonl", '{"text": "a"}\n{"text": null}\n', r"line 2: \[None\]"),

@@ -133,7 +133,8 @@ def _text_columns(found: Table, label: int | None, form: Form) -> list[int]:
         places = [place for name in names if (place := found.find(name)) is not None]
         if len(places) == len(names):
             return places
-    if len(others := [place for place in range(len(found.columns)) if place != label]) == 1:
+    not_texts = (label, found.find("id", "idx", "index"))
+    if len(others := [place for place in range(len(found.columns)) if place not in not_texts]) == 1:
         return others
     first = [f"{cell!s:.30}" for cell in found.rows[0][1]] if found.rows else []
     shown = first if found.columns[:1] == ["1"] else found.columns
