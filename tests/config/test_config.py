@@ -39,7 +39,7 @@ def dataset(keys):
         ('images: {val: {source: "data\\val.zip"}}', "use single quotes or forward slashes"),
         ('images: {val: {source: "C:\\Users"}}', "line 1: inside double quotes a backslash"),
         ("images: {a/b: {source: d}}", "images.a/b: a name becomes a folder"),
-        (dataset("zzz: 1"), "images.val.zzz: unknown key. The keys here are: source, labels"),
+        (dataset("zzz: 1"), "images.val.zzz: unknown key. The keys here are: source, recipes"),
         (dataset("shards: many"), "images.val.shards: expected a whole number, got 'many'."),
         (dataset("shards: true"), "images.val.shards: expected a whole number"),
         (dataset("shards: 0"), "images.val.shards: must be greater than or equal to 1"),

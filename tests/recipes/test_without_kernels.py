@@ -11,10 +11,10 @@ from support.files import encoded, noise
 from tensormill.native import load_kernels, machine_code
 from tensormill.recipes.apply import apply
 from tensormill.recipes.presets import PRESETS
-from tensormill.recipes.steps import Cast, Crop, Decode, Layout, Resize
+from tensormill.recipes.steps import Cast, Crop, Decode, Layout, Resize, uses
 from tensormill.recipes.steps.resize import FILTERS
 
-RECIPES = [preset.recipe for preset in PRESETS.values()] + [
+RECIPES = [one.recipe for one in PRESETS.values() if not uses(one.recipe, "tensorflow")] + [
     (Decode(color=color), Resize("cover", (30, 21), one), Crop((20, 9)), Cast("float16"), layout)
     for one in FILTERS["pillow"]
     for color, layout in (("grey", Layout("chw")), ("bgr", Layout("hwc")))

@@ -27,7 +27,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
             print(f"{name}:  # {provider.name} gives the {what} of {model} when it is exported\n")
             continue
         if preset := spec.get("audio"):
-            print(f"{name}:  # for audio: {AUDIO_PRESETS[preset]}\n")
+            print(f"# {name} is for audio: {AUDIO_PRESETS[preset]}\n")
             continue
         recipe = resolve(spec)
         purpose = PRESETS[name].purpose if name not in own else "from config.yaml"
