@@ -15,11 +15,11 @@ from tensormill.pictures.limits import UnusableImageError
 from tensormill.pictures.partial_jpeg import SequentialJpeg
 from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, size_of
 from tensormill.recipes import nv12
+from tensormill.recipes.lookup import LookupTable
 from tensormill.recipes.resample import PillowResize
 from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, Windows, find, uses
 from tensormill.recipes.steps.base import Operation, ValueStep
 from tensormill.recipes.steps.state import Order, Placement
-from tensormill.recipes.values import LookupTable
 
 _RGBX_CHANNELS = {"rgb": slice(3), "bgr": slice(2, None, -1)}
 _SIZES_CACHED = 256  # most datasets have a few sizes that are common
