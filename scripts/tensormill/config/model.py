@@ -26,6 +26,8 @@ from tensormill.scoring.catalog import KINDS
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 
+_FIRST_KEYS = ("source", "labels", "classes", "label_column", "unlabelled")
+
 
 class Limits(Section):
     """Input past these is refused."""
@@ -93,6 +95,10 @@ class Config(Section):
         """What decides one result folder, as its manifest records it."""
         kind, spec = self.kind_of(dataset), self.spec(recipe)
         settings = getattr(self, kind)[dataset].model_dump(exclude={"recipes", "shards", "parity"})
+        # A report that is already published stays equal only with these keys, in this order.
+        settings = {key: settings[key] for key in _FIRST_KEYS if key in settings} | settings
+        if not settings.get("pattern"):
+            settings.pop("pattern", None)
         provided = {provider.name: provider.model(spec)} if (provider := provider_of(spec)) else {}
         return {**settings, "recipe": recipe, "timm": None, **provided}
 
