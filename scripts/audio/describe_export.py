@@ -2,7 +2,7 @@
 
 from tensormill.audio.convert import make_converter, planned_target
 from tensormill.audio.describe import AudioDescriber
-from tensormill.exports.jobs import describe_job
+from tensormill.exports.describe_job import describe_job
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
 from tensormill.scoring.report import write_report

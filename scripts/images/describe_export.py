@@ -1,6 +1,6 @@
 """Move an export's tensors into its result, with their lists, tables, manifest and report."""
 
-from tensormill.exports.jobs import describe_job
+from tensormill.exports.describe_job import describe_job
 from tensormill.images.convert import make_converter, planned_target
 from tensormill.images.describe import describer
 from tensormill.scoring.image_export import read_export

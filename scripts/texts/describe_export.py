@@ -1,6 +1,6 @@
 """Move an export's tensors into its result, with their lists, tables, manifest and report."""
 
-from tensormill.exports.jobs import describe_job
+from tensormill.exports.describe_job import describe_job
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
 from tensormill.scoring.report import write_report

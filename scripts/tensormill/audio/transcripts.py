@@ -71,11 +71,7 @@ def _id_and_words(text: str) -> list[table.Line]:
 def _table(origin: str, path: Path, encoding: str | None, column: str | None) -> Table:
     text = read_text(path, cells.MAX_FILE_BYTES, origin, encoding, "set its `encoding`")
     if text.lstrip().startswith(("{", "[")):
-        found = table.read_json(origin, text)
-        records = found if isinstance(found, list) else [found]
-        return (
-            found if isinstance(found, Table) else table.of_records(origin, enumerate(records, 1))
-        )
+        return table.of_json(origin, table.read_json(origin, text))
     is_csv = path.suffix.lower() == ".csv"
     if not (is_csv or re.search(r"(?m)^[^\s,;|]*[\t,;|]", text)):  # Kaldi's form
         return Table(origin, ["1", "2"], _id_and_words(text))

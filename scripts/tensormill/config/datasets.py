@@ -22,6 +22,7 @@ from tensormill.config.fields import (
     Name,
     Section,
     TypedPath,
+    listed,
 )
 from tensormill.exports.lists import fits_a_column
 from tensormill.recipes.presets import DEFAULT_PRESET
@@ -181,10 +182,7 @@ class TextDataset(Dataset):
         Annotated[
             list[str],
             Field(min_length=1, max_length=2),
-            BeforeValidator(
-                lambda value: value if isinstance(value, list) else [value],
-                json_schema_input_type=str | int | list[str | int],
-            ),
+            BeforeValidator(listed, json_schema_input_type=str | int | list[str | int]),
         ]
         | None
     ) = None

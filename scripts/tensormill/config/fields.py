@@ -19,6 +19,7 @@ from tensormill.sources.location import Location
 from tensormill.sources.remote.address import checked_address, is_bucket, is_remote, public_form
 
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+FUNCTION_PATTERN = r".+\.py:\w+"
 _SIZE = re.compile(r"(?i)\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)\s*")
 
 
@@ -42,6 +43,11 @@ def _name(value: str) -> str:
             "A-Z a-z 0-9 _ . - and start with a letter or digit"
         )
     return value
+
+
+def listed(value: Any) -> Any:
+    """For a key that takes one value or several."""
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _not_boolean(value: Any) -> Any:

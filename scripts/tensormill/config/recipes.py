@@ -14,7 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from tensormill.config.fields import ANY_CASE, Count, Name, Section, TypedPath
+from tensormill.config.fields import (
+    ANY_CASE,
+    FUNCTION_PATTERN,
+    Count,
+    Name,
+    Section,
+    TypedPath,
+    listed,
+)
 from tensormill.core.phrases import did_you_mean
 from tensormill.recipes import steps
 from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
@@ -46,12 +54,8 @@ def _both_sides(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value,)
-
-
 def _function(value: str) -> str:
-    if not re.fullmatch(r".+\.py:\w+", value):
+    if not re.fullmatch(FUNCTION_PATTERN, value):
         raise ValueError('expected a file and a function, such as "prep.py:preprocess"')
     return value
 
@@ -73,12 +77,12 @@ Size = Annotated[
 Values = Annotated[
     tuple[FiniteFloat, ...],
     Field(min_length=1),
-    BeforeValidator(_listed, json_schema_input_type=float | list[float]),
+    BeforeValidator(listed, json_schema_input_type=float | list[float]),
 ]
 Lengths = Annotated[
     list[Annotated[Count, Field(le=10**8)]],
     Field(min_length=1),
-    BeforeValidator(_listed, json_schema_input_type=int | list[int]),
+    BeforeValidator(listed, json_schema_input_type=int | list[int]),
 ]
 Library = Annotated[base.Library, ANY_CASE]
 Color = Annotated[state.Color, ANY_CASE]
@@ -249,14 +253,14 @@ def _with_defaults(given: list[Step]) -> list[dict[str, Any]]:
     """Pillow decodes unless told otherwise, and some defaults follow the decoder's library."""
     if not any(step.decode for step in given):
         given = [Step(decode={}), *given]
-    listed = [step.model_dump(exclude_none=True) for step in given]
+    dumped = [step.model_dump(exclude_none=True) for step in given]
     library = next(step.decode.library for step in given if step.decode)
-    for [(name, keys)] in map(dict.items, listed):
+    for [(name, keys)] in map(dict.items, dumped):
         kind = STEPS[name].syntax()[name]
         for key in fields(kind) if is_dataclass(kind) else ():
             if default := key.metadata.get("from_decoder"):
                 keys.setdefault(key.name, default(library))
-    return listed
+    return dumped
 
 
 def no_such_recipe(name: str, recipes: Mapping[str, Recipe]) -> str:

@@ -16,7 +16,16 @@ from pydantic import (
     model_validator,
 )
 
-from tensormill.config.fields import ANY_CASE, AnyLocation, Count, Name, Section, TypedPath
+from tensormill.config.fields import (
+    ANY_CASE,
+    FUNCTION_PATTERN,
+    AnyLocation,
+    Count,
+    Name,
+    Section,
+    TypedPath,
+    listed,
+)
 from tensormill.core.phrases import did_you_mean
 from tensormill.scoring.catalog import AGREEMENT_MEASURES, KINDS, TASK_INFO
 from tensormill.sources.location import Location
@@ -39,7 +48,7 @@ def _one_of(word: Any, choices: Any, kind: str) -> str:
 def _head(value: Any) -> str | dict[str, str]:
     if not isinstance(value, dict):
         return _one_of(value, [head for one in TASK_INFO.values() for head in one.heads], "head")
-    if set(value) != {"python"} or not re.fullmatch(r".+\.py:\w+", str(value["python"])):
+    if set(value) != {"python"} or not re.fullmatch(FUNCTION_PATTERN, str(value["python"])):
         raise ValueError('expected the name of a head, or {python: "post.py:decode"}')
     return value
 
@@ -104,7 +113,6 @@ def _checked(function: Any, *inputs: Any) -> Any:
     return PlainValidator(function, json_schema_input_type=schema)
 
 
-_LISTED = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Share = Annotated[float, Field(ge=0, le=1)]
 MaskValue = Annotated[int, Field(ge=0, le=MAX_CLASSES)]
 Role = Annotated[Literal["boxes", "scores", "labels", "masks", "count"], ANY_CASE]
@@ -189,7 +197,7 @@ class Score(Section):
     roles: list[Role] | None = None
     """Detection with boxes: what each output is, where its shape and type do not tell."""
 
-    ignore: Annotated[list[MaskValue], _LISTED] | None = None
+    ignore: Annotated[list[MaskValue], BeforeValidator(listed)] | None = None
     """Segmentation: the masks' values that are not scored. By default 255."""
     reduce_zero_label: bool | None = None
     """Segmentation: 0 is not scored, and the classes start at 1, as in ADE20K."""

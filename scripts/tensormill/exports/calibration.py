@@ -12,7 +12,7 @@ from tensormill.core.digests import value_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.tables import path_cell, write_table
-from tensormill.exports.describe import Draft
+from tensormill.exports.describe import Draft, Exported
 from tensormill.exports.ledger import tensor_files, tensor_path
 from tensormill.exports.lists import (
     BIN,
@@ -54,9 +54,7 @@ def write_calibration(
     places = {source: place for place, source in enumerate(sources)}
     chosen = [one for one in draft.samples() if one.key in places]
     chosen.sort(key=lambda one: places[one.key])
-    tensors = (tensor for one in chosen for tensor in one.outcome["tensors"].values())
-    size = sum(math.prod(one["shape"]) * np.dtype(one["dtype"]).itemsize for one in tensors)
-    require_room(draft.folder, 2 * size, str(result / CALIBRATION))
+    require_room(draft.folder, 2 * total_bytes(chosen), str(result / CALIBRATION))
 
     lines = []
     for sample in chosen:
@@ -75,6 +73,11 @@ def write_calibration(
     write_lines(folder / QNN_LIST, lines)
     rows = ((one.bin, path_cell(one.outcome["source"]), one.label) for one in chosen)
     write_table(folder / SAMPLES_TABLE, ("bin", "source", "label"), rows)
+
+
+def total_bytes(samples: Iterable[Exported]) -> int:
+    tensors = (one for sample in samples for one in sample.outcome["tensors"].values())
+    return sum(math.prod(one["shape"]) * np.dtype(one["dtype"]).itemsize for one in tensors)
 
 
 def write_file(path: Path, parts: Iterable[bytes]) -> None:

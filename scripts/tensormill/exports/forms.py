@@ -1,6 +1,5 @@
 """The lists and other forms in which device runners take a result's tensors."""
 
-import math
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ from tensormill.core.console import say
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
-from tensormill.exports.calibration import write_calibration
+from tensormill.exports.calibration import total_bytes, write_calibration
 from tensormill.exports.describe import Describer, Draft, Exported
 from tensormill.exports.kind import Target
 from tensormill.exports.ledger import tensor_files
@@ -84,9 +83,7 @@ def _write_npy(
     draft: Draft, top: str, batch: tuple[int, ...], name_of: Callable[[Exported], str]
 ) -> None:
     shown = str(draft.target.result / top)
-    tensors = (one for sample in draft.samples() for one in sample.outcome["tensors"].values())
-    size = sum(math.prod(one["shape"]) * np.dtype(one["dtype"]).itemsize for one in tensors)
-    require_room(draft.folder, size, shown)
+    require_room(draft.folder, total_bytes(draft.samples()), shown)
     (draft.folder / top).mkdir(FOLDER_MODE)
     for sample in Progress(shown, "files", draft.listing.count).counting(draft.samples()):
         for path, tensor in tensor_files(sample.outcome):

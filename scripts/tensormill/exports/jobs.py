@@ -1,19 +1,14 @@
-"""The export rules' jobs. Each kind's scripts call these with their own parts."""
+"""The jobs that list, prepare and convert. Each kind's scripts call these with their own parts."""
 
-from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tensormill.core.atomic import narrow_mode
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
-from tensormill.exports.describe import Describer
-from tensormill.exports.finish import Exporter
 from tensormill.exports.kind import Converter, SampleKind, Target
-from tensormill.exports.labels import Labelling, Labels
+from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing, list_samples
 from tensormill.exports.prepare import prepare_export
 from tensormill.exports.shard import export_shard
@@ -55,26 +50,3 @@ def shard_job(make_converter: MakeConverter, open_source: OpenSource = open_file
         tree = open_source(args.source, args.settings["reading"])
         converter = partial(make_converter, tree, args.settings["options"])
         export_shard(tree, args.tasks, out, converter, **args.settings["share"])
-
-
-@contextmanager
-def describe_job(
-    target_of: Callable[[Json], Target],
-    make_converter: MakeConverter,
-    describer: Callable[[Target, Json], Describer],
-    open_source: OpenSource = open_files,
-) -> Iterator[tuple[Namespace, SourceTree]]:
-    """The result is whole when the block starts, which writes its report."""
-    with job("source", "listing", "result", path_lists=["shards"]) as args:
-        settings, dataset = args.settings, args.settings["dataset"]
-        tree, target = open_source(args.source, settings["reading"]), target_of(settings["target"])
-        narrow_mode(args.result)
-        Exporter(
-            *(tree, target, partial(make_converter, tree, settings["options"])),
-            *(describer(target, dataset), dataset),
-            skip=dataset["on_error"] == "skip",
-        ).finish(
-            *(Listing.read(args.listing), Labelling.read(args.listing), args.shards),
-            *(args.fingerprint, settings["tensors_fingerprint"]),
-        )
-        yield args, tree

@@ -37,9 +37,9 @@ class Original(NamedTuple):
 
 
 class Export:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
         self.folder = folder
-        self.manifest = Manifest.read(folder)
+        self.manifest = manifest or Manifest.read(folder)
         if SAMPLES_TABLE not in self.manifest.outputs:
             raise UserError(f"{folder} is a result of `{self.manifest.stage}`. Name an export.")
 

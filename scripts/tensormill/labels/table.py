@@ -105,6 +105,13 @@ def read_json(origin: str, text: str) -> Any:
     return of_records(origin, records)
 
 
+def of_json(origin: str, document: Any) -> Table:
+    """From what `read_json` gives: JSON Lines, a list of objects, or one object."""
+    if isinstance(document, Table):
+        return document
+    return of_records(origin, enumerate(document if isinstance(document, list) else [document], 1))
+
+
 def of_records(origin: str, records: Iterable[tuple[int, Any]]) -> Table:
     numbered = list(records)
     if odd := [f"line {number}" for number, one in numbered if not isinstance(one, dict)]:

@@ -21,7 +21,7 @@ from tensormill.plan.host import Host
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
-from tensormill.recipes.providers import PROVIDERS, provider_of, read_answer
+from tensormill.recipes.providers import Provider, provider_of, read_answer
 from tensormill.scoring.proofs import REPORTED_SCORES
 
 ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
@@ -160,13 +160,12 @@ class ExportPlan(StagePlan):
     def _answer(self, recipe: str) -> Step:
         if not any(recipe == one for _, one in self._config.exports()):
             raise UserError(f"no dataset uses the recipe {recipe}. Add it to one.")
-        if not provider_of(spec := self._config.spec(recipe)):
+        if not (provider := provider_of(spec := self._config.spec(recipe))):
             raise UserError(f"the recipe {recipe} has its own steps, so there is no one to ask.")
-        return self.asking(spec, ANSWER.format(recipe=recipe), f"recipes.{recipe}")
+        return self.asking(provider, spec, ANSWER.format(recipe=recipe), f"recipes.{recipe}")
 
-    def asking(self, spec: Mapping[str, Any], output: str, key: str) -> Step:
+    def asking(self, provider: Provider, spec: Mapping[str, Any], output: str, key: str) -> Step:
         """`key` is that of the config, for messages."""
-        provider = PROVIDERS[next(name for name in PROVIDERS if name in spec)]
         question = provider.request(spec)
         with blaming(key):
             if watched := list(map(self._sources.watch, provider.watched(question))):
@@ -291,12 +290,7 @@ class ExportPlan(StagePlan):
         return self._env(kind, self._family(kind, dataset, recipe))
 
     def _exports(self) -> list[tuple[str, str, str]]:
-        return [
-            (kind.name, name, recipe)
-            for kind in self.kinds.values()
-            for name, dataset in kind.datasets.items()
-            for recipe in dataset.recipes
-        ]
+        return [self.names(*export) for export in self._config.exports()]
 
     def _dataset(self, kind: str, name: str) -> Dataset:
         return self._entry(self.kinds[kind].datasets, name, kind)

@@ -22,9 +22,9 @@ class Images(KindPlan):
     }
 
     def family(self, spec: Mapping[str, Any]) -> str:
-        recipe = resolve(spec)
-        found = (one for one in self.envs if one in spec or uses(recipe, one))
-        return max(found, key=lambda one: one != "pillow", default="pillow")
+        if not (recipe := resolve(spec)):
+            return super().family(spec)
+        return next((one for one in ("opencv", "tensorflow") if uses(recipe, one)), "pillow")
 
     def options(self) -> dict[str, Any]:
         return {"max_pixels": self._config.limits.image_pixels}

@@ -20,7 +20,7 @@ from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.recipes import huggingface_provider
-from tensormill.recipes.providers import has_steps
+from tensormill.recipes.providers import PROVIDERS, has_steps
 from tensormill.recipes.resolve import resolve
 from tensormill.scoring.catalog import TASK_INFO
 from tensormill.scoring.counterpart import counterpart
@@ -183,8 +183,9 @@ class ScorePlan(StagePlan):
     def model(self, score: str) -> Step:
         if not (name := self._score(score).huggingface):
             raise UserError(f"scores.{score} has no `huggingface`, so there is no model to fetch.")
+        output = MODEL.format(score=score)
         spec = {"huggingface": {"name": name, "kind": huggingface_provider.MODEL}, "options": {}}
-        return self._exports.asking(spec, MODEL.format(score=score), f"scores.{score}")
+        return self._exports.asking(PROVIDERS["huggingface"], spec, output, f"scores.{score}")
 
     def outputs(self, score: str) -> Step:
         section, runner = self._score(score), self._runner(score)

@@ -1,5 +1,6 @@
 """A Hugging Face model's files: in a local folder, or fetched from the hub once."""
 
+import fnmatch
 import json
 import os
 import re
@@ -17,7 +18,7 @@ from tensormill.sources.staged import FILES
 SYNONYMS = {"input_mask": "attention_mask", "segment_ids": "token_type_ids"}
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 _SETTINGS = (".json", ".txt", ".model")  # never .py, so that there is no remote code to run
-_WEIGHTS = (re.compile(r"model.*\.safetensors"), re.compile(r"pytorch_model.*\.bin"))
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 def usual_name(name: str) -> str:
@@ -81,8 +82,8 @@ def _settings(path: Path) -> dict[str, Any]:
 
 
 def _chosen(names: list[str], with_weights: bool) -> list[str]:
-    settings = [name for name in names if name.endswith(_SETTINGS) and "/" not in name]
-    forms = (list(filter(form.fullmatch, names)) for form in _WEIGHTS if with_weights)
+    settings = [name for name in names if name.endswith(_SETTINGS)]
+    forms = (fnmatch.filter(names, form) for form in _WEIGHTS if with_weights)
     return sorted(settings + next(filter(None, forms), []))
 
 
@@ -92,9 +93,10 @@ def _download(name: str, with_weights: bool) -> tuple[Path, list[str]]:
 
     disable_progress_bars()
     repository, _, revision = name.partition("@")
-    weights = ["model*.safetensors", "pytorch_model*.bin"] if with_weights else []
     try:
-        for form in weights or [""]:  # the older form only if the newer is missing
+        for form in (
+            _WEIGHTS if with_weights else [""]
+        ):  # the older form only if the newer is missing
             wanted = [*(f"*{suffix}" for suffix in _SETTINGS), *filter(None, [form])]
             snapshot = Path(
                 snapshot_download(

@@ -86,10 +86,14 @@ def tokenizer(folder: Path, recipe: Json) -> Any:
     return loaded
 
 
+def longest_of(recipe: Json) -> int:
+    """The most tokens in one tensor."""
+    return int(max(recipe.get("length", [recipe["longest"]])))
+
+
 def overlap_of(recipe: Json, form: str) -> int | None:
     """Of a text's windows. None truncates it instead."""
-    longest = max(recipe.get("length", [recipe["longest"]]))
-    usual = {"questions": min(_USUAL_OVERLAP, longest // 3), "words": 0}
+    usual = {"questions": min(_USUAL_OVERLAP, longest_of(recipe) // 3), "words": 0}
     overlap: int | None = recipe.get("overlap", usual.get(form))
     return overlap
 

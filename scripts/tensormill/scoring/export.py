@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tensormill.core.manifest import Manifest
 from tensormill.exports.result import Export, Sample
 from tensormill.recipes.check import TensorKind
 from tensormill.scoring.geometry import Frame
@@ -16,8 +17,8 @@ _CAPTION_LENGTH = 300
 class ScoredExport(Export):
     kind: TensorKind | None = None  # of its picture, if it has one
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
+        super().__init__(folder, manifest)
         settings = self.manifest.settings
         self.noun = "sample" if settings.get("pattern") else _NOUNS[self.manifest.stage]
         # What a provider has said, in place of a list of steps.

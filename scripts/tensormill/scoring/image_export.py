@@ -19,14 +19,15 @@ from tensormill.scoring.geometry import Frame
 
 
 def read_export(folder: Path) -> ScoredExport:
-    return (ImageExport if "tensor" in Manifest.read(folder).summary else ScoredExport)(folder)
+    manifest = Manifest.read(folder)
+    return (ImageExport if "tensor" in manifest.summary else ScoredExport)(folder, manifest)
 
 
 class ImageExport(ScoredExport):
     kind: TensorKind
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
+    def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
+        super().__init__(folder, manifest)
         if "tensor" not in self.manifest.summary:
             raise UserError(f"{folder} holds no pictures. Name an export of images.")
         self.recipe, self.kind = recipe_and_kind(self.manifest.settings["steps"])

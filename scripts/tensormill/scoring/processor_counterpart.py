@@ -41,7 +41,6 @@ def _images(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -
 
 def _texts(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -> Any:
     tokenizer = processors.tokenizer(folder, recipe)
-    longest = max(recipe.get("length", [recipe["longest"]]))
     masks = {"return_attention_mask": True, "return_token_type_ids": True}
 
     def make(place: int) -> Windows:
@@ -53,7 +52,7 @@ def _texts(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) ->
             *([[parts]] if form == "words" else [[part] for part in parts]),
             is_split_into_words=form == "words",
             truncation="only_second" if is_pair and overlap is not None else True,
-            max_length=longest,
+            max_length=processors.longest_of(recipe),
             stride=overlap or 0,
             return_overflowing_tokens=overlap is not None,
             **masks,

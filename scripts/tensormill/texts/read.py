@@ -67,10 +67,7 @@ def read_texts(path: Path, origin: str, settings: Mapping[str, Any]) -> Texts:
     document = table.read_json(origin, text)
     if isinstance(document, dict) and "data" in document:
         return Texts("questions", _squad(origin, document), [])
-    if not isinstance(document, Table):
-        records = document if isinstance(document, list) else [document]
-        document = table.of_records(origin, enumerate(records, 1))
-    return _of_table(document, settings)
+    return _of_table(table.of_json(origin, document), settings)
 
 
 def _guessed_format(origin: str, text: str) -> str:

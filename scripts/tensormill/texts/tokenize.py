@@ -35,7 +35,7 @@ class Encoder:
     def __init__(self, folder: Path, recipe: Mapping[str, Any]) -> None:
         self._tokenizer, self._recipe = processors.tokenizer(folder, recipe), recipe
         self._lengths = sorted(recipe.get("length", ()))
-        self._longest = max(self._lengths, default=recipe["longest"])
+        self._longest = processors.longest_of(recipe)
 
     def windows(self, form: str, parts: list[str]) -> list[Converted]:
         """Plain texts are truncated, unless the recipe has an `overlap`."""
@@ -52,7 +52,8 @@ class Encoder:
         found = self._tokenizer(
             batch, max_length=self._longest, is_split_into_words=form == "words", **keys
         ).encodings
-        notes += ["truncated"] * (overlap is None and self._is_too_long(parts))
+        is_full = overlap is None and len(found[0].ids) >= self._longest
+        notes += ["truncated"] * (is_full and self._is_too_long(parts))
         return [self._padded(form, one, notes) for one in found]
 
     def _is_too_long(self, parts: list[str]) -> bool:
