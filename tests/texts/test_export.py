@@ -215,6 +215,7 @@ def test_a_function_is_given_the_row():
     [
         ({"inputs": ["input_id"]}, "no input 'input_id'. Did you mean 'input_ids'"),
         ({"length": 8, "overlap": 6}, "leaves no room"),
+        ({"overlap": 600}, "leaves no room"),
         ({"dtype": "float16"}, "int64 or int32"),
         ({"backend": "pil"}, "cannot take `backend`"),
     ],

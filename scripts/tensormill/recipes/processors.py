@@ -165,14 +165,15 @@ def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
     limit = int(loaded.model_max_length) if loaded.model_max_length < _NO_LIMIT else None
     if limit and max(recipe.get("length", [0])) > limit:
         raise UserError(f"{name} takes at most {limit:,} tokens. Lower `length`.")
-    room = max(recipe.get("length", [_NO_LIMIT])) - loaded.num_special_tokens_to_add(pair=True)
+    settled["longest"] = limit or _USUAL_LENGTH
+    room = longest_of(settled) - loaded.num_special_tokens_to_add(pair=True)
     if room < recipe.get("overlap", 0) + 2:
         raise UserError(f"{name}: that `length` leaves no room for text, beside any `overlap`.")
     usual = [one for one in _TOKEN_INPUTS if one in loaded.model_input_names]  # in models' order
     if (model_facts(folder)["architecture"] or "").startswith("DistilBert"):
         usual = usual[:2]  # it shares BERT's tokenizer, but takes no token types
     settled["inputs"] = _inputs(recipe, _TOKEN_INPUTS, usual)
-    return {"dtype": "int64", "longest": limit or _USUAL_LENGTH, **settled}
+    return {"dtype": "int64", **settled}
 
 
 def _for_audio(folder: Path, recipe: Json) -> dict[str, Any]:
