@@ -117,7 +117,7 @@ def test_colours_and_padding_before_or_after_normalising():
     [
         ("{extends: tresnt}", "recipes.r: there is no recipe 'tresnt'. Did you mean 'tresnet'?"),
         ("{extends: r}", "circle: r -> r"),
-        ("{size: 3}", "exactly one of extends, timm, huggingface"),
+        ("{size: 3}", "exactly one of extends, timm, huggingface, vocab, python and steps"),
         ("{extends: tresnet, sise: 3}", "recipes.r.sise: unknown key. Did you mean 'size'?"),
         ("{extends: tresnet, size: big}", "recipes.r.size: expected a whole number"),
         ("{extends: tresnet, size: 32x320}", "write [HEIGHT, WIDTH]"),

@@ -163,7 +163,7 @@ class Score(Section):
     accept: str | None = None
     """Allows results that have not changed although the tensors have. The refusal gives it."""
     batch: Count | None = None
-    """Samples at a time, for a model with no fixed batch. 32 for classes and embeddings, else 1."""
+    """Samples at a time, for a model with no fixed batch. The default depends on the task."""
 
     background: bool | None = None
     """Classification: whether the first output is a background class. By default, of 1,001."""
@@ -218,11 +218,11 @@ class Score(Section):
     blank: Annotated[Literal["first", "last"], ANY_CASE] | None = None
     """Transcription: where CTC's blank is among the classes. By default first."""
     ignore_case: bool | None = None
-    """Transcription: by default false."""
+    """Transcription: by default false for images, and true for audio."""
     ignore_spaces: bool | None = None
     """Transcription: in exact matches. By default true for images, as in PaddleOCR."""
     ignore_punctuation: bool | None = None
-    """Transcription: by default false."""
+    """Transcription: by default false for images, and true for audio."""
 
     max_tokens: Count | None = None
     """Answering: of one answer. By default 30."""
