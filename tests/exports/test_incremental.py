@@ -2,7 +2,9 @@
 
 import os
 import shutil
-from contextlib import nullcontext
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 
 from support.files import encoded, jpeg, jpegs, noise, read_tree, remove, write_tree
 from tensormill.core.errors import UserError
-from tensormill.core.ownership import work_folder
+from tensormill.core.ownership import OwnedFolder, work_folder
 from tensormill.exports import finish, ledger
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing, list_samples
@@ -198,6 +200,30 @@ def test_a_new_recipe_leaves_the_other_alone(kept, decoded):
     both = ("tresnet", "aipp")
     Exporter("kept", both).run()
     assert_decoded_and_as_fresh(decoded, *read_tree(DATA), recipes=both)
+
+
+def test_exports_that_finish_together_take_turns_at_a_shards_record(kept, monkeypatch):
+    exporter = Exporter("both", ("tresnet", "aipp"))
+    exporter.run_shards()
+    listing = Listing.read(exporter.work)
+    labelling = Labels("none", [None] * listing.count).write(exporter.work)
+    meeting, rewrite = threading.Barrier(2, timeout=1), OwnedFolder._rewrite
+
+    def rewrite_together(folder):
+        if folder.path in exporter.shards:
+            with suppress(threading.BrokenBarrierError):
+                meeting.wait()
+        rewrite(folder)
+
+    def describe(name):
+        job = finish.Exporter(TREE, exporter.target(name), CONVERTER, skip=True)
+        job.finish(listing, labelling, exporter.shards)
+
+    monkeypatch.setattr(OwnedFolder, "_rewrite", rewrite_together)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(describe, exporter.recipes))
+
+    assert [list(OwnedFolder(shard).files) for shard in exporter.shards] == [["receipt.json"]] * 3
 
 
 @pytest.mark.parametrize("moves", [0, 1, 2])

@@ -9,7 +9,8 @@ from typing import Any
 
 from tensormill.core.console import say
 from tensormill.core.cores import die_with_parent
-from tensormill.core.manifest import REPORT
+from tensormill.core.locks import locked
+from tensormill.core.manifest import RECEIPT, REPORT
 from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.ownership import PREVIOUS, OwnedFolder, discard
 from tensormill.exports.describe import Describer, Draft, describe
@@ -60,10 +61,15 @@ class Exporter:
             gathering.fill_bin(tensors_fingerprint)
             result.move_in(draft.folder)
             result.settle(files)
+        self._remove_parts(shards)
+        say(*account)
+
+    def _remove_parts(self, shards: Sequence[Path]) -> None:
         part = f"{part_name(self.target)}/"
         for shard in map(OwnedFolder, shards):
-            shard.remove(name for name in list(shard.files) if name.startswith(part))
-        say(*account)
+            if (receipt := shard.path / RECEIPT).exists():  # those of `run` end with its scratch
+                with locked(receipt):  # exports that share the shard all rewrite its record
+                    shard.remove(name for name in list(shard.files) if name.startswith(part))
 
     def run(
         self,
