@@ -10,3 +10,7 @@ dependencies:
   - llvmlite =0.50.0
   - charset-normalizer =3.5.2
   - jinja2 =3.1.6
+  - pip
+  - pip:
+      - pillow-avif-plugin ==1.6.0
+      - pillow-heif ==1.9.0

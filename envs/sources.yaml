@@ -1,4 +1,4 @@
-# Unpacking archives.
+# Unpacking archives, and datasets in Parquet or in arrays of pixels.
 channels:
   - conda-forge
 dependencies:
@@ -6,3 +6,12 @@ dependencies:
   - backports.zstd =1.8.0
   - inflate64 =1.0.4
   - charset-normalizer =3.5.2
+  - python-libarchive-c =5.3
+  - libarchive =3.8.9
+  - rarfile =4.2
+  - numpy =2.4.6
+  - pillow =12.3.0
+  - scipy =1.17.1
+  - pip
+  - pip:
+      - pyarrow ==27.0.0

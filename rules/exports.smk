@@ -42,8 +42,10 @@ rule list_samples:
     input:
         marker(exports.listing),
         source=by_name(exports.source),
-        labels=by_name(exports.label_file),
-        classes=by_name(exports.class_list),
+        labels=by_name(exports.staged_file("labels")),
+        classes=by_name(exports.staged_file("classes")),
+        select=by_name(exports.staged_file("select")),
+        image_ids=by_name(exports.staged_file("image_ids")),
     output:
         LISTING,
     log:
@@ -61,17 +63,19 @@ rule list_samples:
         "Listing and labelling {wildcards.dataset}"
     shell:
         "{params.python} {wildcards.kind}/list_samples.py --source {input.source:q} "
-        "--labels {input.labels:q} --classes {input.classes:q} --out {output:q} "
+        "--labels {input.labels:q} --classes {input.classes:q} --select {input.select:q} "
+        "--image_ids {input.image_ids:q} --out {output:q} "
         "--request {params.request:q} --log {log:q}"
 
 
-# It makes its own list, so that new labels rerun no shard. Its output is temporary, so that the
-# tensors and the disk are looked at before every export.
+# Unless `select` or `limit` is set, it makes its own list, so that new labels rerun no shard. Its
+# output is temporary, so that the tensors and the disk are looked at before every export.
 rule prepare_export:
     input:
         marker(exports.tasks),
         by_name(exports.answers),
         source=by_name(exports.source),
+        listing=by_name(exports.narrowed_listing),
     output:
         temp(TASKS),
     log:
@@ -86,7 +90,7 @@ rule prepare_export:
         "Finding what to export of {wildcards.dataset}"
     shell:
         "{params.python} {wildcards.kind}/prepare_export.py --source {input.source:q} "
-        "--out {output:q} --request {params.request:q} --log {log:q}"
+        "--listing {input.listing:q} --out {output:q} --request {params.request:q} --log {log:q}"
 
 
 # One job serves all of a dataset's recipes that share an env, so each sample is decoded once.

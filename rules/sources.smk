@@ -68,7 +68,7 @@ rule stage_source:
         python=plan.python,
         fingerprint=fingerprint(plan.sources.step),
         request=request(
-            plan.sources.step, "path", "is_download", "sha256", "encoding", "limits", "keep_strays"
+            plan.sources.step, "parts", "sha256", "encoding", "limits", "of_images", "keep_strays"
         ),
     message:
         "Staging {wildcards.source}"

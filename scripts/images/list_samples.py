@@ -4,4 +4,4 @@ from tensormill.exports.jobs import list_job
 from tensormill.images.samples import IMAGES
 from tensormill.labels.assign import label_images
 
-list_job(IMAGES, lambda _, *others: label_images(*others))
+list_job(IMAGES, label_images)

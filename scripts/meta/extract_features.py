@@ -3,7 +3,7 @@
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.meta.features.extract import Extraction, extract
-from tensormill.meta.source_files import roots
+from tensormill.sources.source_files import roots
 
 with (
     job("listing", "network", "out", path_lists=["sources"]) as args,

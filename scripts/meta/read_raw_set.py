@@ -1,10 +1,10 @@
 """Read a dataset as it was downloaded: its labels, and its pixels or image files."""
 
+from tensormill.containers.raw_set import Choices
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.meta.features.scan import scan
-from tensormill.meta.raw.dataset import Choices
-from tensormill.meta.source_files import find
+from tensormill.sources.source_files import find
 
 with (
     job("out", path_lists=["sources", "classmap"]) as args,

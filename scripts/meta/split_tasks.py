@@ -5,8 +5,8 @@ from tensormill.core.ownership import work_folder
 from tensormill.meta.features.listing import read_sizes
 from tensormill.meta.names import NB201_TASK_LIST
 from tensormill.meta.shuffle import Shares
-from tensormill.meta.source_files import find
 from tensormill.meta.tasks.splits import split_database
+from tensormill.sources.source_files import find
 
 with (
     job("out", path_lists=["sources", "classes"]) as args,

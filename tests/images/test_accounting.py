@@ -75,7 +75,7 @@ def test_skipped_images_go_to_rejects(cli):
     ("files", "message"),
     [
         ({"a.txt": b"x"}, "holds no images, only 1 other file (.txt)"),
-        ({"a.zip": b"x"}, "Name an archive itself"),
+        ({"a.zip": b"x"}, "a.zip in data does not start like a zip"),
         (BAD, "no image can be exported"),
     ],
 )

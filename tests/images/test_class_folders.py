@@ -4,6 +4,7 @@ import pytest
 
 from support.archives import zip_bytes
 from support.files import jpegs, labels_by_source, read_table, write_tree
+from tensormill.pictures.class_folders import find_class_folders
 
 
 def export(cli, files, *flags):
@@ -56,9 +57,71 @@ def test_one_folder_gives_no_labels(cli, names):
 
 @pytest.mark.parametrize(
     "names",
-    [("a/cat/1.jpg", "a/dog/2.jpg", "b/cat/3.jpg", "b/dog/4.jpg"), ("train/1.jpg", "val/2.jpg")],
+    [
+        ("a/cat/1.jpg", "a/dog/2.jpg", "b/cat/3.jpg", "b/dog/4.jpg"),
+        *(
+            tuple(f"{name}/{name}.jpg" for name in names.split())
+            for names in (
+                *("train val", "train2017 val2017", "Training_Set TestSet", "seg_train seg_test"),
+                *("train-0000 train-0001", "shard_1 shard_2", "val_256 test_256"),
+                "bounding_box_test bounding_box_train gt_bbox query",
+            )
+        ),
+    ],
+    ids=lambda names: names[0],
 )
 def test_splits_are_not_taken_for_classes(cli, names):
     write_tree("data", jpegs(*names))
     assert "look like splits" in cli.refuses("bin", "data", "out")
-    assert "no labels" in cli("bin", "data", "out", "--labels", "none")
+    assert "no labels" in cli("bin", "data", "out", "-j1", "--labels", "none")
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["car plane train", "bullet_train steam_train test_tube", "latest contest", "mask no_mask"],
+)
+def test_classes_may_sound_like_splits(names):
+    folders = find_class_folders([f"{name}/1.jpg" for name in names.split()], [])
+    assert (folders.why_parts(), folders.why_nested()) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (jpegs("test/1.jpg", "train/2.jpg"), "`inside` (such as train)"),
+        (jpegs("annotations/trimaps/a.png", "images/a.jpg"), "`inside` (such as images)"),
+        (jpegs("JPEGImages/a.jpg", "SegmentationClass/a.png"), "images and their annotations"),
+        (jpegs("a/1.jpg", "b/c/2.jpg"), "mixed depths (a, b/c)"),
+        (jpegs("a/arch/1.jpg", "b/barn/2.jpg", "b/bay/3.jpg"), "nested folders (a/arch, b/barn"),
+        (jpegs("0/a.jpg", "1/b.jpg") | {"0/a.json": b"", "1/b.json": b""}, "such as 0/a.json"),
+    ],
+    ids=lambda one: one if isinstance(one, str) else "",
+)
+def test_doubtful_folders_are_classes_only_if_one_insists(cli, files, cause):
+    assert cause in cli.refuses("bin", write_tree("data", files), "out")
+    labels, _ = export(cli, files, "--labels", "folders")
+    assert list(labels.values())[:2] == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    "listed",
+    ["/b/barn 0\n/a/arch 1\n/b/bay 2\n/b/bay/inner 3", "barn\narch\nbay\ninner"],
+    ids=["paths", "leaves"],
+)
+def test_a_class_list_may_name_nested_folders(cli, listed):
+    Path("classes.txt").write_text(listed)
+    files = jpegs("d/a/arch/1.jpg", "d/b/barn/2.jpg", "d/b/bay/3.jpg", "d/b/bay/inner/4.jpg")
+    labels, _ = export(cli, files, "--classes", "classes.txt")
+    assert list(labels.values()) == ["1", "0", "2", "3"]
+    write_tree("data", jpegs("d/c/cave/5.jpg"))
+    assert "'c/cave' is not listed" in cli.refuses("bin", "data", "out", "--classes", "classes.txt")
+
+
+def test_torchvisions_order_is_offered_where_it_differs(cli):
+    files = jpegs("ant/1.jpg", "Faces/2.jpg", "x10/3.jpg", "x9/4.jpg")
+    labels, printed = export(cli, files)
+    assert "4 classes (ant, Faces, x9, x10)" in printed
+    assert "where ant is 0; torchvision makes it 1" in printed
+    labels, printed = export(cli, files, "--class-order", "torchvision")
+    assert sorted(labels, key=labels.get) == sorted(files)
+    assert "class_order" not in printed + export(cli, files, "--class-order", "timm")[1]

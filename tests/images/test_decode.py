@@ -2,6 +2,7 @@ import contextlib
 import io
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,9 +10,11 @@ from PIL import Image
 
 from support.files import encoded, noise
 from tensormill.pictures.decode import decode
+from tensormill.pictures.formats import HEAD_BYTES, starts_like_image
 from tensormill.pictures.limits import UnusableImageError
 
-KINDS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM"]
+KINDS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF"]
+pillow_heif.register_heif_opener()
 
 
 def decoded(data, max_pixels=10**6):
@@ -51,6 +54,18 @@ def test_truncated_images_are_refused(kind, share):
     assert decoded(data).image.size == (48, 40)
     with pytest.raises(UnusableImageError):
         decoded(data[: int(len(data) * share)])
+
+
+def test_a_large_colour_profile_is_no_damage():
+    data = encoded(noise(), "PNG", icc_profile=bytes(1_500_000))
+    assert np.array_equal(decoded(data).image, noise())
+
+
+@pytest.mark.parametrize("kind", ["JPEG2000", "AVIF", "HEIF"])
+def test_newer_formats_are_known_by_their_content(kind):
+    data = encoded(noise(), kind)
+    assert starts_like_image(data[:HEAD_BYTES])
+    assert np.array_equal(decoded(data).image, Image.open(io.BytesIO(data)).convert("RGB"))
 
 
 def test_too_many_pixels_are_refused_from_the_header():

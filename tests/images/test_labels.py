@@ -3,7 +3,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from support.archives import devkit, zip_bytes
@@ -13,8 +13,10 @@ from tensormill.exports.listing import list_samples
 from tensormill.images.samples import IMAGES
 from tensormill.labels.assign import label_images
 from tensormill.labels.class_file import read_class_list
-from tensormill.labels.from_file import labels_from_file
+from tensormill.labels.from_file import Labeller
 from tensormill.labels.given import Given
+from tensormill.labels.options import LabelOptions
+from tensormill.pictures.image_finder import ImageFinder
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 from tensormill.sources.tree import open_tree
@@ -23,9 +25,10 @@ SOURCES = ["a.jpg", "b c.JPEG", "sub/猫.png"]
 WNIDS = "n00000003 tench, Tinca tinca\nn00000001 crane\nn00000007 white shark\nn00000005 crane\n"
 
 
-def read(text, sources=SOURCES, classes=None, column=None, keep=False):
+def read(text, sources=SOURCES, classes=None, column=None, keep=False, **options):
     listed = classes and read_class_list("classes.txt", classes)
-    return labels_from_file(Given("labels.txt", text, ""), sources, listed, column, keep)
+    labeller = Labeller(ImageFinder(sources), listed, LabelOptions(column, keep, **options))
+    return labeller.from_file(Given("labels.txt", text, ""))
 
 
 def refusal(text, **options):
@@ -50,6 +53,16 @@ def refusal(text, **options):
         '"a.jpg,5"\n"b c.JPEG,0"\n"猫.png,12"\n"a.jpg,5"',
         "a.jpg 5.000000e+00\nb c.JPEG 0.000000e+00\n猫.png 1.2E+01",
         "a.png 9\na.jpg 5\nb c.JPEG 0\n猫.png 12\nTotal: four\n",
+        "name split label\na.jpg val 5\nb c.JPEG val 0\n猫.png val 12",
+        "1,a.jpg,5\n2,b c.JPEG,0\n3,猫.png,12",
+        '{"a.jpg": 5, "b c.JPEG": "0", "sub/猫.png": 12}',
+        '{"a.jpg": {"label": 5, "w": 1}, "b c": {"label": 0, "w": 2}, "猫": {"label": 12}}',
+        '{"5": ["a"], "0": ["b c"], "12": ["sub/猫"]}',
+        '{"files": ["a.jpg", "b c.JPEG", "猫.png"], "labels": [5, 0, 12], "by": ["me"]}',
+        '[["a.jpg", 5], ["b c.JPEG", 0], ["猫.png", 12]]',
+        '{"data": [{"f": "a.jpg", "y": 5}, {"f": "b c", "y": 0}, {"f": "猫", "y": 12}], "v": [1]}',
+        '{"file_name": "a.jpg", "label": 5}\n\n{"label": 0, "file_name": "b c.JPEG"}\n'
+        '{"file_name": "猫.png", "label": 12, "text": "a cat"}',
     ],
     ids=lambda _: "",
 )
@@ -69,6 +82,8 @@ def test_numbered_images_are_not_confused_with_labels(labels, separator, form, s
     sources = [name.removeprefix("x\\") + ".jpg" * ("." not in name) for name in names]
     rows = [(name, str(label)) for name, label in zip(names, labels, strict=True)]
     chance.shuffle(rows)
+    column = [int(label) for _, label in rows]
+    assume(not swap or column != list(range(min(column[0], 1), len(rows) + min(column[0], 1))))
     text = "\n".join(separator.join(row[::-1] if swap else row) for row in rows)
     assert read(text, sources).of_samples == labels
 
@@ -191,7 +206,15 @@ def test_json_that_lost_or_gained_a_mark_never_shifts_a_class(form, indent, data
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{\n"a.jpg": "cat",\n"b c.JPEG": "dog",\n"猫.png": "cat"\n}', "is JSON or Python"),
+        ('{\n"a.jpg": "cat",\n"b c.JPEG": "dog",\n"猫.png": "cat",\n}', "neither JSON nor"),
+        ('{"images": [{"id": 1, "file_name": "a.jpg"}]}', "as `select` to export the images"),
+        ('[{"file": "x.jpg", "label": 1}]', "names no image of the dataset"),
+        ("[[1], [2], [0]]", "each needs a number of its own"),
+        ("a\nb c\n", "If it lists a split, give it as `select`"),
+        ("1 a.jpg\n2 b c.JPEG\n3 猫.png", "row numbers are no labels"),
+        ("1 4\n2 4\n3 5", "as `image_ids`"),
+        ("a.jpg 1 7\nb c.JPEG 1 8\n猫.png 1 9", "Name one as `label_column`"),
+        ("file,big,red\na.jpg,1,1\nb c.JPEG,0,1\n猫.png,0,0", "Name one as `label_column`"),
         ("a.jpg 1\nb c.JPEG n/a", "no label for 2 images of 3. Add them"),
         ("a.jpg 1\nb c.JPEG 1\n猫.png 1\nx/a.jpg 2", "a.jpg: '1' on line 1, '2' on line 4"),
         ("a.jpg 1\nb c.JPEG -1\n猫.png 1", "line 2: '-1'"),
@@ -221,6 +244,67 @@ def test_a_column_can_be_named():
     text = "file,coarse,fine\na.jpg,1,7\nb c.JPEG,1,8\n猫.png,1,9"
     assert read(text, column="Fine").of_samples == read(text, column="3").of_samples == [7, 8, 9]
     assert "Did you mean 'fine'?" in refusal(text, column="fin")
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "labels"),
+    [
+        ("a.jpg 1 7\nb c.JPEG 1 8\n猫.png 2 9", "2", [1, 1, 2]),
+        ("a.jpg big cat\nb c.JPEG big ant\n猫.png wee ant", "3", [1, 0, 0]),
+        ("a.jpg sea lion\nb c.JPEG sea cow\n猫.png red fox", "2", [2, 1, 0]),
+        ("a.jpg zone 2\nb c.JPEG zone 10\n猫.png zone 1", None, [1, 2, 0]),
+        ("a.jpg 727-200\nb c.JPEG A310\n猫.png 707-320", None, [1, 2, 0]),
+        ("0 a.jpg\n1 b c.JPEG\n2 猫.png", "1", [0, 1, 2]),
+        ("a.jpg 0\nb c.JPEG 1\n猫.png 2", None, [0, 1, 2]),
+        ("file,z,w,x\na.jpg,0,0,1\nb c.JPEG,1,0,0\n猫.png,0,1,0", None, [2, 0, 1]),
+        (
+            "image,b,a,c,age\na,0.0,1.0,0.0,55\nb c,0.0,0.0,1.0,60\n猫,1.0,0.0,0.0,9",
+            None,
+            [1, 2, 0],
+        ),
+        ("file,big,red\na.jpg,1,1\nb c.JPEG,0,1\n猫.png,0,0", "big", [1, 0, 0]),
+    ],
+    ids=lambda _: "",
+)
+def test_columns_are_told_from_names_and_from_row_numbers(text, column, labels):
+    assert read(text, column=column).of_samples == labels
+
+
+def test_one_column_of_a_one_hot_file_is_not_the_label():
+    text = "filename, green, ripe, rotten\na.jpg, 0, 0, 1\nb c.JPEG, 1, 0, 0\n猫.png, 0, 1, 0\n"
+    assert read(text).classes == ["green", "ripe", "rotten"]
+    assert read(text, classes="rotten\nripe\ngreen").of_samples == [0, 2, 1]
+    assert "Remove `label_column`" in refusal(text, column="green")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.jpg 2 0\nb c.JPEG 1\n猫.png 0",
+        "a.jpg,2,0\nb c.JPEG,1\n猫.png,0",
+        "a.jpg,2\nb c.JPEG,1\n猫.png,0\na.jpg,0",
+        'image,labels\na.jpg,"[2, 0]"\nb c.JPEG,[1]\n猫.png,[0]',
+        "image,tags\na.jpg,eel cat\nb c.JPEG,dog\n猫.png,cat",
+        "image,cat,dog,eel\na.jpg,1,0,1\nb c.JPEG,0,1,0\n猫.png,1,0,0",
+    ],
+    ids=lambda _: "",
+)
+def test_several_right_labels(text):
+    labels = read(text, multi_label=True)
+    assert ({*labels.several["a.jpg"]}, labels.of_samples[1:]) == ({0, 2}, [1, 0])
+    assert list(labels.several) == ["a.jpg"]
+
+
+def test_labels_that_count_from_one():
+    text = "a.jpg 3\nb c.JPEG 1\n猫.png 2"
+    assert read(text).of_samples == [3, 1, 2]
+    assert "set `first_label` to 1" in read(text).notes[0]
+    assert "set `first_label` to 1" in refusal(text, classes="ant\nbee\ncat")
+    for classes in (None, "ant\nbee\ncat"):
+        assert read(text, classes=classes, first_label=1).of_samples == [2, 0, 1]
+    assert "has the label 0, so" in refusal(text.replace("3", "0"), first_label=1)
+    for listed in ("2 bee\n1 ant", '{"2": "bee", "1": "ant"}', "id,name\n1,ant\n2,bee"):
+        assert read_class_list("classes.txt", listed, 1).names == ["ant", "bee"]
 
 
 def test_the_result_names_what_does_not_match(cli):
@@ -257,11 +341,12 @@ def test_label_files_and_class_lists_take_an_encoding(encoding, name, capfd):
     staged = {key: Path("staged", key) for key in ("d", *texts)}
     for key, folder in staged.items():
         stage(Path(key), folder, SourceLimits())
-    listing = list_samples(open_tree(staged.pop("d"), None), IMAGES, Path("listing"))
+    tree = open_tree(staged.pop("d"), None)
+    listing = list_samples(tree, IMAGES, Path("listing"))
     settings = {key: {"inside": None, "encoding": encoding} for key in texts}
     settings |= {"label_column": None, "unlabelled": "fail"}
 
-    assert label_images(listing, staged, settings).classes == ["dog", name]
+    assert label_images(tree, listing, staged, settings).classes == ["dog", name]
 
     said = capfd.readouterr().err
     assert all(said.count(f"{key} was read as {encoding} ({name})") == 1 for key in texts)

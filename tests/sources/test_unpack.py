@@ -244,7 +244,7 @@ def test_a_garbled_tar_header_is_not_the_end():
         (raw_zip({b"a": b"1"}, method=98), "method 98"),
         (b"\n<!DOCTYPE html><title>Sign in", "web page"),
         (b"version https://git-lfs.example/spec", "Git LFS"),
-        (b"7z\xbc\xaf\x27\x1c", "7z archive"),
+        (b"7z\xbc\xaf\x27\x1c", "is damaged"),
         (b"", "is empty"),
         (gzip.compress(b"text " * 400), "no tar archive"),
         (raw_zip({b"d/" * 70 + b"a": b"1"}), "64 folders deep"),

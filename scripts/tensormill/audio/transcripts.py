@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ from tensormill.core.text import read_text
 from tensormill.exports.labels import Labels, Row
 from tensormill.exports.listing import Listing
 from tensormill.labels import cells, table
-from tensormill.labels.given import only_file
+from tensormill.labels.given import Given, only_file
+from tensormill.labels.select import selected
 from tensormill.labels.table import Table
+from tensormill.pictures.image_finder import ImageFinder
 from tensormill.sources.tree import SourceTree
 
 _CLIP_COLUMNS = (
@@ -24,13 +27,31 @@ _CLIP_COLUMNS = (
     "id",
 )
 _TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription")
-_SUFFIX = re.compile(r"(?i)\.(wav|flac|mp3|ogg|opus|sph)$")
 
 
 def label_clips(
     tree: SourceTree, listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
-    sources, notes, inputs = [one["source"] for one in listing.samples()], [], {}
+    finder = ImageFinder([one["source"] for one in listing.samples()])
+    if "select" not in staged:
+        return _transcripts(tree, listing, staged, settings, finder, finder.sources)
+    location = settings["select"]
+    given = Given.read(staged["select"], location["inside"], location["encoding"])
+    wanted, notes = selected(given, finder, settings["select_where"])
+    labels = _transcripts(tree, listing, staged, settings, finder, compress(finder.sources, wanted))
+    inputs = labels.inputs | {"select": {"path": given.origin, "sha256": given.sha256}}
+    return replace(labels, selected=wanted, notes=labels.notes + notes, inputs=inputs)
+
+
+def _transcripts(
+    tree: SourceTree,
+    listing: Listing,
+    staged: Mapping[str, Path],
+    settings: Mapping[str, Any],
+    finder: ImageFinder,
+    wanted: Iterable[str],
+) -> Labels:
+    sources, notes, inputs = finder.sources, [], {}
     files = [one["source"] for one in listing.ignored() if one["source"].endswith(TRANSCRIPTS)]
     if "labels" in staged:
         origin, path = only_file(staged["labels"], settings["labels"]["inside"])
@@ -42,8 +63,8 @@ def label_clips(
         rows = [row for name in files for row in _beside_clips(tree, name)]
     else:
         return Labels("none", [None] * len(sources))
-    texts, unmatched = _paired(origin, rows, sources)
-    missing = [source for source in sources if source not in texts]
+    texts, unmatched = _paired(origin, rows, finder)
+    missing = [source for source in wanted if source not in texts]
     if missing and (settings["unlabelled"] == "fail" or not texts):
         raise UserError(
             f"{listing.origin}: {counted(len(missing), 'clip')} with no transcript in {origin}. "
@@ -100,18 +121,12 @@ def _rows(found: Table, column: str | None) -> list[Row]:
     ]
 
 
-def _paired(origin: str, rows: list[Row], sources: list[str]) -> tuple[dict[str, str], list[Row]]:
-    """A row's name may have more or fewer folders than its clip, and another extension or none."""
-    by_ending = defaultdict(list)
-    for source in sources:
-        for ending in _endings(source):
-            by_ending[ending].append(source)
-    whole = {_endings(source)[0] for source in sources}
+def _paired(origin: str, rows: list[Row], finder: ImageFinder) -> tuple[dict[str, str], list[Row]]:
     texts: dict[str, str] = {}
     unmatched, problems = [], []
     for row in rows:
-        own, *shorter = _endings(row["image"])
-        clips = by_ending.get(own) or next((by_ending[one] for one in shorter if one in whole), [])
+        found = finder.find(row["image"])
+        clips = [finder.sources[sample] for sample in found.samples] if found else []
         if not clips:
             unmatched.append(row)
         elif clips[1:]:
@@ -121,9 +136,3 @@ def _paired(origin: str, rows: list[Row], sources: list[str]) -> tuple[dict[str,
     if problems:
         raise UserError(f"{origin} must give each clip one transcript. Correct these:", problems)
     return texts, unmatched
-
-
-def _endings(name: str) -> list[str]:
-    """The longest first."""
-    parts = _SUFFIX.sub("", name).replace("\\", "/").removeprefix("./").split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -33,6 +33,7 @@ from tensormill.scoring.image_export import read_export
 from tensormill.scoring.report import write_report
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
+from tensormill.sources.sniff import is_archive_name, is_parquet_name
 from tensormill.sources.tree import open_tree
 
 _MAKE_THE_BYTES = ("tensormill/images/convert.py", "tensormill/exports/shard.py")
@@ -40,7 +41,8 @@ _MAKE_THE_BYTES = ("tensormill/images/convert.py", "tensormill/exports/shard.py"
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
-    add("source", metavar="SRC", help="a folder or an archive of images; local or remote")
+    source_help = "a folder of images, or archives or Parquet files of them; local or remote"
+    add("source", metavar="SRC", nargs="+", help=source_help)
     add("out", metavar="OUT", type=Path, help="the result folder")
     recipe_help = "a preset, or one as in config.yaml: '{extends: yolo, size: 416}'"
     add("--recipe", default=DEFAULT_PRESET, help=f"{recipe_help}; default: %(default)s")
@@ -55,15 +57,24 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--info-prefix", metavar="DIR", help="the .bin files' folder on the target board")
     add("--max-image-pixels", metavar="N", help="as limits.image_pixels")
     add("-j", "--jobs", type=int, metavar="N", help="processes; default: one for each core")
+    add = parser.add_argument_group("choosing samples").add_argument
+    add("--select", metavar="FILE", help="a split list, a label file or COCO annotations")
+    add("--select-where", metavar="[COLUMN=]VALUE", help="only the rows of it with this value")
+    add("--limit", metavar="N", help="the first N, or a balanced N: '{count: 100, seed: 0}'")
     add = parser.add_argument_group("labels").add_argument
-    add("--labels", metavar="FILE", help="a label file, a devkit or none; default: class folders")
+    labels_help = "a label file, a devkit, `folders` or `none`; default: the source's own labels"
+    add("--labels", metavar="FILE", help=labels_help)
     add("--classes", metavar="FILE", help="a class list or a devkit, which fixes the indexes")
     add("--labels-encoding", metavar="NAME", help="such as shift_jis, if it is not found right")
     add("--classes-encoding", metavar="NAME", help="likewise, for the class list")
     add("--label-column", metavar="NAME", help="where several could be meant")
     add("--unlabelled", choices=("fail", "keep"), help="for images with no label; default: fail")
+    add("--first-label", metavar="N", help="1 where the files count classes from 1")
+    add("--multi-label", action="store_true", help="an image may have several right labels")
+    add("--class-order", choices=("timm", "torchvision"), help="of class folders; default: timm")
+    add("--image-ids", metavar="FILE", help="a table of ids and images, for files that go by ids")
     add_source_flags(parser)
-    args = parser.parse_args(arguments)
+    args = parser.parse_intermixed_args(arguments)
     _export(_as_config(args), args.out)
 
 
@@ -77,8 +88,13 @@ def _as_config(args: Namespace) -> Config:
             if not keys[key]:
                 raise UserError(f"--{key}-encoding needs --{key}.")
             keys[key] = {"url": keys[key], "encoding": encoding}
-    if text := args.calibration:
-        keys["calibration"] = parse_yaml(text, "--calibration") if ":" in text else {"count": text}
+    for key in ("calibration", "limit"):
+        if text := getattr(args, key):
+            keys[key] = parse_yaml(text, f"--{key}") if ":" in text else {"count": text}
+    if not args.source[1:]:
+        [args.source] = args.source
+    elif is_archive_name(args.out.name) or is_parquet_name(args.out.name):
+        raise UserError(f"{args.out} comes last, where the result folder belongs. Add one.")
     return as_config("bin", "images", args, keys, recipes=recipes)
 
 
@@ -88,7 +104,8 @@ def _export(config: Config, out: Path) -> None:
     spec, max_pixels = recipe_spec(name, config.recipes), config.limits.image_pixels
     _require_packages(spec)
     outputs = Outputs((out / one for one in (*NAMES, MANIFEST, REPORT, PRIVATE)), [out])
-    for source in (local_path(one.url) for one in locations.values() if not is_remote(one.url)):
+    urls = [part.url for one in locations.values() for part in one.parts]
+    for source in (local_path(url) for url in urls if not is_remote(url)):
         require_existing(source)
         outputs.require_tree_apart(source, most_entries)
 
@@ -110,7 +127,7 @@ def _export(config: Config, out: Path) -> None:
             skip=dataset.on_error == "skip",
         ).run(
             IMAGES.matching(dataset.pattern),
-            partial(label_images, staged=staged, settings=settings),
+            partial(label_images, tree, staged=staged, settings=settings),
             dataset.shards,
         )
         write_report(read_export(out), tree, str(out))

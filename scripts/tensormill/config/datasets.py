@@ -1,6 +1,7 @@
 """The sections of datasets to export: `images`, `texts` and `audio`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -20,6 +21,7 @@ from tensormill.config.fields import (
     Count,
     LongLocation,
     Name,
+    OneOrMoreLocations,
     Section,
     TypedPath,
     listed,
@@ -29,6 +31,7 @@ from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.sources.location import Location
 
 MAX_SHARDS = 10_000
+_LABEL_WORDS = ("none", "folders")
 Output = Annotated[Literal["original-size", "jpg", "npy", "npy-batch", "qnn"], ANY_CASE]
 
 
@@ -38,15 +41,16 @@ def _info_prefix(value: str) -> str:
     return value
 
 
-def _or_none(value: Any, as_location: ValidatorFunctionWrapHandler) -> Any:
-    """The word `none` passes through. As a union, each mistake would be reported twice."""
-    return "none" if str(value).lower() in ("none", "false") else as_location(value)
+def _or_word(value: Any, as_location: ValidatorFunctionWrapHandler) -> Any:
+    """`none` and `folders` pass through. As a union, each mistake would be reported twice."""
+    word = {"false": "none"}.get(str(value).lower(), str(value).lower())
+    return word if word in _LABEL_WORDS else as_location(value)
 
 
-LocationOrNone = Annotated[
+LocationOrWord = Annotated[
     AnyLocation,
-    WrapValidator(_or_none),
-    WrapSerializer(lambda value, as_location: value if value == "none" else as_location(value)),
+    WrapValidator(_or_word),
+    WrapSerializer(lambda value, dump: value if value in _LABEL_WORDS else dump(value)),
 ]
 
 
@@ -83,6 +87,21 @@ class Parity(Section):
     seed: int = 0
 
 
+class Limit(Section):
+    """How many samples to export."""
+
+    count: Count
+    seed: int | None = None
+    """With a seed, one sample of each class in turn. Without, the first ones."""
+
+
+CountOrLimit = Annotated[
+    Limit,
+    BeforeValidator(
+        lambda value: value if isinstance(value, dict | Limit) else {"count": value},
+        json_schema_input_type=int | Limit,
+    ),
+]
 Recipes = Annotated[list[Name], Field(min_length=1)]
 Shards = Annotated[Count, Field(le=MAX_SHARDS, json_schema_extra={"maximum": MAX_SHARDS})]
 
@@ -90,7 +109,7 @@ Shards = Annotated[Count, Field(le=MAX_SHARDS, json_schema_extra={"maximum": MAX
 class Dataset(Section):
     """What every kind of sample has."""
 
-    label_keys: ClassVar[set[str]]  # they decide the labels, and no tensor
+    label_keys: ClassVar[set[str]]  # they decide the labels and the choice of samples
     reading_keys: ClassVar[set[str]]  # they decide what the samples are
 
     source: AnyLocation
@@ -107,16 +126,27 @@ class Dataset(Section):
     """Whether an unusable sample fails the run or goes to rejects.tsv."""
     info_prefix: Annotated[TypedPath, AfterValidator(_info_prefix)] | None = None
     """The folder that will hold the .bin files on the target board."""
+    limit: CountOrLimit | None = None
+    """Export only so many samples: a number, or a count with a seed."""
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.limit or getattr(self, "select", None))
+
+    def source_location(self) -> Location:
+        return self.source.plain()
 
     def reading(self) -> dict[str, Any]:
         return self.model_dump(include=self.reading_keys) | {"inside": self.source.inside}
 
     def label_locations(self) -> dict[str, Location]:
-        given = {key: getattr(self, key, None) for key in ("labels", "classes")}
+        given = {
+            key: getattr(self, key, None) for key in ("labels", "classes", "select", "image_ids")
+        }
         return {key: one.plain() for key, one in given.items() if isinstance(one, LongLocation)}
 
     def locations(self) -> Iterator[tuple[str, Location]]:
-        yield "source", self.source.plain()
+        yield "source", self.source_location()
         yield from self.label_locations().items()
 
 
@@ -125,54 +155,86 @@ class _FileDataset(Dataset):
 
     reading_keys = {"pattern"}
 
+    source: OneOrMoreLocations
+    """A folder or an archive. Several archives or Parquet files may be listed, or named with *."""
     pattern: TypedPath | None = None
     """Which files are samples, such as *.ply. By default, those of the section's own formats."""
-    labels: LocationOrNone | None = None
-    """A label file, a devkit, or `none`. By default, class folders or LibriSpeech's transcripts."""
+    labels: LocationOrWord | None = None
+    """A label file, a devkit, `folders` or `none`. By default, the labels that the source has."""
     label_column: str | None = None
     """The label file's column, by heading or by number from 1, where several could be meant."""
     unlabelled: Annotated[Literal["fail", "keep"], ANY_CASE] = "fail"
     """Whether a sample that the label file lacks fails the run or is exported with no label."""
+    select: AnyLocation | None = None
+    """A split list, a label file or COCO annotations. Only the samples in it are exported."""
+    select_where: str | None = None
+    """Keeps only the rows of `select` that have this value, given as VALUE or COLUMN=VALUE."""
 
     @model_validator(mode="after")
-    def _column_applies(self) -> Self:
-        if self.label_column and "labels" not in self.label_locations():
+    def _settings_apply(self) -> Self:
+        if self.label_column and str(self.labels) in _LABEL_WORDS:
             raise ValueError("label_column needs a label file in `labels`")
+        if self.select_where is not None and not self.select:
+            raise ValueError("select_where needs a file in `select`")
         return self
 
 
 class ImageDataset(_FileDataset):
     """Images to export."""
 
-    label_keys = {"labels", "classes", "label_column", "unlabelled"}
+    label_keys = {
+        *("labels", "classes", "label_column", "unlabelled", "select", "select_where", "limit"),
+        *("image_ids", "first_label", "multi_label", "class_order"),
+    }
 
     classes: AnyLocation | None = None
     """A class list or ImageNet's devkit, which fixes the class indexes."""
     recipes: Recipes = [DEFAULT_PRESET]
     """Presets, or names from the `recipes` section. Each gives one result folder."""
+    image_ids: AnyLocation | None = None
+    """A table of ids and images, for `labels` and `select` files that go by those ids."""
+    first_label: Annotated[int, Field(ge=0)] | None = None
+    """The number that the files give to the first class. It is taken off every label."""
+    multi_label: bool = False
+    """Whether an image may have several right labels."""
+    class_order: Annotated[Literal["timm", "torchvision"], ANY_CASE] | None = None
+    """How class folders are numbered. By default as timm does, with a note if the two differ."""
+
+    def source_location(self) -> Location:
+        return replace(self.source.plain(), of_images=self.pattern is None)
 
     @model_validator(mode="after")
     def _classes_apply(self) -> Self:
-        if self.classes and self.labels and "labels" not in self.label_locations():
+        if self.classes and str(self.labels) == "none":
             raise ValueError("`classes` has no use with `labels: none`; remove one")
+        if self.class_order and (self.classes or "labels" in self.label_locations()):
+            raise ValueError("class_order is for class folders with no `classes`; remove it")
         return self
 
 
 class AudioDataset(_FileDataset):
     """WAV and FLAC files to export."""
 
-    label_keys = {"labels", "label_column", "unlabelled"}
+    label_keys = {"labels", "label_column", "unlabelled", "select", "select_where", "limit"}
 
     recipes: Recipes = ["waveform"]
     """Presets, or names from the `recipes` section. Each gives one result folder."""
     shards: Shards = 4
     """Jobs, which the recipes share. The bytes never depend on it."""
 
+    @model_validator(mode="after")
+    def _has_transcripts(self) -> Self:
+        if str(self.labels) == "folders":
+            raise ValueError("clips take transcripts, not class folders; remove `labels: folders`")
+        if self.label_column and not self.labels:
+            raise ValueError("label_column needs a label file in `labels`")
+        return self
+
 
 class TextDataset(Dataset):
     """One file of texts to export."""
 
-    label_keys, reading_keys = {"classes"}, {"format", "text", "label", "header"}
+    label_keys, reading_keys = {"classes", "limit"}, {"format", "text", "label", "header"}
 
     format: (
         Annotated[Literal["tsv", "csv", "json", "parquet", "conll", "lines"], ANY_CASE] | None

@@ -3,6 +3,7 @@
 import codecs
 import re
 import unicodedata
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -157,4 +158,36 @@ def _long_form(value: Any) -> Any:
 
 AnyLocation = Annotated[
     LongLocation, BeforeValidator(_long_form, json_schema_input_type=str | LongLocation)
+]
+
+
+class DatasetSource(LongLocation):
+    """A location, to which more archives may be joined."""
+
+    also: list[AnyLocation] = []
+    """More files of the same dataset. `inside` applies to all of them together."""
+
+    @model_validator(mode="after")
+    def _one_inside(self) -> Self:
+        if any(one.inside or one.encoding for one in self.also):
+            raise ValueError("give `inside` and `encoding` once, with the first file")
+        return self
+
+    def plain(self) -> Location:
+        own = Location(**self.model_dump(exclude={"also"}), secret_url=self._secret_url)
+        return replace(own, others=tuple(one.plain() for one in self.also)).expanded()
+
+
+def _first_and_others(value: Any) -> Any:
+    if isinstance(value, dict) and isinstance(urls := value.get("url"), list) and urls:
+        return value | {"url": urls[0], "also": urls[1:]}
+    if isinstance(value, list) and value:
+        return _long_form(value[0]) | {"also": value[1:]}
+    return _long_form(value)
+
+
+_Source = str | DatasetSource
+OneOrMoreLocations = Annotated[
+    DatasetSource,
+    BeforeValidator(_first_and_others, json_schema_input_type=_Source | list[_Source]),
 ]

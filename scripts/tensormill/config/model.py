@@ -27,6 +27,10 @@ from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 
 _FIRST_KEYS = ("source", "labels", "classes", "label_column", "unlabelled")
+_KEYS_IF_SET = (
+    *("pattern", "limit", "select", "select_where", "image_ids", "first_label", "multi_label"),
+    "class_order",
+)
 
 
 class Limits(Section):
@@ -97,8 +101,11 @@ class Config(Section):
         settings = getattr(self, kind)[dataset].model_dump(exclude={"recipes", "shards", "parity"})
         # A report that is already published stays equal only with these keys, in this order.
         settings = {key: settings[key] for key in _FIRST_KEYS if key in settings} | settings
-        if not settings.get("pattern"):
-            settings.pop("pattern", None)
+        for key in _KEYS_IF_SET:
+            if settings.get(key) is None or settings[key] is False:
+                settings.pop(key, None)
+        if not settings["source"].get("also"):
+            settings["source"].pop("also", None)
         provided = {provider.name: provider.model(spec)} if (provider := provider_of(spec)) else {}
         return {**settings, "recipe": recipe, "timm": None, **provided}
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
@@ -17,8 +17,10 @@ def file_digest(path: Path) -> str:
 
 
 @contextmanager
-def digest_meanwhile(path: Path, known: str | None = None) -> Iterator[Callable[[], str]]:
-    """Hashes beside the block's own work, and gives up if the block ends without asking."""
+def digest_meanwhile(
+    paths: Sequence[Path], known: str | None = None
+) -> Iterator[Callable[[], str]]:
+    """Of the files joined. It hashes beside the block's work, and stops if the block ends."""
     if known:
         yield lambda: known
         return
@@ -28,9 +30,10 @@ def digest_meanwhile(path: Path, known: str | None = None) -> Iterator[Callable[
 
     def read() -> str:
         digest = hashlib.sha256()
-        with path.open("rb") as file:
-            while not ended.is_set() and (block := file.read(_BLOCK_BYTES)):
-                digest.update(block)
+        for path in paths:
+            with path.open("rb") as file:
+                while not ended.is_set() and (block := file.read(_BLOCK_BYTES)):
+                    digest.update(block)
         return digest.hexdigest()
 
     with ThreadPoolExecutor(1) as pool:

@@ -1,14 +1,12 @@
 """A seeded, class-balanced subset for calibrating a quantiser."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from tensormill.core.atomic import FOLDER_MODE, plain_file_opener
-from tensormill.core.digests import value_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.tables import path_cell, write_table
@@ -22,22 +20,7 @@ from tensormill.exports.lists import (
     ListPaths,
     write_lines,
 )
-
-
-def choose(labelled: Iterable[tuple[str, int | None]], count: int, seed: int) -> list[str]:
-    """One source from each class in turn, so that every batch is balanced too.
-
-    Digests stand in for a shuffle, as they give the same order under every Python and NumPy.
-    """
-    by_class: dict[int | None, list[str]] = defaultdict(list)
-    for source, label in labelled:
-        by_class[label].append(source)
-    turns = []
-    for label, sources in by_class.items():
-        sources.sort(key=lambda source: value_digest([seed, source]))
-        place = value_digest([seed, label])
-        turns += [(turn, place, source) for turn, source in enumerate(sources[:count])]
-    return [source for _, _, source in sorted(turns)[:count]]
+from tensormill.exports.selection import balanced
 
 
 def write_calibration(
@@ -45,7 +28,7 @@ def write_calibration(
 ) -> None:
     """Tensors of several shapes make no batch."""
     result, folder, batch = draft.target.result, draft.folder / CALIBRATION, batch or count
-    sources = choose(((one.key, one.label) for one in draft.samples()), count, seed)
+    sources = balanced(((one.key, one.label) for one in draft.samples()), count, seed)
     if len(sources) < count:
         raise UserError(
             f"{result} has {len(sources):,} samples, too few for a calibration subset of "

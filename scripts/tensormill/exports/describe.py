@@ -26,6 +26,7 @@ from tensormill.exports.ledger import Outcome, Tensor, rows_of, tensor_files, wi
 from tensormill.exports.listing import Listing
 from tensormill.exports.lists import (
     BIN,
+    CHECKSUMS,
     CLASSES_TABLE,
     IGNORED_TABLE,
     REJECTS_TABLE,
@@ -146,17 +147,22 @@ def describe(
     describer.write_more(draft)  # first, since it can refuse
     totals = _Totals(draft, describer)
     header = ("index", "bin", "source", "label", *describer.columns, "notes", "source_sha256")
-    write_table(draft.folder / SAMPLES_TABLE, header, totals.rows())
+    write_table(
+        draft.folder / SAMPLES_TABLE, header + ("labels",) * bool(totals.several), totals.rows()
+    )
     ignored = [(one["source"], one["reason"]) for one in listing.ignored()]
     for name, reasons in ((REJECTS_TABLE, rejects), (IGNORED_TABLE, ignored)):
         rows = ((path_cell(source), reason) for source, reason in reasons)
         write_table(draft.folder / name, ("source", "reason"), rows)
+    others = [source for source, reason in ignored if reason not in listing.left_out]
     draft.write_labels(VAL_LABELS, describer.listed_name)
     _write_label_files(draft, totals.class_sizes)
 
     meanings = {**describer.notes, "renamed": _RENAMED}
     meanings |= {note: f"noted as {note}" for note in totals.noted if note not in meanings}
     names = sorted(files_in(draft.folder), key=lambda name: ("/" in name, natural_key(name)))
+    outputs = {name: file_digest(draft.folder / name) for name in names} | totals.digests
+    write_lines(draft.folder / CHECKSUMS, (f"{digest}  {name}" for name, digest in outputs.items()))
     Manifest(
         stage=listing.kind,
         fingerprint=fingerprint,
@@ -166,7 +172,8 @@ def describe(
             listing.kind: listing.count,
             "exported": listing.count - len(rejects),
             "rejected": len(rejects),
-            "ignored_files": len(ignored),
+            "ignored_files": len(others),
+            **({"left_out": sum(listing.left_out.values())} if listing.left_out else {}),
             "classes": labelling.class_count,
             **({"windows": totals.windows} if totals.windows else {}),
             "notes": {note: totals.noted[note] for note in meanings},
@@ -177,11 +184,11 @@ def describe(
             listing.kind: {"sha256": totals.sources.hexdigest()},
             **labelling.inputs,
         },
-        outputs={name: file_digest(draft.folder / name) for name in names} | totals.digests,
+        outputs={CHECKSUMS: file_digest(draft.folder / CHECKSUMS)} | outputs,
     ).write(draft.folder)
     noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
     noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))
-    account = _account(draft, noted, [source for source, _ in ignored])
+    account = _account(draft, noted, others)
     if totals.windows:
         cut = counted(totals.cut, listing.noun)
         account.append(f"  {cut} cut into {counted(totals.windows, 'window')}")
@@ -194,9 +201,12 @@ def _account(
     """`noted` has each note's meaning, its count and some of its samples."""
     listing, method, target = draft.listing, draft.labelling.method, draft.target
     classes = counted(draft.labelling.class_count, "class", "classes")
+    if names := draft.labelling.classes:
+        classes += f" ({examples([name[:30] for name in names], 5)})"
     lines = [f"labels from {method}: {classes}"] * (method != "none")
     lines += ["no labels"] * (method == "none" and not draft.labelling.has_answers)
-    lines += draft.labelling.notes
+    lines += listing.notes + draft.labelling.notes
+    lines += [f"{counted(n, listing.noun)} {reason}" for reason, n in listing.left_out.items()]
     for meaning, count, some in noted:
         if count:
             shown = ", ".join(some) + (", ..." if count > len(some) else "")
@@ -221,6 +231,7 @@ class _Totals:
         self.digests: dict[str, str] = {}  # by path in the result
         self.sources = hashlib.sha256()  # the same for a folder and for any archive of it
         self.cut = self.windows = 0
+        self.several = draft.labelling.several()
         self.class_sizes: Counter[int | None] = Counter()
         self.noted: Counter[str] = Counter()
         self.examples: dict[str, list[str]] = defaultdict(list)  # of each note
@@ -243,10 +254,12 @@ class _Totals:
             self.windows += "window" in outcome
             if not outcome.get("window"):
                 self._count(sample)
+            labels = self.several.get(source) or {sample.label} - {None}
             yield (
                 *(index, sample.bin, path_cell(source), sample.label),
                 *self._describer.cells(outcome),
                 *(",".join(outcome["notes"]), outcome["source_sha256"]),
+                *([" ".join(map(str, labels))] if self.several else ()),
             )
 
     def _count(self, sample: Exported) -> None:

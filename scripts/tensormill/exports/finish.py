@@ -20,6 +20,7 @@ from tensormill.exports.labels import Labelling, Labels
 from tensormill.exports.listing import Listing, list_samples
 from tensormill.exports.lists import BIN
 from tensormill.exports.prepare import prepare_export
+from tensormill.exports.selection import narrow
 from tensormill.exports.shard import export_shard, part_name
 from tensormill.sources.tree import SourceTree
 
@@ -81,6 +82,7 @@ class Exporter:
         with OwnedFolder(self.target.result, kind.name).scratch("shards") as work:
             listing = list_samples(self.tree, kind, work)
             labels = label(listing) if label else Labels("none", [None] * listing.count)
+            listing, labels = narrow(listing, labels, self.settings.get("limit"))
             labelling = labels.write(work)
             prepare_export(self.tree, listing, [self.target], work)
             count = min(processes, listing.count)

@@ -11,9 +11,11 @@ from tensormill.exports.kind import Converter, SampleKind, Target
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing, list_samples
 from tensormill.exports.prepare import prepare_export
+from tensormill.exports.selection import narrow
 from tensormill.exports.shard import export_shard
 from tensormill.sources.tree import SourceTree, open_tree
 
+_LABEL_LOCATIONS = ("labels", "classes", "select", "image_ids")
 Json = Mapping[str, Any]
 OpenSource = Callable[[Path, Json], SourceTree]  # of the staged source, and the `reading` settings
 Label = Callable[[Any, Listing, Mapping[str, Path], Json], Labels]  # the tree comes first
@@ -26,22 +28,29 @@ def open_files(staged: Path, reading: Json) -> SourceTree:
 
 def list_job(kind: SampleKind, label: Label, open_source: OpenSource = open_files) -> None:
     with (
-        job("source", "out", path_lists=["labels", "classes"]) as args,
+        job("source", "out", path_lists=_LABEL_LOCATIONS) as args,
         work_folder(args.out, args.fingerprint) as out,
     ):
         tree = open_source(args.source, reading := args.settings["reading"])
         listing = list_samples(tree, kind.matching(reading.get("pattern")), out)
-        staged = {key: folder for key in ("labels", "classes") for folder in getattr(args, key)}
-        label(tree, listing, staged, args.settings["labelling"]).write(out)
+        staged = {key: folder for key in _LABEL_LOCATIONS for folder in getattr(args, key)}
+        labels = label(tree, listing, staged, settings := args.settings["labelling"])
+        narrow(listing, labels, settings["limit"])[1].write(out)
 
 
 def prepare_job(
     kind: SampleKind, target: Callable[[Json], Target], open_source: OpenSource = open_files
 ) -> None:
-    with job("source", "out") as args, work_folder(args.out, args.fingerprint) as out:
+    with (
+        job("source", "out", path_lists=["listing"]) as args,
+        work_folder(args.out, args.fingerprint) as out,
+    ):
         tree = open_source(args.source, reading := args.settings["reading"])
         targets = list(map(target, args.settings["targets"]))
-        listing = list_samples(tree, kind.matching(reading.get("pattern")), out)
+        if args.listing:
+            listing = Listing.read(args.listing[0])
+        else:
+            listing = list_samples(tree, kind.matching(reading.get("pattern")), out)
         prepare_export(tree, listing, targets, out, args.out.parent.glob("shard-*-of-*"))
 
 

@@ -9,6 +9,7 @@ from tensormill.core.records import read_json, read_records, write_json, write_r
 from tensormill.exports.lists import TEXTS
 
 SUMMARY, LABELS, UNMATCHED = "labels.json", "labels.jsonl", "unmatched.jsonl"
+SEVERAL = "several_labels.json"
 
 
 class Row(TypedDict):
@@ -30,8 +31,11 @@ class Labels:
     unmatched: list[Row] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
     texts: list[dict[str, Any]] = field(default_factory=list)  # each sample's words and answers
+    selected: list[bool] | None = None  # where `select` leaves some samples out
+    several: dict[str, list[int]] = field(default_factory=dict)  # by source, where there are more
 
     def write(self, folder: Path) -> "Labelling":
+        write_json(folder / SEVERAL, self.several)
         write_records(folder / LABELS, ({"label": label} for label in self.of_samples))
         write_records(folder / TEXTS, self.texts)
         write_records(folder / UNMATCHED, self.unmatched)
@@ -60,6 +64,10 @@ class Labelling:
     def labels(self) -> Iterator[int | None]:
         """One for each sample of the listing, in its order."""
         return (record["label"] for record in read_records(self.folder / LABELS))
+
+    def several(self) -> dict[str, list[int]]:
+        """All the right labels of each source that has more than one."""
+        return dict(read_json(self.folder / SEVERAL))
 
     def texts(self) -> Iterator[dict[str, Any]]:
         """One for each sample of the listing, or none at all."""

@@ -2,8 +2,8 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
@@ -14,7 +14,7 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.exports.kind import SampleKind
 from tensormill.exports.stems import assign_stems
-from tensormill.sources.sniff import is_archive_name
+from tensormill.sources.sniff import is_archive_name, is_parquet_name
 from tensormill.sources.tree import SourceTree
 
 SUMMARY, _SAMPLES, _IGNORED = "listing.json", "samples.jsonl", "ignored.jsonl"
@@ -38,6 +38,19 @@ class Listing:
     noun: str
     count: int
     empty_folders: list[str]
+    notes: list[str] = field(default_factory=list)
+    left_out: Mapping[str, int] = field(
+        default_factory=dict
+    )  # samples among the ignored, by reason
+
+    def write(self, samples: Sequence[Sample], ignored: Iterable[Ignored]) -> "Listing":
+        write_records(self.folder / _SAMPLES, samples)
+        write_records(
+            self.folder / _IGNORED, sorted(ignored, key=lambda one: natural_key(one["source"]))
+        )
+        summary = {key: value for key, value in vars(self).items() if key != "folder"}
+        write_json(self.folder / SUMMARY, summary | {"count": len(samples)})
+        return Listing.read(self.folder)
 
     @classmethod
     def read(cls, folder: Path) -> "Listing":
@@ -75,11 +88,17 @@ def list_samples(tree: SourceTree, kind: SampleKind, out: Path) -> Listing:
 
     sources.sort(key=natural_key)
     pairs = zip(sources, assign_stems(sources), strict=True)
-    write_records(out / _SAMPLES, (Sample(source=source, stem=stem) for source, stem in pairs))
-    write_records(out / _IGNORED, sorted(ignored, key=lambda one: natural_key(one["source"])))
-    summary = {"origin": tree.origin, "kind": kind.name, "noun": kind.noun, "count": len(sources)}
-    write_json(out / SUMMARY, summary | {"empty_folders": sorted(folders - occupied)})
-    return Listing.read(out)
+    samples = [Sample(source=source, stem=stem) for source, stem in pairs]
+    notes = list(tree.notes)
+    names = (one["source"] for one in ignored)
+    if closed := [name for name in names if is_archive_name(name) or is_parquet_name(name)]:
+        notes.append(
+            f"{examples(closed)} stayed unopened, as there are {kind.noun}s beside. "
+            "If the dataset is in there, name that as the source"
+        )
+    ignored += [Ignored(source=name, reason="lies beside the archives") for name in tree.beside]
+    empty = sorted(folders - occupied)
+    return Listing(out, tree.origin, kind.name, kind.noun, 0, empty, notes).write(samples, ignored)
 
 
 def _no_samples(origin: str, kind: SampleKind, others: list[str]) -> UserError:

@@ -12,7 +12,7 @@ BIN, CALIBRATION, VAL_LABELS, QNN_LIST = "bin", "calibration", "val_label.txt", 
 SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE = "samples.tsv", "rejects.tsv", "ignored.tsv"
 CLASSES_TABLE, UNMATCHED_TABLE, INFO = "classes.tsv", "unmatched_labels.tsv", "prep_bin.info"
 NPY, NPY_BATCH, VAL_MAP = "npy", "npy_batch", "val_map.txt"
-TEXTS, TOKENS = "texts.jsonl", "tokens.jsonl"
+TEXTS, TOKENS, CHECKSUMS = "texts.jsonl", "tokens.jsonl", "SHA256SUMS"
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

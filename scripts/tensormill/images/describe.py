@@ -25,6 +25,7 @@ NAMES = (
     *(BIN, JPG, lists.CALIBRATION, INFO, JPG_INFO, ORIGINAL_INFO, QNN_LIST, AIPP_CONFIG),
     *(lists.VAL_LABELS, lists.SAMPLES_TABLE, lists.REJECTS_TABLE, lists.IGNORED_TABLE),
     *(lists.CLASSES_TABLE, lists.UNMATCHED_TABLE, lists.NPY, lists.NPY_BATCH, lists.VAL_MAP),
+    lists.CHECKSUMS,
 )
 _GEOMETRY = (
     *("width", "height", "tensor_width", "tensor_height", "scale_x", "scale_y"),

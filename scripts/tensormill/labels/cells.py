@@ -49,7 +49,9 @@ def as_index(label: str) -> int | None:
 
 
 def is_numeric(label: str) -> bool:
-    return _NUMERIC.fullmatch(unicodedata.normalize("NFKC", label)) is not None
+    """Whether it is meant as a number. A range or a model's name, such as 707-320, is not."""
+    text = unicodedata.normalize("NFKC", label)
+    return _NUMERIC.fullmatch(text) is not None and not re.fullmatch(r"[0-9]+-[0-9]+", text)
 
 
 def leading_wnid(text: str) -> str | None:

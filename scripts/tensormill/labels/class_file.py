@@ -23,15 +23,22 @@ _INDEX_LAST = re.compile(r"(.*[^\s,;:|])[\s,;:|]{1,20}\"?([0-9]{1,9})(?:\.0+)?\"
 _HEADINGS = re.compile(r"(?i)names?|index|idx|id|words|description")
 _PYTHON_DICT = re.compile(r"(?m)^(?:\w+ *= *)?\{(?=\s*[0-9]+ *:)")
 _NEXT_ENTRY = re.compile(r", *[0-9]+ *:")
+_NO_CLASS = "\0"  # stands for class 0 in a list that is numbered from 1
 
 
-def read_class_list(origin: str, text: str) -> ClassList:
+def read_class_list(origin: str, text: str, first: int = 0) -> ClassList:
+    """With a `first` of 1, a list that numbers its classes may start there."""
     entries = _from_json(origin, text)
     if entries is None:
         entries = _from_table(origin, text) or _from_lines(origin, text)
     if not entries:
         raise UserError(f"{origin} lists no classes. Give it one a line, in the model's order.")
-    return ClassList(origin, entries)
+    if entries[0] == _NO_CLASS and first != 1:
+        raise UserError(
+            f"{origin} numbers its classes from 1, not 0 to {len(entries) - 2} once each. "
+            "Set `first_label` to 1 to count them from 0, or add the model's class 0."
+        )
+    return ClassList(origin, entries[entries[0] == _NO_CLASS :])
 
 
 def _from_json(origin: str, text: str) -> list[str] | None:
@@ -72,6 +79,7 @@ def _from_map(origin: str, pairs: tuple[tuple[str, object], ...]) -> list[str]:
     for reading in numbered:
         with suppress(UserError):
             readings.add(tuple(_in_order(origin, reading)))
+    readings = {one for one in readings if one[:1] != (_NO_CLASS,)} or readings
     if len(readings) > 1:
         raise UserError(
             f"{origin} has quoted numbers on both sides, and either could be the indexes. "
@@ -177,6 +185,8 @@ def _is_heading(cell: str) -> bool:
 
 def _in_order(origin: str, pairs: list[tuple[int, str]]) -> list[str]:
     names = dict(pairs)
+    if pairs and sorted(names) == list(range(1, len(pairs) + 1)):
+        return _in_order(origin, [(0, _NO_CLASS), *pairs])
     if wrong := [str(index) for index in range(len(pairs)) if index not in names]:
         raise UserError(
             f"{origin} numbers its classes, but not 0 to {len(pairs) - 1} once each (it lacks "

@@ -17,7 +17,7 @@ class ClassList:
         for index, (name, entry) in enumerate(zip(self.names, entries, strict=True)):
             words = cells.clean(entry[len(name) :].lstrip(" \t,;:|_-")) or entry
             exact[name].add(index)
-            for key in (name, words):
+            for key in (name.strip("/"), words):  # Places365 lists /a/abbey
                 whole[cells.folded(key)].add(index)
             for synonym in words.split(","):
                 synonyms[cells.folded(synonym)].add(index)

@@ -21,14 +21,16 @@ class Indexes:
     notes: list[str]
 
 
-def by_class_list(origin: str, labels: Mapping[str, str], classes: ClassList) -> Indexes:
-    """`labels` maps each label to where it first stands, for messages."""
+def by_class_list(
+    origin: str, labels: Mapping[str, str], classes: ClassList, first: int = 0
+) -> Indexes:
+    """`labels` maps each label to where it first stands. `first` is the first class's number."""
     numbers_are_names = any(cells.as_index(name) is not None for name in classes.names)
     indexes, problems = {}, []
     for label, where in labels.items():
         found, number = classes.find(label), cells.as_index(label)
         if not found and number is not None:
-            as_position = {number} if number < len(classes.names) else set()
+            as_position = {number - first} if 0 <= number - first < len(classes.names) else set()
             found = classes.find(str(number)) if numbers_are_names else as_position
         if len(found) == 1:
             indexes[label] = min(found)
@@ -38,22 +40,24 @@ def by_class_list(origin: str, labels: Mapping[str, str], classes: ClassList) ->
             hint = did_you_mean(label, classes.names) if len(problems) < _MOST_SUGGESTIONS else ""
             problems.append(f"{where}'{label}' is not listed.{hint}")
     if problems:
+        is_from_one = not first and str(len(classes.names)) in labels and "0" not in labels
         raise UserError(
             f"{origin} has labels that do not name one of the {len(classes.names):,} classes in "
-            f"{classes.origin}. Correct either of them:",
+            f"{classes.origin}. Correct either of them"
+            + (", or set `first_label` to 1 if the labels count from 1:" if is_from_one else ":"),
             problems,
         )
     notes = []
     if 0 not in indexes.values() and not cells.leading_wnid(classes.names[0]):
         notes.append(
             f"no sample is of class 0, '{classes.names[0]}'. If that line of {classes.origin} "
-            "is a title, every label is one too high"
+            "is a title, or the labels count from 1, every label is one too high"
         )
     return Indexes(indexes, classes.names, notes)
 
 
-def by_own_order(origin: str, labels: Mapping[str, str]) -> Indexes:
-    """Numbers are indexes already. Names are numbered in natural order."""
+def by_own_order(origin: str, labels: Mapping[str, str], first: int | None = None) -> Indexes:
+    """Numbers are indexes, once `first` is taken off. Names are numbered in natural order."""
     numeric = {label for label in labels if cells.is_numeric(label) or cells.as_index(label)}
     if not numeric:
         return _named(origin, labels)
@@ -63,13 +67,18 @@ def by_own_order(origin: str, labels: Mapping[str, str]) -> Indexes:
         odd = numeric if mostly_names else labels.keys() - indexes.keys()
         raise UserError(
             f"{origin}: labels must all be whole numbers from 0, or all be names. "
-            "Correct these, or list the names in `classes`:",
+            "Correct these, list the names in `classes`, or set `multi_label` for several a line:",
             [f"{where}'{label}'" for label, where in labels.items() if label in odd],
         )
     used = set(indexes.values())
-    from_one = len(used) > 1 and min(used) == 1 and max(used) == len(used)
-    note = f"the labels run from 1 to {len(used):,}, and were kept so; most models count from 0"
-    return Indexes(indexes, [], [note] * from_one)
+    if first and min(used) < first:
+        raise UserError(f"{origin} has the label {min(used)}, so `first_label` cannot be {first}.")
+    from_one = first is None and len(used) > 1 and min(used) == 1 and max(used) == len(used)
+    note = (
+        f"the labels run from 1 to {len(used):,}, and were kept so. Most models count from 0: "
+        "for them, set `first_label` to 1"
+    )
+    return Indexes({one: n - (first or 0) for one, n in indexes.items()}, [], [note] * from_one)
 
 
 def _named(origin: str, labels: Mapping[str, str]) -> Indexes:

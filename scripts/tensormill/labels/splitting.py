@@ -39,7 +39,7 @@ def numbered_lines(origin: str, text: str) -> list[tuple[int, str]]:
 
 def splitters(text: str) -> list[Splitter]:
     """Those that could apply to `text`, the likeliest first."""
-    return [*delimited_splitters(text), _after_file_name, _by_spaces]
+    return [*delimited_splitters(text), after_file_name, by_spaces]
 
 
 def delimited_splitters(text: str) -> list[Splitter]:
@@ -57,11 +57,11 @@ def _by(delimiter: str) -> Splitter:
     return split
 
 
-def _after_file_name(line: str) -> list[str]:
+def after_file_name(line: str) -> list[str]:
     """Both the name and the label may hold spaces."""
     named = _AFTER_FILE_NAME.fullmatch(line.strip())
     return [clean(cell) for cell in (named.groups() if named else line.split(None, 1))]
 
 
-def _by_spaces(line: str) -> list[str]:
+def by_spaces(line: str) -> list[str]:
     return [clean(cell) for cell in line.split()]

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError, features
 
-from tensormill.pictures.formats import READABLE
+from tensormill.pictures.formats import HEAD_BYTES, READABLE
 from tensormill.pictures.limits import UnusableImageError, require_within
 
 Image.MAX_IMAGE_PIXELS = None  # limits.image_pixels takes its place
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # colour profiles pass its 1 MB
 
 _READ_UNSEEN_BYTES = 50 * 10**6
 _TO_UPRIGHT = {
@@ -77,9 +78,27 @@ def read_image(file: BinaryIO, max_pixels: int) -> bytes:
 
 
 def _opened(file: BinaryIO, max_pixels: int) -> Image.Image:
-    image = Image.open(file, formats=READABLE)
+    file.seek(0)
+    if (head := file.read(HEAD_BYTES))[4:8] == b"ftyp":
+        _load_plugin(is_avif=b"avi" in head)
+    image = Image.open(
+        file, formats=[one for one in READABLE if one != "HEIF" or one in Image.OPEN]
+    )
     require_within(*image.size, max_pixels)
     return image
+
+
+def _load_plugin(is_avif: bool) -> None:
+    try:
+        if not is_avif:
+            import pillow_heif
+
+            pillow_heif.register_heif_opener()
+        elif not features.check("avif"):  # conda-forge's Pillow is built without it
+            import pillow_avif  # noqa: F401
+    except ImportError:
+        kind, package = ("AVIF", "pillow-avif-plugin") if is_avif else ("HEIC", "pillow-heif")
+        raise UnusableImageError(f"{kind} needs a plugin: pip install {package}") from None
 
 
 def _traits(image: Image.Image, size: tuple[int, int], orientation: int, exif: bool) -> Traits:
@@ -96,7 +115,9 @@ def _explaining_failures(file: BinaryIO) -> Iterator[None]:
     except UnidentifiedImageError:
         file.seek(0)
         raise UnusableImageError(
-            "not a JPEG, PNG, BMP, WebP, TIFF, GIF or PNM image" if file.read(1) else "empty file"
+            "not a JPEG, PNG, BMP, WebP, TIFF, GIF, PNM, JPEG 2000, AVIF or HEIC image"
+            if file.read(1)
+            else "empty file"
         ) from None
     except (UnusableImageError, MemoryError):
         raise

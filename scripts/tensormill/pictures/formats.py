@@ -4,18 +4,18 @@ import re
 from pathlib import Path
 
 # Pillow's names. It knows many more, some by starting other programs, so these are an allow-list.
-READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 HEAD_BYTES = 32
 
-_READABLE_SUFFIXES = "jpe?g|jpe|jfif|mpo|a?png|bmp|webp|tiff?|gif|p[bgpn]m"
+_READABLE_SUFFIXES = "jpe?g|jpe|jfif|mpo|a?png|bmp|webp|tiff?|gif|p[bgpn]m|jp2|j2k|avif|hei[cf]"
 # These are samples too, so they are rejected aloud and never passed over as "other files".
-_UNREADABLE_SUFFIXES = "hei[cf]|avif|jxl|jp2|j2k|dcm|dng|cr[23]|nef|arw"
+_UNREADABLE_SUFFIXES = "jxl|dcm|dng|cr[23]|nef|arw"
 IMAGE_SUFFIX = rf"\.(?:{_READABLE_SUFFIXES}|{_UNREADABLE_SUFFIXES})"
 _IMAGE_NAME = re.compile(rf"(?i){IMAGE_SUFFIX}\Z")
 _IMAGE_START = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|RIFF....WEBP|II[*+]\x00|MM\x00[*+]"
     rb"|BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\x00\x00\x00|P[56]\s+\d+\s+\d+\s"
-    rb"|....ftyp(hei[cx]|mif1|avif)",
+    rb"|....ftyp(hei[cx]|mif1|avi[fs])|\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51",
     re.DOTALL,
 )
 

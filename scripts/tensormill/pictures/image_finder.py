@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tensormill.pictures.formats import image_suffix
 
 _MOST_TO_COMPARE = 16
+_CLIP = re.compile(r"(?i)\.(wav|flac|mp3|ogg|opus|sph)\Z")
 
 
 @dataclass(frozen=True)
@@ -21,24 +23,30 @@ class ImageFinder:
     """A name may have more or fewer folders, backslashes, and another extension or none."""
 
     def __init__(self, sources: Sequence[str]) -> None:
-        self._sources = sources
-        self._by_ending: dict[str, list[int]] = defaultdict(list)
-        self._by_whole: dict[str, list[int]] = defaultdict(list)
-        for index, source in enumerate(sources):
+        self.sources = sources
+        self.ids: Mapping[str, str] = {}  # other names for some of them
+
+    @cached_property
+    def _index(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+        """The samples by their whole paths, and by each shorter ending."""
+        by_whole, by_ending = defaultdict(list), defaultdict(list)
+        for index, source in enumerate(self.sources):
             whole, *endings = _endings(source)
-            self._by_whole[whole].append(index)
+            by_whole[whole].append(index)
             for ending in endings:
-                self._by_ending[ending].append(index)
+                by_ending[ending].append(index)
+        return by_whole, by_ending
 
     def find(self, name: str) -> NameMatch | None:
-        whole, *endings = _endings(name)
-        samples = self._by_whole.get(whole) or self._by_ending.get(whole)
-        samples = samples or next(filter(None, map(self._by_whole.get, endings)), None)
+        name = self.ids.get(name, name)
+        (by_whole, by_ending), (whole, *endings) = self._index, _endings(name)
+        samples = by_whole.get(whole) or by_ending.get(whole)
+        samples = samples or next(filter(None, map(by_whole.get, endings)), None)
         if not samples:
             return None
         if len(samples) > _MOST_TO_COMPARE:
             return NameMatch(samples, ())
-        ranks = {index: _exactness(name, self._sources[index]) for index in samples}
+        ranks = {index: _exactness(name, self.sources[index]) for index in samples}
         best = max(ranks.values())
         return NameMatch([index for index, rank in ranks.items() if rank == best], best)
 
@@ -49,7 +57,7 @@ def _parts(name: str) -> list[str]:
 
 
 def _stem(name: str) -> str:
-    return name.removesuffix(image_suffix(name))
+    return name.removesuffix(image_suffix(name)) if image_suffix(name) else _CLIP.sub("", name)
 
 
 def _endings(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """The steps from a staged dataset to a result folder of tensors, for every kind of sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -133,11 +133,19 @@ class ExportPlan(StagePlan):
     def source(self, kind: str, dataset: str, **_: str) -> str:
         return self._sources.staged(self._dataset(kind, dataset).source.plain())
 
-    def label_file(self, kind: str, dataset: str, **_: str) -> list[str]:
-        return self._staged_labels(kind, dataset, "labels")
+    def staged_file(self, key: str) -> Callable[..., list[str]]:
+        """For a dataset's key that may name a file, such as `labels`."""
 
-    def class_list(self, kind: str, dataset: str, **_: str) -> list[str]:
-        return self._staged_labels(kind, dataset, "classes")
+        def staged(kind: str, dataset: str, **_: str) -> list[str]:
+            location = self._dataset(kind, dataset).label_locations().get(key)
+            return [self._sources.staged(location)] if location else []
+
+        return staged
+
+    def narrowed_listing(self, kind: str, dataset: str, **_: str) -> list[str]:
+        """Where `select` or `limit` choose the samples, the tensors wait for the labels."""
+        is_narrowed = self._dataset(kind, dataset).is_narrowed
+        return [LISTING.format(kind=kind, dataset=dataset)] * is_narrowed
 
     def answers(self, kind: str, dataset: str, family: str = "", recipe: str = "") -> list[str]:
         recipes = [recipe] if recipe else self._recipes(kind, dataset, family)
@@ -210,6 +218,7 @@ class ExportPlan(StagePlan):
         result = RESULT.format(kind=kind, dataset=dataset, recipe=recipe)
         before = [self._sources.step_of(self._dataset(kind, dataset).source.plain())]
         before += [self.answer(recipe)] if provider_of(spec) else []
+        before += [self.listing(kind, dataset)] if self.narrowed_listing(kind, dataset) else []
         settings = {"spec": spec, **self._reading(kind, dataset)}
         step = self._step(f"{kind}/export_shard.py", env, result, settings, *before)
         preparing = self._program(f"{kind}/prepare_export.py", env)
@@ -271,10 +280,6 @@ class ExportPlan(StagePlan):
 
     def _reading(self, kind: str, dataset: str) -> dict[str, Any]:
         return self._listing_settings(kind, dataset) | {"options": self.kinds[kind].options()}
-
-    def _staged_labels(self, kind: str, dataset: str, key: str) -> list[str]:
-        location = self._dataset(kind, dataset).label_locations().get(key)
-        return [self._sources.staged(location)] if location else []
 
     def _family_of(self, kind: str, dataset: str, recipe: str) -> str:
         return self.kinds[kind].family(self.spec(kind, dataset, recipe))

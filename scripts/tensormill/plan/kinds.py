@@ -8,7 +8,7 @@ from tensormill.plan.exports import KindPlan
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import uses
 
-_TEXT_FILES = (".txt", ".csv", ".tsv", ".json")
+_TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".jsonl")
 
 
 class Images(KindPlan):
@@ -30,7 +30,7 @@ class Images(KindPlan):
         return {"max_pixels": self._config.limits.image_pixels}
 
     def label_env(self, dataset: Dataset) -> str:
-        # Only a devkit needs SciPy, and only what is not a text file can be one.
+        # Only MATLAB files, such as the devkit's, need SciPy.
         names = (one.inside or one.url for one in dataset.label_locations().values())
         return "images" if all(name.lower().endswith(_TEXT_FILES) for name in names) else "devkit"
 

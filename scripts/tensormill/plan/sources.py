@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 from tensormill.config.model import Config
 from tensormill.core.errors import UserError
@@ -17,6 +18,8 @@ from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
+from tensormill.sources.parts import parts_of
+from tensormill.sources.staged import PARTS
 
 STAGED = f"work/sources/{{source}}/{RECEIPT}"
 _OUR_FOLDERS = ("work/sources", "results", "logs")
@@ -32,6 +35,7 @@ class SourcePlan(StagePlan):
         self.demos = DemoPlan(host, config)
         self.stages: Sequence[StagePlan] = ()  # the others, once they are planned
         self._uses: dict[str, list[tuple[str, Location]]] = {}
+        self._lists: dict[str, tuple[str, Location]] = {}  # for a list's download: its list, itself
         self.name_of = cache(Location.staged_name)
         for key, location in config.locations():
             self.add(key, location)
@@ -40,12 +44,21 @@ class SourcePlan(StagePlan):
 
     def add(self, key: str, location: Location) -> None:
         self._uses.setdefault(self.name_of(location), []).append((key, location))
+        for part in location.parts if location.others else ():
+            if is_remote(part.url):
+                self._lists[self._download_name(location, part)] = self.name_of(location), part
+
+    def _download_name(self, location: Location, part: Location) -> str:
+        """A list has its own downloads, as only it can tell when they are no longer needed."""
+        suffix = self.name_of(location).rpartition("-")[2]
+        return f"{self.name_of(part)}-{suffix}" if location.others else self.name_of(part)
 
     def results(self) -> list[str]:
         return [STAGED.format(source=source) for source in self._uses]
 
     def output_folders(self) -> list[str]:
-        return [f"work/{top}/{source}" for top in ("sources", "downloads") for source in self._uses]
+        names = (*self._uses, *self._lists)
+        return [f"work/{top}/{source}" for top in ("sources", "downloads") for source in names]
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -78,18 +91,22 @@ class SourcePlan(StagePlan):
 
     def made_by_rule(self, source: str) -> list[str]:
         """The location, if a rule makes it. Others stay out of `input`, which refuses braces."""
-        path = self._path(source)
-        return [str(path)] if not self.fetched(source) and self.is_made_by_rule(path) else []
+        return [str(path) for path in self._local_paths(source) if self.is_made_by_rule(path)]
 
     def fetched(self, source: str) -> list[str]:
-        return [FETCHED.format(source=source)] if is_remote(self._location(source).url) else []
+        return [FETCHED.format(source=name) for name in self._downloads(source)]
 
     def fetching(self, source: str) -> Step:
-        if not self.fetched(source):
+        staged = self._lists[source][0] if source in self._lists else source
+        if source not in self._downloads(staged):
             raise UserError(
                 f"{source} is local, so there is nothing to fetch. Run the stage target."
             )
-        return self._remote(source).fetching(self.step(source), self._keeps_strays(source))
+        return self._remote(source).fetching(self.step(staged), self._keeps_strays(staged))
+
+    def _downloads(self, source: str) -> list[str]:
+        location = self._location(source)
+        return [self._download_name(location, one) for one in location.parts if is_remote(one.url)]
 
     def _location(self, source: str) -> Location:
         if source not in self._uses:
@@ -97,43 +114,58 @@ class SourcePlan(StagePlan):
         return self._uses[source][0][1]
 
     def _remote_source(self, source: str) -> RemoteSource:
-        uses = self._uses[source]
+        whole, part = self._lists.get(source, (source, None))
+        uses = self._uses[whole]
         key, location = next((use for use in uses if use[1].sha256), uses[0])
-        staged = self._host.path(STAGED.format(source=source)).parent
+        staged = self._host.path(STAGED.format(source=whole)).parent
+        if part:
+            location, staged = part, staged / PARTS / source
         return RemoteSource(self._host, self._config, self._envs, key, location, staged)
 
     def _keeps_strays(self, source: str) -> bool:
         """A training's command may write caches into its data. No other stage's data may grow."""
         return all(key.startswith("train.") for key, _ in self._uses[source])
 
-    def _path(self, source: str) -> Path:
-        path = local_path(self._location(source).url)
+    def _path(self, location: Location) -> Path:
+        path = local_path(location.url)
         return self._host.path(str(path)) if path.is_relative_to(DEMO) else path
 
+    def _local_paths(self, source: str) -> list[Path]:
+        return [self._path(one) for one in self._location(source).parts if not is_remote(one.url)]
+
+    def _part(self, location: Location, part: Location) -> dict[str, Any]:
+        name, is_download = self._download_name(location, part), is_remote(part.url)
+        path = self._remote(name).download.folder if is_download else self._path(part)
+        return {"name": name, "path": str(path), "is_download": is_download, "sha256": part.sha256}
+
     def _staging(self, source: str) -> Step:
-        remote = self._remote(source) if self.fetched(source) else None
-        locations = [location for _, location in self._uses[source]]
+        location, locations = self._location(source), [one for _, one in self._uses[source]]
         settings = {
-            "path": str(remote.download.folder if remote else self._path(source)),
-            "is_download": remote is not None,
+            "parts": [self._part(location, part) for part in location.parts],
             "sha256": sorted({one.sha256 for one in locations if one.sha256}),
-            "encoding": locations[0].encoding,
+            "encoding": location.encoding,
             "limits": asdict(self._config.limits.of_sources()),
+            "of_images": any(one.of_images for one in locations),
         }
         step = self._step(
             "sources/stage_source.py", "sources", STAGED.format(source=source), settings
         )
-        step = replace(step, job_args={"keep_strays": self._keeps_strays(source)})
-        if remote:
-            return replace(step, made_from=[*step.made_from, remote.version])
-        if self.made_by_rule(source):  # it may not exist yet, and is Snakemake's to watch
-            return step
-        data = self._host.settled(str(step.output), lambda: self._data_fingerprint(source))
-        return replace(step, made_from=[*step.made_from, data])
+        data = [self._remote(name).version for name in self._downloads(source)]
+        # What a rule makes may not exist yet, and is Snakemake's to watch.
+        if paths := [one for one in self._local_paths(source) if not self.is_made_by_rule(one)]:
+            key = self._uses[source][0][0]
+            data.append(self._host.settled(str(step.output), lambda: self._fingerprint(key, paths)))
+        return replace(
+            step,
+            made_from=[*step.made_from, *data],
+            job_args={"keep_strays": self._keeps_strays(source)},
+        )
 
-    def _data_fingerprint(self, source: str) -> str:
-        path = self._path(source)
-        with blaming(self._uses[source][0][0]):
-            require_existing(path)
-            self.outputs.require_apart(path)
-            return data_fingerprint(path, self._config.limits.entries, self.outputs)
+    def _fingerprint(self, key: str, paths: Sequence[Path]) -> str:
+        with blaming(key):
+            for path in paths:
+                require_existing(path)
+                self.outputs.require_apart(path)
+            parts = (part for path in paths for part in parts_of(path) if part.exists())
+            limit = self._config.limits.entries
+            return " ".join(data_fingerprint(part, limit, self.outputs) for part in parts)

@@ -1,4 +1,4 @@
-"""What the zip and tar readers give to the unpacker."""
+"""What the archive readers give to the unpacker."""
 
 from dataclasses import dataclass
 from typing import IO, Literal
@@ -22,6 +22,13 @@ class ArchiveError(Exception):
 class DamageError(ArchiveError):
     def __init__(self, detail: object) -> None:
         super().__init__(f"is damaged ({detail}). Download or copy it again.")
+
+
+class PasswordError(ArchiveError):
+    def __init__(self) -> None:
+        super().__init__(
+            "is protected by a password. Unpack it yourself and name the folder instead."
+        )
 
 
 class TruncationError(ArchiveError):

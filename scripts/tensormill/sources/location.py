@@ -1,13 +1,15 @@
 """Where a user's data is."""
 
+import glob
 import os
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
+from tensormill.core.natural import natural_key
 from tensormill.core.phrases import did_you_mean
 from tensormill.sources.remote.address import checked_address, identity, public_form
 from tensormill.sources.remote.address import is_remote as is_remote
@@ -20,6 +22,8 @@ class Location:
     inside: str | None = None
     encoding: str | None = None
     secret_url: str | None = field(default=None, repr=False)  # the address with them
+    others: tuple["Location", ...] = ()  # more files of the same dataset
+    of_images: bool = False  # whether its containers are opened if it holds no image
 
     @classmethod
     def of(
@@ -43,8 +47,27 @@ class Location:
     def whole_url(self) -> str:
         return self.secret_url or self.url
 
+    @property
+    def parts(self) -> list["Location"]:
+        """Each file of a list by itself, or this alone."""
+        return [replace(self, others=()), *self.others]
+
+    def expanded(self) -> "Location":
+        """With every file that a `*` in a path stands for."""
+        parts = []
+        for part in self.parts:
+            path = local_path(part.url)
+            is_pattern = "*" in part.url and not (is_remote(part.url) or os.path.lexists(path))
+            pattern = "*".join(map(glob.escape, str(path).split("*")))
+            matches = sorted(glob.glob(pattern), key=natural_key) if is_pattern else []
+            parts += [replace(part, url=match) for match in matches] or [part]
+        return replace(parts[0], others=tuple(parts[1:]))
+
     def staged_name(self) -> str:
         """Plain, and the same for every spelling of one path or signature of one address."""
+        if self.others:
+            names = [part.staged_name() for part in self.parts]
+            return f"{names[0].rpartition('-')[0]}-{value_digest(names)[:8]}"
         if is_remote(self.url):
             name, same = self.url.rstrip("/").rpartition("/")[2], identity(self.whole_url)
         else:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 HEAD_BYTES = 512
-Kind = Literal["zip", "tar", "gzip", "bzip2", "xz", "zstd"]
+Kind = Literal["zip", "tar", "gzip", "bzip2", "xz", "zstd", "7z", "rar"]
 
 _MAGIC: tuple[tuple[bytes, Kind], ...] = (
     (rb"PK(\x03\x04|\x05\x06|\x07\x08)", "zip"),
@@ -16,6 +16,8 @@ _MAGIC: tuple[tuple[bytes, Kind], ...] = (
     (rb"BZh[1-9]1AY", "bzip2"),
     (rb"\xfd7zXZ\x00", "xz"),
     (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd"),  # pzstd opens on a skippable frame
+    (rb"7z\xbc\xaf\x27\x1c", "7z"),
+    (rb"Rar!\x1a\x07", "rar"),
 )
 _FAILED_DOWNLOADS = (
     (rb"\Z", "is empty. Download or copy it again."),
@@ -26,8 +28,8 @@ _FAILED_DOWNLOADS = (
     ),
     (rb"version https://git-lfs", "is a Git LFS pointer, not the data. Run `git lfs pull`."),
 )
-_OTHER_ARCHIVES = {b"7z\xbc\xaf\x27\x1c": "7z", b"Rar!\x1a\x07": "RAR"}
-_ARCHIVE_NAME = re.compile(r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst|7z|rar)\Z")
+ARCHIVE_SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst|7z|rar)"
+_ARCHIVE_NAME = re.compile(rf"(?i){ARCHIVE_SUFFIX}\Z")
 # The first entry of what torch.save and numpy.savez write.
 _FIRST_ENTRY = re.compile(rb"[^/]+/data\.pkl|[^/]+\.npy")
 _IDX_START = re.compile(rb"\0\0\x08[\x01-\x04]")  # MNIST's unsigned bytes
@@ -43,16 +45,17 @@ def is_archive_name(name: str) -> bool:
     return _ARCHIVE_NAME.search(name) is not None
 
 
+def is_parquet_name(name: str) -> bool:
+    return name.lower().endswith((".parquet", ".parq"))
+
+
 def failed_download(head: bytes) -> str | None:
     """What a download leaves in any file's place: the cause and the remedy, to follow its name."""
     return next((cause for magic, cause in _FAILED_DOWNLOADS if re.match(magic, head)), None)
 
 
 def why_not_an_archive(head: bytes) -> str:
-    for magic, kind in _OTHER_ARCHIVES.items():
-        if head.startswith(magic):
-            return f"is a {kind} archive. Unpack it and name the folder instead."
-    unknown = "does not start like a zip or tar archive. Download or copy it again."
+    unknown = "does not start like a zip, tar, 7z or RAR archive. Download or copy it again."
     return failed_download(head) or unknown
 
 

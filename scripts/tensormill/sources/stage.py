@@ -1,8 +1,9 @@
 """Making a path, or a finished download, a folder that stages can read."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Literal
 
 from tensormill.core.atomic import FOLDER_MODE, link_or_copy
 from tensormill.core.digests import digest_meanwhile
@@ -10,16 +11,19 @@ from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import checked_digest, require_existing
+from tensormill.sources.parts import others_of_series, parts_of, require_all
 from tensormill.sources.remote.download import Download
 from tensormill.sources.sniff import (
     HEAD_BYTES,
+    Kind,
     archive_kind,
+    failed_download,
     is_archive_name,
     is_data_file,
     why_not_an_archive,
 )
 from tensormill.sources.staged import FILES, Staged
-from tensormill.sources.unpack import unpack
+from tensormill.sources.unpack import Budget, unpack
 
 
 def stage(
@@ -40,10 +44,13 @@ def stage(
     if not path.is_file():
         raise UserError(f"{path} is a pipe or a device. Save its data to a file, and name that.")
 
+    parts = parts_of(path)
+    require_all(parts, str(path))
     checked = checked_digest(path, expected_sha256) if expected_sha256 else None
-    with digest_meanwhile(path, checked) as digest:
-        unpacked = _fill(path, out, limits, encoding, is_ours=False)
-        Staged(str(path), "archive" if unpacked else "file", digest()).write(out)
+    with digest_meanwhile(parts, None if parts[1:] else checked) as digest:
+        unpacked = _fill(parts, str(path), out, limits, encoding, is_ours=False)
+        kind: Literal["archive", "file"] = "archive" if unpacked else "file"
+        Staged(str(path), kind, digest(), notes=others_of_series(path)).write(out)
 
 
 def stage_download(
@@ -65,26 +72,38 @@ def stage_download(
     path = download.files / whole.file
     if unconfirmed := set(expected_sha256) - {whole.sha256}:
         checked_digest(path, unconfirmed, whole.origin)
-    with digest_meanwhile(path, whole.sha256) as digest:
-        try:
-            unpacked = _fill(path, out, limits, encoding, is_ours=True)
-        except UserError as error:
-            raise UserError(error.message.replace(str(path), whole.origin), error.items) from None
+    with digest_meanwhile([path], whole.sha256) as digest:
+        unpacked = _fill([path], whole.origin, out, limits, encoding, is_ours=True)
         Staged(whole.origin, "archive" if unpacked else "file", digest(), whole.version).write(out)
 
 
-def _fill(path: Path, out: Path, limits: SourceLimits, encoding: str | None, is_ours: bool) -> bool:
-    """Returns whether the file was unpacked."""
-    with path.open("rb") as file:
+def kind_to_unpack(parts: Sequence[Path], origin: str) -> Kind | None:
+    """None for a file that is data as it stands."""
+    with parts[0].open("rb") as file:
         head = file.read(HEAD_BYTES)
     kind = archive_kind(head)
-    if keep_whole := is_data_file(path, head, kind):
-        kind = None
+    if is_data_file(parts[0], head, kind):
+        return None
+    if kind is None and parts[1:] and not failed_download(head):
+        raise UserError(f"{origin} is part of a split archive whose first part is missing. Add it.")
+    if kind is None and (parts[1:] or is_archive_name(parts[0].name)):
+        raise UserError(f"{origin} {why_not_an_archive(head)}")
+    return kind
+
+
+def _fill(
+    parts: Sequence[Path],
+    origin: str,
+    out: Path,
+    limits: SourceLimits,
+    encoding: str | None,
+    is_ours: bool,
+) -> bool:
+    """Returns whether the file was unpacked."""
+    path, kind = parts[0], kind_to_unpack(parts, origin)
     (files := out / FILES).mkdir(FOLDER_MODE)
     if kind is not None:
-        unpack(path, kind, files, limits, encoding)
-    elif is_archive_name(path.name) and not keep_whole:
-        raise UserError(f"{path} {why_not_an_archive(head)}")
+        unpack(parts, kind, files, Budget(limits, files, f"Unpacking {origin}"), origin, encoding)
     elif is_ours:
         link_or_copy(path, files / path.name)
     else:

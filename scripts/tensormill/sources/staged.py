@@ -1,15 +1,18 @@
 """A staged location, as later steps see it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean, examples
 from tensormill.core.records import Record
+from tensormill.sources.parts import without_suffix
 
 FILES = "files"
+OPENED, ROWS = "opened", "rows.jsonl"  # what came out of a dataset's containers, and its labels
+PARTS = "parts"  # the records of a list's downloads
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,10 @@ class Staged(Record):
     sha256: str | None
     version: str | None = None  # of a remote location
     copy: str | None = None  # where a remote folder was fetched to
+    notes: list[str] = field(default_factory=list)  # for the account of an export
+    is_opened: bool = False  # whether its samples are in OPENED
+    beside: list[str] = field(default_factory=list)  # then, its files that are no containers
+    splits: list[str] = field(default_factory=list)  # those in OPENED, if one must be chosen
 
     def top(self, folder: Path) -> Path:
         """The folder that holds the data of the location staged in `folder`."""
@@ -33,9 +40,30 @@ def data_root(folder: Path, inside: str | None = None) -> Path:
     An archive's single top folder is stepped into, and `inside` may be given with or without it.
     """
     staged = Staged.read(folder)
-    top = staged.top(folder)
+    return _root(staged.origin, staged.top(folder), staged.kind == "archive", inside)
+
+
+def samples_root(folder: Path, inside: str | None = None) -> Path:
+    """As `data_root`, for a dataset's source, whose containers may have been opened."""
+    staged = Staged.read(folder)
+    if staged.splits and not inside:
+        raise UserError(
+            f"{staged.origin} holds several splits: {examples(staged.splits, 5)}. "
+            f"Choose one with `inside`, such as {staged.splits[-1]}."
+        )
+    if staged.is_opened:
+        return _root(staged.origin, folder / OPENED, True, inside and without_suffix(inside))
+    if (root := data_root(folder, inside)).is_file():
+        raise UserError(
+            f"{inside} in {staged.origin} is a file, and `inside` takes a folder. An inner archive "
+            "is opened only if there are no images beside it: unpack the outer one and name it."
+        )
+    return root
+
+
+def _root(origin: str, top: Path, steps_in: bool, inside: str | None) -> Path:
     starts = [top]
-    if staged.kind == "archive":
+    if steps_in:
         children = list(top.iterdir())
         if len(children) == 1 and children[0].is_dir():
             starts += children
@@ -46,4 +74,4 @@ def data_root(folder: Path, inside: str | None = None) -> Path:
             return start / inside
     names = sorted(os.listdir(starts[-1]))
     remedy = did_you_mean(inside, names) or f" It holds {examples(names, 8) or 'nothing'}."
-    raise UserError(f"{staged.origin} has no '{inside}', which `inside` names.{remedy}")
+    raise UserError(f"{origin} has no '{inside}', which `inside` names.{remedy}")

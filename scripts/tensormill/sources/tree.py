@@ -3,14 +3,14 @@
 import errno
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
 from tensormill.sources.limits import SourceLimits
-from tensormill.sources.staged import Staged, data_root
+from tensormill.sources.staged import OPENED, ROWS, Staged, samples_root
 from tensormill.sources.walk import is_folder, walk
 
 EntryType = Literal["file", "folder", "other"]
@@ -21,6 +21,10 @@ class SourceTree(ABC):
     def __init__(self, origin: str, sha256: str | None = None) -> None:
         self.origin = origin  # the location as the user named it
         self.sha256 = sha256  # of the archive, if it is one
+        self.notes: Sequence[str] = ()
+        self.beside: Sequence[str] = ()  # files that lay beside the containers that it came from
+        # If its files were a container's rows: their table, and the tree's place in that.
+        self.rows: tuple[Path, str] | None = None
 
     @abstractmethod
     def list(self) -> Iterator[tuple[str, EntryType]]:
@@ -85,5 +89,9 @@ def open_tree(
     staged: Path, inside: str | None, most_entries: int = SourceLimits.entries
 ) -> SourceTree:
     """The data of the location that is staged in the folder `staged`."""
-    record = Staged.read(staged)
-    return FolderTree(data_root(staged, inside), record.origin, record.sha256, most_entries)
+    record, root = Staged.read(staged), samples_root(staged, inside)
+    tree = FolderTree(root, record.origin, record.sha256, most_entries)
+    tree.notes, tree.beside = record.notes, () if inside else record.beside
+    if record.is_opened and (staged / ROWS).exists():
+        tree.rows = staged / ROWS, f"{root.relative_to(staged / OPENED)}/".removeprefix("./")
+    return tree

@@ -6,8 +6,9 @@ import os
 import re
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
@@ -18,7 +19,9 @@ from tensormill.core.phrases import byte_size, counted
 from tensormill.core.progress import Progress
 from tensormill.sources.decompress import DECOMPRESSION_ERRORS
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
+from tensormill.sources.libarchive_reader import libarchive_entries
 from tensormill.sources.limits import SourceLimits
+from tensormill.sources.parts import open_parts
 from tensormill.sources.sniff import HEAD_BYTES, Kind, archive_kind
 from tensormill.sources.tar_reader import tar_entries
 from tensormill.sources.tree_writer import TreeWriter
@@ -56,28 +59,33 @@ class Budget:
             free = require_room(self._folder, size, self._task)
             self._room = min(free, _BYTES_BETWEEN_DISK_CHECKS)
 
-    def spend(self, size: int) -> None:
-        """Count one entry, before it is written."""
-        self.check(1, size)
-        self.entries += 1
+    def spend(self, size: int, entries: int = 1) -> None:
+        """Count an entry, before it is written."""
+        self.check(entries, size)
+        self.entries += entries
         self.bytes += size
         self._room -= size
 
 
 def unpack(
-    archive: Path, kind: Kind, folder: Path, limits: SourceLimits, encoding: str | None = None
+    parts: Sequence[Path],
+    kind: Kind,
+    folder: Path,
+    budget: Budget,
+    origin: str,
+    encoding: str | None = None,
 ) -> None:
     """Fill the empty `folder`. An inner `NAME.tar` becomes the folder `NAME`, one level deep."""
-    budget = Budget(limits, folder, f"Unpacking {archive}")
+    spent = budget.bytes
     with (
-        archive.open("rb") as file,
+        open_parts(parts) as file,
         tempfile.TemporaryDirectory(dir=folder.parent) as holding,
-        _blaming(str(archive)),
+        blaming(origin, _other_causes(kind, len(parts))),
     ):
         writer = TreeWriter(folder, Path(holding), encoding)
-        entries = _open(file, kind, budget)
-        progress = Progress(f"unpack {archive}", "entries")
-        for entry, within in _with_inner_tars(entries, archive):
+        entries = _open(file, parts, kind, budget)
+        progress = Progress(f"unpack {origin}", "entries")
+        for entry, within in _with_inner_tars(entries, origin):
             budget.spend(entry.size)
             writer.add(entry, within)
             progress.advance()
@@ -85,56 +93,73 @@ def unpack(
 
     left_out = ", ".join(f"{what}: {count:,}" for what, count in writer.left_out.items())
     say(
-        f"{archive}: unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes)}"
+        f"{origin}: unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes - spent)}"
+        + (f", from {len(parts):,} parts" if parts[1:] else "")
         + (f"; left out {left_out}" if left_out else "")
     )
     if writer.names_read_as:
         say(
-            f"{archive}: names were {writer.names_read_as}. "
+            f"{origin}: names were {writer.names_read_as}. "
             "If that is wrong, set the location's `encoding`, or pass --encoding."
         )
 
 
-def _open(file: IO[bytes], kind: Kind, budget: Budget) -> Iterable[Entry]:
+def _other_causes(kind: Kind, parts: int) -> str:
+    """Of what looks like damage. libarchive fails on some sound RAR archives of old versions."""
+    causes = f" Or it has more parts than the {parts:,} in its folder." * (parts > 1)
+    return causes + " If another program opens it, unpack it with that." * (kind == "rar")
+
+
+def _open(file: IO[bytes], parts: Sequence[Path], kind: Kind, budget: Budget) -> Iterable[Entry]:
     """Refuse at once whatever can be known to be too much before unpacking."""
+    spend = partial(budget.spend, entries=0)
+    if kind == "7z" or kind == "rar":
+        return libarchive_entries(file, parts, kind, spend)
     if kind == "tar":
-        budget.check_room(os.fstat(file.fileno()).st_size)
+        budget.check_room(sum(part.stat().st_size for part in parts))
     if kind != "zip":
         return tar_entries(file, kind)
-    budget.check(declared_entries(file), 0)
+    volumes = len(parts) if parts[-1].suffix.lower() == ".zip" else 1
+    budget.check(declared_entries(file, volumes), 0)
+    if volumes > 1:  # zipfile cannot follow offsets from one volume to the next
+        file.seek(0)
+        return libarchive_entries(file, parts, kind, spend)
     reader = ZipReader(file)
     budget.check(len(reader), reader.unpacked_bytes)
     return reader
 
 
-def _with_inner_tars(entries: Iterable[Entry], outer: Path) -> Iterator[tuple[Entry, str | bytes]]:
+def _with_inner_tars(entries: Iterable[Entry], outer: str) -> Iterator[tuple[Entry, str | bytes]]:
     for entry in entries:
         name = os.fsdecode(entry.name)
         named_tar = _INNER_TAR.fullmatch(name)
         if named_tar and entry.content is not None:
             head = cast("io.BufferedReader", entry.content).peek(HEAD_BYTES)[:HEAD_BYTES]
             kind = archive_kind(head)
-            if kind not in (None, "zip"):
+            if kind not in (None, "zip", "7z", "rar"):
                 within = named_tar[1] if isinstance(entry.name, str) else os.fsencode(named_tar[1])
                 yield Entry(within, "folder"), ""
-                with _blaming(f"{name} in {outer}"):
+                with blaming(f"{name} in {outer}"):
                     yield from ((inner, within) for inner in tar_entries(entry.content, kind))
                 continue
         yield entry, ""
 
 
 @contextmanager
-def _blaming(archive: str) -> Iterator[None]:
+def blaming(archive: str, other_causes: str = "") -> Iterator[None]:
     """Word whatever the archive libraries raise as a message about `archive`."""
     try:
         yield
+        return
     except ArchiveError as error:
-        raise UserError(f"{archive} {error}") from None
+        cause = error
     except (EOFError, tarfile.TarError, *DECOMPRESSION_ERRORS) as error:
-        cut = isinstance(error, EOFError) or "unexpected end" in str(error)
-        raise UserError(f"{archive} {TruncationError() if cut else DamageError(error)}") from None
+        is_cut = isinstance(error, EOFError) or "unexpected end" in str(error)
+        cause = TruncationError() if is_cut else DamageError(error)
     except OSError as error:
         # bz2 reports bad data with no errno, and a garbled zip offset makes a seek invalid.
         if error.errno not in (None, errno.EINVAL):
             raise
-        raise UserError(f"{archive} {DamageError(error)}") from None
+        cause = DamageError(error)
+    hint = other_causes * isinstance(cause, TruncationError | DamageError)
+    raise UserError(f"{archive} {cause}{hint}") from None

@@ -11,7 +11,13 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from tensormill.sources.decompress import DECOMPRESSORS
-from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
+from tensormill.sources.entries import (
+    ArchiveError,
+    DamageError,
+    Entry,
+    PasswordError,
+    TruncationError,
+)
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _UNICODE_PATH_FIELD = 0x7075
@@ -24,7 +30,7 @@ _ZIPFILE_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA}
 _OWN_METHODS = {9: "deflate64", zipfile.ZIP_BZIP2: "bzip2", 93: "zstd"}
 
 
-def declared_entries(file: IO[bytes]) -> int:
+def declared_entries(file: IO[bytes], volumes: int = 1) -> int:
     """The entry count in the end record, known before the directory is read into memory."""
     file.seek(max(file.seek(0, os.SEEK_END) - _END_SEARCH_BYTES, 0))
     tail = file.read()
@@ -34,9 +40,10 @@ def declared_entries(file: IO[bytes]) -> int:
     disk, _, _, count = struct.unpack_from("<4H", tail, end + 4)
     if tail[max(end - 76, 0) :].startswith(_ZIP64_END_RECORD) and end >= 76:
         disk, _, _, count = struct.unpack_from("<2L2Q", tail, end - 76 + 16)
-    if disk:
+    if disk + 1 != volumes:
         raise ArchiveError(
-            "is one part of a split zip. Join the parts with `zip -s 0 IN.zip --out WHOLE.zip`."
+            f"is part of a zip in {disk + 1:,} volumes, and {volumes:,} of them lie beside one "
+            "another. Put the .zip and all of .z01, .z02 and so on in one folder."
         )
     return int(count)
 
@@ -122,9 +129,7 @@ class _Checked(io.RawIOBase):
 
 def _check_readable(member: zipfile.ZipInfo) -> None:
     if member.flag_bits & _ENCRYPTED:
-        raise ArchiveError(
-            "is protected by a password. Unpack it yourself and name the folder instead."
-        )
+        raise PasswordError
     if member.compress_type not in _ZIPFILE_METHODS and member.compress_type not in _OWN_METHODS:
         raise ArchiveError(
             f"uses zip compression method {member.compress_type}, which tensormill cannot read. "

@@ -19,8 +19,8 @@ from tensormill.meta.features.listing import Listing, read_labels, write_sizes
 from tensormill.meta.features.shards import DIGESTS, MODEL, ROWS, Shard
 from tensormill.meta.names import features_file
 from tensormill.meta.piece import FILES, Piece
-from tensormill.meta.source_files import File
 from tensormill.meta.torchfile.values import Tensor
+from tensormill.sources.source_files import File
 
 
 def pack(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.containers.raw_set import Batch, Choices
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
@@ -17,9 +18,8 @@ from tensormill.core.records import write_records
 from tensormill.meta.bylabel import MOST_CLASSES
 from tensormill.meta.features.listing import IMAGES, LABELS, PIXELS, Listing, write_sizes
 from tensormill.meta.raw.class_map import read_class_map
-from tensormill.meta.raw.dataset import Batch, Choices
-from tensormill.meta.raw.formats import FORMATS, detect
-from tensormill.meta.source_files import File, SourceFiles
+from tensormill.meta.raw.formats import FORMATS, STATISTICS, detect
+from tensormill.sources.source_files import File, SourceFiles
 
 # MetaD2A's files of these names hold the 30 manufacturers; aircraft100 holds the variants.
 _MANUFACTURER_SETS = ("aircraft", "aircraft30")
@@ -41,6 +41,7 @@ def scan(
         raise _misplaced("`class_order` and `class_map` are for imagenet32", found, kind)
     wordnet_ids = read_class_map(class_map) if class_map else []
     raw = FORMATS[kind].read(found, choices)
+    mean, std = STATISTICS.get(kind, (None, None))
     if choices.level and not raw.level:
         raise _misplaced("`level` is for cifar100 and aircraft", found, kind)
 
@@ -74,8 +75,8 @@ def scan(
         shape=shape,
         banner=raw.banner,
         class_names=names + [""] * (len(sizes) - len(names)),
-        mean=FORMATS[kind].mean,
-        std=FORMATS[kind].std,
+        mean=mean,
+        std=std,
         choices=resolved,
         inputs=inputs | {"labels_sha256": hashlib.sha256(labels.astype("<i8").data).hexdigest()},
         notes=raw.notes,

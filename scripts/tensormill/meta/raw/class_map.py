@@ -4,7 +4,7 @@ import re
 
 from tensormill.core.errors import UserError
 from tensormill.meta.raw.lists import bad_line, numbered_lines
-from tensormill.meta.source_files import File
+from tensormill.sources.source_files import File
 
 _LINE = re.compile(r"(n[0-9]{8}) ([0-9]{1,4})(?: .*)?")
 

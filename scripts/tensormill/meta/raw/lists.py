@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensormill.core.errors import UserError
 from tensormill.core.text import read_text
-from tensormill.meta.source_files import File
+from tensormill.sources.source_files import File
 
 MOST_LIST_BYTES = 50 * 10**6
 

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
+from tensormill.containers.raw_set import Choices, RawSet, chosen_level
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.meta.raw.dataset import Choices, RawSet, chosen_level
 from tensormill.meta.raw.lists import bad_line, numbered_lines
-from tensormill.meta.source_files import File, SourceFiles, only
 from tensormill.pictures.class_folders import find_class_folders
 from tensormill.pictures.formats import is_image
 from tensormill.sources.sniff import is_archive_name
+from tensormill.sources.source_files import File, SourceFiles, only
 
 _AIRCRAFT_NAMES = {
     "variant": "variants.txt",
@@ -91,10 +91,9 @@ def read_folders(found: SourceFiles, choices: Choices) -> RawSet:
     if choices.part != "train":
         raise UserError(f"{found.origin}: class folders have no `part`. Choose one with `inside`.")
     images = [file for file in found.files if is_image(file.path)]
-    try:
-        folders = find_class_folders(found.origin, [f.inside for f in images], found.empty_folders)
-    except UserError as error:  # there is no `labels` to turn off here
-        raise UserError(error.message.replace(", or set `labels` to none", "")) from None
+    folders = find_class_folders([file.inside for file in images], found.empty_folders)
+    if doubt := folders.why_parts():
+        raise UserError(f"{found.origin}: {doubt}.")
     if len(folders.with_images) < 2:
         raise _unknown(found)
     labels = {name: label for label, name in enumerate(folders.names)}

@@ -12,10 +12,10 @@ from tensormill.core.tables import write_table
 from tensormill.meta.names import NB201_PREFIX, NB201_TASK_LIST, split_file
 from tensormill.meta.piece import FILES, Piece
 from tensormill.meta.shuffle import Shares, split
-from tensormill.meta.source_files import File, SourceFiles, only
 from tensormill.meta.tasks.database import read_database
 from tensormill.meta.tasks.table import Tasks
 from tensormill.meta.torchfile.writer import save
+from tensormill.sources.source_files import File, SourceFiles, only
 
 
 def split_database(

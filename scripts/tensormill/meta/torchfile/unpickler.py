@@ -6,8 +6,8 @@ from typing import IO, Any
 import numpy as np
 
 from tensormill.core.errors import UserError
+from tensormill.core.plain_pickle import PLAIN_DATA
 from tensormill.core.unpickle import Allowed, AllowListUnpickler
-from tensormill.meta.plain_pickle import PLAIN_DATA
 from tensormill.meta.torchfile.values import STORAGE_TYPES, Graph, Inert, Storage, Tensor
 
 # Task databases hold transforms; training checkpoints hold their command line.

@@ -11,6 +11,7 @@ from tensormill.core.phrases import counted
 from tensormill.core.records import write_json
 from tensormill.core.tables import path_cell, read_table, write_table
 from tensormill.exports.lists import CLASSES_TABLE
+from tensormill.exports.result import Export
 from tensormill.scoring.geometry import Array
 from tensormill.scoring.heads.base import Expected, softmax
 from tensormill.scoring.proofs import PREDICTIONS, ZOO_SCORE
@@ -31,14 +32,15 @@ class Classification(Task):
     def load_truth(self) -> Expected:
         export, images = self.export, self.export.originals
         self._labels = np.array([_NONE if one.label is None else one.label for one in images])
-        self._present = np.unique(self._labels[self._labels >= 0])
+        self._right = _right_labels(export, self._labels)
+        self._present = np.unique(self._right[self._right >= 0])
         listed = CLASSES_TABLE in export.manifest.outputs
         rows = read_table(export.folder / CLASSES_TABLE) if listed else ()
         self._names = {int(row["label"]): row["name"] for row in rows if row["name"]}
         self.ranking = np.full((len(images), TOP), _NONE)
         self._columns = self._ties = self._best_of_present = 0
         self.softmax_applied = False
-        self._least = max(int(self._labels.max()), 0) + 1
+        self._least = max(int(self._right.max()), 0) + 1
         self._classes = max(self._least, export.manifest.summary["classes"])
         return Expected(export.kind, self._classes, max(self._least, 2))
 
@@ -100,12 +102,13 @@ class Classification(Task):
         self._ties += len(best) > 1 and bool(kept[best[0]] == kept[best[1]])
         margin = 0.0
         if label >= 0:
-            self._best_of_present += (
-                self._present[scores[self._present + self._offset].argmax()] == label
-            )
+            best_present = self._present[scores[self._present + self._offset].argmax()]
+            self._best_of_present += best_present in self._right[place]
             margin = float(kept[self._label_of == label][0]) - float(kept[best[0]])
         answer = int(self.ranking[place, 0])
-        quality = (answer == label) + math.tanh(margin / 10) / 100  # by how far it missed
+        quality = (answer in self._right[place] and answer >= 0) + math.tanh(
+            margin / 10
+        ) / 100  # by how far it missed
         self.results[place] = Result(
             place, self.sources[place], self._named(label), self._named(answer), quality
         )
@@ -131,6 +134,8 @@ class Classification(Task):
             self.notes.append(
                 f"{counted(len(units) - count, self.unit)} with no label, not counted"
             )
+        if self._right.shape[1] > 1:
+            self.notes.append("any of an image's several labels counts as right")
         if self._offset:
             self.notes.append(
                 f"of the {self._columns:,} outputs, the first is taken for the background"
@@ -161,10 +166,11 @@ class Classification(Task):
             )
 
     def _hits(self, units: Sequence[int]) -> tuple[int, list[int]]:
-        """The labelled images, and how many of their labels are among the best 1 to 5 classes."""
-        labels = self._labels[units, None]
-        found = (self.ranking[units] == labels) & (labels >= 0)
-        return int((labels >= 0).sum()), found.sum(axis=0).cumsum().tolist()
+        """The labelled images, and how many have a right label among the best 1 to 5 classes."""
+        right = self._right[units][:, None]
+        found = ((self.ranking[units][:, :, None] == right) & (right >= 0)).any(axis=2)
+        hits = np.logical_or.accumulate(found, axis=1).sum(axis=0)
+        return int((self._labels[units] >= 0).sum()), hits.tolist()
 
     def measures(self, units: Sequence[int]) -> Measures:
         count, hits = self._hits(units)
@@ -222,6 +228,16 @@ class Classification(Task):
             for one, best in images
         )
         write_table(folder / PREDICTIONS, header, rows)
+
+
+def _right_labels(export: Export, first: Array) -> Array:
+    """A row for each image, filled up with _NONE."""
+    if "labels" not in next(export.rows()):
+        return first[:, None]
+    listed = [list(map(int, row["labels"].split())) for row in export.rows()]
+    width = max(1, *map(len, listed))
+    rows = (listed[one.rows[0]] for one in export.originals)
+    return np.array([row + [_NONE] * (width - len(row)) for row in rows])
 
 
 def _are_probabilities(scores: Array) -> bool:

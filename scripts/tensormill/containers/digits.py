@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.meta.raw.dataset import Choices, RawSet, checked_batch, malformed, require_small
-from tensormill.meta.source_files import File, SourceFiles
+from tensormill.containers.raw_set import Choices, RawSet, checked_batch, malformed, require_small
+from tensormill.sources.source_files import File, SourceFiles
 
 
 def read_mnist(found: SourceFiles, choices: Choices) -> RawSet:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.meta.source_files import File
+from tensormill.sources.source_files import File
 
 MOST_BATCH_BYTES = 4 * 10**9  # one file of pixels is read whole; ImageNet32's are 0.4 GB
 
@@ -37,6 +37,12 @@ class RawSet:
     level: str | None = None
     banner: int = 0  # rows to cut from the bottom of each image
     notes: list[str] = field(default_factory=list)
+
+
+class ImageRow(NamedTuple):
+    name: str
+    data: bytes  # an image file
+    values: dict[str, Any]  # of the columns that may be labels
 
 
 def checked_batch(file: File, pixels: Any, labels: Any, first: int, last: int) -> Batch:

@@ -8,11 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.core.errors import UserError
-from tensormill.core.phrases import examples
-from tensormill.core.unpickle import AllowListUnpickler
-from tensormill.meta.plain_pickle import PLAIN_DATA
-from tensormill.meta.raw.dataset import (
+from tensormill.containers.raw_set import (
     Batch,
     Choices,
     RawSet,
@@ -21,7 +17,11 @@ from tensormill.meta.raw.dataset import (
     malformed,
     require_small,
 )
-from tensormill.meta.source_files import File, SourceFiles
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import examples
+from tensormill.core.plain_pickle import PLAIN_DATA
+from tensormill.core.unpickle import AllowListUnpickler
+from tensormill.sources.source_files import File, SourceFiles
 
 _SHAPE = (3, 32, 32)
 
@@ -66,6 +66,8 @@ def _numbered(
 def _batches(files: list[File], key: str, first: int, last: int) -> Iterator[Batch]:
     for file in files:
         data, labels = _fields(file, "data", key)
+        if isinstance(data, list) and {*map(type, data)} == {bytes} and len({*map(len, data)}) == 1:
+            data = np.frombuffer(b"".join(data), np.uint8).reshape(len(data), -1)
         is_bytes = isinstance(data, np.ndarray) and data.dtype == np.uint8
         if not is_bytes or data.shape[1:] != (np.prod(_SHAPE),):
             raise malformed(file, "its `data` is not rows of 3,072 bytes, as 32x32 images give")

@@ -1,0 +1,36 @@
+"""Staging any location, local or remote, in this process."""
+
+from pathlib import Path
+from typing import Any
+
+from tensormill.containers.stage import stage_source
+from tensormill.core.ownership import work_folder
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.location import Location, is_remote, local_path
+from tensormill.sources.remote.settings import Storage
+
+
+def stage_location(
+    location: Location,
+    out: Path,
+    limits: SourceLimits,
+    storage: Storage,
+    downloads: Path | None = None,
+    keep_strays: bool = False,
+) -> None:
+    """A transfer resumes from what `downloads` holds, and a prefix is read from there."""
+
+    def made_local(part: Location) -> dict[str, Any]:
+        path, name, is_download = local_path(part.url), part.staged_name(), is_remote(part.url)
+        if is_download:
+            from tensormill.sources.remote.fetch import fetch  # local data never pays for this
+
+            path = (downloads or out / "downloads") / name
+            fetch(part, path, limits, storage, keep_strays=keep_strays)
+        return {"name": name, "path": str(path), "is_download": is_download, "sha256": part.sha256}
+
+    parts, digests = list(map(made_local, location.parts)), [location.sha256 or ""]
+    with work_folder(out, None, keep_strays) as built:
+        stage_source(
+            parts, built, limits, list(filter(None, digests)), location.encoding, location.of_images
+        )
