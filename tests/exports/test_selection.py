@@ -71,6 +71,9 @@ def test_a_selection_that_does_not_fit_is_refused(export, cli, text, flags, mess
 def test_a_list_of_all_splits_is_not_taken_in_silence(export):
     Path("all.csv").write_text("file,split\nant/1.jpg,train\nbee/1.jpg,val\n")
     assert "set `select_where`, as to split=val" in export("--select", "all.csv")
+    printed = export("--select", "all.csv", "--select-where", "Val")
+    assert "with other values were not selected: train" in printed
+    assert list(labels_by_source("out")) == ["bee/1.jpg"]
 
 
 def test_a_moved_result_is_checked_and_read_without_tensormill(export):

@@ -275,6 +275,7 @@ def test_one_column_of_a_one_hot_file_is_not_the_label():
     assert read(text).classes == ["green", "ripe", "rotten"]
     assert read(text, classes="rotten\nripe\ngreen").of_samples == [0, 2, 1]
     assert "Remove `label_column`" in refusal(text, column="green")
+    assert "0 or a 1. Correct these:\n  line 5: d.jpg, 0, n/a, 0" in refusal(f"{text}d.jpg,0,n/a,0")
 
 
 @pytest.mark.parametrize(

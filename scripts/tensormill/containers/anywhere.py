@@ -29,8 +29,7 @@ def stage_location(
             fetch(part, path, limits, storage, keep_strays=keep_strays)
         return {"name": name, "path": str(path), "is_download": is_download, "sha256": part.sha256}
 
-    parts, digests = list(map(made_local, location.parts)), [location.sha256 or ""]
+    parts = list(map(made_local, location.parts))
+    digests = [location.sha256] if location.sha256 else []
     with work_folder(out, None, keep_strays) as built:
-        stage_source(
-            parts, built, limits, list(filter(None, digests)), location.encoding, location.of_images
-        )
+        stage_source(parts, built, limits, digests, location.encoding, location.of_images)

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
@@ -43,13 +43,13 @@ class Listing:
         default_factory=dict
     )  # samples among the ignored, by reason
 
-    def write(self, samples: Sequence[Sample], ignored: Iterable[Ignored]) -> "Listing":
-        write_records(self.folder / _SAMPLES, samples)
+    def write(self, samples: Iterable[Sample], ignored: Iterable[Ignored]) -> "Listing":
+        count = write_records(self.folder / _SAMPLES, samples)
         write_records(
             self.folder / _IGNORED, sorted(ignored, key=lambda one: natural_key(one["source"]))
         )
         summary = {key: value for key, value in vars(self).items() if key != "folder"}
-        write_json(self.folder / SUMMARY, summary | {"count": len(samples)})
+        write_json(self.folder / SUMMARY, summary | {"count": count})
         return Listing.read(self.folder)
 
     @classmethod
@@ -88,7 +88,7 @@ def list_samples(tree: SourceTree, kind: SampleKind, out: Path) -> Listing:
 
     sources.sort(key=natural_key)
     pairs = zip(sources, assign_stems(sources), strict=True)
-    samples = [Sample(source=source, stem=stem) for source, stem in pairs]
+    samples = (Sample(source=source, stem=stem) for source, stem in pairs)
     notes = list(tree.notes)
     names = (one["source"] for one in ignored)
     if closed := [name for name in names if is_archive_name(name) or is_parquet_name(name)]:

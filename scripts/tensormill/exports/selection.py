@@ -49,7 +49,7 @@ def narrow(
         if source not in chosen
     ]
     listing = replace(listing, left_out=Counter(one["reason"] for one in left_out))
-    listing = listing.write(list(compress(samples, is_kept)), [*listing.ignored(), *left_out])
+    listing = listing.write(compress(samples, is_kept), [*listing.ignored(), *left_out])
 
     kept = list(compress(labels.of_samples, is_kept))
     notes = list(labels.notes)

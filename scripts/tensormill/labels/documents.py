@@ -77,7 +77,12 @@ def by_number(origin: str, sources: Sequence[str]) -> dict[int, str]:
     return dict(zip(numbers, sources, strict=True))
 
 
-def of_vector(origin: str, values: list[Any], sources: Sequence[str]) -> Table:
+def absent_image(number: int) -> str:
+    """A name for messages, which no sample has."""
+    return f"<image {number}>"
+
+
+def of_vector(origin: str, values: list[Any], sources: Sequence[str], heading: str) -> Table:
     """Entry N is about the image whose name ends in N, so a subset keeps its labels."""
     numbered = by_number(origin, sources)
     first = min(min(numbered), 1)
@@ -86,8 +91,8 @@ def of_vector(origin: str, values: list[Any], sources: Sequence[str]) -> Table:
             f"{origin} has {len(values):,} entries, one for each image by its number, but "
             f"{numbered[max(numbered)]} has a higher one. Check that it belongs to this dataset."
         )
-    rows = [[numbered.get(n, f"number {n}.none"), one] for n, one in enumerate(values, first)]
-    found = _table(origin, ["image", "label"], rows)
+    rows = [[numbered.get(n) or absent_image(n), one] for n, one in enumerate(values, first)]
+    found = _table(origin, ["image", heading], rows)
     lowest = min(numbered)
     found.notes.append(
         f"{origin} names no images, so it goes by the numbers in their names: "

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
@@ -63,10 +64,8 @@ def _sheet(given: Given, finder: ImageFinder, column: str | None) -> Sheet:
     if document is None:
         sheet = sheet_of_text(origin, given.text, finder, column)
     elif isinstance(table := documents.as_table(origin, document, finder, column), list):
-        found = documents.of_vector(origin, table, finder.sources)
-        sheet = sheet_of_table(found, finder)
-        assert sheet
-        return Sheet(origin, ["image", column or "label"], sheet.body, 0, sheet.notes)
+        found = documents.of_vector(origin, table, finder.sources, column or "label")
+        sheet = sheet_of_table(found, finder, image=0)
     else:
         sheet = sheet_of_table(table, finder)
     if sheet is None and document is None:
@@ -116,9 +115,18 @@ def _one_hot_columns(sheet: Sheet, wanted: str | None, multi_label: bool) -> lis
     others = sheet.other_columns()
     if not sheet.header or any(map(cells.is_label_heading, others.values())):
         return []
-    flags = [c for c in others if {*map(cells.as_index, set(sheet.column(c)))} <= {0, 1}]
-    flags = [c for c in flags if cell(sheet.header, c)]
-    sums = {sum(cells.as_index(row[c]) or 0 for c in flags) for _, row in sheet.body}
+    values = {c: list(map(cache(cells.as_index), sheet.column(c))) for c in others}
+    usual = (c for c, own in values.items() if 4 * (own.count(0) + own.count(1)) >= 3 * len(own))
+    flags = [c for c in usual if cell(sheet.header, c)]
+    rows = list(zip(*(values[c] for c in flags), strict=True))
+    sums = {row.count(1) for row in rows if {*row} <= {0, 1}}
+    if odd := [line for line, row in zip(sheet.body, rows, strict=False) if {*row} - {0, 1}]:
+        if sums != {1} or len(flags) < 3:
+            return []
+        raise UserError(
+            f"{sheet.origin} has a column for each class, each with a 0 or a 1. Correct these:",
+            [f"line {number}: {', '.join(row)[:80]}" for number, row in odd],
+        )
     if wanted and sums == {1} and len(flags) > 2 and sheet.find(wanted) in flags:
         raise UserError(
             f"{sheet.origin} has a column for each class, so `{wanted}` alone would only tell that "

@@ -52,11 +52,11 @@ def _names(given: Given, finder: ImageFinder, where: str | None) -> tuple[list[s
     if isinstance(sheet, list):  # the images' numbers, as in Flowers-102's setid.mat
         numbered = documents.by_number(given.origin, finder.sources)
         numbers = (cells.as_index(str(one)) for one in sheet)
-        return [numbered.get(n, f"number {n}.none") for n in numbers if n is not None], []
+        return [numbered.get(n) or documents.absent_image(n) for n in numbers if n is not None], []
     if sheet is None:
         raise _selects_nothing(given.origin)
     if where is not None:
-        return _where(sheet, where), list(sheet.notes)
+        return _where(sheet, where)
     notes = list(sheet.notes)
     for place, name in sheet.other_columns().items():
         values = sorted(set(sheet.column(place)))
@@ -76,7 +76,7 @@ def _sheet(given: Given, finder: ImageFinder, key: str | None) -> Sheet | list[o
     return table if isinstance(table, list) else sheet_of_table(table, finder)
 
 
-def _where(sheet: Sheet, where: str) -> list[str]:
+def _where(sheet: Sheet, where: str) -> tuple[list[str], list[str]]:
     """`where` is COLUMN=VALUE, or a value that only one column has."""
     column, _, value = (part.strip() for part in where.rpartition("="))
     names = sheet.other_columns()
@@ -84,7 +84,7 @@ def _where(sheet: Sheet, where: str) -> list[str]:
         place: sorted(set(sheet.column(place)))
         for place in ([sheet.find(column)] if column else names)
     }
-    places = [c for c, own in values.items() if cells.folded(value) in map(cells.folded, own)]
+    places = [c for c, own in values.items() if _plain(value) in map(_plain, own)]
     if places[1:]:
         raise UserError(
             f"{sheet.origin} has '{value}' in several columns. "
@@ -96,10 +96,17 @@ def _where(sheet: Sheet, where: str) -> list[str]:
             "the file has" + (":" if values else " nothing."),
             [f"column {names[c]}: {examples(own, 6)}" for c, own in values.items()],
         )
-    rows = (
-        row for _, row in sheet.body if cells.folded(cell(row, places[0])) == cells.folded(value)
-    )
-    return [cell(row, sheet.image) for row in rows]
+    [place] = places
+    others = [one for one in values[place] if _plain(one) != _plain(value)]
+    fitting = set(values[place]) - set(others)
+    note = f"rows of {sheet.origin} with other values were not selected: {examples(others, 6)}"
+    chosen = [cell(row, sheet.image) for _, row in sheet.body if cell(row, place) in fitting]
+    return chosen, sheet.notes + [note] * bool(others)
+
+
+def _plain(value: str) -> str | int:
+    index = cells.as_index(value)
+    return cells.folded(value).rstrip(".") if index is None else index
 
 
 def _selects_nothing(origin: str) -> UserError:

@@ -58,10 +58,11 @@ def cell(row: list[str], column: int) -> str:
     return row[column] if column < len(row) else ""
 
 
-def sheet_of_table(table: Table, finder: ImageFinder) -> Sheet | None:
-    """None if it names no image."""
+def sheet_of_table(table: Table, finder: ImageFinder, image: int | None = None) -> Sheet | None:
+    """None if it names no image. `image` is the column that does, if that is known."""
     body = [(number, list(map(_as_text, row))) for number, row in table.rows]
-    image, _ = _best_column([table.columns, *(row for _, row in body)], finder)
+    if image is None:
+        image, _ = _best_column([table.columns, *(row for _, row in body)], finder)
     return None if image is None else Sheet(table.origin, table.columns, body, image, table.notes)
 
 

@@ -1,6 +1,7 @@
 """Names that stand for a split of a dataset, such as train2017, seg_test or val_256."""
 
 import re
+from collections import Counter
 
 _SPLITS = (
     "train(?:ing|val)?|val(?:id|idation)?|test(?:ing)?|dev|eval(?:uation)?|holdout|query|gallery"
@@ -20,10 +21,10 @@ def split_named(name: str) -> str | None:
 def splits_among(names: list[str]) -> list[str]:
     """Those that are a split's name and no more, or that differ from another only in that word."""
     rests = {name: _SPLIT_WORD.sub("", name).lower() for name in names if split_named(name)}
-    alike = list(rests.values())
+    alike = Counter(rests.values())
     return [
         name
         for name in names
         if _PIECE.fullmatch(name)
-        or (name in rests and (_FILLER.fullmatch(rests[name]) or alike.count(rests[name]) > 1))
+        or (name in rests and (_FILLER.fullmatch(rests[name]) or alike[rests[name]] > 1))
     ]

@@ -45,7 +45,9 @@ def archives_among(names: Iterable[str]) -> dict[str, list[str]]:
 
 def parts_of(path: Path) -> list[Path]:
     """All the files of the archive that `path` is, or is a part of."""
-    if not (path.is_file() and os.access(path.parent, os.R_OK)):
+    forms = (_CUT, _ZIP_VOLUME, _OLD_RAR_VOLUME)
+    may_be_part = is_archive_name(path.name) or any(one.fullmatch(path.name) for one in forms)
+    if not (may_be_part and path.is_file() and os.access(path.parent, os.R_OK)):
         return [path]
     start = path.name.partition(".")[0]
     beside = [name for name in os.listdir(path.parent) if name.startswith(start)]
