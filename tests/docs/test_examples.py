@@ -7,17 +7,19 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import soundfile
+import yaml
 from scipy.io import savemat
 
 from docs.pages import Page
 from docs.reader import follow, shell
 from support.archives import tar_bytes, zip_bytes
 from support.detections import scenes
-from support.files import jpegs, read_tree, write_tree
+from support.files import jpeg, jpegs, read_tree, write_tree
 from support.project import run_command
-from support.scoring import export, score, write_results
+from support.scoring import export, last_score, score, write_results
 from support.sequences import VOCABULARY
 
 in_full = pytest.mark.skipif(
@@ -152,6 +154,31 @@ def test_the_users_function_centres_point_clouds():
     assert points[0].tolist() == [-1534.5] * 3
 
 
+@pytest.mark.workflow
+@in_full
+def test_a_yolo_is_scored_by_the_workflow_and_by_the_command():
+    truth = {
+        "images": [{"id": 1, "file_name": "a.jpg", "width": 640, "height": 640}],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [80, 70, 40, 60]}],
+    }
+    boxes = np.zeros((1, 5, 8400), np.float32)
+    boxes[0, :, 0] = 100, 100, 40, 60, 0.9
+    files = {"val2017/a.jpg": jpeg(size=(640, 640)), "npu_out/a_0.bin": boxes.tobytes()}
+    write_tree(".", files | {"instances_val2017.json": json.dumps(truth).encode()})
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 14]> '
+        "yolo (float[1, 3, 640, 640] images) => (float[1, 5, 8400] out) { out = Identity(boxes) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(boxes, "boxes"))
+    onnx.save(model, "yolov8n.onnx")
+
+    follow("docs/scores.md", "Scores")
+
+    assert scored("board")["ap"] == last_score()["ap"] == pytest.approx(1)
+    require_agreement(1)
+
+
 def test_the_users_head_finds_every_box(cli):
     objects = scenes()
     tensors = export(cli, "data")
@@ -162,8 +189,8 @@ def test_the_users_head_finds_every_box(cli):
     setting, function = Page("docs/tasks.md").blocks()
     Path("post.py").write_text(function.text)
 
-    head = setting.text.removeprefix("head:").strip()
-    found = score(cli, task="detection", truth="truth.json", head=head, class_ids="order")
+    keys = yaml.safe_load(setting.text)
+    found = score(cli, task="detection", truth="truth.json", class_ids="order", **keys)
     assert found["ap"] == pytest.approx(1)
 
 
