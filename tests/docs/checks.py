@@ -10,7 +10,7 @@ import subprocess
 import sys
 import typing
 from contextlib import suppress
-from functools import cache
+from functools import cache, partialmethod
 from unittest import mock
 from urllib.parse import unquote, urlsplit
 
@@ -118,18 +118,20 @@ def _stop(parser, message):
 
 
 def _parser_fault(arguments, is_whole):
-    parse = argparse.ArgumentParser.parse_known_args
+    names = ("parse_known_args", "parse_known_intermixed_args")  # every other form calls one
+    real = {name: getattr(argparse.ArgumentParser, name) for name in names}
 
-    def parse_and_stop(parser, words=None, namespace=None):
-        if parser.prog == "tensormill":  # it picks the command
-            with mock.patch.object(argparse.ArgumentParser, "parse_known_args", parse):
-                return parse(parser, words, namespace)
+    def parse_and_stop(parser, name, words=None, namespace=None):
         for action in parser._actions:
             action.required &= is_whole
-        rest = parse(parser, words, namespace)[1]
+        with mock.patch.multiple(argparse.ArgumentParser, **real):
+            parsed, rest = real[name](parser, words, namespace)
+        if parser.prog == "tensormill":  # it has only picked the command
+            return parsed, rest
         raise _Parsed(rest and f"unrecognized arguments: {' '.join(rest)}")
 
-    with mock.patch.multiple(argparse.ArgumentParser, parse_known_args=parse_and_stop, error=_stop):
+    stopping = {name: partialmethod(parse_and_stop, name) for name in names}
+    with mock.patch.multiple(argparse.ArgumentParser, **stopping, error=_stop):
         try:
             main(arguments)
         except _Parsed as stopped:
