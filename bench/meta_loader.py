@@ -22,8 +22,8 @@ from tensormill.meta.assemble import copy_for_mapping
 from tensormill.meta.bylabel import write_bylabel
 from tensormill.meta.names import split_file
 from tensormill.meta.tasks.table import Tasks
-from tensormill.meta.torchfile.values import Tensor
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.values import Tensor
+from tensormill.torchfile.writer import save
 
 CLASSES, IMAGES, WIDTH, SAMPLES = 1000, 1280, 512, 20
 TRAINING_TASKS = 9800  # 70% of the published 14,000

@@ -14,9 +14,9 @@ from support.meta_data import records, split_into
 from tensormill.core.errors import UserError
 from tensormill.meta.loading.sampling import draw
 from tensormill.meta.shuffle import Shares, split, split_classes
-from tensormill.meta.torchfile.reader import load
-from tensormill.meta.torchfile.values import Tensor
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.reader import load
+from tensormill.torchfile.values import Tensor
+from tensormill.torchfile.writer import save
 
 
 @given(st.integers(100, 600), st.integers(1, 45), st.integers(1, 45), st.integers(0, 2**64))

@@ -15,8 +15,8 @@ from tensormill.meta.raw.dataset import Choices
 from tensormill.meta.shuffle import Shares
 from tensormill.meta.source_files import find
 from tensormill.meta.tasks.splits import split_database
-from tensormill.meta.torchfile.values import Tensor
 from tensormill.sources.staged import Staged
+from tensormill.torchfile.values import Tensor
 
 
 def pixels(seed, *shape):

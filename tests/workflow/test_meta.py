@@ -10,7 +10,7 @@ from support.archives import zip_bytes
 from support.files import REPOSITORY, read_table, sha256, write_tree
 from support.oracle import ask_oracle
 from support.project import Project
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.writer import save
 
 pytestmark = pytest.mark.workflow
 RESULT = Path("results/meta/a")

@@ -53,6 +53,19 @@ def numpy_allow_list(
     return allowed | {("ml_dtypes", name): name for name in ml_dtypes}
 
 
+def plain_data_allow_list(file_size: float = math.inf) -> Allowed:
+    """Arrays, and Python's own containers. NumPy's scalars load as Python's."""
+    return {
+        **numpy_allow_list(file_size, python_scalars=True),
+        ("collections", "defaultdict"): lambda *_: {},
+        **{
+            (builtins, container.__name__): container
+            for builtins in ("builtins", "__builtin__")
+            for container in (set, list, dict)
+        },
+    }
+
+
 def plain(value: Any) -> Any:
     """A loaded array as an ndarray, or None if the file never gave its data. Others are kept."""
     if not isinstance(value, _Array):

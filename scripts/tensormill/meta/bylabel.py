@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.errors import UserError
-from tensormill.meta.torchfile.reader import load
-from tensormill.meta.torchfile.values import Tensor
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.reader import load
+from tensormill.torchfile.values import Tensor
+from tensormill.torchfile.writer import save
 
 MOST_CLASSES = 100_000
 

@@ -8,7 +8,7 @@ from support import meta_data
 from tensormill import meta
 from tensormill.core.errors import UserError
 from tensormill.core.records import write_json
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.writer import save
 
 
 @pytest.fixture

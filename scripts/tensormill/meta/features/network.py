@@ -15,8 +15,8 @@ from tensormill.core.phrases import did_you_mean, examples
 from tensormill.core.records import write_json
 from tensormill.meta.features.shards import MODEL
 from tensormill.meta.source_files import File
-from tensormill.meta.torchfile.reader import load
-from tensormill.meta.torchfile.values import Tensor
+from tensormill.torchfile.reader import load
+from tensormill.torchfile.values import Tensor
 
 _WEIGHTS = "weights.safetensors"
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")

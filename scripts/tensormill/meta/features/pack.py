@@ -20,7 +20,7 @@ from tensormill.meta.features.shards import DIGESTS, MODEL, ROWS, Shard
 from tensormill.meta.names import features_file
 from tensormill.meta.piece import FILES, Piece
 from tensormill.meta.source_files import File
-from tensormill.meta.torchfile.values import Tensor
+from tensormill.torchfile.values import Tensor
 
 
 def pack(

@@ -12,8 +12,8 @@ from tensormill.core.phrases import examples
 from tensormill.meta.bylabel import read_bylabel
 from tensormill.meta.loading.sampling import draw
 from tensormill.meta.names import features_file
-from tensormill.meta.torchfile.values import Tensor
 from tensormill.sources.location import require_existing
+from tensormill.torchfile.values import Tensor
 
 _FLOAT = np.dtype("<f4")
 

@@ -13,7 +13,7 @@ from tensormill.meta.loading.seeded import SeededDataset, whole_number
 from tensormill.meta.loading.task_folder import TaskFolder
 from tensormill.meta.names import TASK_SETS
 from tensormill.meta.tasks.fields import class_ids, number
-from tensormill.meta.torchfile.values import Graph, Tensor
+from tensormill.torchfile.values import Graph, Tensor
 
 _CLASS_COUNTS = {
     "cifar10": 10,

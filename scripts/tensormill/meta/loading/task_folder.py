@@ -12,7 +12,7 @@ from tensormill.meta.shuffle import Shares, split
 from tensormill.meta.tasks.database import read_database
 from tensormill.meta.tasks.fields import plain
 from tensormill.meta.tasks.table import Tasks
-from tensormill.meta.torchfile.reader import load
+from tensormill.torchfile.reader import load
 
 _NB201_VALID = 400  # the first so many of its fixed order; the rest train
 

@@ -11,7 +11,7 @@ from tensormill.core.phrases import examples
 from tensormill.meta.names import NB201_TASK_LIST
 from tensormill.meta.tasks.fields import accuracy, class_ids, number, plain
 from tensormill.meta.tasks.table import Tasks
-from tensormill.meta.torchfile.reader import load
+from tensormill.torchfile.reader import load
 
 T = TypeVar("T")
 MOST_CLASS_IDS = 200_000_000  # over all records; MetaD2A's database has about 7 million

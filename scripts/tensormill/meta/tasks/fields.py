@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.meta.bylabel import MOST_CLASSES
-from tensormill.meta.torchfile.values import Tensor
+from tensormill.torchfile.values import Tensor
 
 
 def plain(value: Any) -> Any:

@@ -15,7 +15,7 @@ from tensormill.meta.shuffle import Shares, split
 from tensormill.meta.source_files import File, SourceFiles, only
 from tensormill.meta.tasks.database import read_database
 from tensormill.meta.tasks.table import Tasks
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.writer import save
 
 
 def split_database(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
-from tensormill.meta.torchfile.values import Tensor
+from tensormill.torchfile.values import Tensor
 
 
 @dataclass(frozen=True)

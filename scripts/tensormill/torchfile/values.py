@@ -8,17 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-STORAGE_TYPES: dict[str, np.dtype[Any]] = {
-    "FloatStorage": np.dtype("<f4"),
-    "DoubleStorage": np.dtype("<f8"),
-    "HalfStorage": np.dtype("<f2"),
-    "LongStorage": np.dtype("<i8"),
-    "IntStorage": np.dtype("<i4"),
-    "ShortStorage": np.dtype("<i2"),
-    "CharStorage": np.dtype("i1"),
-    "ByteStorage": np.dtype("u1"),
-    "BoolStorage": np.dtype("?"),
+# NumPy's name for a type -> torch's class for a storage of it
+STORAGE_CLASSES = {
+    "float32": "FloatStorage",
+    "float64": "DoubleStorage",
+    "float16": "HalfStorage",
+    "bfloat16": "BFloat16Storage",
+    "int64": "LongStorage",
+    "int32": "IntStorage",
+    "int16": "ShortStorage",
+    "int8": "CharStorage",
+    "uint8": "ByteStorage",
+    "bool": "BoolStorage",
+    "complex64": "ComplexFloatStorage",
+    "complex128": "ComplexDoubleStorage",
 }
+# These have no such class. Their storage counts bytes, and the tensor names the type.
+UNTYPED = ("uint16", "uint32", "uint64", "float8_e5m2", "float8_e4m3fn")
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +36,10 @@ class Storage:
     file: NDArray[np.uint8] | None = None
     position: int = 0
     make: Callable[[], NDArray[Any]] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.dtype.itemsize
 
     def array(self) -> NDArray[Any]:
         if self.make is not None:
@@ -43,12 +53,18 @@ class Tensor:
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
+    dtype: np.dtype[Any] | None = None  # if the storage is untyped
 
     @classmethod
     def lazy(cls, shape: tuple[int, ...], dtype: Any, make: Callable[[], NDArray[Any]]) -> "Tensor":
         """One whose numbers are fetched as it is written, so a file can outgrow the memory."""
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(Storage(np.dtype(dtype), math.prod(shape), make=make), 0, shape, strides)
+        return cls(
+            Storage(np.dtype(dtype).newbyteorder("<"), math.prod(shape), make=make),
+            0,
+            shape,
+            strides,
+        )
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Tensor":
@@ -58,6 +74,7 @@ class Tensor:
         """A view. Raises ValueError if the tensor reaches outside its storage."""
         flat = self.storage.array()
         try:
+            flat = flat if self.dtype is None else flat.view(self.dtype)
             # Zero strides would let a few bytes pose as any amount of data.
             if self.offset >= 0 and math.prod(self.shape) <= len(flat):
                 strides = [stride * flat.itemsize for stride in self.strides]

@@ -1,1 +1,0 @@
-"""torch's .pt files, read and written with NumPy alone."""
