@@ -8,4 +8,5 @@ dependencies:
   - google-crc32c =1.8.0
   - h5py =3.16.0
   - ml_dtypes =0.5.4
+  - safetensors =0.8.0
   - charset-normalizer =3.5.2

@@ -1,4 +1,4 @@
-# Converts TensorFlow checkpoints.
+# Converts checkpoints, and checks them against a target model's own weights.
 #
 # In:  a checkpoint where it is, or a staged archive
 # Out: results/weights/{conversion}/
@@ -19,6 +19,7 @@ rule convert_weights:
         marker(plan.weights.step),
         users_paths(plan.weights.made_by_rule),
         staged=by_name(plan.weights.staged),
+        staged_like=by_name(plan.weights.staged_like),
     output:
         manifest=Path(WEIGHTS, "manifest.json"),
         tensors=report(
@@ -36,9 +37,10 @@ rule convert_weights:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.weights.step),
-        request=request(plan.weights.step, "conversion", "source"),
+        request=request(plan.weights.step, "conversion", "source", "like"),
     message:
         "Converting {wildcards.conversion}"
     shell:
         "{params.python} weights/convert_weights.py --staged {input.staged:q} "
-        "--out {output.manifest:q} --request {params.request:q} --log {log:q}"
+        "--staged_like {input.staged_like:q} --out {output.manifest:q} "
+        "--request {params.request:q} --log {log:q}"

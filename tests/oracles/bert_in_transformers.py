@@ -1,4 +1,4 @@
-"""The logits of Hugging Face's BERT, loaded from a folder with a model.safetensors."""
+"""The logits of Hugging Face's BERT, loaded from our model.safetensors. Then its own files."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from torch_files import load_ours, save_files
 from transformers import BertConfig, BertForPreTraining
 
 question = json.loads(Path(sys.argv[1]).read_text())
@@ -34,4 +35,11 @@ answer = {
         for name, value in load_file(question["types"]).items()
     },
 }
+folder = Path(question["folder"])
+model.save_pretrained(folder / "trained", max_shard_size="8kB")
+untrained = BertForPreTraining(config)
+torch.save(untrained.state_dict(), folder / "untrained.bin")
+config.intermediate_size *= 4
+BertForPreTraining(config).save_pretrained(folder / "wide")
+answer |= {"saved": save_files(folder), "pt": load_ours(question["pt"])}
 Path(sys.argv[2]).write_text(json.dumps(answer))

@@ -15,6 +15,7 @@ from tensor_facts import facts
 question = json.loads(Path(sys.argv[1]).read_text())
 sizes = question["sizes"]
 hidden = sizes["hidden"]
+folder = Path(sys.argv[1]).parent
 
 
 def group(**layers):
@@ -41,6 +42,7 @@ def bert_logits(path):
         cls=group(predictions=predictions, seq_relationship=pairs),
     )
     missing, unexpected = model.set_state_dict(paddle.load(path))
+    paddle.save(model.state_dict(), str(folder / "bert.pdparams"))
     model.eval()
     words = paddle.to_tensor(question["words"])
     x = embeddings.word_embeddings(words)
@@ -69,6 +71,8 @@ answer = bert_logits(question["bert"]) | {
         for name, value in params.items()
     },
 }
+paddle.save(params, str(folder / "saved.pdparams"))
+paddle.save({"net": params, "epoch": 3}, str(folder / "nested.pdparams"), protocol=2)
 arrays = pickle.loads(Path(question["pickles"][0]).read_bytes())
 Path(question["pickled_again"]).write_bytes(pickle.dumps(arrays, 2))
 Path(sys.argv[2]).write_text(json.dumps(answer))

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from bert_in_tensorflow import save_bert
 from tensor_facts import facts
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1 = tf.compat.v1
 WORDS = np.array([b"a", b"bc", b""], object)
@@ -117,6 +118,74 @@ def keras_model():
     return prefix, {key: [facts(one.numpy()) for one in group] for key, group in groups.items()}
 
 
+def named_layers():
+    """Nested layers with names, and an optimiser that keeps moving averages."""
+    layers = keras.layers
+    inputs = keras.Input((4, 3))
+    x = layers.BatchNormalization(name="norm")(layers.Conv1D(4, 1, name="stem")(inputs))
+    x = layers.MultiHeadAttention(2, 2, name="look")(x, x)
+    x = keras.Sequential([layers.Dense(4, use_bias=False, name="stem")], name="block")(x)
+    x = layers.BatchNormalization(scale=False, name="odd")(x)
+    model = keras.Model(inputs, layers.Dense(2, name="head")(layers.GRU(2, name="gru")(x)))
+    model.compile(
+        keras.optimizers.SGD(0.1, use_ema=True, ema_momentum=0.5), "mse", run_eagerly=True
+    )
+    for _ in range(2):
+        model.train_on_batch(noise(2, 4, 3), noise(2, 2))
+    folder = Path(prefix_in("named")).parent
+    model.save(folder / "model.keras")
+    model.save(folder / "legacy.h5")
+    tf.train.Checkpoint(net=model).write(str(folder / "objects"))
+    raw = {one.path: facts(one.numpy()) for one in model.weights}
+    model.optimizer.finalize_variable_values(model.trainable_variables)
+    return {"raw": raw, "averaged": {one.path: facts(one.numpy()) for one in model.weights}}
+
+
+def frozen_graphs(values):
+    """Every way in which a Const holds values, and a function with a loop that TF2 froze."""
+    folder = Path(prefix_in("graphs")).parent
+    with tf.Graph().as_default() as graph:
+        for number, value in enumerate(values.values()):
+            array = np.asarray(value, object if isinstance(value, bytes) else None)
+            tf.constant(value, name=f"whole{number}")
+            if array.size:
+                first = array.reshape(-1)[:1]
+                first = -first if array.dtype.kind in "if" else first
+                tf.constant(first, shape=(2, 3), name=f"filled{number}")
+        v1.constant([1, -2], shape=(5,), name="padded")
+    plain = graph.as_graph_def()
+    zeros = plain.node.add(name="zeros", op="Const").attr["value"].tensor
+    zeros.dtype = tf.float32.as_datatype_enum
+    zeros.tensor_shape.dim.add(size=3)
+
+    kernel = tf.Variable(noise(3, 3))
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 3))])
+    def repeat(x):
+        return tf.while_loop(lambda x: x[0, 0] < 9.0, lambda x: [x @ kernel + 2.5], [x])
+
+    function = repeat.get_concrete_function()
+    frozen = convert_variables_to_constants_v2(function, lower_control_flow=False)
+    with tf.Graph().as_default() as unfrozen:
+        v1.get_variable("dense/kernel", (2, 2))
+    graphs = {
+        "plain": plain,
+        "loop": frozen.graph.as_graph_def(),
+        "unfrozen": unfrozen.as_graph_def(),
+    }
+    answer = {"kernel": facts(kernel.numpy())}
+    for name, one in graphs.items():
+        tf.io.write_graph(one, str(folder), f"{name}.pb", as_text=False)
+        scopes = {"": one.node} | {f"{f.signature.name}/": f.node_def for f in one.library.function}
+        answer[name] = {
+            scope + node.name: facts(tf.make_ndarray(node.attr["value"].tensor))
+            for scope, nodes in scopes.items()
+            for node in nodes
+            if node.op == "Const"
+        }
+    return answer
+
+
 def saved_model():
     module = tf.Module()
     module.kernel = tf.Variable(noise(3, 2))
@@ -134,4 +203,5 @@ for protocol in (2, 4, 5):
     (root / f"usual-{protocol}.pickle").write_bytes(pickle.dumps(arrays["types"], protocol))
 answer = {name: {key: facts(one) for key, one in found.items()} for name, found in arrays.items()}
 answer |= {"keras": keras_facts, "bert": save_bert(prefix_in("bert"))}
+answer |= {"named": named_layers(), "graphs": frozen_graphs(arrays["types"])}
 Path(sys.argv[2]).write_text(json.dumps(answer))

@@ -1,6 +1,7 @@
 """Making small checkpoints with no TensorFlow, and reading results."""
 
 import pickle
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -44,3 +45,9 @@ def listed_facts(table):
 
 def reasons_skipped(result):
     return {row["name"]: row["reason"] for row in read_table(Path(result, "skipped.tsv"))}
+
+
+def with_remedies(message):
+    """The flags that a refusal by --like suggests."""
+    lines = (line.strip() for line in message.splitlines())
+    return [word for line in lines if line.startswith("--") for word in shlex.split(line)]

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from support.checkpoints import all_facts, flip, listed_facts, pickled, reasons_skipped
-from support.files import read_tree
+from support.files import read_table, read_tree
 from tensormill.core.errors import UserError
 from tensormill.weights import load_pickled_tf_checkpoint, load_tf_checkpoint
 from tensormill.weights.readers.index import read_index
@@ -125,3 +125,52 @@ def test_slots_are_dropped_whatever_the_optimizer_is_called(cli, tensorflow):
 def test_the_usual_scripts_pickles_load(tensorflow, protocol):
     arrays = load_pickled_tf_checkpoint(tensorflow.folder / f"usual-{protocol}.pickle")
     assert all_facts(arrays) == tensorflow.reads["types"]
+
+
+@pytest.mark.parametrize("name", ["plain", "loop"])
+def test_frozen_graphs_give_tensorflows_constants(cli, tensorflow, name):
+    cli("weights", tensorflow.folder / f"graphs/{name}.pb", "out")
+    assert listed_facts("out/tensors.tsv") == tensorflow.reads["graphs"][name]
+    if name == "loop":
+        assert tensorflow.reads["graphs"]["kernel"] in listed_facts("out/tensors.tsv").values()
+
+
+def test_graphs_without_their_weights_are_refused(cli, tensorflow):
+    message = cli.refuses("weights", tensorflow.folder / "graphs/unfrozen.pb", "out")
+    assert "not frozen: it has no values for dense/kernel" in message
+    Path("half.pb").write_bytes((tensorflow.folder / "graphs/plain.pb").read_bytes()[:100_000])
+    assert "half.pb is cut short" in cli.refuses("weights", "half.pb", "out")
+
+
+@pytest.mark.parametrize("name", ["model.keras", "legacy.h5", "objects"])
+def test_layer_names_are_those_of_the_models_variables(cli, tensorflow, name):
+    cli("weights", tensorflow.folder / "named" / name, "out", "--layer-names", "--drop-optimizer")
+    expected = dict(tensorflow.reads["named"]["raw"])
+    if name == "model.keras":  # three variables could be any three of the usual four
+        for number, leaf in enumerate(["beta", "moving_mean", "moving_variance"]):
+            expected[f"odd/{number}"] = expected.pop(f"odd/{leaf}")
+    assert listed_facts("out/tensors.tsv") == expected
+
+
+def test_layer_names_across_shards(cli, tensorflow):
+    for name in ("model.weights.h5", "sharded.weights.json"):
+        cli("weights", tensorflow.folder / "keras" / name, f"{name}-out", "--layer-names")
+    whole = listed_facts("model.weights.h5-out/tensors.tsv")
+    assert "dense_1/kernel" in whole
+    assert listed_facts("sharded.weights.json-out/tensors.tsv") == whole
+
+
+@pytest.mark.parametrize("name", ["legacy.h5", "objects"])
+def test_keras_moving_averages(cli, tensorflow, name):
+    flags = ["--layer-names", "--drop-optimizer", "--moving-averages"]
+    cli("weights", tensorflow.folder / "named" / name, "out", *flags)
+    named = tensorflow.reads["named"]
+    assert listed_facts("out/tensors.tsv") == named["averaged"] != named["raw"]
+
+
+def test_tf1_moving_averages(cli, tensorflow):
+    cli("weights", tensorflow.folder / "names", "out", "--moving-averages", "--drop-optimizer")
+    rows = {row["name"]: row for row in read_table("out/tensors.tsv")}
+    assert rows.keys() == {"rows", "columns", "rows_bias", "columns_bias", "words"}
+    assert rows["rows_bias"]["source"] == "rows_bias/ExponentialMovingAverage"
+    assert reasons_skipped("out")["rows_bias"] == "replaced by its moving average"

@@ -1,14 +1,25 @@
-"""Our files, loaded by the libraries that they are for."""
+"""Our files, loaded by the libraries that they are for, and theirs read by us."""
 
+import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from support.checkpoints import all_facts, listed_facts, pickled
+from support.checkpoints import (
+    all_facts,
+    flip,
+    listed_facts,
+    pickled,
+    reasons_skipped,
+    with_remedies,
+)
 from support.oracle import ask_oracle
 from tensormill.cli.main import main
 from tensormill.weights import load_pickled_tf_checkpoint, load_tf_checkpoint
+from tensormill.weights.bundle_writer import write_bundle
+from tensormill.weights.demo import random_bert
 
 pytestmark = pytest.mark.oracle
 
@@ -44,8 +55,11 @@ def transformers(tensorflow, tmp_path_factory):
     flags = "--include *float* --include int8"
     types = convert(tensorflow.folder / "types", folder / "types.safetensors", flags)
     question = tensorflow.reads["bert"] | {"folder": folder, "types": types}
+    question["pt"] = convert(tensorflow.folder / "types", folder / "types.pt")
     env = "tests/oracles/torch-tests.yaml"
-    return SimpleNamespace(**ask_oracle(env, "bert_in_transformers.py", question, folder))
+    return SimpleNamespace(
+        folder=folder, **ask_oracle(env, "bert_in_transformers.py", question, folder)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +121,88 @@ def test_a_converted_bert_gives_tensorflows_logits(request, tensorflow, library)
     for name, expected in tensorflow.reads["bert"]["logits"].items():
         assert np.std(expected) > 0.1
         np.testing.assert_allclose(answer.logits[name], expected, atol=1e-5, rtol=0)
+
+
+def test_torch_loads_our_file_with_its_defaults(transformers, tensorflow):
+    numbers = {name: one for name, one in tensorflow.reads["types"].items() if "text" not in name}
+    assert transformers.pt == [numbers, numbers]
+
+
+@pytest.mark.parametrize("name", ["new.pt", "old.pth.tar", "all.safetensors"])
+def test_we_read_what_torch_saved(cli, transformers, name):
+    cli("weights", transformers.folder / name, "out")
+    assert listed_facts("out/tensors.tsv") == transformers.saved[name]
+
+
+@pytest.mark.parametrize("weights", ["trained", "averaged"])
+def test_a_training_checkpoint(cli, transformers, weights):
+    flags = ["--drop-optimizer", "--rename", "^state_dict/", ""]
+    flags += ["--moving-averages" if weights == "averaged" else "--exclude=state_dict_ema/*"]
+    cli("weights", transformers.folder / "training.ckpt", "out", *flags)
+    assert listed_facts("out/tensors.tsv") == transformers.saved[weights]
+    assert transformers.saved["trained"] != transformers.saved["averaged"]
+    skipped = reasons_skipped("out")
+    assert skipped["optimizer/state/0/exp_avg"] == "optimizer state"
+    assert skipped["epoch"] == skipped["args"] == skipped["scheduler"] == "not a tensor"
+
+
+def test_torch_files_that_cannot_be_read(cli, transformers):
+    for name, cause in {"whole.pt": "a whole model", "script.pt": "is TorchScript"}.items():
+        assert cause in cli.refuses("weights", transformers.folder / name, "out")
+    flip(shutil.copy(transformers.folder / "new.pt", "flipped.pt"), 500_000)
+    assert "flipped.pt is cut short or damaged" in cli.refuses("weights", "flipped.pt", "out")
+
+
+def test_we_read_what_paddle_saved(cli, paddle):
+    cli("weights", paddle.folder / "saved.pdparams", "flat")
+    assert listed_facts("flat/tensors.tsv") == paddle.pdparams
+    cli("weights", paddle.folder / "nested.pdparams", "nested", "--rename", "^net/", "")
+    assert listed_facts("nested/tensors.tsv") == paddle.pdparams
+
+
+def test_the_presets_fit_the_real_models(cli, tensorflow, transformers, paddle):
+    def verdict(preset, target):
+        return cli("weights", tensorflow.folder / "bert", "o", "--preset", preset, "--like", target)
+
+    assert len(list(transformers.folder.glob("trained/*.safetensors"))) > 1
+    message = verdict("bert-huggingface", transformers.folder / "trained")
+    assert "46 names and shapes agree" in message
+    assert "not checked" not in message
+    message = verdict("bert-huggingface", transformers.folder / "untrained.bin")
+    assert (
+        "tied to another: cls.predictions.decoder.bias, cls.predictions.decoder.weight" in message
+    )
+    assert "14 would fit transposed too, so their layout is not checked" in message
+    assert "46 names and shapes agree" in verdict("bert-paddle", paddle.folder / "bert.pdparams")
+
+
+def test_like_catches_a_bert_with_a_wrong_rule(cli, tensorflow, transformers):
+    def refusal(*flags):
+        flags = [*flags, "--like", transformers.folder / "trained"]
+        return cli.refuses("weights", tensorflow.folder / "bert", "model.pt", *flags)
+
+    preset = "--preset=bert-huggingface"
+    message = refusal(preset, "--rename", "LayerNorm", "layer_norm")
+    assert with_remedies(message) == ["--rename", r"\.layer_norm", ".LayerNorm"]
+    swap = ["--rename", "query", "@", "--rename", "key", "query", "--rename", "@", "key"]
+    assert (
+        "query.weight holds the values of the target's bert.encoder.layer.0.attention.self.key"
+        in (refusal(preset, *swap))
+    )
+    assert "cls.predictions.bias [50]" in refusal(preset, "--exclude=*/output_bias")
+    assert not Path("model.pt").exists()
+
+
+def test_following_the_remedies_gives_what_the_preset_gives(cli, tensorflow, transformers, paddle):
+    write_bundle(Path("wide"), random_bert(layers=2, hidden=16, words=50))
+    positions = ["--exclude=*position*", "--allow-missing=*position*"]
+    for source, preset, target, flags in [
+        (tensorflow.folder / "bert", "bert-huggingface", transformers.folder / "trained", []),
+        (tensorflow.folder / "bert", "bert-paddle", paddle.folder / "bert.pdparams", []),
+        ("wide", "bert-huggingface", transformers.folder / "wide", positions),
+    ]:
+        command = ["weights", source, "out", "--drop-optimizer", "--like", target, *flags]
+        cli(*command, *with_remedies(cli.refuses(*command)))
+        mended = listed_facts("out/tensors.tsv")
+        cli(*command, "--preset", preset)
+        assert mended == listed_facts("out/tensors.tsv")

@@ -130,7 +130,7 @@ def test_sha256_of_one_file(cli, run):
         ("a.index", b"half an index", "is cut short"),
         ("a.h5", b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         ("a.meta", b"graph", "holds only a graph"),
-        ("a.pt", b"something else", "is not a TensorFlow or Keras checkpoint"),
+        ("a.pt", b"something else", "is not a TensorFlow, Keras, PyTorch"),
         ("saved_model.pb", b"graph", "A frozen graph"),
         ("checkpoint", b'model_checkpoint_path: "a"', "holds no checkpoint"),
     ],

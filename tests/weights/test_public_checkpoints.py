@@ -1,3 +1,5 @@
+import pickle
+
 import h5py
 import pytest
 
@@ -35,3 +37,20 @@ def test_real_keras_2_slots_are_dropped(cli, public_data):
     names = listed_facts(public_data / "tf/basic-pitch/expected.tsv")
     assert set(reasons_skipped("out")) == {name for name in names if "optimizer" in name.lower()}
     assert len(reasons_skipped("out")) > 30
+
+
+def test_real_layer_names(cli, public_data):
+    message = cli("weights", public_data / "tf/basic-pitch", "out", "--layer-names")
+    key = "layer_with_weights-3/kernel/.ATTRIBUTES/VARIABLE_VALUE"
+    expected = listed_facts(public_data / "tf/basic-pitch/expected.tsv")
+    assert listed_facts("out/tensors.tsv")["contours-reduced/kernel"] == expected[key]
+    assert "for 8 tensors, kept as: keras_api/metrics/0/count" in message
+
+
+def test_a_real_paddle_file(cli, public_data):
+    path = public_data / "ocr/weights/en_number_mobile_v2.0_rec_train.pdparams"
+    cli("weights", path, "out")
+    expected = pickle.loads(path.read_bytes())
+    assert reasons_skipped("out") == {"StructuredToParameterName@@": "not a tensor"}
+    del expected["StructuredToParameterName@@"]
+    assert listed_facts("out/tensors.tsv") == all_facts(expected)

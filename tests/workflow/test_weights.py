@@ -5,8 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import save_file
 
-from support.checkpoints import DATA, all_facts, flip, listed_facts, pickled, save
+from support.checkpoints import DATA, all_facts, flip, floats, listed_facts, pickled, save
 from support.files import REPOSITORY
 from support.project import Project, run_command
 
@@ -77,6 +78,23 @@ def test_checkpoints_in_the_working_directory_are_never_stale(project):
     assert stale() == 2
     project.configure(weights={"prefix": {"source": sources["prefix"], "protocol": 4}})
     assert stale() == 1
+
+
+def test_a_pytorch_file_is_read_in_place_and_a_changed_target_is_checked_again(project, cli):
+    arrays = save("m")
+    cli("weights", "m", "model.pth")
+    os.mkdir("target")
+    save_file(arrays, "target/model.safetensors")
+    shutil.make_archive("target", "zip", "target")
+    entry = {"source": "model.pth", "formats": ["pt"]}
+    project.configure(
+        weights={"a": entry | {"like": "target"}, "b": entry | {"like": "target.zip"}}
+    )
+    assert project.run("weights").jobs == {"stage_source": 1, "convert_weights": 2, "weights": 1}
+    assert Path("results/weights/a/weights.pt").read_bytes() == Path("model.pth").read_bytes()
+
+    save_file(arrays | {"dense/kernel": floats(4, 3)}, "target/model.safetensors")
+    assert "- {match: '*/kernel', axes: [1, 0]}" in project.run("weights", status=1).output
 
 
 def test_a_users_rule_can_make_the_checkpoint(project):

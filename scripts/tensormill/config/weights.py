@@ -59,7 +59,11 @@ class Conversion(Section):
     """A checkpoint to convert."""
 
     source: AnyLocation
-    """A checkpoint's prefix, any of its files, its folder, a Keras file, or an archive."""
+    """A checkpoint's prefix, any of its files, its folder, a file of weights, or an archive."""
+    like: AnyLocation | None = None
+    """The target model's own weights. The result must have their names and shapes."""
+    allow_missing: list[str] = []
+    """Shell patterns for the target's tensors that the result may lack, such as a new head."""
     formats: Annotated[
         list[Annotated[Format, ANY_CASE]], Field(min_length=1), AfterValidator(_listed_once)
     ] = ["pickle"]
@@ -74,10 +78,14 @@ class Conversion(Section):
     """Shell patterns for the names to leave out."""
     drop_optimizer: bool = False
     """Leave out the optimiser's slots and counters."""
+    moving_averages: bool = False
+    """Take each weight's moving average in its place."""
+    layer_names: bool = False
+    """Call the tensors of TF2 and Keras by their layers' names, such as stem/kernel."""
     preset: Annotated[Preset, ANY_CASE] | None = None
     """Rename and transpose BERT for another library. It drops the optimiser too."""
     rename: list[RenameRule] = []
-    """Applied in order, after the preset."""
+    """Applied in order, after the preset, except those that lead to the names that it knows."""
     transpose: list[
         Annotated[
             TransposeRule, BeforeValidator(_long_form, json_schema_input_type=str | TransposeRule)
@@ -86,3 +94,9 @@ class Conversion(Section):
     """A pattern alone swaps the two axes of matrices."""
     cast: Annotated[Cast, ANY_CASE] | None = None
     """The type for all floating-point tensors."""
+
+    @model_validator(mode="after")
+    def _has_target(self) -> Self:
+        if self.allow_missing and self.like is None:
+            raise ValueError("allow_missing needs like; add that, or remove this")
+        return self

@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +27,7 @@ from tensormill.weights.tensor import (
     Array,
     Contents,
     Tensor,
-    blocks_of,
+    from_array,
 )
 from tensormill.weights.writers.any_format import writing
 
@@ -111,9 +110,7 @@ def _as_tensor(name: Any, value: Any) -> Tensor:
         raise UserError(
             f"{name!r} cannot be saved. Use text names, and arrays of numbers or bytes."
         )
-    if is_text:  # NumPy's own bytes_ would not do
-        array = np.array([bytes(one) for one in array.flat], object).reshape(array.shape)
-    return Tensor(name, dtype, array.shape, partial(blocks_of, array, dtype))
+    return from_array(name, array)
 
 
 def _remark(path: Path, contents: Contents) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zipfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Literal
 from tensormill.core.errors import UserError
 from tensormill.core.litter import is_litter
 from tensormill.core.text import read_text
-from tensormill.sources.sniff import HEAD_BYTES, failed_download
+from tensormill.sources.sniff import HEAD_BYTES, failed_download, is_archive_name
+from tensormill.torchfile import OLD_MAGIC
 
 TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends an index, and a V1 file
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -25,13 +27,30 @@ _KERAS_SHARD = re.compile(r"(?s)(.+)_\d{5}\.weights\.h5")
 _MAYBE_V1 = re.compile(r"(?s)[^.]+|.*ckpt.*|.*\d")
 _MOST_MAP_BYTES = 50_000_000
 
-Kind = Literal["bundle", "v1", "keras"]
+Kind = Literal["bundle", "v1", "keras", "graph", "safetensors", "torch", "paddle", "pickle", "npz"]
+
+# What a search of a folder takes for a file of weights. Its bytes then say which kind it is.
+_WEIGHT_FILE = re.compile(
+    r"(?is)(?!(saved_model|keras_metadata|fingerprint)\.pb\Z).+\.pb"
+    r"|.+\.(safetensors|pt|pth|pth\.tar|pdparams)|pytorch_model\.bin|weights\.(pickle|npz)"
+    r"|.+\.(safetensors|bin)\.index\.json"
+)
+SHARD_MAPS: dict[str, Kind] = {".safetensors.index.json": "safetensors", ".bin.index.json": "torch"}
+_HUB_SHARD = re.compile(r"(?s)(.+)-\d{5}-of-\d{5}(\.safetensors|\.bin)")
+# In the order in which from_pretrained looks. Beside them lie optimizer.pt and the like.
+_HUB_NAMES = [
+    f"{name}{ending}"
+    for name in ("model.safetensors", "pytorch_model.bin")
+    for ending in ("", ".index.json")
+]
+_SAFETENSORS_START = re.compile(rb"(?s).{4}\0{4}\{")
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\(dp\d")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     kind: Kind
-    path: Path  # TensorFlow's prefix, or the Keras file
+    path: Path  # TensorFlow's prefix, or the file, or the map of its shards
     files: tuple[Path, ...]  # those that exist, of all that would be read
     notes: tuple[str, ...] = ()  # how it was chosen, where the user should know
 
@@ -73,6 +92,73 @@ def _is_genuine(checkpoint: Checkpoint, present: set[str]) -> bool:
     return any(DATA_SHARD.fullmatch(file.name) for file in files) or any(map(is_table, files[:2]))
 
 
+def weight_files_in(folder: Path, names: list[str]) -> list[Checkpoint]:
+    """Those of the kinds that `checkpoints_in` leaves out."""
+    wanted = [name for name in _HUB_NAMES if name in names][:1] or [
+        name
+        for name in sorted(names)
+        if _WEIGHT_FILE.fullmatch(name) and not is_litter(name) and not _map_of(folder / name)
+    ]
+    return [one_file(folder / name) for name in wanted]
+
+
+def one_file(path: Path) -> Checkpoint:
+    """The checkpoint that this file is, or is a shard of."""
+    path = _map_of(path) or path
+    for ending, sharded in SHARD_MAPS.items():
+        if path.name.endswith(ending):
+            return Checkpoint(sharded, path, (path, *filter(Path.is_file, shards_of(path))))
+    if kind := kind_of(path):
+        return Checkpoint(kind, path, (path,))
+    if path.suffix == ".meta":
+        raise UserError(
+            f"{path} holds only a graph. Copy {path.stem}{INDEX} and {path.stem}.data-* beside it."
+        )
+    if path.suffix.lower() in (".onnx", ".pdiparams", ".pdmodel", ".tflite", ".om"):
+        raise UserError(
+            f"{path} is a model exported for inference, which is not read. Name the weights that "
+            "it was exported from."
+        )
+    raise why_unrecognised(path, "a TensorFlow, Keras, PyTorch, Paddle, safetensors or NumPy file")
+
+
+def _map_of(shard: Path) -> Path | None:
+    found = _HUB_SHARD.fullmatch(shard.name)
+    weight_map = shard.with_name(f"{found[1]}{found[2]}.index.json") if found else None
+    return weight_map if weight_map and weight_map.is_file() else None
+
+
+def kind_of(path: Path) -> Kind | None:
+    """By its bytes. Only a graph, which has no magic number, and Paddle's pickle go by name."""
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    if is_table(path):
+        return "v1"
+    if head.startswith(HDF5_MAGIC):
+        return "keras"
+    if _SAFETENSORS_START.match(head):
+        return "safetensors"
+    if OLD_MAGIC in head[:32]:
+        return "torch"
+    if _PICKLE_START.match(head):
+        return "paddle" if path.suffix.lower().startswith(".pd") else "pickle"
+    if head.startswith(b"PK"):
+        return _kind_of_zip(path, head)
+    return "graph" if path.suffix.lower() == ".pb" and not failed_download(head) else None
+
+
+def _kind_of_zip(path: Path, head: bytes) -> Kind | None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):  # its reader will say so
+        return "torch" if b"/data.pkl" in head else "npz" if b".npy" in head else None
+    if {"data.pkl", "version"} <= {name.partition("/")[2] for name in names}:
+        return "torch"
+    is_npz = names and all(name.endswith(".npy") for name in names)
+    return "npz" if is_npz and not is_archive_name(path.name) else None
+
+
 def is_table(path: Path) -> bool:
     if not path.is_file() or path.stat().st_size < len(TABLE_MAGIC) or not os.access(path, os.R_OK):
         return False
@@ -81,8 +167,8 @@ def is_table(path: Path) -> bool:
         return file.read() == TABLE_MAGIC
 
 
-def keras_shards(weight_map: Path) -> list[Path]:
-    """The files that a sharded Keras checkpoint's `.weights.json` lists."""
+def shards_of(weight_map: Path) -> list[Path]:
+    """The files that Keras's `.weights.json` or Hugging Face's `.index.json` lists."""
     try:
         listed = json.loads(read_text(weight_map, _MOST_MAP_BYTES))["weight_map"].values()
         names = {name for one in listed for name in ([one] if isinstance(one, str) else one)}
@@ -92,7 +178,7 @@ def keras_shards(weight_map: Path) -> list[Path]:
             f"{weight_map} is not JSON at line {error.lineno}: {error.msg}. Copy it again."
         ) from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise UserError(f"{weight_map} is not Keras's map of shards. Copy it again.") from None
+        raise UserError(f"{weight_map} is not a map of shards. Copy it again.") from None
 
 
 def require_files(checkpoint: Path, files: list[Path]) -> None:

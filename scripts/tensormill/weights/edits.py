@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -17,28 +16,61 @@ from tensormill.weights.tensor import FLOATS, Array, Tensor, blocks_of, numpy_ty
 
 
 def edited(tensors: Sequence[Tensor], options: Options) -> list[Tensor]:
-    names = [tensor.name for tensor in tensors]
-    known = _counterparts(names, options.preset) if options.preset else {}
-    axes = _axes_by_name(names, known, options)
-    new_names = _renamed({n: known[n].name if n in known else n for n in names}, options.rename)
+    """In the same order."""
+    names = {tensor.name: tensor.name for tensor in tensors}
+    known: dict[str, Counterpart] = {}
+    rules = options.rename
+    if options.preset:
+        early, rules = _around_preset(names, rules, options.preset)
+        names = _renamed(names, early)
+        known = _counterparts(names, options.preset)
+    axes = _axes_by_name(list(names), known, options)
+    names = _renamed(names | {old: one.name for old, one in known.items()}, rules)
+    _require_distinct(names)
     result = []
     for tensor in tensors:
         if tensor.name in axes:
             tensor = _transposed(tensor, axes[tensor.name])
         if options.cast and tensor.dtype in FLOATS and tensor.dtype != options.cast:
             tensor = _cast(tensor, options.cast)
-        result.append(replace(tensor, name=new_names[tensor.name], source_name=tensor.name))
+        result.append(tensor.renamed(names[tensor.name]))
     return result
 
 
-def _counterparts(names: list[str], preset: Preset) -> dict[str, Counterpart]:
-    known = {name: found for name in names if (found := counterpart(name, preset))}
+def _around_preset(
+    names: dict[str, str], rules: Sequence[Rename], preset: Preset
+) -> tuple[list[Rename], list[Rename]]:
+    """The rules to apply before it and after it. Before it go the fewest that help it the most."""
+    current = list(names.values())
+    useful: list[int] = []
+    early: list[int] = []
+    best = sum(counterpart(name, preset) is not None for name in current)
+    for place, rule in enumerate(rules):
+        if any(re.search(rule.pattern, name) for name in current):
+            useful.append(place)
+            current = [re.sub(rule.pattern, rule.to, name) for name in current]
+            if (count := sum(counterpart(name, preset) is not None for name in current)) > best:
+                best, early = count, useful.copy()
+    if early:
+        say(f"rename: applied before the preset: {examples([rules[n].pattern for n in early])}")
+    return [rules[n] for n in early], [rule for n, rule in enumerate(rules) if n not in early]
+
+
+def _counterparts(names: dict[str, str], preset: Preset) -> dict[str, Counterpart]:
+    known = {old: found for old, name in names.items() if (found := counterpart(name, preset))}
+    others = [name for old, name in names.items() if old not in known]
     if not known:
-        raise UserError(
-            f"the preset {preset} knows none of these names: {examples(names)}. It is for the "
-            "checkpoints of Google's BERT, whose names start with bert/. Use `rename` instead."
+        scopes = [name.partition("/bert/")[0] for name in others if "/bert/" in name]
+        remedy = (
+            f"Take off the outer scope, with a `rename` of '^{re.escape(scopes[0])}/' to ''."
+            if scopes
+            else "Use `rename` to give them such names, or in place of the preset."
         )
-    if others := [name for name in names if name not in known]:
+        raise UserError(
+            f"the preset {preset} knows none of these names: {examples(others)}. It is for the "
+            f"checkpoints of Google's BERT, whose names start with bert/. {remedy}"
+        )
+    if others:
         say(f"{preset} does not know {counted(len(others), 'tensor')}, kept: {examples(others)}")
     return known
 
@@ -65,6 +97,10 @@ def _renamed(names: dict[str, str], rules: Sequence[Rename]) -> dict[str, str]:
         if not any(map(pattern.search, names.values())):
             raise matches_nothing("rename", rule.pattern, list(names.values()))
         names = {old: pattern.sub(rule.to, new) for old, new in names.items()}
+    return names
+
+
+def _require_distinct(names: dict[str, str]) -> None:
     owners = defaultdict(list)
     for old, new in names.items():
         owners[new].append(old)
@@ -75,7 +111,6 @@ def _renamed(names: dict[str, str], rules: Sequence[Rename]) -> dict[str, str]:
             "renaming would give several tensors one name. Change the rules, or exclude some:",
             shared,
         )
-    return names
 
 
 def _transposed(tensor: Tensor, axes: Sequence[int]) -> Tensor:
@@ -86,6 +121,7 @@ def _transposed(tensor: Tensor, axes: Sequence[int]) -> Tensor:
         )
     return tensor.changed(
         f"transposed {list(axes)}",
+        axes=tuple(axes),
         shape=tuple(tensor.shape[axis] for axis in axes),
         blocks=lambda: blocks_of(tensor.whole().transpose(axes), tensor.dtype),
     )

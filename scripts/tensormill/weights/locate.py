@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,14 +17,16 @@ from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name
 from tensormill.sources.walk import is_folder
 from tensormill.weights.checkpoint import (
     DATA_SHARD,
-    HDF5_MAGIC,
     INDEX,
     Checkpoint,
     checkpoints_in,
-    is_table,
-    why_unrecognised,
+    kind_of,
+    one_file,
+    weight_files_in,
 )
 from tensormill.weights.state_file import STATE_FILE, latest_in
+
+_Lister = Callable[[Path, list[str]], list[Checkpoint]]
 
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
 _ONE_OF_ITS_FILES = re.compile(r"(?s)(.*[^/])\.(index|meta|data-\d{5}-of-\d{5})")
@@ -52,31 +54,45 @@ def needs_staging(path: Path, sha256: str | None) -> bool:
                 "Remove that setting, or name an archive."
             )
         return False
-    if sha256 or is_archive_name(path.name):
-        return bool(sha256) or not path.is_dir()
-    if not path.is_file() or path.suffix.lower() == ".keras" or is_table(path):
+    if sha256:
+        return True
+    if path.is_file() and kind_of(path):  # PyTorch's and NumPy's files are zips too
+        return False
+    if is_archive_name(path.name):
+        return not path.is_dir()
+    if not path.is_file() or path.suffix.lower() == ".keras":
         return False
     with path.open("rb") as file:
         return archive_kind(file.read(HEAD_BYTES)) is not None
 
 
 def locate(
-    path: Path, avoid: Collection[Path] = (), most_entries: int = SourceLimits.entries
+    path: Path,
+    avoid: Collection[Path] = (),
+    most_entries: int = SourceLimits.entries,
+    is_target: bool = False,
 ) -> Checkpoint:
-    """A search of a folder leaves out those in `avoid`, such as the workflow's own."""
+    """A search of a folder leaves out those in `avoid`, such as the workflow's own.
+
+    A folder may hold both sides of a conversion. So a source is TensorFlow's if there is one, and
+    a target is of another kind if there is one.
+    """
     beside = _beside(path)
     for one in beside:
         if path in (one.path, *one.files) or path.name == f"{one.path.name}.meta":
             return one
     if path.is_dir():
-        return _Search(avoid, most_entries).only_one_in(path)
+        listers = [checkpoints_in, weight_files_in]
+        return _only_one_in(path, listers[::-1] if is_target else listers, avoid, most_entries)
     if path.name in (STATE_FILE, *_SAVED_MODEL) and path.exists():
-        return _Search(avoid, most_entries).only_one_in(path.parent)
+        return _only_one_in(path.parent, [checkpoints_in], avoid, most_entries)
     if not path.exists() and beside:
         names = sorted((one.path.name for one in beside), key=natural_key)
         raise UserError(f"{path} does not exist. Name one that does: {examples(names, 8)}.")
     require_existing(path)
-    return _by_content(path)
+    if not path.is_file():
+        raise UserError(f"{path} is a pipe or a device. Save its data to a file, and name that.")
+    return one_file(path)
 
 
 def _beside(path: Path) -> list[Checkpoint]:
@@ -86,53 +102,43 @@ def _beside(path: Path) -> list[Checkpoint]:
         return checkpoints_in(path.parent, [one.name for one in entries if not is_folder(one)])
 
 
-def _by_content(path: Path) -> Checkpoint:
-    if not path.is_file():
-        raise UserError(f"{path} is a pipe or a device. Save its data to a file, and name that.")
-    if is_table(path):
-        return Checkpoint("v1", path, (path,))
-    with path.open("rb") as file:
-        if file.read(len(HDF5_MAGIC)) == HDF5_MAGIC:
-            return Checkpoint("keras", path, (path,))
-    if path.suffix == ".meta":
+def _only_one_in(
+    folder: Path, listers: Sequence[_Lister], avoid: Collection[Path], most_entries: int
+) -> Checkpoint:
+    searches = (_Search(one, [*avoid, folder], most_entries).under(folder) for one in listers)
+    found = next(filter(None, searches), [])
+    if len(found) > 1:
+        shared = [note for note in found[0].notes if all(note in one.notes for one in found)]
         raise UserError(
-            f"{path} holds only a graph. Copy {path.stem}{INDEX} and {path.stem}.data-* beside it."
+            f"{folder} holds {counted(len(found), 'checkpoint')}. "
+            + "".join(f"{note} " for note in shared)
+            + "Name one of these, as the source or with `inside`:",
+            sorted((str(one.path.relative_to(folder)) for one in found), key=natural_key),
         )
-    raise why_unrecognised(path, "a TensorFlow or Keras checkpoint")
+    if found:
+        return found[0]
+    if any((folder / name).exists() for name in _SAVED_MODEL):
+        raise UserError(
+            f"{folder} is a SavedModel with no variables/variables{INDEX}. Copy its variables "
+            "folder too. A frozen graph is read only from a .pb file of its own."
+        )
+    raise UserError(
+        f"{folder} holds no checkpoint: no {INDEX} with its .data-* files, no V1 file, and no .h5, "
+        ".keras, .pb, .safetensors, .pt, .pth or .pdparams file. Check that it is the right place "
+        "and that the copy is whole, or name the file itself."
+    )
 
 
 class _Search:
     """Looks in a folder, and below it only if it has no checkpoint of its own."""
 
-    def __init__(self, avoid: Collection[Path], most_entries: int) -> None:
+    def __init__(self, lister: _Lister, avoid: Collection[Path], most_entries: int) -> None:
+        self._lister = lister
         self._seen = {os.path.realpath(path) for path in avoid}
         self._most_entries = most_entries
         self._entries = 0
 
-    def only_one_in(self, folder: Path) -> Checkpoint:
-        self._seen.add(os.path.realpath(folder))
-        found = self._under(folder, 0)
-        if len(found) > 1:
-            shared = [note for note in found[0].notes if all(note in one.notes for one in found)]
-            raise UserError(
-                f"{folder} holds {counted(len(found), 'checkpoint')}. "
-                + "".join(f"{note} " for note in shared)
-                + "Name one of these, as the source or with `inside`:",
-                sorted((str(one.path.relative_to(folder)) for one in found), key=natural_key),
-            )
-        if found:
-            return found[0]
-        if any((folder / name).exists() for name in _SAVED_MODEL):
-            raise UserError(
-                f"{folder} is a SavedModel with no variables/variables{INDEX}. Copy its variables "
-                "folder too. A frozen graph has none, and cannot be converted."
-            )
-        raise UserError(
-            f"{folder} holds no checkpoint: no {INDEX} with its .data-* files, no V1 file, and no "
-            ".h5 or .keras file. Check that it is the right place, and that the copy is whole."
-        )
-
-    def _under(self, folder: Path, depth: int) -> list[Checkpoint]:
+    def under(self, folder: Path, depth: int = 0) -> list[Checkpoint]:
         with os.scandir(folder) as listing:
             entries = {entry.name: is_folder(entry) for entry in listing}
         self._entries += len(entries)
@@ -141,14 +147,14 @@ class _Search:
                 f"the search for a checkpoint gave up at {folder}. Name its own folder."
             )
         files = [name for name, is_dir in entries.items() if not is_dir]
-        found = checkpoints_in(folder, files)
+        found = self._lister(folder, files)
         is_saved_model = any(name in entries for name in _SAVED_MODEL)
         if is_saved_model and entries.get("variables"):
-            found += self._under(folder / "variables", depth + 1)
+            found += self.under(folder / "variables", depth + 1)
         if not found:
             for name in sorted(entries.keys() - files):
                 if not (name.startswith(".") or is_litter(name)) and self._is_new(folder / name):
-                    found += self._under(folder / name, depth + 1)
+                    found += self.under(folder / name, depth + 1)
         return _narrowed(found, folder / STATE_FILE) if STATE_FILE in files else found
 
     def _is_new(self, folder: Path) -> bool:

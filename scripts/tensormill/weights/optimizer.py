@@ -11,6 +11,7 @@ _KERAS_3_COUNTER = re.compile(r"(.+)/_iterations/\.ATTRIBUTES/")
 # Keras 3 may file the model's own weights under its optimiser, as the shortest path to them.
 _MODEL_WEIGHTS = "/_trainable_variables/"
 _KERAS_FILE = re.compile(r"(.+/)?optimizer/(.+/)?vars/\d+|optimizer_weights/.+")
+_STATE_DICT = re.compile(r"(?i)(\w+_)?opt(im(izer)?)?s?(_\w+)?/(.+/)?state/\d+/.+")  # PyTorch's
 _TF1 = re.compile(
     r".+/(adam_[mv]|adafactor_v[rc]?|Adam|AdamWeightDecayOptimizer|Adadelta|Adagrad|Ftrl|LAMB"
     r"|Momentum|RMSProp)(_\d+)?|(.+/)?(beta[12]_power(_\d+)?|global_step)"
@@ -40,7 +41,7 @@ def _in_object(name: str, roots: set[str]) -> bool:
 
 
 def _is_named_slot(name: str, shapes: dict[str, tuple[int, ...]]) -> bool:
-    if _TF1.fullmatch(name) or _KERAS_FILE.fullmatch(name):
+    if _TF1.fullmatch(name) or _KERAS_FILE.fullmatch(name) or _STATE_DICT.fullmatch(name):
         return True
     # A TF1 slot takes its optimiser's name, which may be anything, and lies under its variable.
     variable, _, slot = name.rpartition("/")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-Format = Literal["pickle", "safetensors", "npz", "pdparams"]
+Format = Literal["pickle", "safetensors", "npz", "pdparams", "pt"]
 Reader = Literal["builtin", "tensorflow"]
 Cast = Literal["float16", "bfloat16", "float32", "float64"]
 Preset = Literal["bert-huggingface", "bert-paddle"]
@@ -34,10 +34,13 @@ class Options:
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
     drop_optimizer: bool = False
+    moving_averages: bool = False
+    layer_names: bool = False
     preset: Preset | None = None
     rename: Sequence[Rename] = ()
     transpose: Sequence[Transpose] = ()
     cast: Cast | None = None
+    allow_missing: Sequence[str] = ()
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Options":

@@ -21,16 +21,17 @@ class Source:
     staged: Path | None = None
     avoid: Collection[Path] = ()
     most_entries: int = SourceLimits.entries
+    is_target: bool = False  # whether `like` names it
 
     def as_record(self) -> dict[str, Any]:
         """What a job needs to be told, in JSON's types."""
         paths = {"path": str(self.path), "avoid": [str(folder) for folder in self.avoid]}
-        return paths | {"inside": self.inside, "most_entries": self.most_entries}
+        return paths | {key: getattr(self, key) for key in ("inside", "most_entries", "is_target")}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], staged: Path | None) -> "Source":
         avoid = [Path(folder) for folder in record["avoid"]]
-        return cls(Path(record["path"]), record["inside"], staged, avoid, record["most_entries"])
+        return cls(**{**record, "path": Path(record["path"]), "avoid": avoid, "staged": staged})
 
     def checkpoint(self) -> Checkpoint:
         start = self.path
@@ -44,7 +45,7 @@ class Source:
                 start = self.staged / FILES
         if self.inside and start.is_file():
             raise UserError(f"{start} is no folder or archive, so it has no `inside`. Remove that.")
-        found = locate(start / (self.inside or ""), self.avoid, self.most_entries)
+        found = locate(start / (self.inside or ""), self.avoid, self.most_entries, self.is_target)
         return replace(found, notes=tuple(map(self.as_typed, found.notes)))
 
     @contextmanager

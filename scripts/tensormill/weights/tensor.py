@@ -1,9 +1,9 @@
 """A tensor whose values are read in blocks, so that its size never decides the memory needed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -44,6 +44,8 @@ class Tensor:
     blocks: Callable[[], Iterator[Array]]
     source_name: str = ""  # set once it is renamed
     changes: tuple[str, ...] = ()
+    axes: tuple[int, ...] | None = None  # set once it is transposed
+    place: Hashable = None  # where its values lie, if another name may share them
 
     @property
     def size(self) -> int:
@@ -60,6 +62,9 @@ class Tensor:
             filled += len(block)
         return values.reshape(self.shape)
 
+    def renamed(self, name: str) -> "Tensor":
+        return replace(self, name=name, source_name=self.source_name or self.name)
+
     def changed(self, change: str, **fields: Any) -> "Tensor":
         return replace(self, changes=(*self.changes, change), **fields)
 
@@ -67,7 +72,8 @@ class Tensor:
 @dataclass
 class Contents:
     tensors: list[Tensor] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # name -> why
+    skipped: dict[str, str] = field(default_factory=dict)  # the checkpoint's own name -> why
+    layer_names: Callable[[], dict[str, str]] = dict  # as far as a Keras file has them
 
     def add(self, tensor: Tensor) -> None:
         if tensor.dtype in _NO_ARRAY_FORM:
@@ -81,8 +87,9 @@ class Contents:
             raise UserError("these tensors' types cannot be converted. `exclude` them:", unknown)
 
     def keep(self, wanted: Callable[[str], bool], otherwise: str) -> None:
-        self.skipped |= {one.name: otherwise for one in self.tensors if not wanted(one.name)}
-        self.tensors = [one for one in self.tensors if one.name not in self.skipped]
+        others = (one for one in self.tensors if not wanted(one.name))
+        self.skipped |= {one.source_name or one.name: otherwise for one in others}
+        self.tensors = [one for one in self.tensors if wanted(one.name)]
 
 
 def blocks_of(array: Any, dtype: str) -> Iterator[Array]:
@@ -94,6 +101,15 @@ def blocks_of(array: Any, dtype: str) -> Iterator[Array]:
         rows = max(1, BLOCK_BYTES // (math.prod(array.shape[1:]) * kind.itemsize))
         for start in range(0, array.shape[0], rows):
             yield np.ascontiguousarray(array[start : start + rows], kind).reshape(-1)
+
+
+def from_array(name: str, array: Array) -> Tensor:
+    """Text becomes `bytes`, in UTF-8."""
+    dtype = STRING if array.dtype.kind in "OSU" else array.dtype.name
+    if dtype == STRING:  # NumPy's own bytes_ would not do
+        texts = [one.encode() if isinstance(one, str) else bytes(one) for one in array.flat]
+        array = np.array(texts, object).reshape(array.shape)
+    return Tensor(name, dtype, array.shape, partial(blocks_of, array, dtype))
 
 
 def raw_bytes(block: Array) -> memoryview:

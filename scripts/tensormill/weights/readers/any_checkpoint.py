@@ -1,15 +1,37 @@
-"""Choosing the reader. Each is imported when it is needed, as their libraries are slow to load."""
+"""Choosing the reader. Those whose libraries are slow to load are imported when needed."""
 
 import importlib.util
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from tensormill.core.errors import UserError
-from tensormill.weights.checkpoint import Checkpoint, is_table, why_unrecognised
+from tensormill.weights.checkpoint import (
+    SHARD_MAPS,
+    Checkpoint,
+    is_table,
+    require_files,
+    shards_of,
+    why_unrecognised,
+)
 from tensormill.weights.options import Reader
 from tensormill.weights.readers.bundle import read_bundle
-from tensormill.weights.tensor import Contents
+from tensormill.weights.readers.frozen_graph import read_frozen_graph
+from tensormill.weights.readers.npz import read_npz
+from tensormill.weights.readers.pickles import read_paddle, read_pickled_weights
+from tensormill.weights.readers.safetensors_file import read_safetensors
+from tensormill.weights.readers.torch_file import read_torch
+from tensormill.weights.tensor import MAX_RANK, Contents
+
+_FILE_READERS = {
+    "graph": read_frozen_graph,
+    "safetensors": read_safetensors,
+    "torch": read_torch,
+    "paddle": read_paddle,
+    "pickle": read_pickled_weights,
+    "npz": read_npz,
+}
 
 
 @contextmanager
@@ -18,6 +40,7 @@ def open_checkpoint(checkpoint: Checkpoint, reader: Reader, scratch: Path) -> It
     with _opened(checkpoint, reader, scratch) as contents:
         if not contents.tensors:
             raise UserError(f"{checkpoint.path} holds no tensors. Check that it is the right one.")
+        _require_sound(checkpoint.path, contents)
         contents.tensors.sort(key=lambda tensor: tensor.name)
         yield contents
 
@@ -29,6 +52,8 @@ def _opened(
         from tensormill.weights.readers.keras_files import open_keras
 
         return open_keras(checkpoint.path, scratch)
+    if checkpoint.kind not in ("bundle", "v1"):
+        return nullcontext(_read_files(checkpoint))
     if reader == "tensorflow":
         if importlib.util.find_spec("tensorflow") is None:
             raise UserError(
@@ -46,3 +71,24 @@ def _opened(
         f"{checkpoint.path} is in TensorFlow's old V1 format, which needs TensorFlow to read. "
         "Set `reader: tensorflow` in the config, or pass --reader tensorflow."
     )
+
+
+def _read_files(checkpoint: Checkpoint) -> Contents:
+    path, contents = checkpoint.path, Contents()
+    files = shards_of(path) if path.name.endswith(tuple(SHARD_MAPS)) else [path]
+    require_files(path, files)
+    for part in map(_FILE_READERS[checkpoint.kind], files):
+        contents.tensors += part.tensors
+        contents.skipped |= part.skipped
+    return contents
+
+
+def _require_sound(path: Path, contents: Contents) -> None:
+    counts = Counter(tensor.name for tensor in contents.tensors)
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise UserError(f"{path} has several tensors of each of these names. Save it again:", twice)
+    for tensor in contents.tensors:
+        if len(tensor.shape) > MAX_RANK:
+            raise UserError(
+                f"{path}: {tensor.name} has over {MAX_RANK} axes. Save the file again without it."
+            )

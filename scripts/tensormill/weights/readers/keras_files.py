@@ -14,7 +14,8 @@ import h5py
 
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
-from tensormill.weights.checkpoint import KERAS_MAP, keras_shards, require_files, why_unrecognised
+from tensormill.weights.checkpoint import KERAS_MAP, require_files, shards_of, why_unrecognised
+from tensormill.weights.readers.keras_names import keras_names
 from tensormill.weights.tensor import STRING, Array, Contents, Tensor, blocks_of, numpy_type
 
 _IN_ZIP = "model.weights.h5"
@@ -23,9 +24,9 @@ _H5PY_ERRORS = (OSError, RuntimeError, SystemError, KeyError, ValueError, TypeEr
 
 @contextmanager
 def open_keras(path: Path, scratch: Path) -> Iterator[Contents]:
-    files = keras_shards(path) if path.name.endswith(KERAS_MAP) else [path]
+    files = shards_of(path) if path.name.endswith(KERAS_MAP) else [path]
     require_files(path, files)
-    contents = Contents()
+    contents, roots = Contents(), []
     with ExitStack() as stack:
         for file in files:
             data: Path | IO[bytes] = file
@@ -34,7 +35,14 @@ def open_keras(path: Path, scratch: Path) -> Iterator[Contents]:
                 _unzip_weights(file, data, scratch)
             with _blaming(file, "its structure"):
                 # No lock: taking one fails on read-only and network disks.
-                _list(stack.enter_context(h5py.File(data, "r", locking=False)), file, contents)
+                roots.append(stack.enter_context(h5py.File(data, "r", locking=False)))
+                _list(roots[-1], file, contents)
+
+        def layer_names() -> dict[str, str]:
+            with _blaming(path, "its layers' names"):
+                return keras_names(roots, contents.tensors)
+
+        contents.layer_names = layer_names
         yield contents
 
 

@@ -1,8 +1,11 @@
 """Varints, protobuf's wire format and TensorFlow's checksum: what its files are built from."""
 
 from collections.abc import Iterator
+from typing import Generic, TypeVar
 
 import google_crc32c
+
+Data = TypeVar("Data", bytes, memoryview)
 
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 
@@ -20,15 +23,15 @@ def masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-class Cursor:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+class Cursor(Generic[Data]):
+    def __init__(self, data: Data) -> None:
+        self._data: Data = data
         self.place = 0
 
     def at_end(self) -> bool:
         return self.place == len(self._data)
 
-    def take(self, size: int) -> bytes:
+    def take(self, size: int) -> Data:
         if size > len(self._data) - self.place:
             raise DamageError("a value runs past its end")
         self.place += size
@@ -45,29 +48,54 @@ class Cursor:
 
 
 class Message:
-    """One level of a protobuf message. An absent number is zero."""
+    """One level of a protobuf message. An absent number is zero. No part is copied."""
 
-    def __init__(self, data: bytes) -> None:
-        self._numbers: dict[int, int] = {}
-        self._parts: dict[int, list[bytes]] = {}
-        cursor = Cursor(data)
+    def __init__(self, data: bytes | memoryview) -> None:
+        self._numbers: dict[int, list[int]] = {}
+        self._parts: dict[int, list[memoryview]] = {}
+        cursor = Cursor(memoryview(data))
         while not cursor.at_end():
             field, kind = divmod(cursor.varint(), 8)
             if kind == _BYTES:
                 self._parts.setdefault(field, []).append(cursor.take(cursor.varint()))
             elif kind == _VARINT:
-                self._numbers[field] = cursor.varint()
+                self._numbers.setdefault(field, []).append(cursor.varint())
             elif kind in (_FIXED32, _FIXED64):
-                size = 4 if kind == _FIXED32 else 8
-                self._numbers[field] = int.from_bytes(cursor.take(size), "little")
+                fixed = cursor.take(4 if kind == _FIXED32 else 8)
+                self._numbers.setdefault(field, []).append(int.from_bytes(fixed, "little"))
             else:
                 raise DamageError("a field is of no known kind")
 
     def number(self, field: int, absent: int = 0) -> int:
-        return self._numbers.get(field, absent)
+        return self._numbers.get(field, [absent])[-1]
+
+    def varints(self, field: int) -> Iterator[int]:
+        """A repeated field, packed or not."""
+        yield from self._numbers.get(field, ())
+        for cursor in map(Cursor, self.parts(field)):
+            while not cursor.at_end():
+                yield cursor.varint()
+
+    def fixed(self, field: int, size: int) -> bytes:
+        """The bytes of a repeated float or double, packed or not."""
+        try:
+            loose = [number.to_bytes(size, "little") for number in self._numbers.get(field, ())]
+        except OverflowError:
+            raise DamageError("a number is too wide") from None
+        return b"".join([*loose, *self.parts(field)])
+
+    def parts(self, field: int) -> list[memoryview]:
+        return self._parts.get(field, [])
+
+    def text(self, field: int) -> str:
+        try:
+            return b"".join(self.parts(field)[-1:]).decode()
+        except UnicodeDecodeError:
+            raise DamageError("a name is not UTF-8") from None
 
     def messages(self, field: int) -> Iterator["Message"]:
-        return map(Message, self._parts.get(field, ()))
+        return map(Message, self.parts(field))
 
     def message(self, field: int) -> "Message":
-        return Message(b"".join(self._parts.get(field, ())))
+        parts = self.parts(field)
+        return Message(parts[0] if len(parts) == 1 else b"".join(parts))

@@ -15,6 +15,7 @@ from tensormill.weights.writers.output_file import OutputFile
 from tensormill.weights.writers.pickles import PaddleWriter, Protocol2Writer, Protocol4Writer
 from tensormill.weights.writers.safetensors_file import SafetensorsWriter
 from tensormill.weights.writers.tensor_hasher import TensorHasher
+from tensormill.weights.writers.torch_file import TorchWriter
 from tensormill.weights.writers.writer import Writer
 
 _WRITERS: dict[Format, type[Writer]] = {
@@ -22,6 +23,7 @@ _WRITERS: dict[Format, type[Writer]] = {
     "safetensors": SafetensorsWriter,
     "npz": NpzWriter,
     "pdparams": PaddleWriter,
+    "pt": TorchWriter,
 }
 _LARGE_BLOCK = 30 << 20  # glibc's bar rises no higher than 32 MiB
 

@@ -12,7 +12,7 @@ from tensormill.weights.writers.writer import Writer
 
 _METADATA = "__metadata__"
 _MOST_HEADER_BYTES = 100_000_000  # the library's limit
-_CODES = {
+TYPE_CODES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
     "complex64": "C64",
@@ -35,7 +35,7 @@ class SafetensorsWriter(Writer):
             if tensor.name == _METADATA:
                 raise UserError(f"safetensors reserves the name {_METADATA}. Rename that tensor.")
             self._header[tensor.name] = {
-                "dtype": _CODES[tensor.dtype],
+                "dtype": TYPE_CODES[tensor.dtype],
                 "shape": tensor.shape,
                 "data_offsets": (offset, offset + tensor.nbytes),
             }
@@ -48,7 +48,7 @@ class SafetensorsWriter(Writer):
 
     @staticmethod
     def stored_type(dtype: str) -> str | None:
-        return dtype if dtype in _CODES else None
+        return dtype if dtype in TYPE_CODES else None
 
     def begin(self, tensor: Tensor) -> None:
         self._file.seek(self._data_start + self._header[tensor.name]["data_offsets"][0])
