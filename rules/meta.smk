@@ -187,7 +187,7 @@ rule split_tasks:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.splits),
-        request=request(plan.meta.splits, "role", "split", "insides", "most_entries"),
+        request=request(plan.meta.splits, "role", "split", "beside", "insides", "most_entries"),
     message:
         "Splitting the {wildcards.role} tasks of {wildcards.name}"
     shell:

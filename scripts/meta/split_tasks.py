@@ -3,7 +3,6 @@
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.meta.features.listing import read_sizes
-from tensormill.meta.names import NB201_TASK_LIST
 from tensormill.meta.shuffle import Shares
 from tensormill.meta.source_files import find
 from tensormill.meta.tasks.splits import split_database
@@ -16,11 +15,15 @@ with (
         find([staged], [inside], args.settings["most_entries"])
         for staged, inside in zip(args.sources, args.settings["insides"], strict=True)
     )
+    shares = args.settings["split"]
     split_database(
         database,
-        beside[0].one(NB201_TASK_LIST, "*") if beside else None,
+        {
+            name: one.one(name, "*")
+            for name, one in zip(args.settings["beside"], beside, strict=True)
+        },
         out,
         args.settings["role"],
-        Shares(**args.settings["split"]),
+        Shares(**shares) if shares else None,
         read_sizes(args.classes[0]) if args.classes else None,
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from support.files import encoded, jpeg, noise, write_tree
+from tensormill.meta.assemble import assemble
 from tensormill.meta.bylabel import write_bylabel
 from tensormill.meta.features.scan import scan
 from tensormill.meta.raw.dataset import Choices
@@ -17,6 +18,7 @@ from tensormill.meta.source_files import find
 from tensormill.meta.tasks.splits import split_database
 from tensormill.sources.staged import Staged
 from tensormill.torchfile.values import Tensor
+from tensormill.torchfile.writer import save
 
 
 def pixels(seed, *shape):
@@ -143,5 +145,21 @@ def records(count=20, classes=6):
 
 
 def split_into(out, folder, class_sizes=None, role="predictor", **shares):
-    split_database(found(folder), None, Path(out), role, Shares(**shares), class_sizes)
+    given = Shares(**shares) if shares else None
+    split_database(found(folder), {}, Path(out), role, given, class_sizes)
     return Path(out, "files")
+
+
+def assembled(*pieces, features=()):
+    settings = {"features": {name: {"class_split": None} for name in features}}
+    assemble(list(map(Path, pieces)), Path("result"), settings, None)
+    return Path("result")
+
+
+def write_nas_bench_201(folder, role="predictor", count=500, order=None, task_list=([1, 6], [2])):
+    name = Path(folder, f"meta_train_tasks_{role}")
+    columns = {"acc": [40 + n / 10 for n in range(count)], "task": [n % 2 for n in range(count)]}
+    save(Path(f"{name}.pt"), columns | {"graph": list(range(count))})
+    save(Path(folder, "meta_train_task_lst.pt"), list(task_list))
+    if order is not None:
+        save(Path(f"{name}_idx.pt"), np.array(order))

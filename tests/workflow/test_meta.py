@@ -76,3 +76,16 @@ def test_splits_follow_the_database_and_spare_the_users_files(tmp_path, cli):
     assert kept.read_bytes() == b"mine"
     assert [path.name for path in RESULT.glob("*/processed/*_test.pt")] == [f"{name}_test.pt"]
     cli("verify", RESULT)
+
+
+def test_the_files_beside_a_lone_database_go_with_it(tmp_path):
+    meta_data.write_nas_bench_201("nb", order=range(500))
+    write_tree("nb", {"nasbench201.pt": b"table"})
+    project, entry = Project(tmp_path), {"predictor": "nb/meta_train_tasks_predictor.pt"}
+    project.configure(meta={"a": entry})
+    output = project.run("meta").output
+    assert "100 train, 400 valid, 0 test" in output
+    assert "the published split is kept, from nb/meta_train_tasks_predictor_idx.pt" in output
+    assert {path.name for path in RESULT.glob("*.pt")} == {p.name for p in Path("nb").iterdir()}
+    project.configure(meta={"a": entry | {"split": {}}})
+    assert "350 train, 75 valid, 75 test" in project.run("meta").output

@@ -3,13 +3,20 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from tensormill.config.fields import ANY_CASE, AnyLocation, Count, LongLocation, Name, Section
-from tensormill.meta.names import DEFAULT_MODEL, NB201_PREFIX, NB201_TASK_LIST, ROLES, Format
+from tensormill.meta.names import (
+    DEFAULT_MODEL,
+    NB201_PREFIX,
+    NB201_TABLES,
+    NB201_TASK_LIST,
+    ROLES,
+    Format,
+    order_file,
+)
 from tensormill.sources.location import Location, local_path
 
 _WEIGHTS_FILE = re.compile(r"(?i)[/\\]|\.(pt|pth|bin|ckpt|safetensors|tar|zip)\Z")
@@ -118,8 +125,8 @@ class MetaDataset(Section):
     """The generator's task database."""
     task_list: AnyLocation | None = None
     """NAS-Bench-201's meta_train_task_lst.pt, if it is not beside the database."""
-    split: Split = Split()
-    """Of each database's records."""
+    split: Split | None = None
+    """Of each database's records. By default a published _idx.pt split is kept, if there is one."""
     model: Annotated[
         Network, BeforeValidator(_network, json_schema_input_type=str | LongLocation | Network)
     ] = Network()
@@ -142,16 +149,16 @@ class MetaDataset(Section):
     def databases(self) -> dict[str, Location]:
         return {role: one.plain() for role in ROLES if (one := getattr(self, role))}
 
-    def task_list_of(self, role: str) -> Location | None:
-        """A lone file is staged without its neighbours, so the one it needs is named here."""
-        if self.task_list:
-            return self.task_list.plain()
+    def beside(self, role: str) -> dict[str, Location]:
+        """A lone file is staged without its neighbours, so those that it needs are named here."""
         database = self.databases()[role]
         folder, name = posixpath.split(database.url.replace("\\", "/"))
-        beside = posixpath.join(folder, NB201_TASK_LIST)
-        if name.startswith(NB201_PREFIX) and local_path(beside).is_file():
-            return replace(database, url=beside, sha256=None)
-        return None
+        names = [order_file(posixpath.splitext(name)[0])]
+        if name.startswith(NB201_PREFIX) or self.task_list:
+            names += [NB201_TASK_LIST, *NB201_TABLES]
+        paths = {one: posixpath.join(folder, one) for one in names}
+        found = {one: Location(path) for one, path in paths.items() if local_path(path).is_file()}
+        return found | ({NB201_TASK_LIST: self.task_list.plain()} if self.task_list else {})
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         for name, one in self.features.items():
@@ -160,7 +167,7 @@ class MetaDataset(Section):
                 yield f"features.{name}.class_map", one.class_map.plain()
         for role, database in self.databases().items():
             yield role, database
-            if task_list := self.task_list_of(role):
-                yield "task_list", task_list
+            for name, neighbour in self.beside(role).items():
+                yield "task_list" if name == NB201_TASK_LIST else role, neighbour
         if self.model.weights:
             yield "model", self.model.weights.plain()

@@ -14,6 +14,11 @@ Format = Literal[
 TASK_SETS = ("imgnet32", "imagenet32")
 NB201_PREFIX = "meta_train_tasks_"
 NB201_TASK_LIST = "meta_train_task_lst.pt"
+# The predictors read these tables of architectures from their data folder too.
+NB201_TABLES = ("nasbench201.pt", "nasbench201_info.pt", "ridx.pt")
+NB201_VARIANT = "nas-bench-201"
+# The MobileNetV3 loaders open split files only by these names: MetaD2A's, and DiffusionNAG's.
+OFA_DATABASES = ("collected_database", "database_219152_14.0K")
 DEFAULT_MODEL = "resnet18.tv_in1k"
 
 
@@ -23,6 +28,10 @@ def features_file(name: str) -> str:
 
 def class_split_file(name: str) -> str:
     return f"{name}_class_split.json"
+
+
+def order_file(database: str) -> str:
+    return f"{database}_idx.pt"
 
 
 def processed_folder(role: str) -> str:

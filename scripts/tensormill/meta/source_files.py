@@ -3,7 +3,7 @@
 import fnmatch
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensormill.core.errors import UserError
@@ -33,6 +33,11 @@ class File:
     @property
     def origin(self) -> str:
         return f"{self.inside} in {self.location}" if self.location else self.lone_origin
+
+    def neighbour(self, name: str) -> "File | None":
+        """The file of that name in the same folder, if there is one."""
+        other = replace(self, inside=posixpath.join(posixpath.dirname(self.inside), name))
+        return other if other.path.is_file() else None
 
 
 @dataclass(frozen=True)

@@ -132,12 +132,13 @@ class MetaPlan(StagePlan):
         )
 
     def splits(self, name: str, role: str) -> Step:
-        settings = {"role": role, "split": self._meta(name).split.model_dump()}
+        meta, locations = self._meta(name), self._database(name, role)
+        shares = meta.split.model_dump() if meta.split else None
+        settings = {"role": role, "split": shares, "beside": list(meta.beside(role))}
         output, before = (
             SPLITS.format(name=name, role=role),
             dict(self._task_classes(name)).values(),
         )
-        locations = self._database(name, role)
         return self._reading(locations, "meta/split_tasks.py", "meta", output, settings, *before)
 
     def result(self, name: str) -> Step:
@@ -197,11 +198,11 @@ class MetaPlan(StagePlan):
         return [one.plain()] if (one := self._meta(name).model.weights) else []
 
     def _database(self, name: str, role: str) -> list[Location]:
-        """The database, then its task list if it has one."""
+        """The database, then the files that go with it."""
         meta = self._meta(name)
         if role not in meta.databases():
             raise UserError(f"meta.{name} has no `{role}`. Add it there.")
-        return [one for one in (meta.databases()[role], meta.task_list_of(role)) if one]
+        return [meta.databases()[role], *meta.beside(role).values()]
 
     def _device(self, name: str) -> str:
         device = self._meta(name).device

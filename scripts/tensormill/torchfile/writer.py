@@ -81,6 +81,24 @@ class _Pickler(pickle._Pickler):  # the C one can only write names that it can i
                 self.memoize(value)  # type: ignore[attr-defined]
 
 
+def _pickled(content: Any) -> tuple[memoryview, dict[Storage, str]]:
+    pickled = io.BytesIO()
+    pickler = _Pickler(pickled)
+    try:
+        pickler.dump(content)
+    except (RecursionError, KeyError, TypeError, AttributeError) as error:
+        raise pickle.PicklingError(type(error).__name__) from None
+    return pickled.getbuffer(), pickler.keys
+
+
+def can_save(content: Any) -> bool:
+    try:
+        _pickled(content)
+    except pickle.PicklingError:
+        return False
+    return True
+
+
 class Archive:
     """Takes the content, then each of its `storages` through `open`, then `finish`.
 
@@ -88,16 +106,10 @@ class Archive:
     """
 
     def __init__(self, file: IO[bytes], content: Any) -> None:
-        pickled = io.BytesIO()
-        pickler = _Pickler(pickled)
-        try:
-            pickler.dump(content)
-        except (RecursionError, KeyError, TypeError, AttributeError) as error:
-            raise pickle.PicklingError(type(error).__name__) from None
-        self.storages = pickler.keys
+        pickled, self.storages = _pickled(content)
         self._file = file
         self._zip = zipfile.ZipFile(file, "w")
-        self._add("data.pkl", pickled.getbuffer())
+        self._add("data.pkl", pickled)
         self._add("byteorder", b"little")
 
     def open(self, storage: Storage) -> IO[bytes]:

@@ -10,7 +10,8 @@ from torchvision import transforms
 
 from support import meta_data
 from support.files import read_tree
-from tensormill.meta import MetaTestDataset, MetaTrainDatabase, get_meta_train_loader
+from tensormill.core.errors import UserError
+from tensormill.meta import MetaTestDataset, MetaTrainDatabase, get_meta_train_loader, nas_bench_201
 from tensormill.meta.features.pack import adopt
 from tensormill.meta.names import PARTS
 
@@ -80,7 +81,7 @@ def test_nas_bench_201(zipped):
     save(columns | {"g" if zipped else "graph": graphs}, "in/meta_train_tasks_predictor.pt", zipped)
     save([[1, 6], [3, 2]], "in/meta_train_task_lst.pt", zipped)
     save(torch.arange(420).flip(0), "in/meta_train_tasks_predictor_idx.pt", zipped)
-    ours = meta_data.split_into("out", "in", [9] * 6)
+    ours = meta_data.split_into("out", "in", [9] * 6, seed=0)
 
     for folder, count in ((ours, 294), ("in", 20)):
         meta_data.write_features(Path(folder, "imgnet32bylabel.pt"), [9] * 6)
@@ -93,6 +94,58 @@ def test_nas_bench_201(zipped):
     assert {net.vs["type"][0] for net in nets} == set(range(20))
     path = ours / "predictor/processed/meta_train_tasks_predictor_test.pt"
     assert type(torch.load(path, weights_only=False)["net"][0]) is igraph.Graph
+
+
+@both_formats
+def test_a_nas_bench_201_result_holds_the_published_files(zipped):
+    name = "meta_train_tasks_predictor"
+    graphs = [igraph.Graph(2 + n % 5) for n in range(420)]
+    columns = {"acc": [40 + n / 10 for n in range(420)], "task": [n % 2 for n in range(420)]}
+    extra = {"x": [torch.full((2,), n) for n in range(420)], "how": transforms.ToTensor()}
+    save(columns | extra | {"g" if zipped else "graph": graphs}, f"in/{name}.pt", zipped)
+    save([[1, 6], [3, 2], [4]], "in/meta_train_task_lst.pt", zipped)
+    save(order := torch.randperm(420), f"in/{name}_idx.pt", zipped)
+    ours = meta_data.split_into("out", "in")
+
+    content = torch.load(ours / f"{name}.pt", weights_only=False)
+    assert content.keys() == {"acc", "task", "graph", "g", "x"}
+    assert {key: content[key] for key in columns} == columns
+    torch.testing.assert_close(content["x"], extra["x"])
+    for key in ("graph", "g"):
+        assert [one.vcount() for one in content[key]] == [one.vcount() for one in graphs]
+    torch.testing.assert_close(torch.load(ours / f"{name}_idx.pt"), order)
+    assert torch.load(ours / "meta_train_task_lst.pt") == [[1, 6], [3, 2], [4]]
+
+    trained = torch.tensor(columns["acc"])[order[400:]]
+    targets = ((trained - trained.mean()) / trained.std() / 100).sort().values
+    for folder in (ours, "in"):
+        meta_data.write_features(Path(folder, "imgnet32bylabel.pt"), [9] * 6)
+        [(x, nets, acc)] = nas_bench_201.get_meta_train_loader(32, folder, 3, is_pred=True)
+        assert (x.shape, len(nets)) == ((20, 6, 4), 20)
+        torch.testing.assert_close(acc.sort().values, targets)
+    assert [len(batch) for batch in get_meta_train_loader(32, ours, 3, True)] == [3]
+    assert [len(one) for one in get_meta_train_loader(32, ours, 3, True, stacked=False)] == [20]
+    assert [len(batch) for batch in get_meta_train_loader(32, "in", 3, True)] == [20]
+
+
+def test_each_search_space_has_its_own_aircraft():
+    meta_data.write_features("in/aircraftbylabel.pt", [2] * 30, width=3)
+    meta_data.write_features("in/aircraft100bylabel.pt", [2] * 100, width=5)
+    assert MetaTestDataset("in", "aircraft", 2)[0].shape == (60, 5)
+    assert next(iter(nas_bench_201.get_meta_test_loader("in", "aircraft", 2))).shape == (100, 60, 3)
+
+
+def test_one_split_under_several_names_is_no_choice():
+    meta_data.write_features("in/features.pt", [9] * 6)
+    save(ofa_records(), "db/mine.pt")
+    meta_data.split_into("split", "db")
+    result = meta_data.assembled("split")
+    Path("in/features.pt").rename(result / "imgnet32bylabel.pt")
+    assert len(MetaTrainDatabase(result, 1, True)) == 28
+    other = meta_data.split_into("other", "db", seed=1) / "predictor/processed/mine_train.pt"
+    other.rename(result / "predictor/processed/other_train.pt")
+    with pytest.raises(UserError, match="Choose one with database="):
+        MetaTrainDatabase(result, 1, True)
 
 
 @both_formats

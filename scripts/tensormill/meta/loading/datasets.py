@@ -50,6 +50,7 @@ class MetaTrainDatabase(SeededDataset):
     def set_mode(self, mode: str) -> None:
         self._part = self._folder.part(mode)
         self.mode, self.mean, self.std = mode, self._part.mean, self._part.std
+        self.is_stacked = self._part.is_stacked
         self.acc, self.flops = self._part.tasks.acc, self._part.tasks.flops
 
     def __len__(self) -> int:
@@ -72,6 +73,8 @@ class MetaTrainDatabase(SeededDataset):
 class MetaTestDataset(SeededDataset):
     """An item is [num_class * num_sample, features], from the set's first `num_class` classes."""
 
+    aircraft_sets = ("aircraft100", "aircraft")  # the NAS-Bench-201 data folder has only the second
+
     def __init__(
         self,
         data_path: str | os.PathLike[str],
@@ -84,8 +87,7 @@ class MetaTestDataset(SeededDataset):
         super().__init__(seed)
         self.data_name = data_name
         self.num_sample = whole_number("num_sample", num_sample)
-        # The NAS-Bench-201 data folder has only the second.
-        names = ("aircraft100", "aircraft") if data_name == "aircraft" else (data_name,)
+        names = self.aircraft_sets if data_name == "aircraft" else (data_name,)
         self._bank = FeatureBank.find(data_path, *names)
         default = _CLASS_COUNTS.get(data_name, len(self._bank.sizes))
         self.num_class = default if num_class is None else whole_number("num_class", num_class)

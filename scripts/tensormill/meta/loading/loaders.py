@@ -14,7 +14,7 @@ def collate_fn(batch: list[Any]) -> list[Any]:
     return batch
 
 
-def _stack(batch: list[Any]) -> list[Any]:
+def stack(batch: list[Any]) -> list[Any]:
     xs, nets, targets = zip(*batch, strict=True)
     return [torch.stack(xs), list(nets), torch.cat(targets).flatten()]
 
@@ -28,16 +28,20 @@ def get_meta_train_loader(
     seed: int | None = None,
     num_workers: int = 0,
     database: str | None = None,
-    stacked: bool = False,
+    stacked: bool | None = None,
 ) -> torch.utils.data.DataLoader:
-    """`stacked` gives the batches of MetaD2A's NAS-Bench-201 code: [x, graphs, targets]."""
+    """`stacked` gives the batches of MetaD2A's NAS-Bench-201 code: [x, graphs, targets].
+
+    It is the default only for the split files that `meta` makes of such a database.
+    """
     dataset = MetaTrainDatabase(data_path, num_sample, is_pred, seed=seed, database=database)
+    stacked = dataset.is_stacked if stacked is None else stacked
     return torch.utils.data.DataLoader(
         dataset,
         batch_size,
         sampler=EpochSampler(dataset, shuffle=True),
         num_workers=num_workers,
-        collate_fn=_stack if stacked else collate_fn,
+        collate_fn=stack if stacked else collate_fn,
     )
 
 

@@ -1,5 +1,6 @@
 """Finding a role's tasks in a result folder, or in a data folder of MetaD2A's own."""
 
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,20 @@ from typing import Any
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.meta.names import NB201_PREFIX, NB201_TASK_LIST, PARTS, processed_folder, split_file
+from tensormill.meta.names import (
+    NB201_PREFIX,
+    NB201_TASK_LIST,
+    NB201_VARIANT,
+    PARTS,
+    order_file,
+    processed_folder,
+    split_file,
+)
 from tensormill.meta.shuffle import Shares, split
 from tensormill.meta.tasks.database import read_database
-from tensormill.meta.tasks.fields import plain
+from tensormill.meta.tasks.published import read_order
 from tensormill.meta.tasks.table import Tasks
 from tensormill.torchfile.reader import load
-
-_NB201_VALID = 400  # the first so many of its fixed order; the rest train
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,7 @@ class TaskPart:
     tasks: Tasks  # a split file's fields are checked as they are used, so that it opens quickly
     mean: float
     std: float
+    is_stacked: bool = False  # whether its loader stacks batches, unless told otherwise
 
 
 class TaskFolder:
@@ -36,7 +44,7 @@ class TaskFolder:
         names = [stem.removesuffix("_train") for stem in stems if stem.endswith("_train")]
         whole = [stem for stem in stems if stem.rpartition("_")[2] not in PARTS]
         choices = [database] if database else names or whole
-        if len(choices) > 1:
+        if len(choices) > 1 and not (names and _are_alike(folder, role, names)):
             raise UserError(f"{processed} holds {examples(choices)}. Choose one with database=.")
         self._name = choices[0] if choices else f"{NB201_PREFIX}{role}"
         if self._name in names:
@@ -63,15 +71,8 @@ class TaskFolder:
     def _split_in_memory(self, path: Path) -> None:
         tasks = read_database(path, str(path), self._folder / NB201_TASK_LIST).tasks
         parts: dict[Any, list[int]]
-        if (order_file := path.with_name(f"{path.stem}_idx.pt")).is_file():
-            order = plain(load(order_file))
-            if not isinstance(order, list) or not all(
-                type(place) is int and 0 <= place < len(tasks) for place in order
-            ):
-                raise UserError(
-                    f"{order_file} is not an order of {path.name}. Download both again."
-                )
-            parts = {"train": order[_NB201_VALID:], "valid": order[:_NB201_VALID]}
+        if (order := path.with_name(order_file(path.stem))).is_file():
+            parts = read_order(order, str(order), path.name, len(tasks))
         else:
             parts = split(len(tasks), Shares(), f"{path} has {counted(len(tasks), 'record')}", 2)
             say(f"{path} has no split files, so it is split 70/15/15 in memory, with seed 0.")
@@ -81,13 +82,26 @@ class TaskFolder:
         }
 
 
+def _are_alike(folder: Path, role: str, databases: list[str]) -> bool:
+    """A result has one split under several names. The zips' checksums tell so without reading."""
+    checksums = set()
+    for name in databases:
+        try:
+            with zipfile.ZipFile(folder / split_file(role, name, "train")) as archive:
+                checksums.add(tuple((one.CRC, one.file_size) for one in archive.infolist()))
+        except zipfile.BadZipFile:
+            return False
+    return len(checksums) == 1
+
+
 def _read_split_file(path: Path) -> TaskPart:
     content = load(path)
     try:
         acc, classes, net = content["acc"], content["class"], content["net"]
         tasks = Tasks(acc, classes, net, content.get("flops", [None] * len(acc)))
         if len(acc) == len(classes) == len(net) and content["std"] > 0:
-            return TaskPart(str(path), tasks, float(content["mean"]), float(content["std"]))
+            spread = float(content["mean"]), float(content["std"])
+            return TaskPart(str(path), tasks, *spread, content.get("variant") == NB201_VARIANT)
     except (LookupError, TypeError):
         pass
     raise UserError(

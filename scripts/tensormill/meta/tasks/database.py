@@ -1,6 +1,6 @@
 """Reading a task database: a list of records, or NAS-Bench-201's parallel lists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
-from tensormill.meta.names import NB201_TASK_LIST
+from tensormill.meta.names import NB201_TASK_LIST, NB201_VARIANT
 from tensormill.meta.tasks.fields import accuracy, class_ids, number, plain
 from tensormill.meta.tasks.table import Tasks
 from tensormill.torchfile.reader import load
@@ -23,6 +23,8 @@ class Database:
     tasks: Tasks
     variant: str  # records or nas-bench-201
     left_out: list[str]  # fields that a split file has no place for
+    columns: Mapping[Any, Any]  # NAS-Bench-201's, as they were loaded
+    task_list: Sequence[Any] = ()
 
 
 def read_database(path: Path, origin: str, task_list: Path | None = None) -> Database:
@@ -82,7 +84,7 @@ def _from_records(records: Any, reader: _Reader) -> Database:
         reader.column("flops", flops, number),
     )
     others = {key for record in records for key in record} - set(_RECORD_FIELDS)
-    return Database(tasks, "records", sorted(map(str, others)))
+    return Database(tasks, "records", sorted(map(str, others)), {})
 
 
 def _from_columns(content: dict[Any, Any], reader: _Reader, task_list: Path | None) -> Database:
@@ -120,4 +122,8 @@ def _from_columns(content: dict[Any, Any], reader: _Reader, task_list: Path | No
     flops = reader.column("flops", columns["flops"], number) if "flops" in columns else None
     classes = reader.column("task", columns["task"], ids)
     tasks = Tasks(acc, classes, list(columns[graph]), flops or [None] * len(acc))
-    return Database(tasks, "nas-bench-201", sorted(map(str, content.keys() - set(fields))))
+    others = sorted(map(str, content.keys() - set(fields) - {"g"}))
+    is_numbered = any(type(plain(task)) is int for task in columns["task"])
+    return Database(
+        tasks, NB201_VARIANT, others, {**content, **columns}, listed() if is_numbered else ()
+    )
