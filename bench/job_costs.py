@@ -25,8 +25,8 @@ import yaml
 from job_watch import watch
 from photo_sets import write_zip
 from tensormill.meta.bylabel import write_bylabel
-from tensormill.meta.torchfile.values import Tensor
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.values import Tensor
+from tensormill.torchfile.writer import save
 
 IMAGENET = 1_281_167
 MODEL = "resnet18.a1_in1k"

@@ -15,3 +15,4 @@ dependencies:
       - google-crc32c==1.8.0
       - jinja2==3.1.6
       - pillow==12.3.0
+      - safetensors==0.8.0

@@ -6,7 +6,7 @@ from support import checkpoints, meta_data, ocr_data
 from support.archives import zip_bytes
 from support.files import jpeg, sha256
 from tensormill.core.errors import UserError
-from tensormill.meta.torchfile.writer import save
+from tensormill.torchfile.writer import save
 from tensormill.training.sealing import current_run
 
 TARGETS = ("prep_bin", "weights", "meta", "ocr", "train", "publish")

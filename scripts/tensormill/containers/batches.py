@@ -18,8 +18,8 @@ from tensormill.containers.raw_set import (
     require_small,
 )
 from tensormill.core.errors import UserError
+from tensormill.core.numpy_pickle import plain_data_allow_list
 from tensormill.core.phrases import examples
-from tensormill.core.plain_pickle import PLAIN_DATA
 from tensormill.core.unpickle import AllowListUnpickler
 from tensormill.sources.source_files import File, SourceFiles
 
@@ -89,7 +89,7 @@ def _fields(file: File, *keys: str) -> list[Any]:
         content = _read_npz(file, keys)
     else:
         with file.path.open("rb") as stream:
-            content = AllowListUnpickler(stream, file.origin, PLAIN_DATA).load()
+            content = AllowListUnpickler(stream, file.origin, plain_data_allow_list()).load()
     fields = {_text(k): v for k, v in content.items()} if isinstance(content, dict) else {}
     for key in keys:
         if key not in fields:

@@ -5,6 +5,7 @@ import pickle
 import struct
 import zipfile
 from collections import OrderedDict
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -13,9 +14,8 @@ import numpy as np
 
 from tensormill.core.atomic import partial_path, plain_file_opener
 from tensormill.core.disk import require_room
-from tensormill.meta.torchfile.values import STORAGE_TYPES, Graph, Inert, Storage, Tensor
+from tensormill.torchfile.values import STORAGE_CLASSES, UNTYPED, Graph, Inert, Storage, Tensor
 
-_STORAGE_NAMES = {dtype: name for name, dtype in STORAGE_TYPES.items()}
 _ALIGNMENT = 64  # as torch's, so that a memory map's rows start on cache lines
 _FIXED_HEADER, _ZIP64_FIELD, _FIELD_HEADER = 30, 20, 4
 
@@ -32,7 +32,8 @@ class _Global:
 
 
 _REBUILD, _GRAPH = _Global("torch._utils", "_rebuild_tensor_v2"), _Global("igraph", "Graph")
-_STORAGE_GLOBALS = {dtype: _Global("torch", name) for dtype, name in _STORAGE_NAMES.items()}
+_REBUILD_UNTYPED = _Global("torch._utils", "_rebuild_tensor_v3")
+_UNTYPED_STORAGE = _Global("torch.storage", "UntypedStorage")
 
 
 class _Pickler(pickle._Pickler):  # the C one can only write names that it can import
@@ -46,12 +47,19 @@ class _Pickler(pickle._Pickler):  # the C one can only write names that it can i
         if not isinstance(value, Storage):
             return None
         key = self.keys.setdefault(value, str(len(self.keys)))
-        return "storage", _STORAGE_GLOBALS[value.dtype], key, "cpu", value.count
+        if value.dtype.name in UNTYPED:
+            return "storage", _UNTYPED_STORAGE, key, "cpu", value.nbytes
+        kind = _Global("torch", STORAGE_CLASSES[value.dtype.name])
+        return "storage", kind, key, "cpu", value.count
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            layout = value.offset, value.shape, value.strides
-            return _REBUILD, (value.storage, *layout, False, self._no_hooks)
+            given = value.storage, value.offset, value.shape, value.strides, False, self._no_hooks
+            if (
+                dtype := value.storage.dtype if value.dtype is None else value.dtype
+            ).name in UNTYPED:
+                return _REBUILD_UNTYPED, (*given, _Global("torch", dtype.name))
+            return _REBUILD, given
         if isinstance(value, Graph):
             return _GRAPH, *value.__reduce__()[1:]
         if isinstance(value, np.ndarray):  # torch.load refuses NumPy's arrays by default
@@ -73,39 +81,76 @@ class _Pickler(pickle._Pickler):  # the C one can only write names that it can i
                 self.memoize(value)  # type: ignore[attr-defined]
 
 
-def save(path: Path, content: Any) -> None:
-    """Raises pickle.PicklingError for content that is not plain data, Tensors and Graphs."""
+def _pickled(content: Any) -> tuple[memoryview, dict[Storage, str]]:
     pickled = io.BytesIO()
     pickler = _Pickler(pickled)
     try:
         pickler.dump(content)
     except (RecursionError, KeyError, TypeError, AttributeError) as error:
         raise pickle.PicklingError(type(error).__name__) from None
+    return pickled.getbuffer(), pickler.keys
+
+
+def can_save(content: Any) -> bool:
+    try:
+        _pickled(content)
+    except pickle.PicklingError:
+        return False
+    return True
+
+
+class Archive:
+    """Takes the content, then each of its `storages` through `open`, then `finish`.
+
+    Raises pickle.PicklingError for content that is not plain data, Tensors and Graphs.
+    """
+
+    def __init__(self, file: IO[bytes], content: Any) -> None:
+        pickled, self.storages = _pickled(content)
+        self._file = file
+        self._zip = zipfile.ZipFile(file, "w")
+        self._add("data.pkl", pickled)
+        self._add("byteorder", b"little")
+
+    def open(self, storage: Storage) -> IO[bytes]:
+        return self._entry(f"data/{self.storages[storage]}", storage.nbytes)
+
+    def finish(self) -> None:
+        self._add("version", b"3\n")
+        self._zip.close()
+
+    def close(self) -> None:
+        with suppress(OSError):  # the error that brought us here is the one to report
+            self._zip.close()
+
+    def _add(self, name: str, data: bytes | memoryview) -> None:
+        with self._entry(name, len(data)) as entry:
+            entry.write(data)
+
+    def _entry(self, name: str, size: int) -> IO[bytes]:
+        entry = zipfile.ZipInfo(f"archive/{name}")
+        entry.create_system = 3  # it would follow the machine
+        large = size > zipfile.ZIP64_LIMIT
+        header = _FIXED_HEADER + len(entry.filename) + _FIELD_HEADER + _ZIP64_FIELD * large
+        padding = -(self._file.tell() + header) % _ALIGNMENT
+        entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
+        return self._zip.open(entry, "w", force_zip64=large)
+
+
+def save(path: Path, content: Any) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    size = pickled.tell() + sum(one.count * one.dtype.itemsize for one in pickler.keys)
-    require_room(path.parent, size, f"Writing {path.name}")
     partial = partial_path(path)
     try:
         with (
             open(partial, "wb", opener=plain_file_opener) as file,
-            zipfile.ZipFile(file, "w") as archive,
+            closing(Archive(file, content)) as archive,
         ):
-            _add(archive, file, "data.pkl", pickled.getbuffer())
-            _add(archive, file, "byteorder", b"little")
-            for storage, key in pickler.keys.items():
-                _add(archive, file, f"data/{key}", storage.array().view(np.uint8).data)
-            _add(archive, file, "version", b"3\n")
+            size = sum(storage.nbytes for storage in archive.storages)
+            require_room(path.parent, size, f"Writing {path.name}")
+            for storage in archive.storages:
+                with archive.open(storage) as entry:
+                    entry.write(storage.array().view(np.uint8).data)
+            archive.finish()
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _add(archive: zipfile.ZipFile, file: IO[bytes], name: str, data: bytes | memoryview) -> None:
-    entry = zipfile.ZipInfo(f"archive/{name}")
-    entry.create_system = 3  # it would follow the machine
-    large = len(data) > zipfile.ZIP64_LIMIT
-    header = _FIXED_HEADER + len(entry.filename) + _FIELD_HEADER + _ZIP64_FIELD * large
-    padding = -(file.tell() + header) % _ALIGNMENT
-    entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
-    with archive.open(entry, "w", force_zip64=large) as target:
-        target.write(data)
