@@ -14,9 +14,10 @@ from tensormill.sources.staged import data_root
 with job("result", path_lists=["staged"]) as args:
     folders = map(data_root, args.staged, args.settings["insides"])
     threads = int(os.environ["OMP_NUM_THREADS"])  # Snakemake sets it to the job's threads
-    command = trial_command(Path(sys.executable), Path(__file__).parents[1])
+    settings = Settings.from_record(args.settings["preflight"], *folders)
+    command = trial_command(settings, lambda: Path(sys.executable), Path(__file__).parents[1])
     preflight(
-        Settings.from_record(args.settings["preflight"], *folders),
+        settings,
         args.result,
         Runner(lambda: command, min(threads, usable_cores())),
         args.fingerprint,

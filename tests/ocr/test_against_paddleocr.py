@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from itertools import product
+from argparse import ArgumentParser
+from itertools import permutations, product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,10 +13,22 @@ import pytest
 
 from support import ocr_data
 from support.files import REPOSITORY, jpeg, write_tree
-from support.ocr_data import FLAWED, config, lines_of, make_project, report, rows, said
+from support.ocr_data import (
+    BROKEN_PIPELINES,
+    FLAWED,
+    config,
+    lines_of,
+    make_project,
+    report,
+    rows,
+    said,
+    steps_of,
+)
 from support.project import run_command
 from tensormill.cli import ocr_command
+from tensormill.core.errors import UserError
 from tensormill.ocr.batches import batch_count, batches_of
+from tensormill.ocr.data.boxes import uncrossed_order
 from tensormill.ocr.model.reading import decoded
 from tensormill.ocr.model.word_images import WordImages
 from tensormill.ocr.time_steps import time_steps
@@ -31,6 +44,8 @@ ARCHITECTURES = [config() | {"width": width} for width in (100, 101, 107)]
 for document, backbone in zip(ARCHITECTURES, BACKBONES, strict=True):
     document["Architecture"]["Backbone"] |= backbone
 PROJECTS = (*FLAWED, "gbk", "multi", "built_in", "lmdb")
+BOX = [[10, 10], [190, 10], [190, 70], [10, 70]]
+BOXES = [[BOX[0], *others] for others in permutations(BOX[1:])]
 REAL_RUN = ["ocr", "-c", "rec.yml", "--out", "out", "-o", "Train.loader.batch_size_per_card=2"]
 REAL = "en_number_mobile_v2.0_rec_train"
 
@@ -72,7 +87,15 @@ def real(paddle, tmp_path_factory, pytestconfig):
     folder, public = tmp_path_factory.mktemp("paddleocr"), os.environ.get("TENSORMILL_TEST_DATA")
     make_projects(folder)
     write_params(folder / "w.pdparams", {"w": np.arange(6, dtype="f4").reshape(2, 3).T})
+    pipelines = {cause: folder / str(place) for place, cause in enumerate(BROKEN_PIPELINES)}
+    for cause, project in pipelines.items():
+        ocr_data.make_broken_pipeline(cause, project)
+        words = ["-c", project / "rec.yml", "--source", project, "--out", project / "out"]
+        with pytest.raises(UserError, match=cause):
+            ocr_command.main(ArgumentParser(), [*map(str, words), "--no-model"])
     question = {
+        "pipelines": {k: (v, ["rec.yml", "out/fixed/config.yml"]) for k, v in pipelines.items()},
+        "boxes": BOXES,
         "package": paddle.package,
         "library": REPOSITORY / "scripts",
         "projects": {name: folder / name for name in PROJECTS},
@@ -100,6 +123,19 @@ def test_verdicts_equal_the_real_datasets(real, preflight, name):
             assert row["trained_as"] == theirs["text"], row
             assert (row["verdict"] == "impossible") == (theirs["loss"] == 0), row
     assert len(report()["errors"]) == real.lines[name].count("crash")
+
+
+@pytest.mark.parametrize("cause", BROKEN_PIPELINES)
+def test_the_real_loader_fails_on_a_broken_pipeline_and_takes_its_repair(real, cause):
+    as_given, once_fixed = real.pipelines[cause]
+    assert as_given != ["ok", "ok"]
+    assert once_fixed == ["ok", "ok"]
+
+
+def test_crossed_boxes_are_those_that_give_no_text_pixels(real):
+    crossed = [uncrossed_order(np.array(box)) is not None for box in BOXES]
+    assert crossed == [pixels == 0 for pixels in real.text_pixels]
+    assert crossed.count(True) == 4
 
 
 def test_batch_counts_equal_the_real_samplers(real):
@@ -133,7 +169,7 @@ def ten_words(public_data):
     data = public_data / "ocr"
     characters = (data / "upstream/en_dict.txt").read_text().splitlines()
     scores = np.load(data / "golden/upstream_softmax_10x80x97.npy")
-    words = [decoded(one, ["", *characters, " "])[0] for one in scores]
+    words = [decoded(one.argmax(1), one.max(1), ["", *characters, " "])[0] for one in scores]
     images = sorted((data / "upstream/imgs_words_en").iterdir())
     labels = lines_of(f"{image}\t{word or '?'}" for image, word in zip(images, words, strict=True))
     files = {
@@ -169,6 +205,7 @@ def test_the_real_crnn_keeps_its_words_when_it_gains_a_character(cli, ten_words)
     assert again["weights"]["fit"]["loaded"] == 245
     assert read(again["weights"]["reading"]) == ten_words
     assert again["repairs"] == []
+    assert again["verdict"] == "PASSED"
 
 
 @pytest.mark.usefixtures("ten_words")
@@ -210,13 +247,65 @@ def build_optimizer(config, epochs, batches, model):
 """
 
 
-def test_a_checkout_gives_its_own_time_steps_and_a_zero_loss_fails(cli, paddle):
+_METRIC = """
+class Counting:
+    def __init__(self, main_indicator, **_):
+        self.main_indicator = main_indicator
+
+    def __call__(self, decoded, batch):
+        self.count = len(decoded[0])
+
+    def get_metric(self):
+        return {"acc": self.count}
+
+def build_metric(config):
+    return Counting(**config)
+"""
+WITH_CHECKOUT = ["ocr", "-c", "rec.yml", "--out", "out", "--checkout", "theirs", "--steps", 1]
+
+
+@pytest.fixture
+def tiny(paddle):
+    """A checkout, and the config of its model."""
     shutil.copytree(paddle.package, "theirs", ignore=lambda *_: ["__pycache__"])
     files = {"modeling/architectures.py": _MODEL, "losses.py": _LOSS, "optimizer.py": _OPTIMIZER}
+    files["metrics.py"] = _METRIC
     write_tree("theirs/ppocr", {name: text.encode() for name, text in files.items()})
     document = config()
-    document["Architecture"]["Backbone"], document["Loss"]["weight"] = {"name": "Tiny"}, 0
-    make_project("img/0.jpg\tabcdef\nimg/1.jpg\tabcdefg\n", document)
+    document["Architecture"]["Backbone"], document["Loss"]["weight"] = {"name": "Tiny"}, 1
+    return document
+
+
+def test_a_checkout_that_needs_the_users_env_fails_in_ours_and_runs_in_theirs(cli, paddle, tiny):
+    steps_of(tiny, "Eval").insert(1, {"Own": None})
+    make_project(document=tiny)
+    with Path("theirs/ppocr/data/imaug/__init__.py").open("a") as file:
+        file.write("\nfrom only_theirs import Own\n")
+    printed = cli.refuses(*WITH_CHECKOUT)
+    assert "No module named 'only_theirs'" in printed
+    assert "--python" in printed
+    assert report()["verdict"] == "FAILED (config and model not checked)"
+
+    run_command(paddle.python, "-m", "venv", "--system-site-packages", "--without-pip", "env")
+    [packages] = Path("env/lib").glob("*/site-packages")
+    (packages / "only_theirs.py").write_text("def Own(**_):\n    return lambda data: data\n")
+    assert cli(*WITH_CHECKOUT, "--python", "env", "--strict").endswith("\nPASSED.\n")
+    assert report()["model"]["evaluated"]
+    assert f"exec {Path('env/bin/python').absolute()} " in Path("out/fixed/train.sh").read_text()
+
+
+def test_a_checkout_shows_what_an_unknown_transform_leaves_out(cli, tiny):
+    steps_of(tiny, "Eval")[2] = {"PRENResizeImg": {"image_shape": [32, 100]}}
+    steps_of(tiny, "Eval")[3]["KeepKeys"]["keep_keys"] = ["image", "label", "valid_ratio"]
+    make_project(document=tiny)
+    printed = cli.refuses(*WITH_CHECKOUT)
+    assert "first evaluation: Eval's transforms fail on every sample, with KeyError" in printed
+    assert "'valid_ratio'" in printed
+
+
+def test_a_checkout_gives_its_own_time_steps_and_a_zero_loss_fails(cli, tiny):
+    tiny["Loss"]["weight"] = 0
+    make_project("img/0.jpg\tabcdef\nimg/1.jpg\tabcdefg\n", tiny)
     printed = cli.refuses("ocr", "-c", "rec.yml", "--out", "out", "--checkout", "theirs")
     assert "the loss or its gradient is 0" in printed
     assert report()["model"]["parameters"] == 1601 * report()["dictionary"]["classes"]

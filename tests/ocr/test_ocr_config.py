@@ -7,7 +7,15 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.ocr_data import config, fixed_config, make_project, report, said, save_weights
+from support.ocr_data import (
+    BACKBONE,
+    config,
+    fixed_config,
+    make_project,
+    report,
+    said,
+    save_weights,
+)
 from tensormill.config.load import check_config
 from tensormill.core.errors import UserError
 from tensormill.ocr.batches import batches_of
@@ -116,7 +124,7 @@ def test_an_anchor_that_an_override_misses(preflight):
 )
 def test_traps_fail_and_are_repaired(preflight, old, new, cause):
     make_project()
-    save_weights("new/best.pdparams", {"backbone.w": np.ones(2)})
+    save_weights("new/best.pdparams", {BACKBONE: np.ones(2)})
     edit(old, new)
     assert "has the repairs" in preflight.fails()
     assert cause in said("errors")

@@ -265,3 +265,60 @@ def test_whatever_the_lines_hold_those_in_fixed_are_used(preflight, data):
     assert len(rows()) == len((b"\n" * 9 + data).removesuffix(b"\n").split(b"\n"))
     again = preflight.passes_once_fixed()["data"]["Train"]
     assert again["used"] == again["lines"]
+
+
+@pytest.mark.parametrize("name", ["TextRecDataset", "MSTextRecDataset"])
+def test_paddlexs_datasets_are_read(preflight, name):
+    document = config()
+    document["Train"]["dataset"]["name"] = name
+    if name.startswith("MS"):
+        del document["Train"]["dataset"]["transforms"][2]
+        document["Train"]["sampler"] = {"name": "MultiScaleSampler", "scales": [[96, 32]]}
+    make_project(document=document)
+    preflight.passes()
+    assert fixed_config()["Train"]["dataset"]["name"] == name
+    make_project("img/none.jpg\tab\n", document)
+    assert "missing image" in preflight.fails()
+
+
+def test_a_dataset_in_the_wrong_case_is_repaired(preflight):
+    make_project()
+    assert "Write SimpleDataSet" in preflight.fails("-o", "Train.dataset.name=SimpleDataset")
+    preflight.passes_once_fixed()
+
+
+def test_a_missing_dictionary_gives_no_class_count(preflight):
+    make_project()
+    Path("dict.txt").unlink()
+    printed = preflight.fails()
+    assert "classes" not in printed
+    assert report()["repairs"][0].startswith("a new dictionary of the labels' 2 characters")
+    for name in ("train.txt", "val.txt"):
+        Path(name).unlink()
+    preflight.fails()
+    assert (report()["dictionary"], report()["repairs"]) == (None, [])
+    assert not Path("out/fixed/dict.txt").exists()
+
+
+@pytest.mark.parametrize("written", ["arabic_dict.txt", "arabic/chars.txt"])
+def test_arabic_stays_reversed(preflight, written):
+    make_project("img/0.jpg\tباب\n", **{written: lines_of("abا")})
+    preflight.passes("-o", f"Global.character_dict_path={written}")
+    path = Path(fixed_config()["Global"]["character_dict_path"])
+    assert path.name == "arabic_dict.txt"
+    assert path.read_text() == lines_of("abاب")
+    assert "reverses" not in said("warnings")
+
+
+def test_a_result_folder_that_would_reverse_the_text_is_warned_of(preflight):
+    make_project()
+    assert "reverses the text" in preflight.passes(out="arabic_run")
+    assert "reverses" not in preflight.passes()
+
+
+def test_settings_that_follow_the_dictionary_are_announced(preflight):
+    make_project("img/0.jpg\tA b\n")
+    unset = ("Global.character_dict_path=", "Global.use_space_char=false")
+    printed = preflight.passes("-o", *unset, "Global={character_type: en}")
+    for change in ("replaces the built-in", "use_space_char is true", "character_type is ch"):
+        assert change in printed

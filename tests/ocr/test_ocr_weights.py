@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -8,13 +9,17 @@ import pytest
 
 from support.ocr_data import (
     ALPHABET,
+    BACKBONE,
     config,
+    db_config,
     fixed_config,
     lines_of,
+    make_pages,
     make_project,
     report,
     said,
     save_weights,
+    v5_config,
 )
 from tensormill.ocr.dictionary import Dictionary
 from tensormill.ocr.weights.files import read_params
@@ -35,7 +40,7 @@ def recogniser(prefix="", classes=CLASSES):
     """Each class's bias is its number."""
     bias = np.arange(classes, dtype="f4")
     arrays = {
-        "backbone.w": np.ones(3),
+        BACKBONE: np.ones(3),
         "head.fc.weight": np.stack([bias, -bias]),
         "head.fc.bias": bias,
     }
@@ -182,3 +187,67 @@ def test_a_real_detector_fails_with_no_model_built(preflight, public_data):
     assert "holds a detector" in said("errors")
     assert "epoch 138, best hmean 0.759" in printed
     assert "model not checked" in printed
+
+
+V5_MOBILE = "backbone.blocks2.0.dw_conv.conv_kxk.0.conv.weight"
+
+
+@pytest.mark.parametrize(
+    ("name", "holds"),
+    [
+        (V5_MOBILE, None),
+        (f"Student.{V5_MOBILE}", None),
+        (BACKBONE, "a MobileNetV3 backbone"),
+        ("backbone.block_list.0._depthwise_conv._conv.weight", "a MobileNetV1Enhance backbone"),
+        ("backbone.stages.0.blocks.0.aggregation_conv.conv.weight", "a PPHGNet_small backbone"),
+        ("backbone.stages.0.blocks.0.aggregation_squeeze_conv.bn.bias", "a PPHGNetV2_B4 backbone"),
+        ("backbone.layer1.0.conv1.weight", "a backbone with names such as layer1.0.conv1.weight"),
+    ],
+)
+def test_another_backbone_fails_with_no_checkout(preflight, name, holds):
+    make_project(document=v5_config())
+    save_weights("pre/best.pdparams", {name: np.ones(2)})
+    (preflight.passes if name == V5_MOBILE else preflight.fails)(*PRETRAINED)
+    found = re.findall("holds (.*), and this config's is PPLCNetV3", said("errors"))
+    assert found == ([holds] if holds else [])
+
+
+def test_each_distilled_network_is_compared_with_its_own_weights(preflight):
+    document = v5_config()
+    teacher = config()["Architecture"] | {"pretrained": "pre/teacher"}
+    document["Architecture"] = {"Models": {"Teacher": teacher, "Student": document["Architecture"]}}
+    make_project(document=document)
+    save_weights("pre/teacher.pdparams", recogniser())
+    save_weights("pre/best.pdparams", recogniser("Teacher.") | {f"Student.{V5_MOBILE}": np.ones(2)})
+    preflight.passes(*PRETRAINED)
+
+
+def test_real_weights_fit_their_own_configs_only(preflight, public_data):
+    weights = f"Global.pretrained_model={public_data}/ocr/weights"
+    crnn, for_pages = "en_number_mobile_v2.0_rec_train", "MobileNetV3_large_x0_5_pretrained"
+    make_project()
+    preflight.passes("-o", f"{weights}/{crnn}")
+    assert "the MobileNetV3 of a detector" in preflight.fails("-o", f"{weights}/{for_pages}")
+    make_project(document=v5_config())
+    assert "holds a MobileNetV3 backbone" in preflight.fails("-o", f"{weights}/{crnn}")
+    make_pages(db_config())
+    preflight.passes("-o", f"{weights}/{for_pages}", "Eval.loader.batch_size_per_card=1")
+
+
+@pytest.mark.parametrize(
+    ("file", "written", "hint"),
+    [
+        ("pre/best", "pre/best", "Rename it to best.pdparams."),
+        ("pre/v4_train.tar", "pre/v4_train.tar", "Unpack it"),
+        ("pre/best.onnx", "pre/best.onnx", "cannot be trained"),
+        ("pre/best.states", "pre/best", "does not exist. Relative paths"),
+        ("pre/best.pdparams", "pre/bets", "Did you mean 'best.pdparams'?"),
+        *(
+            ("inf/inference.pdiparams", written, "inference model, which cannot be fine-tuned")
+            for written in ("inf", "inf/inference", "inf/inference.json", "inf/inference.pdiparams")
+        ),
+    ],
+)
+def test_the_hint_for_weights_that_training_will_not_find(preflight, file, written, hint):
+    make_project(**{file: b"x"})
+    assert hint in preflight.fails("-o", f"Global.pretrained_model={written}")

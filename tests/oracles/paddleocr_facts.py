@@ -16,9 +16,10 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 sys.path[:0] = [question["package"], question["library"]]
 
 from ppocr import data as real  # noqa: E402
+from ppocr.data.imaug import MakeShrinkMap  # noqa: E402
 
-from tensormill.ocr.model.crnn import Crnn  # noqa: E402
 from tensormill.ocr.model.family import crnn_spec  # noqa: E402
+from tensormill.ocr.trial.crnn import Crnn  # noqa: E402
 
 QUIET = logging.getLogger("quiet")
 QUIET.disabled = True
@@ -86,7 +87,35 @@ def time_steps(document):
     return model(paddle.ones([1, 3, 32, document["width"]])).shape[1]
 
 
+def pipeline(folder, file, split):
+    """How the first batch fares in the real transforms: "ok", or the kind of failure."""
+    os.chdir(folder)
+    config = yaml.safe_load(Path(file).read_text())
+    try:
+        loader = real.build_dataloader(config, split, paddle.CPUPlace(), QUIET, 0)
+        samples = [loader.dataset[place] for place in next(iter(loader.batch_sampler))]
+        for column in zip(*samples, strict=True):
+            np.stack(column)
+    except (RecursionError, TypeError, AttributeError, ValueError) as error:
+        return type(error).__name__
+    return "ok"
+
+
+def text_pixels(points):
+    sample = {
+        "image": np.zeros((100, 200, 3)),
+        "polys": np.float32([points]),
+        "ignore_tags": [False],
+    }
+    return int(MakeShrinkMap()(sample)["shrink_map"].sum())
+
+
 answer = {
+    "pipelines": {
+        name: [[pipeline(folder, file, split) for split in ("Train", "Eval")] for file in files]
+        for name, (folder, files) in question["pipelines"].items()
+    },
+    "text_pixels": list(map(text_pixels, question["boxes"])),
     "lines": {name: lines(folder) for name, folder in question["projects"].items()},
     "batches": [batches(*case) for case in question["batches"]],
     "scaled_batches": [scaled_batches(*case) for case in question["scaled_batches"]],

@@ -19,6 +19,7 @@ from tensormill.ocr.demo import CONFIG
 
 OUT = Path("out")
 ALPHABET = string.ascii_lowercase + "图片"
+BACKBONE = "backbone.blocks.0.expand_conv.conv.weight"  # a tensor that only the CRNN has
 SQUARE = [[1, 1], [20, 1], [20, 20], [1, 20]]
 
 
@@ -48,6 +49,53 @@ def config(kind="rec"):
             ]
             document[split]["dataset"]["transforms"] = steps
     return document
+
+
+def steps_of(document, split="Train"):
+    return document[split]["dataset"]["transforms"]
+
+
+def v5_config():
+    """With the parts of PP-OCRv5's mobile recogniser that the checks look at."""
+    document = config()
+    document["Architecture"] |= {"Backbone": {"name": "PPLCNetV3"}, "Head": {"name": "MultiHead"}}
+    del document["Architecture"]["Neck"]
+    document["Loss"] = {"name": "MultiLoss"}
+    for split in ("Train", "Eval"):
+        steps_of(document, split)[1:] = [
+            {"MultiLabelEncode": {"gtc_encode": "NRTRLabelEncode"}},
+            {"RecResizeImg": {"image_shape": [3, 48, 320]}},
+            {
+                "KeepKeys": {
+                    "keep_keys": ["image", "label_ctc", "label_gtc", "length", "valid_ratio"]
+                }
+            },
+        ]
+    return document
+
+
+def db_config():
+    document = config("det")
+    document["Architecture"] |= {"Neck": {"name": "DBFPN"}, "Head": {"name": "DBHead"}}
+    document |= {"Loss": {"name": "DBLoss"}, "Metric": {"name": "DetMetric"}}
+    maps = ["threshold_map", "threshold_mask", "shrink_map", "shrink_mask"]
+    steps_of(document)[2:] = [
+        {"EastRandomCropData": {"size": [64, 64]}},
+        {"MakeBorderMap": None},
+        {"MakeShrinkMap": None},
+        {"KeepKeys": {"keep_keys": ["image", *maps]}},
+    ]
+    steps_of(document, "Eval")[2:] = [
+        {"DetResizeForTest": {"limit_side_len": 32}},
+        {"KeepKeys": {"keep_keys": ["image", "shape", "polys", "ignore_tags"]}},
+    ]
+    return document
+
+
+def make_pages(document, train=None, folder="."):
+    """Eval's two pages differ in their number of boxes."""
+    val = f"img/eval.jpg\t{boxes('a')}\nimg/9.jpg\t{boxes('a', 'b')}\n"
+    make_project(train or f"img/0.jpg\t{boxes('a')}\n", document, folder, **{"val.txt": val})
 
 
 def make_project(train="img/0.jpg\tab\nimg/1.jpg\tba\n", document=None, folder=".", **files):
@@ -155,6 +203,53 @@ EVAL_LABELS = {"rec": "ab", "det": boxes("a"), "cls": "0"}
 def make_flawed_project(kind, folder="."):
     labels = {"val.txt": f"img/eval.jpg\t{EVAL_LABELS[kind]}\n"}
     make_project(lines_of(line for line, _, _ in FLAWED[kind]), config(kind), folder, **labels)
+
+
+def _without_resizing(document):
+    del steps_of(document)[2]
+
+
+def _resized_too_early(document):
+    steps_of(document).insert(1, steps_of(document).pop(2))
+
+
+def _with_the_other_head(document):
+    steps_of(document)[1] = {"MultiLabelEncode": None}
+
+
+def _multi_scale_eval(document):
+    document["Eval"]["dataset"]["name"] = "MSTextRecDataset"
+
+
+def _sampler_on_a_simple_dataset(document):
+    _without_resizing(document)
+    document["Train"]["sampler"] = {"name": "MultiScaleSampler", "scales": [[320, 48]]}
+
+
+def _widths_left_as_they_are(document):
+    steps_of(document, "Eval")[2]["RecResizeImg"] |= {"image_shape": [3, 48, 64], "eval_mode": True}
+
+
+# What is done to v5_config, and what is said of it. Each stops the real loader, and has a repair.
+BROKEN_PIPELINES = {
+    "valid_ratio in keep_keys": _without_resizing,
+    "discards the valid_ratio": _resized_too_early,
+    "call it label_sar": _with_the_other_head,
+    "works only in Train": _multi_scale_eval,
+    "sampler works only with": _sampler_on_a_simple_dataset,
+    "differ in width": _widths_left_as_they_are,
+    "differ in number of boxes": None,
+}
+
+
+def make_broken_pipeline(cause, folder="."):
+    if BROKEN_PIPELINES[cause] is None:
+        make_pages(db_config(), folder=folder)
+        return
+    BROKEN_PIPELINES[cause](document := v5_config())
+    files = {"val.txt": "img/eval.jpg\tab\nwide.png\tba\n"}
+    files["wide.png"] = encoded(Image.linear_gradient("L").resize((200, 20)), "PNG")
+    make_project(document=document, folder=folder, **files)
 
 
 def paddleocr_package():

@@ -7,6 +7,7 @@ import pytest
 from support.files import REPOSITORY, jpeg
 from support.ocr_data import make_project, report
 from support.project import Project
+from tensormill.cli.rule_env import rule_python
 
 pytestmark = pytest.mark.workflow
 
@@ -21,6 +22,7 @@ def test_the_demo(tmp_path, cli):
     assert len(report(result)["model"]["losses"][0]) == 3
     cli("verify", result)
     assert json.loads((result / "manifest.json").read_text())["versions"]["paddle"] == "3.3.1"
+    assert report(result)["verdict"] == "PASSED"
     assert project.planned("ocr") == set()
 
     cli("ocr", "-c", result / "fixed/config.yml", "--no-model")
@@ -42,3 +44,15 @@ def test_a_failure_keeps_its_report_and_files_outside_the_source_are_watched(tmp
     assert report(result)["passed"] is False
     assert "broken image" in (result / "lines.tsv").read_text()
     assert (result / "fixed/config.yml").exists()
+
+
+def test_the_users_python_spares_the_paddle_env(tmp_path):
+    project, result = Project(tmp_path), Path("results/ocr/signs")
+    make_project(folder="data")
+    Path("env").symlink_to(rule_python("paddle").parents[1])
+    entry = {"source": "data", "config": "rec.yml", "steps": 1, "python": "env", "strict": True}
+    project.configure(ocr={"signs": entry})
+    assert "paddle.yaml" not in project.run("ocr", "--list-conda-envs").output
+    project.run("ocr")
+    assert json.loads((result / "manifest.json").read_text())["summary"]["verdict"] == "PASSED"
+    assert str(Path("env/bin/python").absolute()) in (result / "outside.jsonl").read_text()

@@ -2,7 +2,9 @@
 
 import importlib.util
 import os
+import shutil
 from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,15 @@ from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.home import workflow_root
 from tensormill.core.manifest import MANIFEST
-from tensormill.ocr.settings import FIXED, Settings, trial_command
+from tensormill.ocr.settings import FIXED, Settings, env_name, trial_command
 from tensormill.sources.location import local_path, require_existing
 from tensormill.sources.staged import Staged
 
 _IN_THE_EXTRA = ("cv2", "lmdb")
-_SAME_KEYS = ("config", "ranks", "steps", "check_model", "pretrained_dict", "label_encoding")
+_SAME_KEYS = (
+    *("config", "ranks", "steps", "check_model", "python", "strict"),
+    *("pretrained_dict", "label_encoding"),
+)
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -30,6 +35,8 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--ranks", metavar="N", help="the number of cards that training will use; default: 1")
     add("--steps", metavar="N", help="training steps to try; default: 3")
     add("--checkout", metavar="DIR", help="your PaddleOCR folder, to build any architecture with")
+    add("--python", metavar="PATH", help="run the model check in the env that you train in")
+    add("--strict", action="store_true", help="fail if anything could not be checked")
     add("--no-model", dest="check_model", action="store_false", help="do without Paddle")
     add("--pretrained-dict", metavar="FILE", help="the weights' dictionary, if not the config's")
     add("--label-encoding", metavar="NAME", help="where not UTF-8; default: GBK or Western")
@@ -40,6 +47,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         "config": str(local_path(entry.config).absolute()),
         "pretrained_dict": entry.pretrained_dict
         and str(local_path(entry.pretrained_dict).absolute()),
+        "python": entry.python and _program(entry.python),
         "overrides": args.opt or [],
     }
     require_existing(local_path(entry.config))
@@ -59,6 +67,11 @@ def _folder(typed: str) -> Path:
     return path.absolute()
 
 
+def _program(typed: str) -> str:
+    """What is at that path comes first: a folder named `env` is not /usr/bin/env."""
+    return typed if local_path(typed).exists() else shutil.which(typed) or typed
+
+
 def _default_out(config: Path) -> Path:
     is_repaired = config.parent.name == FIXED
     return Path("results/ocr", f"{config.parents[1].name}-{FIXED}" if is_repaired else config.stem)
@@ -68,10 +81,8 @@ def _run_here(settings: Settings, out: Path) -> None:
     from tensormill.ocr.model.check import Runner
     from tensormill.ocr.preflight import preflight
 
-    scripts = workflow_root() / "scripts"
-    preflight(
-        settings, out, Runner(lambda: trial_command(rule_python("paddle"), scripts), usable_cores())
-    )
+    ours, scripts = partial(rule_python, "paddle"), workflow_root() / "scripts"
+    preflight(settings, out, Runner(lambda: trial_command(settings, ours, scripts), usable_cores()))
 
 
 def _run_in_env(record: dict[str, Any], folders: list[Path], out: Path, work: Path) -> None:
@@ -81,6 +92,4 @@ def _run_in_env(record: dict[str, Any], folders: list[Path], out: Path, work: Pa
         Staged(str(folder), "folder", None).write(place)
     settings = {"preflight": record, "insides": [None] * len(folders)}
     flags = ["--result", os.path.join(".", out, MANIFEST), "--staged", *map(str, staged)]
-    run_script(
-        "ocr/preflight_ocr.py", "paddle" if record["check_model"] else "ocr", settings, flags, work
-    )
+    run_script("ocr/preflight_ocr.py", env_name(record), settings, flags, work)

@@ -49,6 +49,10 @@ class Preflight(Section):
     """false leaves out the model check, and with it the Paddle env."""
     checkout: AnyLocation | None = None
     """Your PaddleOCR folder, to build any architecture with. Its code is run."""
+    python: TypedPath | None = None
+    """The Python of the env that you train in, or that env's folder, to run the model check in."""
+    strict: bool = False
+    """true fails the preflight unless the config, data, weights and model were all checked."""
     pretrained_dict: TypedPath | None = None
     """The weights' own dictionary, as a path from `source`, if it is not the config's."""
     label_encoding: Annotated[str, AfterValidator(_text_encoding)] | None = None

@@ -60,6 +60,24 @@ def report_batches(document: Document, split: str, batches: Batches, findings: F
         )
 
 
+def mend_stacking(document: Document, split: str, difference: str, findings: Findings) -> None:
+    """`difference` is how the split's samples differ in shape. Eval's batch size becomes 1."""
+    loader = document[split]["loader"]
+    if not difference or loader["batch_size_per_card"] == 1 or "collate_fn" in loader:
+        return
+    message = (
+        f"{split}'s samples differ in {difference}, so they do not stack into batches of "
+        f"{loader['batch_size_per_card']:,}, and training stops"
+    )
+    if split == "Train":
+        remedy = "Crop or resize the images to one size, and keep only arrays of one shape."
+        findings.error("batches", f"{message}. {remedy}")
+        return
+    message += " at its first evaluation. Set Eval.loader.batch_size_per_card to 1."
+    findings.error("batches", message, "Eval's batch size is 1")
+    loader["batch_size_per_card"] = 1
+
+
 def smaller_batches(split: str) -> str:
     return f"{split}'s batch size is the largest that its samples fill"
 

@@ -57,22 +57,24 @@ def config_dictionary(context: Context) -> Dictionary:
     return dictionary
 
 
-def characters_of(given: Dictionary | None, in_labels: set[str], context: Context) -> Characters:
+def characters_of(
+    given: Dictionary | None, in_labels: set[str], context: Context
+) -> Characters | None:
+    """None if neither a dictionary nor a label could be read."""
+    if given is None and not in_labels:
+        return None
     document, settings, findings = context.document, context.settings, context.findings
     space = bool(lookup(document, "Global", "use_space_char"))
     fixed = (given or Dictionary((), space)).covering(in_labels)
-    old = given.cleaned().index if given else {}
-    if new := [repr(c) for c in fixed.index if c not in old]:
-        findings.repair(
-            f"the dictionary gains {counted(len(new), 'character')}: {examples(new, 8)}"
-        )
+    _announce(given, fixed, space, findings)
     named = None
     if settings.pretrained_dict:
         with findings.catching("weights"):
             require_existing(settings.pretrained_dict)
             named = read_dictionary(context.locator.note(settings.pretrained_dict), space)
     head = lookup(main_network(document), "Head") or {}
-    classes = _classes(lookup(head, "out_channels"), given or fixed, settings, findings)
+    explicit = lookup(head, "out_channels") if given else None
+    classes = _classes(explicit, given or fixed, settings, findings)
     has_ctc_head = lookup(head, "name") in ("CTCHead", "MultiHead")
     return Characters(given or fixed, fixed, classes, has_ctc_head, named, given is not None)
 
@@ -99,12 +101,28 @@ def describe(
         ),
     )
     return {
-        "classes": characters.classes,
+        "classes": characters.classes if characters.is_given_real else None,
         "classes_once_fixed": len(characters.fixed.classes),
         "unknown": {c: n for c, n in (train + evaluation).most_common() if c not in known},
         "never_in_train": sum(one not in train for one in known),
         "only_in_eval": sorted(evaluation.keys() - train.keys()),
     }
+
+
+def _announce(given: Dictionary | None, fixed: Dictionary, space: bool, findings: Findings) -> None:
+    if given is None:
+        findings.repair(
+            f"a new dictionary of the labels' {counted(len(fixed.lines), 'character')} stands in "
+            "for the config's, in another order than any pretrained weights'"
+        )
+    elif new := [repr(c) for c in sorted(fixed.index.keys() - given.cleaned().index.keys())]:
+        findings.repair(
+            f"the dictionary gains {counted(len(new), 'character')}: {examples(new, 8)}"
+        )
+    if given and given.lower_case and not fixed.lower_case:
+        findings.repair("a file replaces the built-in dictionary, and the labels are in lower case")
+    if fixed.space != space and not fixed.lower_case:
+        findings.repair(f"Global.use_space_char is {str(fixed.space).lower()}")
 
 
 def _classes(explicit: Any, dictionary: Dictionary, settings: Settings, findings: Findings) -> int:

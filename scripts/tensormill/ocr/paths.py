@@ -40,7 +40,12 @@ class Locator:
         self.found: dict[Path, None] = {}
 
     def find(
-        self, area: Area, key: str, written: str, is_it: Callable[[str], bool] = os.path.isfile
+        self,
+        area: Area,
+        key: str,
+        written: str,
+        is_it: Callable[[str], bool] = os.path.isfile,
+        hints_end_in: str = "",
     ) -> Path:
         """Where `written` leads. If only a guess finds it, that is an error with a repair."""
         if is_it(str(self.root / written)):
@@ -54,7 +59,7 @@ class Locator:
                     f"{key} leads to {guess}",
                 )
                 return self.note(guess)
-        raise UserError(f"{key}: {self._missing(written)}")
+        raise UserError(f"{key}: {self._missing(written, hints_end_in)}")
 
     def note(self, path: Path) -> Path:
         path = absolute(path)
@@ -73,11 +78,12 @@ class Locator:
         for dropped in range(len(parts)):
             yield from (start.joinpath(*parts[dropped:]) for start in self._starts)
 
-    def _missing(self, written: str) -> str:
+    def _missing(self, written: str, hints_end_in: str) -> str:
         path = self.root.joinpath(written.replace("\\", "/"))
         neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) else []
         others = [name for name in neighbours if name != path.name]
         start = "" if os.path.isabs(written) else f" Relative paths start from {self.root}."
-        remedy = did_you_mean(path.name, others) or start or " Check the path."
+        hints = [name for name in others if name.endswith(hints_end_in)]
+        remedy = did_you_mean(path.name, hints) or start or " Check the path."
         problem = "does not exist" if others == neighbours else "is the wrong kind of file"
         return f"{written} {problem}.{remedy}"

@@ -69,7 +69,7 @@ def _write_result(
         write_records(built / OUTSIDE, ({"path": path} for path in others))
         inputs[outside.STATE] = outside.state_of(built / OUTSIDE)
     with atomic_text(built / SUMMARY) as file:
-        lines = ["PASSED" if report["passed"] else "FAILED", *_body(report, None)]
+        lines = [report["verdict"], *_body(report, None)]
         lines += listed("errors:", messages(report["errors"]))
         file.writelines(printable(line) + "\n" for line in lines)
     write_json(built / REPORT_JSON, report | {"files": sorted(files_in(built))})
@@ -79,7 +79,10 @@ def _write_result(
             fingerprint=fingerprint,
             settings=_recorded(settings),
             versions={"numpy": np.__version__, "opencv": cv2.__version__, **checked.versions},
-            summary={key: len(report[key]) for key in ("warnings", "repairs")},
+            summary={
+                **{key: report[key] for key in ("verdict", "not_checked")},
+                **{key: len(report[key]) for key in ("warnings", "repairs")},
+            },
             inputs=inputs,
             outputs={
                 name: file_digest(built / name) for name in sorted(files_in(built) - {MANIFEST})
@@ -111,14 +114,16 @@ def _give_verdict(report: dict[str, Any], out: Path) -> None:
             report["warnings"]
         )
         say(
-            f"PASSED{warnings}."
+            f"{report['verdict']}{warnings}."
             + f" For the repairs, train with {fixed}." * bool(report["repairs"])
         )
         return
     remedy = f"See {out / REPORT_JSON}."
     if all(one["repaired"] for one in report["errors"]):
         remedy = f"{fixed} has the repairs."
+    cause = "training would stop, or would not learn as meant"
+    if report["verdict"] != "FAILED":
+        cause = "it could not check all that it was asked to"
     raise UserError(
-        f"the preflight FAILED: training would stop, or would not learn as meant. {remedy}",
-        messages(report["errors"]),
+        f"the preflight {report['verdict']}: {cause}. {remedy}", messages(report["errors"])
     )

@@ -14,8 +14,10 @@ def fact_lines(report: Report) -> list[str]:
     facts = [("config", _config(report))]
     facts += [(name, _split(report, name)) for name in report["data"]]
     facts += _weights(report["weights"]) if report["weights"] else ()
-    facts.append(("model", _model(report["model"])))
-    return [f"  {title:8} {text}" for title, text in facts]
+    if report["model"]["checked"]:
+        facts.append(("model", _model(report["model"])))
+    gaps = [f"{gap['area']} not checked: {gap['message']}" for gap in report["not_checked"]]
+    return [*(f"  {title:8} {text}" for title, text in facts), *gaps]
 
 
 def listed(title: str, items: list[str], most: int | None = None) -> list[str]:
@@ -31,7 +33,8 @@ def messages(findings: list[dict[str, Any]]) -> list[str]:
 def _config(report: Report) -> str:
     config, dictionary = report["config"], report["dictionary"]
     facts = [str(config[key]) for key in ("model_type", "algorithm") if config.get(key)]
-    facts += [counted(dictionary["classes"], "class", "classes")] if dictionary else []
+    if dictionary and dictionary["classes"]:
+        facts.append(counted(dictionary["classes"], "class", "classes"))
     return f"{config['file']}: {', '.join(facts)}" if facts else str(config["file"])
 
 
@@ -68,8 +71,6 @@ def _weights(weights: Report) -> Iterator[tuple[str, str]]:
 
 
 def _model(model: Report) -> str:
-    if not model["checked"]:
-        return str(model["reason"])
     if model["parameters"] is None:
         return "does not build"
     text = f"built by {model['built_by']}, {model['parameters']:,} parameters"
@@ -78,4 +79,5 @@ def _model(model: Report) -> str:
     losses = model["losses"][0]
     first, last = ("not finite" if one is None else f"{one:.3g}" for one in (losses[0], losses[-1]))
     ranks = f" on {model['ranks']} ranks" * (model["ranks"] > 1)
-    return f"{text}; {counted(len(losses), 'step')}{ranks}, loss {first} to {last}"
+    text += f"; {counted(len(losses), 'step')}{ranks}, loss {first} to {last}"
+    return f"{text}; 1 batch evaluated" if model["evaluated"] else text

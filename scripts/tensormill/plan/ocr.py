@@ -6,7 +6,7 @@ from tensormill.config.model import Config
 from tensormill.config.ocr import Preflight
 from tensormill.core.manifest import MANIFEST
 from tensormill.ocr.outside import has_changed
-from tensormill.ocr.settings import SUMMARY
+from tensormill.ocr.settings import SUMMARY, env_name
 from tensormill.plan.host import Host
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
@@ -37,7 +37,7 @@ class OcrPlan(StagePlan):
             "preflight": record | {"overrides": [entry.override_words()]},
             "insides": [location.inside for _, location in entry.locations()],
         }
-        env = "paddle" if entry.check_model else "ocr"
+        env = env_name(record)
         before = [self._sources.step_of(location) for _, location in entry.locations()]
         if entry.check_model:  # the preflight starts this script, so no import leads to it
             before.append(self._step("ocr/try_model.py", env, output, {}))

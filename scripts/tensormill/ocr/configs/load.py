@@ -6,6 +6,7 @@ from typing import Any
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.ocr.configs.document import Document, copied, count, lookup, networks, required
+from tensormill.ocr.configs.lookalikes import refuse_other_configs
 from tensormill.ocr.configs.overrides import apply_overrides, missed_aliases
 from tensormill.ocr.configs.traps import mend_traps
 from tensormill.ocr.configs.yaml_text import Key, dotted, read_config
@@ -19,7 +20,9 @@ _SECTIONS = ("Global", "Architecture", "Loss", "Optimizer", "PostProcess", "Metr
 @dataclass(frozen=True)
 class PaddleConfig:
     document: Document
-    missed: dict[Key, Any]  # aliases that an override did not reach, with the value it gave
+    # Each alias that an override did not reach: its holder in `document`, which may yet be moved,
+    # its key there, and the override's value.
+    missed: list[tuple[Any, Any, Any]]
 
 
 def load_config(settings: Settings, findings: Findings) -> PaddleConfig:
@@ -28,6 +31,7 @@ def load_config(settings: Settings, findings: Findings) -> PaddleConfig:
         raise UserError(f"{settings.config} is not a file. Name PaddleOCR's .yml config.")
     parsed = read_config(settings.config, findings)
     document = parsed.value
+    refuse_other_configs(settings.config, document)
     if not isinstance(document, dict) or not set(_SECTIONS) & set(document):
         raise UserError(
             f"{settings.config} has no Global, Architecture or Train section. "
@@ -49,7 +53,8 @@ def load_config(settings: Settings, findings: Findings) -> PaddleConfig:
     if lookup(document, "Optimizer", "lr", "learning_rate") == 0:
         findings.error("config", "the learning rate is 0, so nothing is learnt. Raise it.")
     _warn_of_character_type(document, findings)
-    return PaddleConfig(copied(document), _missed(document, parsed.anchored, changed, findings))
+    missed, own = _missed(document, parsed.anchored, changed, findings), copied(document)
+    return PaddleConfig(own, [(lookup(own, *key[:-1]), key[-1], missed[key]) for key in missed])
 
 
 def _missed(

@@ -11,19 +11,30 @@ from tensormill.ocr.configs.document import Document, lookup, optional, required
 from tensormill.ocr.findings import Findings
 from tensormill.ocr.paths import Locator
 
-LMDB = "LMDBDataSet"
-CHECKED_DATASETS = ("SimpleDataSet", "MultiScaleDataSet", LMDB)
+SIMPLE, MULTI_SCALE, LMDB = "SimpleDataSet", "MultiScaleDataSet", "LMDBDataSet"
+DATASETS = {
+    **{name: name for name in (SIMPLE, MULTI_SCALE, LMDB)},
+    # PaddleX writes these, and PaddleOCR takes them as other names of its own classes.
+    **dict.fromkeys(("TextRecDataset", "TextDetDataset", "KieDataset"), SIMPLE),
+    "MSTextRecDataset": MULTI_SCALE,
+}
 
 
 @dataclass(frozen=True)
 class Split:
     name: str  # Train or Eval
     is_lmdb: bool
+    is_multi_scale: bool
     data_dir: Path
     label_files: list[tuple[Path, float]]  # each with its ratio
     delimiter: str
     has_sizes: bool  # with ds_width, each line ends in a width and a height
     transforms: dict[str, dict[str, Any]]
+
+
+def dataset_class(document: Document, split: str) -> str | None:
+    """None for one that is not known here."""
+    return DATASETS.get(required(document, str, split, "dataset", "name"))
 
 
 def transforms_of(document: Document, split: str) -> dict[str, dict[str, Any]]:
@@ -43,7 +54,7 @@ def transforms_of(document: Document, split: str) -> dict[str, dict[str, Any]]:
 def read_split(document: Document, name: str, locator: Locator, findings: Findings) -> Split:
     key = f"{name}.dataset"
     dataset = required(document, dict, name, "dataset")
-    is_lmdb = dataset["name"] == LMDB
+    is_lmdb, is_multi_scale = (dataset_class(document, name) == one for one in (LMDB, MULTI_SCALE))
     written = required(document, str, name, "dataset", "data_dir")
     files = [] if is_lmdb else _label_files(document, name, locator, findings)
     delimiter = optional(document, str, name, "dataset", "delimiter") or "\t"
@@ -55,10 +66,9 @@ def read_split(document: Document, name: str, locator: Locator, findings: Findin
         # Lines with absolute paths do without it, and the others get their own verdicts.
         findings.warn("data", error.message, f"{key}.data_dir is a folder that exists")
         data_dir = locator.root / written
-    has_sizes = dataset["name"] == "MultiScaleDataSet" and bool(dataset.get("ds_width"))
-    return Split(
-        name, is_lmdb, data_dir, files, delimiter, has_sizes, transforms_of(document, name)
-    )
+    has_sizes = is_multi_scale and bool(dataset.get("ds_width"))
+    transforms = transforms_of(document, name)
+    return Split(name, is_lmdb, is_multi_scale, data_dir, files, delimiter, has_sizes, transforms)
 
 
 def _label_files(

@@ -1,4 +1,4 @@
-"""Values that YAML reads otherwise than their writer meant.
+"""Values that YAML or PaddleOCR reads otherwise than their writer meant.
 
 Each is reported and then mended in place, so that the later checks find what lies behind it.
 """
@@ -7,6 +7,7 @@ import re
 
 from tensormill.core.phrases import did_you_mean
 from tensormill.ocr.configs.document import Document, assign, lookup, texts
+from tensormill.ocr.configs.splits import DATASETS
 from tensormill.ocr.configs.yaml_text import Key, dotted
 from tensormill.ocr.findings import Findings
 
@@ -33,6 +34,7 @@ def mend_traps(document: Document, findings: Findings) -> None:
                 f"{dotted(key)} is a number",
             )
     _warn_of_misspelt_weights(document, findings)
+    _mend_dataset_names(document, findings)
 
 
 def _decimal(number: str) -> str:
@@ -55,6 +57,16 @@ def _mend_path(document: Document, key: Key, text: str, findings: Findings) -> N
             "Use single quotes or forward slashes.",
             f"{name} has no control characters",
         )
+
+
+def _mend_dataset_names(document: Document, findings: Findings) -> None:
+    by_lower_case = {name.lower(): name for name in DATASETS}
+    for key in (("Train", "dataset", "name"), ("Eval", "dataset", "name")):
+        written = str(lookup(document, *key))
+        if (meant := by_lower_case.get(written.lower(), written)) != written:
+            assign(document, key, meant)
+            message = f"{dotted(key)}: PaddleOCR has no {written}. Write {meant}."
+            findings.error("config", message, f"{dotted(key)} is {meant}")
 
 
 def _warn_of_misspelt_weights(document: Document, findings: Findings) -> None:

@@ -4,10 +4,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tensormill.core.phrases import counted, examples
-from tensormill.ocr.batches import Batches, batches_of, report_batches
+from tensormill.ocr.batches import Batches, batches_of, mend_stacking, report_batches
 from tensormill.ocr.characters import Characters, characters_of, config_dictionary, describe
-from tensormill.ocr.configs.document import required
-from tensormill.ocr.configs.splits import CHECKED_DATASETS, read_split, transforms_of
+from tensormill.ocr.configs.splits import dataset_class, read_split, transforms_of
 from tensormill.ocr.context import Context
 from tensormill.ocr.data.dataset import Dataset
 from tensormill.ocr.data.label_rules import TextRule, label_rule, text_encoder
@@ -37,9 +36,12 @@ class DataCheck:
         with context.findings.catching("data"):
             dictionary = config_dictionary(context) if reads_text else None
         for name in names:
-            with context.findings.catching("data"):
-                self._open(name, dictionary)
+            self._open(name, dictionary)
         self._scan()
+        for name in self.batches:
+            difference = self.scan.shapes[name].difference
+            mend_stacking(context.document, name, difference, context.findings)
+        self.reads_text = reads_text
         if reads_text:
             seen = {c for tally in self.scan.tallies.values() for c in tally.characters}
             self.characters = characters_of(dictionary, seen, context)
@@ -62,7 +64,7 @@ class DataCheck:
         record: dict[str, Any] = {"data": {}, "batches": {}, "dictionary": None}
         for name, dataset in self.datasets.items():
             tally = self.scan.tallies[name]
-            report_tally(dataset, tally, self.scan.writers[name].is_rewritten, findings)
+            report_tally(dataset, tally, self.scan.writers[name].is_rewritten, self._context)
             record["data"][name] = self._record(dataset)
         for name, batches in self.batches.items():
             report_batches(document, name, batches, findings)
@@ -80,14 +82,18 @@ class DataCheck:
         return record
 
     def _open(self, name: str, dictionary: Dictionary | None) -> None:
-        context = self._context
-        kind = required(context.document, str, name, "dataset", "name")
-        if kind not in CHECKED_DATASETS:
-            message = (
-                f"{name}: data not checked, as {kind} is none of {examples(CHECKED_DATASETS)}."
-            )
-            context.findings.warn("data", message)
+        document, findings = self._context.document, self._context.findings
+        with findings.catching("data"):
+            if not dataset_class(document, name):
+                kind = document[name]["dataset"]["name"]
+                findings.skip("data", f"{name} is a {kind}, which is not known here")
+                return
+            self._read(name, dictionary)
             return
+        findings.skip("data", f"{name} could not be read")
+
+    def _read(self, name: str, dictionary: Dictionary | None) -> None:
+        context = self._context
         split = read_split(context.document, name, context.locator, context.findings)
         steps = time_steps(context.document, image_shape(split.transforms), name == "Train")
         dataset = Dataset(split, label_rule(split.transforms, dictionary, steps), context.settings)

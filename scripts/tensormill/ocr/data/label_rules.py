@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
 from tensormill.ocr.data import outcome
+from tensormill.ocr.data.boxes import has_area, uncrossed_order
 from tensormill.ocr.data.outcome import ALTERED, DROPPED, IMPOSSIBLE, USED, Flaw
 from tensormill.ocr.dictionary import Dictionary
 from tensormill.ocr.time_steps import steps_needed
@@ -116,14 +118,35 @@ class BoxRule(LabelRule):
             return "", Flaw(DROPPED, outcome.BAD_BOXES, detail)
         if any(one.shape[1:] != (2,) or len(one) < 3 for one in polygons):
             return "", Flaw(DROPPED, outcome.BAD_BOXES, "`points` must hold three or more [x, y]")
-        if all(ignored):
-            return "", Flaw(USED, outcome.ALL_IGNORED)
-        if size and any(((one.min(0) >= size) | (one.max(0) <= 0)).any() for one in polygons):
-            return "", Flaw(USED, outcome.BOX_OUTSIDE, f"the image is {size[0]}x{size[1]}")
-        return "", None
+        counted = [one for one, is_ignored in zip(polygons, ignored, strict=True) if not is_ignored]
+        return "", _geometry_flaw(counted, polygons, size)
 
     def mended(self, label: str) -> str:
-        return label.replace("\t", " ").strip()
+        label = label.replace("\t", " ").strip()
+        flaw = self.judge(label, None)[1]
+        if not flaw or flaw.reason not in (outcome.CROSSED, outcome.ALL_CROSSED):
+            return label
+        boxes = json.loads(label)
+        for box in boxes:
+            if order := uncrossed_order(np.array(box["points"], np.float32)):
+                box["points"] = [box["points"][place] for place in order]
+        # A lone surrogate goes back to the escape that it came from.
+        return json.dumps(boxes, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def _geometry_flaw(
+    counted: list[NDArray[Any]], every: list[NDArray[Any]], size: Size | None
+) -> Flaw | None:
+    if not counted:
+        return Flaw(USED, outcome.ALL_IGNORED)
+    if crossed := [one for one in counted if uncrossed_order(one)]:
+        reason = outcome.ALL_CROSSED if len(crossed) == len(counted) else outcome.CROSSED
+        return Flaw(ALTERED, reason, " ".join(f"({x:g}, {y:g})" for x, y in crossed[0]))
+    if not any(map(has_area, counted)):
+        return Flaw(USED, outcome.NO_AREA)
+    if size and any(((one.min(0) >= size) | (one.max(0) <= 0)).any() for one in every):
+        return Flaw(USED, outcome.BOX_OUTSIDE, f"the image is {size[0]}x{size[1]}")
+    return None
 
 
 def text_encoder(transforms: dict[str, dict[str, Any]]) -> str | None:

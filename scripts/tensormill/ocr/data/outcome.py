@@ -40,8 +40,12 @@ BAD_BOXES = "malformed boxes"
 NO_BOXES = "no boxes"
 ALL_IGNORED = "every box ignored"
 BOX_OUTSIDE = "box outside image"
+NO_AREA = "no box has an area"
+CROSSED = "crossed corners"
+ALL_CROSSED = "crossed corners in every box"
 
-TEACH_NOTHING = frozenset((TRANSPARENT, FLAT, ALL_IGNORED))  # though training takes the line
+# Though training takes the line.
+TEACH_NOTHING = frozenset((TRANSPARENT, FLAT, ALL_IGNORED, NO_AREA, ALL_CROSSED))
 
 
 class Flaw(NamedTuple):

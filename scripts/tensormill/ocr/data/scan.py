@@ -13,6 +13,7 @@ from tensormill.ocr.data.tally import Tally
 from tensormill.ocr.data.workers import Workers
 from tensormill.ocr.repairs.labels import LabelWriter
 from tensormill.ocr.settings import LINES
+from tensormill.ocr.transforms.stacking import Shapes
 
 COLUMNS = (
     *("split", "file", "line", "verdict", "reason", "detail"),
@@ -26,6 +27,7 @@ _KEY_BYTES = 12
 class Scan:
     tallies: dict[str, Tally] = field(default_factory=dict)
     writers: dict[str, LabelWriter] = field(default_factory=dict)
+    shapes: dict[str, Shapes] = field(default_factory=dict)
     outside: list[str] = field(default_factory=list)  # images that lie outside the source
 
 
@@ -50,6 +52,7 @@ def _rows(
         name, rule = dataset.split.name, dataset.rule
         tally = result.tallies[name] = Tally()
         writer = result.writers[name] = LabelWriter(dataset, context.fixed)
+        shapes = result.shapes[name] = Shapes(dataset.split)
         for part, outcomes in dataset.outcomes(workers):
             file = context.locator.shown(part.file.path)
             if name == "Eval":
@@ -59,6 +62,7 @@ def _rows(
                 outcomes = [_marked_if_shared(one, in_eval) for one in outcomes]
             tally.add(file, outcomes, count_characters=isinstance(rule, TextRule))
             writer.add(part, outcomes)
+            shapes.add(one.kept for one in outcomes if one.kept)
             looked_at = (path for one in outcomes for path in one.looked_at)
             result.outside += (p for p in looked_at if not p.startswith(inside) or "/../" in p)
             yield from (_row(name, file, one, isinstance(rule, BoxRule)) for one in outcomes)

@@ -1,24 +1,28 @@
 """The architectures that tensormill builds itself: MobileNetV3, an optional BiLSTM, a CTC head."""
 
-from dataclasses import dataclass
-
 from tensormill.core.errors import UserError
 from tensormill.ocr.configs.document import Document, count, lookup
+from tensormill.ocr.configs.yaml_text import dotted
+from tensormill.ocr.trial.request import CrnnSpec
 
 _SCALES = (0.35, 0.5, 0.75, 1.0, 1.25)
 _DEFAULT_STRIDES = {"small": [2, 2, 2, 2], "large": [1, 2, 2, 2]}
+_SCHEDULES = (
+    "Const Linear Cosine LinearWarmupCosine Step Piecewise CyclicalCosine OneCycle "
+    "DecayLearningRate MultiStepDecay TwoStepCosine"
+)
+_USUAL_NAMES = {
+    ("Optimizer", "name"): ("Adam", "AdamW", "Momentum", "RMSProp", "Adadelta"),
+    ("Optimizer", "lr", "name"): (None, *_SCHEDULES.split()),
+    ("PostProcess", "name"): ("CTCLabelDecode",),
+    ("Metric", "name"): ("RecMetric",),
+}
 
 
-@dataclass(frozen=True)
-class CrnnSpec:
-    size: str  # small or large
-    scale: float
-    strides: list[int]
-    has_gates: bool
-    encoder: str  # rnn, fc or reshape
-    hidden: int
-    middle: int | None  # of a head with two layers
-    channels: int
+def untried_names(document: Document) -> list[str]:
+    """The parts that tensormill's own trial leaves out, if they are not PaddleOCR's usual ones."""
+    named = {key: lookup(document, *key) for key in _USUAL_NAMES}
+    return [f"{dotted(key)}: {one}" for key, one in named.items() if one not in _USUAL_NAMES[key]]
 
 
 def is_crnn(document: Document) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from tensormill.core import console
 from tensormill.core.errors import UserError
 from tensormill.core.records import read_json
-from tensormill.ocr.model.request import answer_path
+from tensormill.ocr.trial.request import answer_path
 
 MOST_MINUTES = 15
 
@@ -54,8 +54,8 @@ def _answers(processes: list[subprocess.Popen[bytes]], folder: Path) -> list[dic
             elif status is not None:
                 last = " ".join(_lines(folder, rank)[-3:])[-300:]
                 raise UserError(
-                    f"Paddle's process ended with status {status}. It may need more memory, or a "
-                    f"CPU with AVX. Its last words: {last or 'none'}"
+                    f"the model check ended with status {status}. It needs Python 3.7 or later, "
+                    f"enough memory, and a CPU with AVX. Its last words: {last or 'none'}"
                 )
         if len(answers) == len(processes):
             return answers

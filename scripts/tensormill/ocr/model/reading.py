@@ -1,12 +1,11 @@
 """What a recogniser reads on the user's own images, and what that says about its dictionary."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
 from statistics import fmean
 from typing import Any
-
-from numpy.typing import NDArray
 
 from tensormill.ocr.findings import Findings
 
@@ -15,9 +14,9 @@ _FEWEST_SWAPS = 8  # characters, to rule out chance
 _POOR_SIMILARITY = 0.3
 
 
-def decoded(probabilities: NDArray[Any], classes: list[str]) -> tuple[str, float]:
-    """Greedy CTC, with the mean probability of the characters."""
-    steps = zip(probabilities.argmax(1).tolist(), probabilities.max(1).tolist(), strict=True)
+def decoded(best: list[int], chances: list[float], classes: Sequence[str]) -> tuple[str, float]:
+    """Greedy CTC, from each step's best class. With the mean probability of the characters."""
+    steps = zip(best, chances, strict=True)
     kept = [next(run) for place, run in groupby(steps, key=lambda step: step[0]) if place]
     text = "".join(classes[place] if place < len(classes) else "\ufffd" for place, _ in kept)
     confidence = fmean(chance for _, chance in kept) if kept else 0.0

@@ -4,35 +4,40 @@ from copy import deepcopy
 from pathlib import Path
 
 from tensormill.ocr.configs.document import Document, lookup, networks
+from tensormill.ocr.configs.splits import LMDB, SIMPLE
 from tensormill.ocr.data.outcome import Kept
 from tensormill.ocr.dictionary import Dictionary
 
 _MOST_WORDS, _MOST_PAGES = 8, 2  # in a batch
 
+Samples = list[tuple[Path, str]]  # images, with their labels
 
-def copy_samples(samples: list[Kept], stem: str, folder: Path) -> list[tuple[str, str]]:
-    """Each one's file name in `folder`, with its label."""
-    for place, kept in enumerate(samples):
+
+def copy_samples(
+    samples: list[Kept], dictionary: Dictionary | None, split: str, folder: Path
+) -> tuple[Samples, Samples]:
+    """Return all of them, and those in the split's label file, as training would see them."""
+    every = [(folder / f"{split}-{place}", kept.label) for place, kept in enumerate(samples)]
+    for (path, _), kept in zip(every, samples, strict=True):
         if kept.data:
-            (folder / f"{stem}-{place}").write_bytes(kept.data)
+            path.write_bytes(kept.data)
         else:
-            (folder / f"{stem}-{place}").symlink_to(kept.paths[0])
-    return [(f"{stem}-{place}", kept.label) for place, kept in enumerate(samples)]
-
-
-def write_labels(samples: list[tuple[str, str]], dictionary: Dictionary | None, path: Path) -> int:
-    """As training would see them, less those that it would drop. Return how many."""
+            path.symlink_to(kept.paths[0])
+    listed = every
     if dictionary:
-        samples = [
-            (name, known)
-            for name, label in samples
+        listed = [
+            (path, known)
+            for path, label in every
             if (known := "".join(c for c in label if c in dictionary.index))
         ]
-    path.write_bytes("".join(f"{name}\t{label}\n" for name, label in samples).encode())
-    return len(samples)
+    lines = (f"{path.name}\t{label}\n" for path, label in listed)
+    _label_file(folder, split).write_bytes("".join(lines).encode())
+    return every, listed
 
 
-def trial_document(document: Document, labels: Path | None, dictionary: Path | None) -> Document:
+def trial_document(
+    document: Document, splits: list[str], folder: Path, dictionary: Path | None
+) -> Document:
     """It names no weights: a checkout would download them, or load them with no allow-list."""
     trial = deepcopy(document)
     for network in networks(trial).values():
@@ -44,21 +49,27 @@ def trial_document(document: Document, labels: Path | None, dictionary: Path | N
         trial["Global"]["character_dict_path"] = str(dictionary)
     if isinstance(names := trial["Global"].get("label_list"), list):
         trial["Global"]["label_list"] = list(map(str, names))
-    if labels is None:
-        return trial
-    train = trial["Train"]
-    is_page = any("DetLabelEncode" in step for step in train["dataset"]["transforms"])
-    size = min(train["loader"]["batch_size_per_card"], _MOST_PAGES if is_page else _MOST_WORDS)
-    train["loader"] |= {"batch_size_per_card": size, "drop_last": False, "num_workers": 0}
-    if "sampler" in train:
-        train["sampler"]["first_bs"] = min(train["sampler"].get("first_bs", size), _MOST_WORDS)
-    if train["dataset"]["name"] == "LMDBDataSet":
-        train["dataset"]["name"] = "SimpleDataSet"
-    train["dataset"] |= {
+    for split in splits:
+        _read_samples(trial[split], _label_file(folder, split))
+    return trial
+
+
+def _read_samples(section: Document, labels: Path) -> None:
+    is_page = any("DetLabelEncode" in step for step in section["dataset"]["transforms"])
+    size = min(section["loader"]["batch_size_per_card"], _MOST_PAGES if is_page else _MOST_WORDS)
+    section["loader"] |= {"batch_size_per_card": size, "drop_last": False, "num_workers": 0}
+    if isinstance(sampler := section.get("sampler"), dict) and labels.stem == "Train":
+        sampler["first_bs"] = min(sampler.get("first_bs", size), _MOST_WORDS)
+    if section["dataset"]["name"] == LMDB:
+        section["dataset"]["name"] = SIMPLE
+    section["dataset"] |= {
         "data_dir": str(labels.parent),
         "label_file_list": [str(labels)],
         "ratio_list": [1.0],
         "delimiter": "\t",
         "ds_width": False,
     }
-    return trial
+
+
+def _label_file(folder: Path, split: str) -> Path:
+    return folder / f"{split}.txt"

@@ -14,6 +14,8 @@ from tensormill.ocr.configs.document import lookup
 from tensormill.ocr.data.pictures import decode
 from tensormill.ocr.time_steps import image_shape, resizing
 
+_MOST_PIXELS = 2_000_000  # a trial holds about 100 of them
+
 
 @dataclass(frozen=True)
 class WordImages:
@@ -25,7 +27,7 @@ class WordImages:
     @classmethod
     def of(cls, transforms: dict[str, dict[str, Any]]) -> "WordImages | None":
         shape = image_shape(transforms)
-        if shape is None or shape[0] != 3:
+        if shape is None or shape[0] != 3 or shape[1] * shape[2] > _MOST_PIXELS:
             return None
         is_rgb = (lookup(transforms, "DecodeImage", "img_mode") or "RGB") == "RGB"
         return cls(shape[1], shape[2], is_rgb, bool(resizing(transforms).get("padding", True)))

@@ -13,6 +13,7 @@ from tensormill.ocr.configs.load import PaddleConfig
 from tensormill.ocr.context import Context
 from tensormill.ocr.data.check import DataCheck
 from tensormill.ocr.data.label_rules import ClassRule
+from tensormill.ocr.dictionary import Dictionary
 from tensormill.ocr.paths import is_address
 from tensormill.ocr.settings import FIXED_COMMAND, FIXED_CONFIG, FIXED_DICTIONARY
 from tensormill.ocr.weights.files import PARAMS
@@ -22,6 +23,7 @@ from tensormill.ocr.weights.sources import CHECKPOINTS, PRETRAINED
 _INPUT_KEYS = frozenset(("data_dir", "label_file_list", "character_dict_path", "class_path")) | {
     *("pretrained_model", "checkpoints", "pretrained")
 }
+_REVERSING = "arabic"
 
 
 def rooted(document: Document, root: Path) -> Document:
@@ -36,13 +38,13 @@ def rooted(document: Document, root: Path) -> Document:
 def write_fixed(
     config: PaddleConfig, data: DataCheck, weights: list[Inspected], context: Context
 ) -> None:
-    document = copied(config.document)
-    for key, value in config.missed.items():
-        assign(document, key, value)
-    document = rooted(document, context.settings.root)
+    for holder, key, value in config.missed:  # the checks are over
+        holder[key] = value
+    document = rooted(config.document, context.settings.root)
     _use_fixed_data(document, data, context)
     if data.characters:
         _use_fixed_dictionary(document, data.characters, context)
+    _warn_if_newly_reversed(str(lookup(document, *DICTIONARY_KEY)), context)
     for one in weights:
         _use_weights(document, one, context)
     text = yaml.safe_dump(document, allow_unicode=True, sort_keys=False, width=1000)
@@ -67,13 +69,35 @@ def _use_fixed_data(document: Document, data: DataCheck, context: Context) -> No
 def _use_fixed_dictionary(document: Document, characters: Characters, context: Context) -> None:
     characters.fixed.write(context.fixed.now / FIXED_DICTIONARY)
     if not characters.fixed.lower_case:  # else the built-in one covers the data, and stays
-        assign(document, DICTIONARY_KEY, str(context.fixed.final / FIXED_DICTIONARY))
+        _name_dictionary(document, characters.fixed, context)
         document["Global"]["use_space_char"] = characters.fixed.space
         if lookup(document, "Global", "character_type") in ("en", "EN_symbol"):
-            document["Global"]["character_type"] = "ch"  # by which 2.0 reads the file
+            document["Global"]["character_type"] = "ch"
+            context.findings.repair(
+                "Global.character_type is ch, by which 2.0 reads the dictionary"
+            )
     for network in networks(document).values():
         if characters.has_ctc_head and isinstance(network.get("Head"), dict):
             network["Head"].pop("out_channels", None)
+
+
+def _name_dictionary(document: Document, dictionary: Dictionary, context: Context) -> None:
+    """PaddleOCR reverses the text that it reads if the dictionary's path has `arabic` in it."""
+    name = FIXED_DICTIONARY
+    if _REVERSING in str(lookup(context.document, *DICTIONARY_KEY)):
+        name = f"{_REVERSING}_{name}"
+        dictionary.write(context.fixed.now / name)
+    assign(document, DICTIONARY_KEY, str(context.fixed.final / name))
+
+
+def _warn_if_newly_reversed(path: str, context: Context) -> None:
+    if _REVERSING in path and _REVERSING not in str(lookup(context.document, *DICTIONARY_KEY)):
+        context.findings.warn(
+            "config",
+            f"{path} has `{_REVERSING}` in its path and your own dictionary does not, so with "
+            "fixed/config.yml PaddleOCR reverses the text that it reads. If that is wrong for "
+            "your labels, move the dictionary to a folder without that word.",
+        )
 
 
 def _use_weights(document: Document, one: Inspected, context: Context) -> None:
@@ -92,7 +116,8 @@ def _script(context: Context) -> str:
     devices = ",".join(map(str, range(settings.ranks)))
     launcher = ["-m", "paddle.distributed.launch", "--devices", devices] * (settings.ranks > 1)
     program = (settings.checkout or Path()) / "tools" / "train.py"
-    command = ["python3", *launcher, str(program), "-c", str(context.fixed.final / FIXED_CONFIG)]
+    python = str(settings.python or "python3")
+    command = [python, *launcher, str(program), "-c", str(context.fixed.final / FIXED_CONFIG)]
     where = "" if settings.checkout else " Run it in PaddleOCR's folder."
     return (
         f"#!/bin/sh\n# Trains on the repaired files.{where} It takes -o KEY=VALUE ...\n"

@@ -58,9 +58,10 @@ def read_states(path: Path) -> tuple[int | None, dict[str, float]]:
     return epoch if isinstance(epoch, int) else None, metrics
 
 
-def write_params(path: Path, arrays: Arrays) -> None:
+def write_params(path: Path, value: object) -> None:
+    """Pickle arrays, or something that holds them, so that any NumPy reads them."""
     with path.open("wb") as file:
-        _PortablePickler(file, protocol=4).dump(arrays)
+        _PortablePickler(file, protocol=4).dump(value)
 
 
 class _PortablePickler(pickle.Pickler):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tensormill.core.phrases import counted, examples
 from tensormill.ocr.findings import Findings
+from tensormill.ocr.weights.files import Arrays
 from tensormill.ocr.weights.prefixes import prefix_and_part
 
 LEAST_BACKBONE = 0.5  # below this, the weights are another model's
@@ -41,6 +42,16 @@ def fit_of(slots: Mapping[str, Slot], offered: Mapping[str, Sequence[int]]) -> d
         key: {"count": len(all_), "first": all_[:_EXAMPLES]} for key, all_ in problems.items()
     }
     return {"loaded": len(loaded), "of": len(slots), "parts": parts, **listed}
+
+
+def offered_shapes(slots: Mapping[str, Slot], files: list[Arrays]) -> dict[str, tuple[int, ...]]:
+    """Where several files have a name, the shape that fits."""
+    offered: dict[str, tuple[int, ...]] = {}
+    for arrays in files:
+        for name, array in arrays.items():
+            if name not in offered or (name in slots and array.shape == slots[name].shape):
+                offered[name] = array.shape
+    return offered
 
 
 def share_of(fit: dict[str, Any], part: str) -> float:

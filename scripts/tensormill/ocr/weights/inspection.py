@@ -37,6 +37,8 @@ def inspect_weights(context: Context, characters: Characters | None) -> list[Ins
         with context.findings.catching("weights"):
             if path := find_weights(context.document, key, context.locator, context.findings):
                 inspected.append(_inspect(WeightSource(key, network, path), characters, context))
+            continue
+        context.findings.skip("weights", f"{dotted(key)} could not be read")
     return inspected
 
 
@@ -99,6 +101,8 @@ def _for_fixed_dictionary(
         )
         findings.repair(repair)
     result.has_wrong_classes = classes != characters.classes
+    if not characters.is_given_real:  # the model's own class count is not known
+        return arrays
     if result.has_wrong_classes:
         remedy = (
             "" if original else " Name their dictionary as pretrained_dict to have it remapped."

@@ -16,6 +16,9 @@ from tensormill.ocr.weights.files import PARAMS
 PRETRAINED: Key = ("Global", "pretrained_model")
 CHECKPOINTS: Key = ("Global", "checkpoints")
 _SIBLINGS = (".pdopt", ".states", ".pdema")
+_INFERENCE = ".pdiparams"
+_ARCHIVES = (".tar", ".tgz", ".gz", ".zip", ".rar", ".7z")
+_OTHER_FORMATS = (".onnx", ".pt", ".pth", ".safetensors", ".nb", ".om")
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,7 @@ def weight_keys(document: Document, findings: Findings) -> Iterator[tuple[Key, s
         if prefix and network.get("pretrained"):
             yield ("Architecture", "Models", prefix[:-1], "pretrained"), prefix
         if lookup(network, "Backbone", "pretrained"):
-            message = "the backbone downloads its own weights, which are not fetched or checked."
-            findings.warn("weights", message)
+            findings.skip("weights", "the backbone downloads its own, which are not fetched here")
     if lookup(document, *CHECKPOINTS):
         if lookup(document, *PRETRAINED):
             message = "Global.checkpoints is set, so Global.pretrained_model is ignored."
@@ -47,9 +49,7 @@ def find_weights(document: Document, key: Key, locator: Locator, findings: Findi
     name, written = dotted(key), optional(document, str, *key) or ""
     if is_address(written):
         address = without_secrets(written)
-        findings.warn(
-            "weights", f"{name}: {address} is not fetched. Download it to have it checked."
-        )
+        findings.skip("weights", f"{address} is not fetched. Download it, and name it as {name}")
         return None
     prefix = written.removesuffix(PARAMS)
     if prefix != written and PARAMS in prefix:
@@ -57,25 +57,42 @@ def find_weights(document: Document, key: Key, locator: Locator, findings: Findi
         findings.error("weights", message, f"{name} has no suffix")
     if not os.path.isfile(locator.root / (prefix + PARAMS)):
         prefix = _prefix_meant(name, prefix, locator.root, findings)
-    return locator.find("weights", name, prefix + PARAMS)
+    return locator.find("weights", name, prefix + PARAMS, hints_end_in=PARAMS)
 
 
 def _prefix_meant(name: str, written: str, root: Path, findings: Findings) -> str:
-    meant = written
-    if os.path.isdir(folder := root / written.replace("\\", "/")):
-        inside = sorted(file.stem for file in folder.glob(f"*{PARAMS}"))
+    meant, path = written, root / written.replace("\\", "/")
+    _refuse_inference_model(name, written, path)
+    if os.path.isdir(path):
+        inside = sorted(file.stem for file in path.glob(f"*{PARAMS}"))
         if len(inside) != 1:
             remedy = f"Add one of {examples(inside)}." if inside else f"It has no {PARAMS} file."
             raise UserError(f"{name}: {written} is a folder, and PaddleOCR wants a file. {remedy}")
         meant = f"{written.rstrip('/')}/{inside[0]}"
     elif written.endswith(_SIBLINGS):
         meant = written.rpartition(".")[0]
-    elif written.endswith((".pdiparams", ".pdmodel")):
-        raise UserError(
-            f"{name}: {written} is an exported inference model, which cannot be trained. "
-            f"Get the trained model, with its {PARAMS} file."
-        )
+    elif os.path.isfile(path) and not os.path.isfile(f"{path}{PARAMS}"):
+        remedy = f"Rename it to {path.name}{PARAMS}."
+        if path.suffix in _ARCHIVES:
+            remedy = f"Unpack it, and name the {PARAMS} file in it."
+        elif path.suffix in _OTHER_FORMATS:
+            remedy = f"A {path.suffix} file cannot be trained. Get the model's {PARAMS} file."
+        raise UserError(f"{name}: training looks for {written}{PARAMS}, not {written}. {remedy}")
     if meant != written:
         message = f"{name}: training looks for {written}{PARAMS}. Write {meant}."
         findings.error("weights", message, f"{name} names {meant}")
     return meant
+
+
+def _refuse_inference_model(name: str, written: str, path: Path) -> None:
+    """Whether its folder, its prefix or one of its files is named."""
+    if os.path.isdir(path):
+        is_exported = any(path.glob(f"*{_INFERENCE}")) and not any(path.glob(f"*{PARAMS}"))
+    else:
+        prefixes = (path, os.path.splitext(path)[0])
+        is_exported = any(os.path.isfile(f"{prefix}{_INFERENCE}") for prefix in prefixes)
+    if is_exported or written.endswith((_INFERENCE, ".pdmodel")):
+        raise UserError(
+            f"{name}: {written} is an exported inference model, which cannot be fine-tuned. "
+            f"Get the trained model, with its {PARAMS} file."
+        )

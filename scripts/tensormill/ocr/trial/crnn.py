@@ -1,12 +1,14 @@
 """PaddleOCR's CRNN. The layers have its names, so that its weights load."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from paddle import nn
 from paddle.nn import functional
 
-from tensormill.core.errors import UserError
-from tensormill.ocr.model.family import CrnnSpec
+from tensormill.ocr.trial.errors import TrialError
+from tensormill.ocr.trial.request import CrnnSpec
 
 # MobileNetV3's blocks, in stages that each open with a stride: the kernel, the widths inside and
 # after the block, whether it has a squeeze-excite gate, and its activation.
@@ -46,7 +48,7 @@ class Crnn(nn.Layer):  # type: ignore[misc]
         """Batch x time x classes: logits in training, and else probabilities."""
         features = self.backbone(images)
         if features.shape[2] != 1:
-            raise UserError(
+            raise TrialError(
                 f"images {images.shape[2]} high leave the backbone {features.shape[2]} high, and "
                 "the neck needs 1. A height of 32 goes with strides of [1, 2, 2, 2]."
             )
@@ -96,7 +98,7 @@ class _BiLstm(nn.Layer):  # type: ignore[misc]
 def _backbone(spec: CrnnSpec) -> tuple[Any, int]:
     stem = width = _scaled(16, spec)
     blocks: list[Any] = []
-    for stage, stride in zip(_STAGES[spec.size], spec.strides, strict=True):
+    for stage, stride in zip(_STAGES[spec.size], spec.strides):  # noqa: B905
         for place, (kernel, inner, outer, has_gate, activation) in enumerate(stage):
             inner, outer = _scaled(inner, spec), _scaled(outer, spec)
             # A stride shrinks the height alone, and rules out a skip connection even when it is 1.
