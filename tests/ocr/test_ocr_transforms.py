@@ -43,7 +43,22 @@ def test_of_the_upstream_configs_only_the_broken_one_is_faulted(public_data):
         doubts = check_transforms(document, findings)
         faulted += [path.name] * len(findings.errors)
         assert not (doubts and path.name.startswith(("PP-OCRv4", "PP-OCRv5"))), path
-    assert faulted == ["PP-OCRv4_mobile_rec_distillation.yml"]
+    assert faulted == ["PP-OCRv4_mobile_rec_distillation.yml"] * 2
+
+
+def test_a_teacher_that_does_not_fit_its_head_and_has_no_weights(preflight):
+    student = (document := v5_config())["Architecture"]
+    backbone = {"name": "SVTRNet", "last_stage": False, "embed_dim": [8, 16, 32]}
+    teacher = student | {"Backbone": backbone, "freeze_params": True}
+    make_project(
+        document=document | {"Architecture": {"Models": {"T": teacher, "Student": student}}}
+    )
+    assert "T.Backbone has no last_stage" in preflight.fails()
+    assert "T is frozen and has no weights" in said("warnings")
+    models = fixed_config()["Architecture"]["Models"]
+    assert (models["T"]["Head"]["use_pool"], models["T"]["Backbone"]["out_channels"]) == (True, 32)
+    assert models["Student"] == student
+    preflight.passes_once_fixed()
 
 
 @pytest.mark.parametrize("cause", BROKEN_PIPELINES)

@@ -6,11 +6,12 @@ from tensormill.ocr.configs.splits import dataset_class, transforms_of
 from tensormill.ocr.findings import Findings
 from tensormill.ocr.transforms import catalog
 from tensormill.ocr.transforms.keys import mend_keys
-from tensormill.ocr.transforms.sizes import check_sizes
+from tensormill.ocr.transforms.sizes import check_sizes, mend_unpooled_svtr
 
 
 def check_transforms(document: Document, findings: Findings) -> dict[str, str]:
     """Mend what can be. Return why a split's transforms could not be followed, where that is so."""
+    mend_unpooled_svtr(document, findings)
     doubts = {}
     for split in ("Train", "Eval"):
         with findings.catching("config"):

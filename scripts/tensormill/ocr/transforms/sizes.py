@@ -10,6 +10,7 @@ from tensormill.ocr.transforms.catalog import PAGE_CROPS, Transforms
 
 _PYRAMIDS = ("DBFPN", "RSEFPN", "LKPAN")  # which add maps of 1/4 to 1/32 of a page
 _PAGE_STRIDE, _FINEST_STRIDE = 32, 4
+_SVTR_WIDTH = 256  # the default of its last embed_dim
 
 
 def check_sizes(document: Document, split: str, findings: Findings) -> None:
@@ -20,6 +21,24 @@ def check_sizes(document: Document, split: str, findings: Findings) -> None:
         _check_heights(network, _heights(document, split, transforms), split)
         if lookup(network, "Neck", "name") in _PYRAMIDS:
             _check_page(transforms, split)
+
+
+def mend_unpooled_svtr(document: Document, findings: Findings) -> None:
+    """Without its last stage, SVTRNet gives a sequence, and MultiHead must make an image of it."""
+    for prefix, network in networks(document).items():
+        backbone, head = network.get("Backbone"), network.get("Head")
+        is_pair = (lookup(backbone, "name"), lookup(head, "name")) == ("SVTRNet", "MultiHead")
+        if not is_pair or lookup(backbone, "last_stage") is not False or lookup(head, "use_pool"):
+            continue
+        width = lookup(backbone, "embed_dim", 2) or _SVTR_WIDTH
+        remedy = f"{prefix}Head.use_pool is true, and {prefix}Backbone.out_channels is {width}"
+        findings.error(
+            "config",
+            f"{prefix}Backbone has no last_stage, so its output does not fit MultiHead, and "
+            f"training stops at its first step. It fits if {remedy}.",
+            remedy,
+        )
+        network["Head"]["use_pool"], network["Backbone"]["out_channels"] = True, width
 
 
 def _require_channels_first(transforms: Transforms, split: str, findings: Findings) -> None:

@@ -15,6 +15,7 @@ from tensormill.ocr.weights.files import PARAMS
 
 PRETRAINED: Key = ("Global", "pretrained_model")
 CHECKPOINTS: Key = ("Global", "checkpoints")
+_WHOLE = (PRETRAINED, CHECKPOINTS)  # which load every network
 _SIBLINGS = (".pdopt", ".states", ".pdema")
 _INFERENCE = ".pdiparams"
 _ARCHIVES = (".tar", ".tgz", ".gz", ".zip", ".rar", ".7z")
@@ -33,6 +34,16 @@ def weight_keys(document: Document, findings: Findings) -> Iterator[tuple[Key, s
     for prefix, network in networks(document).items():
         if prefix and network.get("pretrained"):
             yield ("Architecture", "Models", prefix[:-1], "pretrained"), prefix
+        elif (
+            prefix
+            and network.get("freeze_params")
+            and not any(lookup(document, *key) for key in _WHOLE)
+        ):
+            findings.warn(
+                "weights",
+                f"{prefix[:-1]} is frozen and has no weights, so the student is taught by random "
+                f"values. Set Architecture.Models.{prefix}pretrained.",
+            )
         if lookup(network, "Backbone", "pretrained"):
             findings.skip("weights", "the backbone downloads its own, which are not fetched here")
     if lookup(document, *CHECKPOINTS):
