@@ -1,3 +1,4 @@
+import csv
 import json
 from itertools import permutations
 from pathlib import Path
@@ -184,6 +185,14 @@ def test_crossed_corners_teach_nothing_until_they_are_reordered(preflight):
     fixed = Path("out/fixed/train.txt").read_text().split("\t")[1]
     assert json.loads(fixed) == [label[0] | {"points": SQUARE}]
     assert preflight.passes_once_fixed()["data"]["Train"]["reasons"] == []
+
+
+def test_boxes_that_a_spreadsheet_has_quoted_are_repaired(preflight):
+    make_pages(db_config())
+    with Path("train.txt").open("w", newline="") as file:
+        csv.writer(file, "excel-tab").writerow(["img/0.jpg", boxes("", 'a"b', points=CROSSED)])
+    assert "has the repairs" in preflight.fails(*ONE_AT_A_TIME)
+    assert Path("out/fixed/train.txt").read_text() == "img/0.jpg\t" + boxes("", 'a"b') + "\n"
 
 
 def test_the_verdicts_on_boxes(preflight):

@@ -123,6 +123,8 @@ class BoxRule(LabelRule):
 
     def mended(self, label: str) -> str:
         label = label.replace("\t", " ").strip()
+        if label.startswith('"[') and label.endswith(']"'):  # a spreadsheet has quoted the cell
+            label = label[1:-1].replace('""', '"')
         flaw = self.judge(label, None)[1]
         if not flaw or flaw.reason not in (outcome.CROSSED, outcome.ALL_CROSSED):
             return label
