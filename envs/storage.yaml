@@ -5,4 +5,6 @@ dependencies:
   - python =3.11.17
   - botocore =1.43.107
   - certifi =2026.10.18
+  - huggingface_hub =1.32.0
+  - requests =2.34.2
   - urllib3 =2.8.0

@@ -2,8 +2,7 @@
 
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
-from tensormill.sources.remote.fetch import fetch
-from tensormill.sources.remote.request import read_request
+from tensormill.sources.remote.fetch import fetch, read_request
 
 with job("out") as args, work_folder(args.out, args.fingerprint):
     location, limits, storage = read_request(args.settings)

@@ -1,3 +1,5 @@
+import ssl
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -33,6 +35,23 @@ def relay(s3, monkeypatch):  # noqa: F811
         server.pass_on = server.answer
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", server.url)
         yield server
+
+
+@pytest.fixture
+def tls(monkeypatch):
+    subprocess.run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem",
+        shell=True,
+        check=True,
+        capture_output=True,
+    )
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("cert.pem", "key.pem")
+    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+    return context
 
 
 @pytest.fixture

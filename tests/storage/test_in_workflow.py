@@ -8,8 +8,10 @@ import pytest
 from support.archives import zip_bytes
 from support.checkpoints import pickled, save
 from support.files import REPOSITORY, digests_by_source, jpeg, jpegs, read_tree, write_tree
+from support.hub import TOKEN, Hub, hub_environment
 from support.project import Project, environment, run_command
 from support.s3 import SECRET_KEY, client_environment, free_ports
+from support.web import serving
 
 pytestmark = pytest.mark.workflow
 
@@ -103,3 +105,15 @@ def test_a_prefix_and_a_presigned_address_leave_no_secret(s3, bucket, down):
     assert "error: weights.loose.source: obs://" in refused
     assert "Or set storage.offline" in refused
     assert not run(down, "weights", "-n", "--config", "storage={offline: true}").jobs
+
+
+def test_a_folder_from_the_hub_is_staged_in_the_rules_env(down):
+    files = {"val/a.txt": b"a", "val/large": b"b" * 5000}
+    Project(".").configure(images={"val": {"source": "hf://datasets/lab/cats/val"}})
+    with serving(Hub("datasets/lab/cats", files)) as server:
+        variables = down | hub_environment(server.url)
+        output = run(variables, "stage", launcher=WITHOUT_BOTOCORE).output
+        assert not run(variables, "stage", "-n").jobs
+    [copy] = Path("work/downloads").glob("*/files")
+    assert read_tree(copy) == {name.removeprefix("val/"): data for name, data in files.items()}
+    assert TOKEN not in output + repr(read_tree("."))

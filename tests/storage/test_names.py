@@ -1,25 +1,22 @@
 """Addresses, keys and checksums, with no server."""
 
 import hashlib
+import io
+import random
 import re
 from pathlib import Path
-from urllib.parse import quote
 
 import pytest
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tensormill.config.load import check_config
 from tensormill.core.errors import UserError
 from tensormill.sources.location import Location
-from tensormill.sources.remote.checksums import checksum_of
+from tensormill.sources.remote.checksums import PartsHasher, checksum_of, hash_range
 from tensormill.sources.remote.errors import DamagedError
 from tensormill.sources.remote.key_names import as_folder
 from tensormill.sources.remote.objects import RemoteObject
-from tensormill.sources.remote.signing import signed
 
 
 def contents(sizes):
@@ -77,19 +74,18 @@ def test_the_etag_of_parts_whose_sizes_the_server_tells(parts, block):
         confirmed(data[:-1] + bytes([data[-1] ^ 1]))
 
 
-@given(
-    st.text(), st.sampled_from([None, "token"]), st.sampled_from(["", "?partNumber=1&uploadId=%2F"])
-)
-def test_a_signature_is_botocores_own(key, token, query):
-    keys, target = Credentials("access", "secret", token), f"/b/{quote(key)}{query}"
-    sent = signed(keys, "eu-west-3", "PUT", "https://host:9000", target, {"Content-MD5": "x=="})
-    proof = sent.pop("Authorization")
-    request = AWSRequest("PUT", f"https://host:9000{target}", sent)
-    request.context["timestamp"] = sent["x-amz-date"]
-    signer = S3SigV4Auth(keys, "s3", "eu-west-3")
-    text = signer.string_to_sign(request, signer.canonical_request(request))
-    assert proof.endswith(signer.signature(text, request))
-    assert sent.get("x-amz-security-token") == token
+@given(st.lists(st.integers(1, 50), min_size=1, max_size=8), st.integers(1, 70))
+def test_an_etag_is_the_same_however_ranges_cut_its_parts(sizes, step):
+    data = random.Random(step).randbytes(sum(sizes))
+    Path("data").write_bytes(data)
+    stream = io.BytesIO(data)
+    digests = b"".join(hashlib.md5(stream.read(size)).digest() for size in sizes)
+    in_memory, from_disk = PartsHasher(sizes), PartsHasher(sizes)
+    for start in range(0, len(data), step):
+        in_memory.update(data[start : start + step])
+        hash_range(from_disk, Path("data"), range(len(data))[start : start + step])
+    expected = f"{hashlib.md5(digests).hexdigest()}-{len(sizes)}"
+    assert (in_memory.hexdigest(), from_disk.hexdigest()) == (expected, expected)
 
 
 def test_a_new_signature_is_the_same_location_and_another_query_is_not():

@@ -2,8 +2,6 @@ import base64
 import gzip
 import hashlib
 import random
-import ssl
-import subprocess
 import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
@@ -18,23 +16,6 @@ from tensormill.sources.limits import SourceLimits
 from tensormill.sources.remote.errors import UnreachableError
 
 LARGE = random.Random(0).randbytes(3_000_000)
-
-
-@pytest.fixture
-def tls(monkeypatch):
-    subprocess.run(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
-        "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem",
-        shell=True,
-        check=True,
-        capture_output=True,
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain("cert.pem", "key.pem")
-    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
-    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
-    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
-    return context
 
 
 def test_https_trusts_only_known_certificates(tls, staged, monkeypatch):

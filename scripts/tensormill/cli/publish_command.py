@@ -14,8 +14,9 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--replace", action="store_true", help="overwrite files that differ there")
     add("--endpoint", metavar="URL", help="the server of an s3:// or obs:// prefix")
     add("--addressing", choices=("path", "virtual"), help="as storage.s3.addressing")
+    add("--requester-pays", action="store_true", help="as storage.s3.requester_pays")
     args = parser.parse_args(arguments)
-    service = {"endpoint": args.endpoint, "addressing": args.addressing}
+    service = {key: getattr(args, key) for key in ("endpoint", "addressing", "requester_pays")}
     scheme = "obs" if args.to.lower().startswith("obs:") else "s3"
     config = check_config({"storage": {scheme: service}}, "tensormill publish")
     publish_result(args.result, args.to, config.storage.plain(), args.replace)

@@ -23,6 +23,8 @@ class ServiceSection(Section):
     """Whether the bucket's name goes in the path or, if virtual, before the server's name."""
     profile: str | None = None
     """A profile in ~/.aws to take the keys from."""
+    requester_pays: bool = False
+    """Agree to be charged for requests, without which a requester-pays bucket refuses them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,7 +38,7 @@ class ServiceSection(Section):
 
 
 class StorageSection(Section):
-    """How s3://, obs:// and https:// addresses are reached. No result depends on it."""
+    """How s3://, obs://, hf:// and https:// addresses are reached. No result depends on it."""
 
     s3: ServiceSection = ServiceSection()
     obs: ServiceSection = ServiceSection()

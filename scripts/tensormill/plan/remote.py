@@ -29,7 +29,8 @@ from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.staged import Staged
 
 FETCHED = f"work/downloads/{{source}}/fetched/{RECEIPT}"  # beside the copy itself
-_OLDEST_BOTOCORE = (1, 36)  # as in pyproject.toml
+# As in pyproject.toml.
+_OLDEST_CLIENTS = {"botocore": (1, 36), "huggingface-hub": (0, 25), "urllib3": (2,)}
 _UNSEEN = "unseen"  # the version in a plan that will not be carried out
 
 
@@ -50,13 +51,13 @@ class RemoteSource:
         if not (self._host.is_submitter() and self._host.plans_jobs()):
             return held or _UNSEEN
         try:
-            return self._look()
+            return self._look(held)
         except UnreachableError as error:
             if not held and not self._host.is_dry_run():
                 raise UserError(f"{self._key}: {error.message}") from None
-            cause = error.message.removesuffix(UnreachableError.REMEDY)
+            cause = error.message.rpartition(". ")[0]  # without its remedy
             plan = "Going on with what was fetched earlier." if held else "A run would fetch it."
-            say(f"{self._key}: could not look at {cause}{plan}")
+            say(f"{self._key}: could not look at {cause}. {plan}")
             return held or _UNSEEN
         except UserError as error:
             way_on = " Or set storage.offline, to use what was fetched earlier." if held else ""
@@ -89,17 +90,16 @@ class RemoteSource:
             return Staged.read(self._staged)
         return None
 
-    def _look(self) -> str:
+    def _look(self, held: str | None) -> str:
         if self._config.storage.offline:
-            if not self._held_version() and not self._host.is_dry_run():
+            if not held and not self._host.is_dry_run():
                 raise UserError(f"{self._location.url} is not fetched yet. Remove storage.offline.")
             raise UnreachableError(f"{self._location.url}, since storage.offline is set. ")
         command = [*storage_command(self._host, self._envs), "sources/look_at_source.py"]
-        done = subprocess.run(
-            [*command, json.dumps(self._request)], stdout=subprocess.PIPE, check=False
-        )
+        request = json.dumps(self._request | {"held": held})
+        done = subprocess.run([*command, request], stdout=subprocess.PIPE, check=False)
         if done.returncode:
-            raise UserError(f"{command[-1]} failed. It needs botocore.")
+            raise UserError(f"{command[-1]} failed. It needs the packages of envs/storage.yaml.")
         answer = json.loads(done.stdout)
         if "version" in answer:
             return str(answer["version"])
@@ -125,17 +125,19 @@ class RemoteSource:
 
 
 def storage_command(host: Host, envs: Envs) -> list[str]:
-    """The start of a command that runs a script with botocore, outside any rule."""
+    """The start of a command that runs a script with the clients, outside any rule."""
     python = [sys.executable]
-    if host.uses_conda() and not _has_botocore():
+    if host.uses_conda() and not _has_clients():
         python = [str(envs.python(host.root / "envs" / "storage.yaml")), "-Es"]
     return [*python, str(host.root / "scripts" / "launch.py")]
 
 
-def _has_botocore() -> bool:
+def _has_clients() -> bool:
     """Whether Snakemake's own Python can look, as after `pip install`, which saves an env."""
     try:
-        found = re.findall(r"\d+", metadata.version("botocore"))
+        return all(
+            tuple(map(int, re.findall(r"\d+", metadata.version(name)))) >= oldest
+            for name, oldest in _OLDEST_CLIENTS.items()
+        )
     except metadata.PackageNotFoundError:
         return False
-    return tuple(map(int, found)) >= _OLDEST_BOTOCORE

@@ -1,11 +1,10 @@
 """The files to publish, with the digests by which they are compared and checked."""
 
 import hashlib
+import mimetypes
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from tensormill.core.atomic import PARTIAL_SUFFIX
 from tensormill.core.console import say
@@ -32,20 +31,13 @@ class Outgoing:
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Outgoing":
-        size = path.stat().st_size
-        parts = _parts(size)
-        if size <= MIB and not parts[1:]:
-            data = bytes_of(path, parts[0])
-            return cls(name, path, size, hashlib.sha256(data).hexdigest(), [md5(data).digest()])
-
-        def digest(hasher: "hashlib._Hash", span: range) -> bytes:
+        size, whole, parts = path.stat().st_size, hashlib.sha256(), []
+        for span in _parts(size):
+            parts.append(md5())
             for block in blocks_of(path, span):
-                hasher.update(block)
-            return hasher.digest()
-
-        with ThreadPoolExecutor(1) as helper:
-            md5s = helper.map(lambda part: digest(md5(), part), parts)
-            return cls(name, path, size, digest(hashlib.sha256(), range(size)).hex(), list(md5s))
+                whole.update(block)
+                parts[-1].update(block)
+        return cls(name, path, size, whole.hexdigest(), [part.digest() for part in parts])
 
     @property
     def parts(self) -> list[range]:
@@ -56,24 +48,21 @@ class Outgoing:
         """Its ETag, once we have uploaded it."""
         return tag_of_parts(self.part_md5s) if self.part_md5s[1:] else self.part_md5s[0].hex()
 
-
-def bytes_of(path: Path, span: range) -> bytes:
-    with path.open("rb") as file:
-        file.seek(span.start)
-        return _exactly(len(span), file, path)
+    @property
+    def labels(self) -> dict[str, object]:
+        """What a bucket stores with it, as botocore's arguments."""
+        kind, compression = mimetypes.guess_type(f"/{self.name}")
+        kind = kind if kind and not compression else "application/octet-stream"
+        return {"ContentType": kind, "Metadata": {"sha256": self.sha256}}
 
 
 def blocks_of(path: Path, span: range) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(span.start)
-        for start in range(span.start, span.stop, MIB):
-            yield _exactly(min(MIB, span.stop - start), file, path)
-
-
-def _exactly(size: int, file: BinaryIO, path: Path) -> bytes:
-    if len(data := file.read(size)) < size:
-        raise changed_while_sent(path)
-    return data
+        for start in span[::MIB]:
+            if len(block := file.read(size := min(MIB, span.stop - start))) < size:
+                raise changed_while_sent(path)
+            yield block
 
 
 def changed_while_sent(path: Path) -> UserError:

@@ -1,23 +1,32 @@
 """A prefix in a bucket as a destination."""
 
 import base64
-import mimetypes
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from tensormill.core.errors import UserError
-from tensormill.sources.publish.multipart import Multipart
-from tensormill.sources.publish.outgoing import Outgoing, blocks_of, bytes_of
+from tensormill.sources.publish.outgoing import Outgoing, blocks_of
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.bucket import Bucket
-from tensormill.sources.remote.checksums import SHA256_HEADER, checksum_of, tag_is_md5
+from tensormill.sources.remote.checksums import etag, hash_range, tag_is_md5
 from tensormill.sources.remote.errors import DamagedError, damaged
 from tensormill.sources.remote.meter import Meter
-from tensormill.sources.remote.objects import FIRST_BYTE, RemoteObject, tag_of
+from tensormill.sources.remote.objects import RemoteObject
 from tensormill.sources.remote.settings import Storage
 
 _LONGEST_KEY = 1024  # in bytes
-_Piece = tuple[Outgoing, Multipart | None, int]  # the last is the part's place
+
+
+@dataclass
+class _Upload:
+    file: Outgoing
+    key: str
+    id: str | None = None  # only of an upload in parts
+    tags: dict[int, str] = field(
+        default_factory=dict
+    )  # of the parts that the server has, by number
+    is_resumed: bool = False
 
 
 class ToBucket:
@@ -45,80 +54,93 @@ class ToBucket:
         if one.size != file.size or not one.size or one.tag.lower() == file.tag:
             return one.size == file.size
         # It is encrypted, or another tool cut it into other parts.
-        headers, _ = self._get(one.key, FIRST_BYTE["Range"])
-        checksum = checksum_of(headers, one.size, partial(self._bucket.part_size, one.key))
-        if checksum is None:
-            return False
-        for block in blocks_of(file.path, range(file.size)):
-            checksum.hasher.update(block)
-        return checksum.hasher.hexdigest() == checksum.wanted
+        checksum = self._bucket.checksum(one, self._bucket.start_of(one.key)[0].headers)
+        if checksum:
+            hash_range(checksum.hasher, file.path, range(file.size))
+        return checksum is not None and checksum.hasher.hexdigest() == checksum.wanted
 
     def start_of(self, name: str, size: int) -> bytes:
-        return self._get(self._prefix + name, f"bytes=0-{size - 1}")[1]
+        one = self._there[name]
+        return self._bucket.start_of(one.key, size)[1] if one.size else b""
 
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
-        whole = [(file, None, 0) for file in files if len(file.part_md5s) == 1]
-        self.retry_policy.for_each(
-            partial(self._put, meter), whole, sum(one[0].size for one in whole)
-        )
-        again = self._send_in_parts([file for file in files if file.part_md5s[1:]], meter, True)
-        self._send_in_parts(again, meter, resume=False)
+        whole = [
+            (_Upload(one, self._prefix + one.name), 1) for one in files if not one.part_md5s[1:]
+        ]
+        self.retry_policy.for_each(partial(self._put, meter), whole)
+        large = [file for file in files if file.part_md5s[1:]]
+        self._send_in_parts(self._send_in_parts(large, meter, resume=True), meter, resume=False)
         self.taken({file.name for file in files})
         for file in files:
             if file.name not in self._there or self._there[file.name].size != file.size:
                 address = self._bucket.address_of(self._prefix + file.name)
                 raise damaged(address, "the server does not list it at its size")
 
-    def _send_in_parts(
-        self, files: Sequence[Outgoing], meter: Meter, resume: bool
-    ) -> list[Outgoing]:
-        """Returns the files whose resumed upload turned out to be labelled as another file."""
-        again = []
-        with self.retry_policy.in_parallel(
-            partial(self._put, meter), self._pieces(files, resume)
-        ) as sent:
-            for file, upload, place in sent:
-                if upload and place == len(file.part_md5s) - 1 and not upload.finish():
-                    again.append(file)
-        return again
+    def _send_in_parts(self, files: list[Outgoing], meter: Meter, resume: bool) -> list[Outgoing]:
+        """Returns those whose upload had been begun for another file with the same first parts."""
+        uploads = (self._begin(file, resume) for file in files)
+        parts = ((one, n + 1) for one in uploads for n in range(len(one.file.part_md5s)))
+        with self.retry_policy.in_parallel(partial(self._put, meter), parts) as sent:
+            ended = (one for one, number in sent if number == len(one.file.part_md5s))
+            return [one.file for one in ended if self._finish(one) != one.file.sha256]
 
-    def _pieces(self, files: Sequence[Outgoing], resume: bool) -> Iterator[_Piece]:
-        for file in files:
-            key = self._prefix + file.name
-            upload = Multipart(self._bucket, key, file, _content_type(file), resume)
-            yield from ((file, upload, place) for place in range(len(file.part_md5s)))
+    def _begin(self, file: Outgoing, resume: bool) -> _Upload:
+        """An upload that a failed run left is taken up, if all its parts are this file's."""
+        key = self._prefix + file.name
+        ours = {number: digest.hex() for number, digest in enumerate(file.part_md5s, 1)}
+        # Keys that may write need not be allowed to list uploads.
+        left = self._bucket.call_if_allowed("list_multipart_uploads", Prefix=key) if resume else {}
+        for one in left.get("Uploads", []):
+            tags = self._parts_of(key, one["UploadId"]) if one["Key"] == key else {}
+            if tags and tags.items() <= ours.items():
+                return _Upload(file, key, one["UploadId"], tags, is_resumed=True)
+        begun = self._bucket.call("create_multipart_upload", Key=key, **file.labels)
+        return _Upload(file, key, begun["UploadId"])
 
-    def _put(self, meter: Meter, piece: _Piece) -> _Piece:
-        file, upload, place = piece
-        if upload and place in upload.tags:
-            return piece
-        key, digest = self._prefix + file.name, file.part_md5s[place]
-        body = bytes_of(file.path, file.parts[place])
-        headers = {"Content-MD5": base64.b64encode(digest).decode()}
-        if not upload:
-            headers |= {SHA256_HEADER: file.sha256, "Content-Type": _content_type(file)}
+    def _parts_of(self, key: str, upload: str) -> dict[int, str]:
+        tags: dict[int, str] = {}
+        while True:
+            after = max(tags, default=0)
+            page = self._bucket.call_if_allowed(
+                "list_parts", Key=key, UploadId=upload, PartNumberMarker=after
+            )
+            tags |= {one["PartNumber"]: one["ETag"].strip('"') for one in page.get("Parts", [])}
+            if not page.get("IsTruncated") or max(tags, default=0) == after:
+                return tags
+
+    def _finish(self, upload: _Upload) -> str | None:
+        """Returns the SHA-256 that the object is labelled with."""
+        parts = [{"PartNumber": n, "ETag": f'"{tag}"'} for n, tag in sorted(upload.tags.items())]
+        names = {"Key": upload.key, "UploadId": upload.id}
+        self._bucket.call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **names)
+        if not upload.is_resumed:
+            return upload.file.sha256
+        return self._bucket.start_of(upload.key)[0].headers.get("x-amz-meta-sha256")
+
+    def _put(self, meter: Meter, part: tuple[_Upload, int]) -> tuple[_Upload, int]:
+        upload, number = part
+        if number in upload.tags:
+            return part
+        file, digest = upload.file, upload.file.part_md5s[number - 1]
+        body = b"".join(blocks_of(file.path, file.parts[number - 1]))
+        sent = {"Key": upload.key, "Body": body, "ContentMD5": base64.b64encode(digest).decode()}
+        more = {"UploadId": upload.id, "PartNumber": number} if upload.id else file.labels
 
         def attempt() -> str:
-            query = upload.query(place) if upload else ""
-            with self._bucket.ask("PUT", key, headers, query, body) as response:
-                response.read(4096)
-                tag = tag_of(response.headers)
-                if tag_is_md5(response.headers) and tag.lower() != digest.hex():
-                    raise DamagedError("the server stored other bytes than the file had")
-                return tag
+            operation = "upload_part" if upload.id else "put_object"
+            answer = self._bucket.call_once(operation, **sent, **more)
+            tag = etag(headers := answer["ResponseMetadata"]["HTTPHeaders"])
+            # Not every server checks Content-MD5.
+            is_md5 = len(tag) == 32 and tag_is_md5(headers, in_parts=bool(upload.id))
+            if is_md5 and tag.lower() != digest.hex():
+                raise DamagedError("the server stored other bytes than the file had")
+            return tag
 
-        tag = self.retry_policy.retrying(attempt, self._bucket.address_of(key))
-        if upload:
-            upload.tags[place] = tag
+        upload.tags[number] = self.retry_policy.retrying(
+            attempt, self._bucket.address_of(upload.key)
+        )
         meter.add(len(body))
-        return piece
-
-    def _get(self, key: str, span: str) -> tuple[Mapping[str, str], bytes]:
-        def attempt() -> tuple[Mapping[str, str], bytes]:
-            with self._bucket.ask("GET", key, {"Range": span}) as response:
-                return response.headers, response.read(4096)
-
-        return self.retry_policy.retrying(attempt, self._bucket.address_of(key))
+        return part
 
 
 def _is_key(text: str) -> bool:
@@ -126,8 +148,3 @@ def _is_key(text: str) -> bool:
         return len(text.encode()) <= _LONGEST_KEY
     except UnicodeEncodeError:
         return False
-
-
-def _content_type(file: Outgoing) -> str:
-    kind, compression = mimetypes.guess_type(f"/{file.name}")
-    return kind if kind and not compression else "application/octet-stream"

@@ -41,7 +41,7 @@ class ToFolder:
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
         size = sum(file.size for file in files)
         require_room(self._nearest, size, f"Publishing to {self._folder}")
-        self.retry_policy.for_each(partial(self._copy, meter), files, size)
+        self.retry_policy.for_each(partial(self._copy, meter), files)
 
     def _copy(self, meter: Meter, file: Outgoing) -> None:
         target = self._folder / file.name

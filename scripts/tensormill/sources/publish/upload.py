@@ -154,7 +154,6 @@ def _compared(
     folder: Path, names: list[str], target: _Destination, taken: set[str]
 ) -> tuple[list[Outgoing], set[str]]:
     """Every file, and the names of those that are there already."""
-
     files, same = {}, set()
     size = sum(os.path.getsize(f"{folder}/{name}") for name in names)
     meter = Meter(f"hash {folder}", size)
@@ -165,7 +164,7 @@ def _compared(
             same.add(name)
         meter.add(file.size)
 
-    target.retry_policy.for_each(compare, names, size)
+    target.retry_policy.for_each(compare, names)
     return [files[name] for name in names], same
 
 

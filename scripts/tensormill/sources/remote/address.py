@@ -8,6 +8,11 @@ BUCKET_SCHEMES = ("s3", "obs")
 _WEB_SCHEMES = ("https", "http")
 _SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+)://")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,254}")
+# As huggingface_hub writes them. Only a pull request's or a conversion's revision has bare slashes.
+HUB_ADDRESS = re.compile(
+    r"hf://(?:(?P<kind>model|dataset|space)s/)?(?P<repository>(?!datasets/)\w[\w.-]*/\w[\w.-]*)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<path>.*))?"
+)
 _SIGNED = re.compile(r"(?i)(^|[?&])((x-[a-z]+-)?signature|sig)=")
 # What changes each time that S3, OBS, OSS, CloudFront, Google or Azure signs the same object.
 _PART_OF_SIGNATURE = re.compile(
@@ -45,14 +50,24 @@ def is_bucket(url: str) -> bool:
     return url.partition("://")[0] in BUCKET_SCHEMES
 
 
+def is_web(url: str) -> bool:
+    return url.partition("://")[0] in _WEB_SCHEMES
+
+
 def checked_address(text: str) -> str:
     """The address in its usual spelling. Raises ValueError with the cause and the remedy."""
     scheme, _, rest = text.strip().partition("://")
     url = f"{scheme.lower()}://{rest}"
     if is_bucket(url):
         return _checked_bucket_address(BucketAddress.parse(url))
-    if scheme.lower() not in _WEB_SCHEMES:
-        raise ValueError(f"{scheme}:// addresses cannot be read; use s3://, obs:// or https://")
+    if HUB_ADDRESS.fullmatch(url):
+        return url
+    if url.startswith("hf://"):
+        raise ValueError("expected hf://OWNER/MODEL/PATH or hf://datasets/OWNER/NAME/PATH")
+    if not is_web(url):
+        raise ValueError(
+            f"{scheme}:// addresses cannot be read; use s3://, obs://, hf:// or https://"
+        )
     try:
         parts = urlsplit(url)
         if parts.hostname and parts.port != 0 and not re.search(r"[\s\\]", parts.netloc):
@@ -79,7 +94,7 @@ def _checked_bucket_address(address: BucketAddress) -> str:
 
 def public_form(url: str) -> str:
     """A checked address without its password and its query, either of which may be a secret."""
-    if is_bucket(url):
+    if not is_web(url):
         return url
     parts = urlsplit(url)
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
@@ -87,7 +102,7 @@ def public_form(url: str) -> str:
 
 def identity(url: str) -> str:
     """The same for every signature of one object. It may hold a token, so only hash it."""
-    if is_bucket(url):
+    if not is_web(url):
         return url
     query = urlsplit(url).query
     if _SIGNED.search(query):
@@ -98,6 +113,6 @@ def identity(url: str) -> str:
 def checked_endpoint(text: str) -> str:
     """A server's address, with https:// where no scheme is given. Raises ValueError."""
     url = checked_address(text if is_remote(text) else f"https://{text.strip()}")
-    if is_bucket(url) or public_form(url) != url:
+    if not is_web(url) or public_form(url) != url:
         raise ValueError("expected a server's address, such as https://host:9000, with no keys")
     return url.rstrip("/")

@@ -1,159 +1,158 @@
-"""Requests to one bucket.
-
-botocore finds the keys and the address, signs everything, and makes the requests that are few.
-Listings and objects' bytes go straight over HTTP: botocore's client takes several times longer
-over them than the server does.
-"""
+"""A bucket, through botocore. An address in it stands for an object, a prefix or a checkpoint."""
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
-from urllib.parse import quote, urlsplit
 
 from botocore import exceptions
 from botocore.parsers import ResponseParserError
+from urllib3.exceptions import HTTPError
 
 from tensormill.core.errors import UserError
+from tensormill.core.phrases import did_you_mean
+from tensormill.sources.remote import errors
 from tensormill.sources.remote.account import open_account, unusable_settings
 from tensormill.sources.remote.address import BucketAddress
-from tensormill.sources.remote.connections import Connections, Response, explained
-from tensormill.sources.remote.errors import UnreachableError
-from tensormill.sources.remote.listing_page import MOST_PAGE_BYTES, Page, page_query, parse_page
-from tensormill.sources.remote.objects import RemoteObject
+from tensormill.sources.remote.checksums import Checksum, checksum_of, etag
+from tensormill.sources.remote.key_names import as_file, as_folder
+from tensormill.sources.remote.network import Response
+from tensormill.sources.remote.objects import Contents, RemoteObject, Store, range_header, size_of
 from tensormill.sources.remote.refusals import refusal
 from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
-from tensormill.sources.remote.signing import signed
 
+_CHECKPOINT_ENDING = re.compile(r"\.(index|data-\d{5}-of-\d{5})")
 _NETWORK_ERRORS = (
-    exceptions.ConnectionError,
-    exceptions.HTTPClientError,
-    exceptions.IncompleteReadError,
+    *(exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError),
+    HTTPError,
 )
 
 
-class Bucket:
+class Bucket(Store):
     def __init__(self, address: BucketAddress, storage: Storage) -> None:
         self.address = address
-        self._storage = storage
-        self._connect(region=None)
-        self.retry_policy = RetryPolicy(storage, self._account.client.meta.endpoint_url)
+        self._account = open_account(address.scheme, storage)
+        self._account.client.meta.events.register("response-received.s3", self._inspect)
+        self._always = {"Bucket": address.bucket}
+        if getattr(storage, address.scheme).requester_pays:
+            self._always["RequestPayer"] = "requester"
+        self.retry_policy = RetryPolicy(storage, self._account.network.server)
 
     def address_of(self, key: str) -> str:
-        return str(BucketAddress(self.address.scheme, self.address.bucket, key))
+        return str(replace(self.address, key=key))
 
     def call(self, operation: str, **arguments: Any) -> Any:
         """One of the botocore client's operations on this bucket, with retries."""
-        key = arguments.get("Key", self.address.key)
-        return self.retry_policy.retrying(
-            lambda: self._call_once(operation, key, arguments), self.address_of(key)
-        )
+        address = self.address_of(arguments.get("Key", self.address.key))
+        return self.retry_policy.retrying(partial(self.call_once, operation, **arguments), address)
 
-    def objects(self, prefix: str) -> Iterator[RemoteObject]:
-        marker: str | None = ""
-        while marker is not None:
-            page = self.page(prefix, marker)
-            if page.next_marker in (marker, ""):
-                raise self._not_s3()
-            yield from page.objects
-            marker = page.next_marker
-
-    def page(self, prefix: str, marker: str = "", delimiter: str = "") -> Page:
-        # OBS's parallel file systems repeat a page for ever if keys are escaped.
-        query = page_query(prefix, marker, delimiter, escape_keys=self.address.scheme != "obs")
-
-        def attempt() -> bytes:
-            with self.ask("GET", "", {}, query) as response:
-                return response.read(MOST_PAGE_BYTES) + response.read(1)
-
+    def call_once(self, operation: str, **arguments: Any) -> Any:
         try:
-            return parse_page(self.retry_policy.retrying(attempt, str(self.address)))
-        except ValueError:
-            raise self._not_s3() from None
-
-    def part_size(self, key: str, number: int) -> int | None:
-        try:
-            head = self.call("head_object", Key=key, PartNumber=number)
-        except UnreachableError:
-            raise
-        except UserError:  # not every server knows the question
-            return None
-        return int(head["ContentLength"]) if head.get("PartsCount") else None
-
-    @contextmanager
-    def ask(
-        self,
-        method: str,
-        key: str,
-        headers: Mapping[str, str],
-        query: str = "",
-        body: bytes | None = None,
-    ) -> Iterator[Response]:
-        """One try."""
-        for may_move in (True, False):
-            target = self._path + quote(key) + (query and f"?{query}")
-            signed = self._signed(method, target, headers)
-            with self._connections.ask(method, target, signed, body) as response:
-                if response.status in (200, 206, 416):
-                    yield response
-                    return
-                error = response.read(4096)
-                if not (may_move and self._moved_to_region(response.headers, error)):
-                    code = _field("Code", error)
-                    raise self._refusal(key or self.address.key, response.status, code)
-
-    def _signed(self, method: str, target: str, headers: Mapping[str, str]) -> Mapping[str, str]:
-        if self._account.credentials is None:
-            return headers
-        keys = self._account.credentials.get_frozen_credentials()
-        return signed(keys, self._region, method, self._server, target, headers)
-
-    def _connect(self, region: str | None) -> None:
-        self._account = open_account(self.address.scheme, self._storage, region)
-        client = self._account.client
-        self._region: str = client.meta.region_name.replace("aws-global", "us-east-1")
-        # Only in making such an address does botocore tell where a bucket's objects are.
-        names = {"Bucket": self.address.bucket, "Key": "k"}
-        try:
-            parts = urlsplit(client.generate_presigned_url("get_object", names))
-        except exceptions.BotoCoreError as error:
-            raise unusable_settings(self.address.scheme, error) from None
-        self._server, self._path = f"{parts.scheme}://{parts.netloc}", parts.path.removesuffix("k")
-        self._connections = Connections(self._server, self._storage)
-
-    def _moved_to_region(self, headers: Mapping[str, str], error: bytes) -> bool:
-        """botocore follows a bucket to its region by itself, and our own requests must too."""
-        region = headers.get("x-amz-bucket-region") or _field("Region", error) or self._region
-        if moved := region != self._region:
-            self._connect(region)
-        return moved
-
-    def _call_once(self, operation: str, key: str, arguments: Mapping[str, Any]) -> Any:
-        try:
-            return getattr(self._account.client, operation)(Bucket=self.address.bucket, **arguments)
+            with self._account.network.explaining(*_NETWORK_ERRORS):
+                return getattr(self._account.client, operation)(**self._always, **arguments)
         except exceptions.ClientError as error:
-            status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-            code = error.response.get("Error", {}).get("Code") or ""
-            raise self._refusal(key, status, code) from None
-        except _NETWORK_ERRORS as error:
-            raise explained(error, self._server) from None
+            address = replace(self.address, key=arguments.get("Key", self.address.key))
+            raise refusal(address, self._account, error.response) from None
         except ResponseParserError:
             raise self._not_s3() from None
         except exceptions.BotoCoreError as error:
             raise unusable_settings(self.address.scheme, error) from None
 
-    def _refusal(self, key: str, status: int, code: str) -> Exception:
-        return refusal(replace(self.address, key=key), self._account, status, code)
+    @contextmanager
+    def get(self, key: str, span: range | None) -> Iterator[Response]:
+        answer = self.call_once("get_object", Key=key, **range_header(span))
+        with closing(answer["Body"]) as body:
+            read = self._account.network.explaining(*_NETWORK_ERRORS)(body.read)
+            head = answer["ResponseMetadata"]
+            yield Response(head["HTTPStatusCode"], head["HTTPHeaders"], read)
+
+    def objects(self, prefix: str) -> Iterator[RemoteObject]:
+        """By the first version of the listing, which every server has."""
+        after: dict[str, str] = {}
+        while True:
+            page, last = self.call("list_objects", Prefix=prefix, **after), ""
+            for one in page.get("Contents", []):
+                yield RemoteObject(last := one["Key"], one["Size"], one.get("ETag", "").strip('"'))
+            if not page.get("IsTruncated"):
+                return
+            if (marker := page.get("NextMarker") or last) in ("", after.get("Marker")):
+                raise self._not_s3()
+            after = {"Marker": marker}
+
+    def require_same(self, one: RemoteObject, response: Response) -> None:
+        if one.tag and etag(response.headers) != one.tag:
+            raise errors.changed_meanwhile(self.address_of(one.key))
+
+    def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
+        def part_size(number: int) -> int | None:
+            head = self.call_if_allowed("head_object", Key=one.key, PartNumber=number)
+            return int(head["ContentLength"]) if head.get("PartsCount") else None
+
+        return checksum_of(headers, one.size, part_size)
+
+    def call_if_allowed(self, operation: str, **arguments: Any) -> Any:
+        """An empty answer where the server does not know the question, or the keys may not ask."""
+        try:
+            return self.call(operation, **arguments)
+        except errors.UnreachableError:
+            raise
+        except UserError:
+            return {}
+
+    def contents(self, most_entries: int) -> Contents:
+        key, prefix = self.address.key, self.address.folder
+        # The object comes first, since reading it may be allowed where listing is not.
+        with suppress(errors.MissingError, errors.DeniedError):  # a listing then says which it is
+            if key != prefix and (size := size_of(response := self.start_of(key)[0])):
+                tag, in_ranges = etag(response.headers), response.status == 206
+                return as_file(key, RemoteObject(key, size, tag, in_ranges))
+        listed = ((one.key[len(prefix) :], one) for one in self.objects(prefix))
+        folder = as_folder(str(self.address), listed, most_entries)
+        if folder.files or folder.folders:
+            return folder
+        if key != prefix and (found := self._starting_with(key, most_entries)):
+            return found
+        raise errors.MissingError(
+            f"{self.address} does not exist, or is an empty folder.{self._suggestion()}"
+        )
+
+    def _starting_with(self, key: str, most_entries: int) -> Contents | None:
+        """An object that only a listing shows, or the files of a TensorFlow checkpoint."""
+        files = []
+        for one in islice(self.objects(key), most_entries):
+            if one.key == key:
+                return as_file(key, one)
+            if _CHECKPOINT_ENDING.fullmatch(one.key[len(key) :]):
+                files.append((one.key.rpartition("/")[2], one))
+        return as_folder(str(self.address), files, most_entries) if files else None
+
+    def _suggestion(self) -> str:
+        parent, slash, name = self.address.key.rstrip("/").rpartition("/")
+        page = self.call_if_allowed("list_objects", Prefix=parent + slash, Delimiter="/")
+        keys = [one["Key"] for one in page.get("Contents", [])]
+        keys += [one["Prefix"].rstrip("/") for one in page.get("CommonPrefixes", [])]
+        names = {key.rpartition("/")[2] for key in keys} - {name}
+        return did_you_mean(name, names) or " Check the address."
+
+    def _inspect(self, event_name: str, response_dict: Any, parsed_response: Any, **_: Any) -> None:
+        """Called by botocore before it judges an answer."""
+        if response_dict is None:
+            return
+        # It would take a web page for an empty listing, or for a passing fault.
+        is_listing = event_name.endswith(".ListObjects") and response_dict["status_code"] == 200
+        if is_listing and b"ListBucketResult" not in response_dict["body"]:
+            raise self._not_s3()
+        # It follows a bucket to another region only if the error's body names that.
+        region = response_dict["headers"].get("x-amz-bucket-region")
+        if region and "Error" in parsed_response:
+            parsed_response["Error"]["Region"] = region
 
     def _not_s3(self) -> UserError:
         return UserError(
-            f"{self.address}: {self._server} does not list objects as an S3 server does. "
-            f"Check storage.{self.address.scheme}.endpoint: a web console has another port."
+            f"{self.address}: {self._account.network.server} does not list objects as an S3 server "
+            f"does. Check storage.{self.address.scheme}.endpoint: a web console has another port."
         )
-
-
-def _field(name: str, error: bytes) -> str:
-    found = re.search(rf"<{name}>([-\w]{{1,60}})</".encode(), error)
-    return found[1].decode() if found else ""

@@ -2,22 +2,29 @@
 
 from tensormill.core.errors import UserError
 
-# Timeouts, rate limits and a server's own faults.
-TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
-
 
 class TransientError(Exception):
     """Trying again may help. Its text is the cause, and never holds an address."""
+
+    def __init__(self, cause: str, wait: float = 0.0) -> None:
+        super().__init__(cause)
+        self.wait = wait  # seconds, as the server asks
+
+
+class ThrottledError(TransientError):
+    """The server has had too many requests."""
 
 
 class DamagedError(TransientError):
     """What arrived is not what the server says it holds."""
 
 
-class UnreachableError(UserError):
-    """The server gave no usable answer, however often it was asked."""
+class UnjoinableError(Exception):
+    """Nothing shows that a range is of the same file as the others."""
 
-    REMEDY = "Check that address and the network, then run again: what was copied is kept."
+
+class UnreachableError(UserError):
+    """The server gave no usable answer, however often it was asked. The last sentence is advice."""
 
 
 class MissingError(UserError):

@@ -3,43 +3,61 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.console import say
+from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.phrases import byte_size, counted, examples
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, checked_digest
-from tensormill.sources.remote.address import is_bucket
+from tensormill.sources.remote.address import BucketAddress, is_bucket, is_web
 from tensormill.sources.remote.download import WHOLE, Download, Whole, pinned_version
-from tensormill.sources.remote.errors import changed_meanwhile
+from tensormill.sources.remote.errors import UnjoinableError, changed_meanwhile
 from tensormill.sources.remote.large_file import LargeFile, is_large
 from tensormill.sources.remote.meter import Meter
-from tensormill.sources.remote.objects import Contents, Store
+from tensormill.sources.remote.objects import Contents, RemoteObject, Store
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.remote.transfer import Transfer
-from tensormill.sources.remote.web_store import WebStore
+
+
+def read_request(request: Mapping[str, Any]) -> tuple[Location, SourceLimits, Storage]:
+    """What a plan tells the scripts that look at a location and fetch it."""
+    file = request["secret_file"]
+    secret_url = Path(file).read_text(encoding="utf-8") if file else None
+    location = Location(request["url"], request["sha256"], secret_url=secret_url)
+    return location, SourceLimits(**request["limits"]), Storage.from_record(request["storage"])
 
 
 def open_store(location: Location, storage: Storage) -> Store:
+    """Each client is slow to load, so only the one that is needed is imported."""
     if storage.offline:
         raise UserError(f"{location.url} must be fetched, but storage.offline is set. Remove that.")
-    if not is_bucket(location.url):
+    if is_bucket(location.url):
+        from tensormill.sources.remote.bucket import Bucket
+
+        return Bucket(BucketAddress.parse(location.url), storage)
+    if is_web(location.url):
+        from tensormill.sources.remote.web_store import WebStore
+
         return WebStore(location.whole_url, storage)
-    from tensormill.sources.remote.bucket_store import BucketStore  # botocore is slow to load
+    from tensormill.sources.remote.hub_store import HubStore
 
-    return BucketStore(location.url, storage)
+    return HubStore(location.url, storage)
 
 
-def look(location: Location, limits: SourceLimits, storage: Storage) -> str:
+def look(
+    location: Location, limits: SourceLimits, storage: Storage, held: str | None = None
+) -> str:
     """The version on the server. Someone waits for a plan, so a failure is retried only once."""
     store = open_store(location, replace(storage, retries=min(storage.retries, 1)))
     contents = store.contents(limits.entries)
     if any(one.size != 0 and not one.tag for one in contents.files.values()):
         say(f"{location.url}: the server gives no ETag or date, so only a new size is noticed.")
-    return contents.version
+    return contents.version(held)
 
 
 def fetch(
@@ -59,28 +77,40 @@ def fetch(
     contents = store.contents(limits.entries)
     if sha256 and contents.is_folder:
         raise UserError(f"{url} is a folder, which has no sha256. Remove that setting.")
-    if not sha256 and version not in (None, contents.version):
-        raise changed_meanwhile(url)
+    version = version or contents.version(held.version if held else None)
+    if not sha256 and contents.version(version) != version:
+        if not is_web(url):
+            raise changed_meanwhile(url)
+        say(
+            f"{url}: its ETag, date or size differs from the plan's, so it is fetched as it is now."
+        )
     size = sum(one.size or 0 for one in contents.files.values())
     if size > limits.unpacked_bytes:
         raise UserError(
             f"{url} holds {byte_size(size)}, over the limit of {byte_size(limits.unpacked_bytes)}. "
             "If that is as it should be, raise limits.unpacked_bytes."
         )
-    unchecked = _copy(url, store, contents, download, limits, keep_strays)
+    try:
+        unchecked = _copy(location, store, contents, download, limits, keep_strays)
+    except UnjoinableError:
+        say(f"{url}: its ranges may not all be of one version, so it is fetched in one piece.")
+        store = open_store(location, storage)  # the first has stopped its threads for good
+        files = {name: one._replace(in_ranges=False) for name, one in contents.files.items()}
+        contents = replace(contents, files=files)
+        unchecked = _copy(location, store, contents, download, limits, keep_strays)
     file = None if contents.is_folder else next(iter(contents.files))
-    if file and sha256:
-        checked_digest(download.files / file, [sha256], url)
+    if unchecked and sha256:
+        checked_digest(download.files / unchecked[0], [sha256], url)
     elif unchecked:
         say(
             f"{url}: the server has no usable checksum for {examples(sorted(unchecked))}, so "
             "only sizes were checked." + (" Give the location a sha256." if file else "")
         )
-    download.seal(Whole(url, version or contents.version, file, sha256))
+    download.seal(Whole(url, version, file, sha256))
 
 
 def _copy(
-    url: str,
+    location: Location,
     store: Store,
     contents: Contents,
     download: Download,
@@ -88,18 +118,20 @@ def _copy(
     keep_strays: bool,
 ) -> list[str]:
     """Returns the names of the files that could not be checked."""
-    earlier = dict(download.fetched())
-    # With no tag, nothing shows that the object is the one that was fetched.
-    current = {
-        name: one.stamp
-        for name, one in contents.files.items()
-        if earlier.get(name) == one.stamp and (one.tag or one.size == 0)
-    }
+    url, sha256, earlier = location.url, location.sha256, dict(download.fetched())
+
+    def is_here(name: str, one: RemoteObject) -> bool:
+        if sha256:
+            return bool(earlier.get(name)) and file_digest(download.files / name) == sha256
+        # With no tag, nothing shows that the object is the one that was fetched.
+        return earlier.get(name) == one.stamp and bool(one.tag or one.size == 0)
+
+    current = {name: one.stamp for name, one in contents.files.items() if is_here(name, one)}
     wanted = {name: one for name, one in contents.files.items() if name not in current}
     large = {
         name: LargeFile(download.unfinished, name, one)
         for name, one in wanted.items()
-        if is_large(one)
+        if is_large(one, sha256)
     }
     _tidy(download, contents, current, large, keep_strays)
     if gone := sorted(earlier.keys() - contents.files.keys()):
@@ -110,7 +142,7 @@ def _copy(
     size -= sum(len(span) for file in large.values() for span in file.arrived)
     require_room(download.folder, size, f"Fetching {url}")
     meter = Meter(f"fetch {url}", size)
-    transfer = Transfer(store, download, wanted, large, meter, limits.unpacked_bytes)
+    transfer = Transfer(store, download, wanted, large, sha256, meter, limits.unpacked_bytes)
     transfer.run()
     kept = f"; {byte_size(total - size)} was here already" if size < total else ""
     say(f"{url}: fetched {counted(len(wanted), 'file')}, {byte_size(meter.bytes)}{kept}")

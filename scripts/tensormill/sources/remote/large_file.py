@@ -1,8 +1,6 @@
 """A large object on its way, whose ranges arrive in any order."""
 
-import os
 from pathlib import Path
-from threading import Lock
 
 from tensormill.core.atomic import FILE_MODE
 from tensormill.core.digests import value_digest
@@ -12,9 +10,9 @@ from tensormill.sources.remote.objects import RemoteObject
 RANGE_BYTES = 8 * MIB
 
 
-def is_large(one: RemoteObject) -> bool:
-    """Without a tag, ranges of two versions could be joined unnoticed."""
-    return one.in_ranges and bool(one.tag) and (one.size or 0) > RANGE_BYTES
+def is_large(one: RemoteObject, sha256: str | None) -> bool:
+    """Without a tag or a digest, ranges of two versions could be joined unnoticed."""
+    return one.in_ranges and bool(one.tag or sha256) and (one.size or 0) > RANGE_BYTES
 
 
 class LargeFile:
@@ -22,7 +20,6 @@ class LargeFile:
         self.size = one.size or 0
         # The stamp is in its name, so the ranges of another version are never resumed.
         self.data = folder / value_digest([name, one.stamp, RANGE_BYTES])[:32]
-        self.writing = Lock()  # the system lets one write at a time too, but has the others spin
         self.ledger = self.data.with_suffix(".ranges")
         listed = self.ledger.read_text() if self.ledger.exists() and self.data.exists() else ""
         self.arrived = {span for span in self.ranges() if f"[{span.start}]" in listed}
@@ -34,9 +31,7 @@ class LargeFile:
     def begin(self) -> None:
         if not self.arrived:
             self.discard()
-
-    def open(self) -> int:
-        return os.open(self.data, os.O_WRONLY | os.O_CREAT, FILE_MODE)
+            self.data.touch(FILE_MODE)
 
     def note(self, span: range) -> None:
         with self.ledger.open("a") as ledger:

@@ -3,16 +3,15 @@
 import hashlib
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from tensormill.sources.remote.connections import Response
+from tensormill.sources.remote.checksums import Checksum
+from tensormill.sources.remote.network import Response
 from tensormill.sources.remote.retry_policy import RetryPolicy
-
-FIRST_BYTE = {"Range": "bytes=0-0"}  # a HEAD would break a presigned address, and names no cause
 
 
 class RemoteObject(NamedTuple):
@@ -20,6 +19,7 @@ class RemoteObject(NamedTuple):
     size: int | None  # a web server need not say
     tag: str  # changes with the content; empty if the server gives nothing that does
     in_ranges: bool = True
+    aliases: tuple[str, ...] = ()  # other stamps, any of which shows that it is the same
 
     @property
     def stamp(self) -> str:
@@ -32,41 +32,59 @@ class Contents:
     files: dict[str, RemoteObject]  # by local path
     folders: set[str]
 
-    @cached_property
-    def version(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.is_folder, sorted(self.folders)]).encode())
-        for name in sorted(self.files):
-            digest.update(f"{name}\0{self.files[name].stamp}\0".encode(errors="surrogateescape"))
-        return digest.hexdigest()
+    def version(self, earlier: str | None = None) -> str:
+        """A digest for each kind of stamp. If one is in `earlier` too, that version still holds."""
+        names, digests = sorted(self.files), []
+        of_each_file = ((one.stamp, *one.aliases) for one in map(self.files.__getitem__, names))
+        for stamps in zip(*of_each_file, strict=True) if names else [()]:
+            digest = hashlib.sha256(json.dumps([self.is_folder, sorted(self.folders)]).encode())
+            for name, stamp in zip(names, stamps, strict=True):
+                digest.update(f"{name}\0{stamp}\0".encode(errors="surrogateescape"))
+            digests.append(digest.hexdigest())
+        if earlier and not set(digests).isdisjoint(earlier.split("+")):
+            return earlier
+        return "+".join(dict.fromkeys(digests))
 
 
-class Store(Protocol):
+class Store(ABC):
     retry_policy: RetryPolicy
 
+    @abstractmethod
     def contents(self, most_entries: int) -> Contents: ...
 
+    @abstractmethod
     def address_of(self, key: str) -> str:
         """For messages."""
 
-    def get(self, key: str, headers: Mapping[str, str]) -> AbstractContextManager[Response]:
-        """One try. Any answer but 200, 206 and 416 raises."""
+    @abstractmethod
+    def get(self, key: str, span: range | None) -> AbstractContextManager[Response]:
+        """One try. A refusal raises."""
 
-    def part_size(self, key: str, number: int) -> int | None:
-        """Of an object that was uploaded in parts, if the server tells."""
+    @abstractmethod
+    def require_same(self, one: RemoteObject, response: Response) -> None:
+        """Raise unless `response` is of the version that was listed."""
+
+    @abstractmethod
+    def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum | None: ...
+
+    def start_of(self, key: str, size: int = 1, as_range: bool = True) -> tuple[Response, bytes]:
+        """This serves for HEAD, which would break a presigned address and names no cause."""
+
+        def attempt() -> tuple[Response, bytes]:
+            with self.get(key, range(size) if as_range else None) as response:
+                start = response.read(size)
+                response.read(1)  # only a read at the end notices an answer cut short
+                return response, start if response.status != 416 else b""
+
+        return self.retry_policy.retrying(attempt, self.address_of(key))
 
 
-def tag_of(headers: Mapping[str, str]) -> str:
-    return headers.get("etag", "").strip('"') or headers.get("last-modified", "")
+def range_header(span: range | None) -> dict[str, str]:
+    return {"Range": f"bytes={span.start}-{span.stop - 1}"} if span else {}
 
 
-def described(key: str, first_byte: Response) -> RemoteObject:
-    """From the answer to a request for FIRST_BYTE."""
-    headers = first_byte.headers
-    if first_byte.status == 416:  # it has no first byte
-        return RemoteObject(key, 0, "")
-    if first_byte.status == 206:
-        first_byte.read(2)  # keeps the connection usable
-        total = re.fullmatch(r"bytes 0-0/(\d+)", headers.get("content-range", ""))
-        return RemoteObject(key, int(total[1]) if total else None, tag_of(headers), bool(total))
-    length = headers.get("content-length", "")
-    return RemoteObject(key, int(length) if length.isdecimal() else None, tag_of(headers), False)
+def size_of(response: Response) -> int | None:
+    """Of the whole object, if the answer states it."""
+    stated = response.headers.get("content-range" if response.status == 206 else "content-length")
+    size = re.fullmatch(r"(?:bytes \d+-\d+/)?(\d{1,20})", stated or "")
+    return int(size[1]) if size else None

@@ -13,6 +13,7 @@ class Service:
     region: str | None = None
     addressing: Addressing | None = None
     profile: str | None = None
+    requester_pays: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,167 +1,138 @@
 """Copying objects into a download: small ones whole, large ones in ranges, all in parallel."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
-from threading import Lock, local
 from typing import BinaryIO
 
 from tensormill.core.atomic import plain_file_opener
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.sources.remote.checksums import Checksum, checksum_of
-from tensormill.sources.remote.connections import Response
+from tensormill.sources.remote import errors
+from tensormill.sources.remote.checksums import Checksum, hash_range
 from tensormill.sources.remote.download import Download
-from tensormill.sources.remote.errors import DamagedError, changed_meanwhile, damaged
 from tensormill.sources.remote.large_file import LargeFile
 from tensormill.sources.remote.meter import Meter
-from tensormill.sources.remote.objects import FIRST_BYTE, RemoteObject, Store, tag_of
-from tensormill.sources.remote.range_hasher import RangeHasher
+from tensormill.sources.remote.network import Response
+from tensormill.sources.remote.objects import RemoteObject, Store, size_of
 
 _BLOCK_BYTES = 1 << 18
+_Piece = tuple[str, range, Checksum | None]
 
 
-class _PerThread(local):
-    def __init__(self) -> None:
-        self.buffer = memoryview(bytearray(_BLOCK_BYTES))
-
-
+@dataclass
 class Transfer:
-    def __init__(
-        self,
-        store: Store,
-        download: Download,
-        wanted: Mapping[str, RemoteObject],
-        large: Mapping[str, LargeFile],
-        meter: Meter,
-        most_bytes: int,
-    ) -> None:
-        self._store, self._download, self._meter = store, download, meter
-        self._wanted, self._large, self._most_bytes = wanted, large, most_bytes
-        self._checksums: dict[str, Checksum | None] = {}  # of the large files on their way
-        self._files, self._own, self._lock = str(download.files), _PerThread(), Lock()
-        self.unchecked: list[str] = []  # the files for which the server has no checksum
+    store: Store
+    download: Download
+    wanted: Mapping[str, RemoteObject]
+    large: Mapping[str, LargeFile]
+    sha256: str | None  # the user's, which outranks whatever the server says
+    meter: Meter
+    most_bytes: int
+    unchecked: list[str] = field(default_factory=list)  # the files that no checksum has confirmed
 
     def run(self) -> None:
-        retry_policy = self._store.retry_policy
-        small = [name for name in self._wanted if name not in self._large]
-        with self._download.journal.open("ab", buffering=0) as self._journal:
-            retry_policy.for_each(
-                self._copy_small, small, sum(self._wanted[n].size or 0 for n in small)
-            )
-            with (
-                closing(RangeHasher()) as hasher,
-                retry_policy.in_parallel(self._copy_range, self._ranges()) as arrived,
-            ):
-                for name, span in arrived:
-                    self._check_range(name, span, hasher)
-
-    def _ranges(self) -> Iterator[tuple[str, range]]:
-        for name, large in self._large.items():
-            large.begin()
-            yield from ((name, span) for span in large.ranges())
+        small = [name for name in self.wanted if name not in self.large]
+        with self.download.journal.open("ab", buffering=0) as self._journal:
+            self.store.retry_policy.for_each(self._copy_small, small)
+            with self.store.retry_policy.in_parallel(self._copy_range, self._ranges()) as arrived:
+                for piece in arrived:
+                    self._check_range(*piece)
 
     def _copy_small(self, name: str) -> None:
-        one = self._wanted[name]
-        attempt = partial(self._copy_whole, name, one)
-        self._note(
-            name, self._store.retry_policy.retrying(attempt, self._store.address_of(one.key))
-        )
+        one = self.wanted[name]
 
-    def _copy_range(self, piece: tuple[str, range]) -> tuple[str, range]:
-        name, span = piece
-        one, large = self._wanted[name], self._large[name]
-        retrying = partial(
-            self._store.retry_policy.retrying, address=self._store.address_of(one.key)
-        )
-        if span.start == 0:
-            self._checksums[name] = retrying(partial(self._ask_checksum, one))
-        if span not in large.arrived:
-            with open(large.open(), "wb") as file:
+        def attempt() -> bool:
+            with open(self.download.files / name, "wb", opener=plain_file_opener) as file:
+                if one.size == 0:
+                    return not self.sha256
+                with self.store.get(one.key, None) as response:
+                    checksum = self._checksum(one, response)
+                    for block in self._blocks(one, response, one.size or self.most_bytes):
+                        file.write(block)
+                        if checksum:
+                            checksum.hasher.update(block)
+                if one.size not in (None, file.tell()):
+                    raise errors.DamagedError(f"{file.tell():,} bytes arrived, of {one.size:,}")
+            return checksum is not None and checksum.confirm()
+
+        self._note(name, self.store.retry_policy.retrying(attempt, self._address(name)))
+
+    def _ranges(self) -> Iterator[_Piece]:
+        for name, large in self.large.items():
+            large.begin()
+            one = self.wanted[name]
+            checksum = self._checksum(one, self.store.start_of(one.key)[0])
+            yield from ((name, span, checksum) for span in large.ranges())
+
+    def _copy_range(self, piece: _Piece) -> _Piece:
+        name, span, _ = piece
+        if span not in self.large[name].arrived:
+            with self.large[name].data.open("r+b") as file:
                 file.seek(span.start)
-                retrying(partial(self._copy_rest, name, file, span.stop), position=file.tell)
-            large.note(span)
+                attempt = partial(self._copy_rest, self.wanted[name], file, span.stop)
+                self.store.retry_policy.retrying(attempt, self._address(name), file.tell)
+            self.large[name].note(span)
         return piece
 
-    def _copy_whole(self, name: str, one: RemoteObject) -> bool:
-        """Returns whether a checksum has confirmed it."""
-        # With a buffer of a given size, `open` asks the system less about the file.
-        with open(f"{self._files}/{name}", "wb", _BLOCK_BYTES, opener=plain_file_opener) as file:
-            if one.size == 0:
-                return True
-            with self._store.get(one.key, {}) as response:
-                checksum = self._checksum(one, response)
-                size = 0
-                for block in self._blocks(one, response, one.size or self._most_bytes):
-                    size += file.write(block)
-                    if checksum:
-                        checksum.hasher.update(block)
-        if one.size not in (None, size):
-            raise DamagedError(f"{size:,} bytes arrived, of {one.size:,}")
-        return checksum is not None and checksum.confirm()
-
-    def _copy_rest(self, name: str, file: BinaryIO, stop: int) -> None:
+    def _copy_rest(self, one: RemoteObject, file: BinaryIO, stop: int) -> None:
         """From where the file stands, so that a retry goes on where the last try ended."""
-        if (start := file.tell()) == stop:
+        if not (span := range(file.tell(), stop)):
             return
-        one, span = self._wanted[name], f"{start}-{stop - 1}"
-        with self._store.get(one.key, {"Range": f"bytes={span}"}) as response:
-            if response.headers.get("content-range") != f"bytes {span}/{one.size}":
-                raise changed_meanwhile(self._store.address_of(one.key))
-            for block in self._blocks(one, response, stop - start):
-                with self._large[name].writing:
-                    file.write(block)
+        with self.store.get(one.key, span) as response:
+            self._require_same(one, response)
+            if response.headers.get("content-range") != f"bytes {span[0]}-{span[-1]}/{one.size}":
+                raise errors.UnjoinableError
+            file.writelines(self._blocks(one, response, len(span)))
         if file.tell() != stop:
-            raise DamagedError("a range ended early")
+            raise errors.DamagedError("a range ended early")
 
-    def _blocks(self, one: RemoteObject, response: Response, most: int) -> Iterator[memoryview]:
-        """Each is overwritten by the next."""
-        if one.tag and tag_of(response.headers) != one.tag:
-            raise changed_meanwhile(self._store.address_of(one.key))
-        buffer = self._own.buffer
-        while size := response.read_into(buffer):
-            self._store.retry_policy.check()
-            if (most := most - size) < 0:
-                raise self._too_long(one)
-            self._meter.add(size)
-            yield buffer[:size]
+    def _check_range(self, name: str, span: range, checksum: Checksum | None) -> None:
+        """Ranges are read back, in order, so that those of an earlier run count too."""
+        large = self.large[name]
+        if checksum:
+            hash_range(checksum.hasher, large.data, span)
+        if span.stop == large.size:
+            try:
+                checked = checksum is not None and checksum.confirm()
+            except errors.DamagedError as error:
+                large.discard()
+                raise errors.damaged(self._address(name), error) from None
+            large.move_to(self.download.files / name)
+            self._note(name, checked)
 
-    def _too_long(self, one: RemoteObject) -> UserError:
-        address = self._store.address_of(one.key)
-        if one.size is not None:
-            return changed_meanwhile(address)
-        return UserError(
-            f"{address} is over {byte_size(self._most_bytes)}. If that is as it should be, "
-            "raise limits.unpacked_bytes."
-        )
+    def _blocks(self, one: RemoteObject, response: Response, most: int) -> Iterator[bytes]:
+        while block := response.read(_BLOCK_BYTES):
+            self.store.retry_policy.check()
+            if (most := most - len(block)) < 0:
+                address = self.store.address_of(one.key)
+                if one.size is not None:
+                    raise errors.changed_meanwhile(address)
+                raise UserError(
+                    f"{address} is over {byte_size(self.most_bytes)}. If that is as it should be, "
+                    "raise limits.unpacked_bytes."
+                )
+            self.meter.add(len(block))
+            yield block
 
-    def _ask_checksum(self, one: RemoteObject) -> Checksum | None:
-        with self._store.get(one.key, FIRST_BYTE) as response:
-            if tag_of(response.headers) != one.tag:
-                raise changed_meanwhile(self._store.address_of(one.key))
-            return self._checksum(one, response)
+    def _require_same(self, one: RemoteObject, response: Response) -> None:
+        if one.size is not None and size_of(response) not in (None, one.size):
+            raise errors.changed_meanwhile(self.store.address_of(one.key))
+        if not self.sha256:
+            self.store.require_same(one, response)
 
     def _checksum(self, one: RemoteObject, response: Response) -> Checksum | None:
-        return checksum_of(response.headers, one.size, partial(self._store.part_size, one.key))
+        self._require_same(one, response)
+        if self.sha256:  # it may be mistyped, so a file that differs is kept
+            return Checksum("SHA-256", self.sha256, hashlib.sha256(), is_guess=True)
+        return self.store.checksum(one, response.headers)
 
-    def _check_range(self, name: str, span: range, hasher: RangeHasher) -> None:
-        large, checksum = self._large[name], self._checksums[name]
-        if checksum:
-            hasher.add(large.data, span, checksum.hasher)
-        if span.stop < large.size:
-            return
-        hasher.wait()
-        del self._checksums[name]
-        try:
-            checked = checksum is not None and checksum.confirm()
-        except DamagedError as error:
-            large.discard()
-            raise damaged(self._store.address_of(self._wanted[name].key), error) from None
-        large.move_to(self._download.files / name)
-        self._note(name, checked)
+    def _address(self, name: str) -> str:
+        return self.store.address_of(self.wanted[name].key)
 
     def _note(self, name: str, checked: bool) -> None:
-        line = self._download.journal_line(name, self._wanted[name].stamp)
-        with self._lock:
-            self._journal.write(line)
-            self.unchecked += [] if checked else [name]
+        """One write to a file that is open for appending, so threads need no lock."""
+        self._journal.write(self.download.journal_line(name, self.wanted[name].stamp))
+        if not checked:
+            self.unchecked.append(name)

@@ -1,110 +1,83 @@
 """What an https:// address stands for: a file, or all that a folder's index page links to."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
-from urllib.parse import quote, unquote, urljoin, urlsplit, urlunsplit
+import base64
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from time import time
+from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
 
 from tensormill.core.errors import UserError
-from tensormill.sources.remote.address import checked_address, public_form
-from tensormill.sources.remote.connections import Connections, Response, basic_authorization
-from tensormill.sources.remote.errors import TRANSIENT_STATUSES, MissingError, TransientError
+from tensormill.sources.remote.address import public_form
+from tensormill.sources.remote.checksums import Checksum, checksum_of, etag
+from tensormill.sources.remote.errors import MissingError, UnjoinableError
 from tensormill.sources.remote.index_pages import MOST_PAGE_BYTES, linked_files
 from tensormill.sources.remote.key_names import as_file, as_folder
-from tensormill.sources.remote.objects import FIRST_BYTE, Contents, RemoteObject, described
-from tensormill.sources.remote.retry_policy import RetryPolicy
+from tensormill.sources.remote.network import Response
+from tensormill.sources.remote.objects import Contents, RemoteObject, size_of
 from tensormill.sources.remote.settings import Storage
+from tensormill.sources.remote.web_client import WebClient
 
-_MOST_REDIRECTS = 10
-_ALREADY_ESCAPED = "%/?:@!$&'()*+,;=~"
+_START = 512  # bytes, enough to tell a web page by
+_WEB_PAGE = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype\s+html|html)\b")
 
 
-class WebStore:
+class WebStore(WebClient):
     """Its keys are paths on the server, escaped as in an address."""
 
     def __init__(self, url: str, storage: Storage) -> None:
-        self._url = urlsplit(url)
-        self._shown = public_form(url)
-        self._server = _server_of(url)
-        login = basic_authorization(url)
-        self._login = {"Authorization": login} if login else {}
-        self._connections = cache(lambda server: Connections(server, storage))
-        self._folders: set[str] = set()  # the keys that turned out to lack their last slash
-        self.retry_policy = RetryPolicy(storage, self._server)
+        self._url = parts = urlsplit(url)
+        pair = b":".join(unquote_to_bytes(part or "") for part in (parts.username, parts.password))
+        login = {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+        super().__init__(url, storage, login if parts.username else {})
 
     def address_of(self, key: str) -> str:
-        return self._server + key
+        return self.network.server + key
 
-    def part_size(self, key: str, number: int) -> None:
-        return None
+    def url_of(self, key: str) -> str:
+        return self.address_of(key) + (self._url.query and f"?{self._url.query}")
+
+    def require_same(self, one: RemoteObject, response: Response) -> None:
+        """A whole answer is one version, whatever its ETag. Mirrors each have their own."""
+        now = _described(one.key, response)
+        if response.status == 206 and {one.stamp, *one.aliases}.isdisjoint(now.aliases):
+            raise UnjoinableError
+
+    def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
+        return checksum_of(headers, one.size, lambda part: None)
 
     def contents(self, most_entries: int) -> Contents:
         key = self._url.path or "/"
         if not key.endswith("/"):
-            found = self._object(key)
-            if key not in self._folders:
-                return as_file(unquote(key), found)
+            response, start = self.start_of(key, _START)
+            led_to = public_form(self.led_to.get(self.url_of(key), ""))
+            if unquote(led_to) != unquote(f"{self.address_of(key)}/"):
+                if _WEB_PAGE.match(start) and not re.search(r"(?i)\.x?html?$", key):
+                    raise UserError(
+                        f"{self.address_of(key)} is a web page, not the data: probably a sign-in, "
+                        "quota or warning page. Download it in a browser, and name the file."
+                    )
+                return as_file(unquote(key), _described(key, response))
             key += "/"
-        names = linked_files(self.address_of(key), self._page, most_entries)
+        top = self.address_of(key)
+        names = linked_files(top, self._page, most_entries)
         keys = [key + quote(name, errors="surrogateescape") for name in names]
         with self.retry_policy.in_parallel(self._object, keys) as objects:
-            return as_folder(self._shown, zip(names, objects, strict=True), most_entries)
-
-    @contextmanager
-    def get(self, key: str, headers: Mapping[str, str]) -> Iterator[Response]:
-        url = self.address_of(key) + (self._url.query and f"?{self._url.query}")
-        for _ in range(_MOST_REDIRECTS):
-            server, parts = _server_of(url), urlsplit(url)
-            target = quote(
-                urlunsplit(("", "", parts.path or "/", parts.query, "")), _ALREADY_ESCAPED
-            )
-            login = self._login if server == self._server else {}
-            with self._connections(server).ask("GET", target, {**headers, **login}) as response:
-                moved = response.headers.get("location") if response.status // 100 == 3 else None
-                if not moved:
-                    if response.status not in (200, 206, 416):
-                        raise self._refusal(self.address_of(key), response.status)
-                    yield response
-                    return
-            url = self._next(key, url, moved)
-        raise UserError(f"{self.address_of(key)} redirects in a circle. It may need a sign-in.")
-
-    def _next(self, key: str, url: str, moved: str) -> str:
-        try:
-            following = checked_address(urljoin(url, moved))
-        except ValueError:
-            following = ""
-        if not following.startswith(("https://", f"{urlsplit(url).scheme}://")):
-            raise UserError(
-                f"{self.address_of(key)} redirects to an address that is not https. "
-                "Download it yourself, and name the file."
-            )
-        if unquote(public_form(following)) == unquote(f"{self.address_of(key)}/"):
-            self._folders.add(key)
-        return following
+            return as_folder(top, zip(names, objects, strict=True), most_entries)
 
     def _object(self, key: str) -> RemoteObject:
-        def attempt() -> RemoteObject:
-            with self.get(key, FIRST_BYTE) as response:
-                return described(key, response)
-
-        return self.retry_policy.retrying(attempt, self.address_of(key))
+        return _described(key, self.start_of(key)[0])
 
     def _page(self, address: str) -> bytes:
-        def attempt() -> bytes:
-            with self.get(address.removeprefix(self._server), {}) as response:
-                page = response.read(MOST_PAGE_BYTES + 1)
-                return page + response.read(1)  # only a read at the end notices a page cut short
+        key = address.removeprefix(self.network.server)
+        return self.start_of(key, MOST_PAGE_BYTES + 1, as_range=False)[1]
 
-        return self.retry_policy.retrying(attempt, address)
-
-    def _refusal(self, address: str, status: int) -> Exception:
-        if status in TRANSIENT_STATUSES:
-            return TransientError(f"it answered HTTP {status}")
+    def refusal(self, address: str, status: int) -> Exception:
         if status in (404, 410):
             return MissingError(f"{address} does not exist (HTTP {status}). Check the address.")
         if status == 401:
-            remedy = "Check the" if self._login else "Give a"
+            remedy = "Check the" if self._url.username else "Give a"
             remedy += " name and password, as in https://NAME:PASSWORD@host/path."
         elif self._url.query:
             remedy = "If the address is presigned, it may have expired: get a new one."
@@ -113,6 +86,22 @@ class WebStore:
         return UserError(f"{address} was refused (HTTP {status}). {remedy}")
 
 
-def _server_of(url: str) -> str:
-    parts = urlsplit(public_form(url))
-    return f"{parts.scheme}://{parts.netloc}"
+def _described(key: str, response: Response) -> RemoteObject:
+    """GitHub states an archive's size only at times, so its ETag is a stamp by itself. Mirrors
+    have their own ETags but keep a file's date, so that with its size is one too."""
+    if response.status == 416:  # it has no first byte
+        return RemoteObject(key, 0, "", aliases=("0 ", "0 "))
+    size, tag, date = size_of(response), etag(response.headers), _lasting_date(response.headers)
+    one = RemoteObject(key, size, tag or date, response.status == 206 and size is not None)
+    by_date = f"{size} {date}" if date and response.is_from_mirror else one.stamp
+    return one._replace(aliases=(tag.removeprefix('W/"') or one.stamp, by_date))
+
+
+def _lasting_date(headers: Mapping[str, str]) -> str:
+    """Last-Modified, unless it is just the time of the answer, as from a script."""
+    modified = headers.get("last-modified", "")
+    with suppress(ValueError, OverflowError):
+        now = parsedate_to_datetime(headers["date"]).timestamp() if "date" in headers else time()
+        if abs(now - parsedate_to_datetime(modified).timestamp()) < 2:
+            return ""
+    return modified
