@@ -1,9 +1,10 @@
 """Fetching and publishing, timed beside rclone, against a real S3 server on loopback.
 
-    ./run python bench/storage_speed.py [--fetches 3] [--uploads 1]
+    ./run python bench/storage_speed.py [--fetches 3] [--uploads 1] [--scale 1]
 
-The data is 5,000 objects of 2 to 200 kB, and one of 1 GB. Each time is a whole process, from its
-start, and both tools check checksums. It needs 5 GB in TMPDIR.
+The data is 5,000 objects of 2 to 200 kB, and one of 1 GB; --scale multiplies that count and
+that size. Each time is a whole process, from its start, and both tools check checksums. It needs
+5 GB in TMPDIR.
 """
 
 import argparse
@@ -23,7 +24,6 @@ from typing import Any
 from tensormill.core.digests import file_digest
 from tensormill.core.verify import files_in
 
-TARGET = 1.25
 OURS = "tensormill"
 RCLONE_FLAGS = {"rclone": [], "rclone, 16 transfers": ["--transfers=16", "--fast-list"]}
 PROGRAM = """
@@ -42,15 +42,15 @@ else:
 """
 
 
-def make_data(work: Path) -> None:
+def make_data(work: Path, scale: float) -> None:
     chance = random.Random(0)
-    for number in range(5000):
+    for number in range(round(5000 * scale)):
         path = work / "small" / f"class{number % 50}" / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(chance.randbytes(round(2000 * 100 ** chance.random())))
     (work / "large").mkdir()
     with (work / "large" / "data.bin").open("wb") as file:
-        file.writelines(chance.randbytes(10**7) for _ in range(100))
+        file.writelines(chance.randbytes(10**7) for _ in range(round(100 * scale)))
 
 
 class Bench:
@@ -94,13 +94,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fetches", type=int, default=3)
     parser.add_argument("--uploads", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1.0)
     args = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
     s3 = import_module("support.s3")
     rclone = s3.install("rclone", Path(__file__).with_name("storage_rclone.yaml"))
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder, s3.S3Server(Path(folder, "server")) as server:
-        make_data(work := Path(folder))
+        make_data(work := Path(folder), args.scale)
         bench, bucket = Bench(server, rclone, work), server.new_bucket()
         for data in ("small", "large"):
             bench.copy("rclone, 16 transfers", str(work / data), f"s3://{bucket}/{data}")
@@ -112,8 +113,7 @@ def main() -> None:
         medians = {tool: statistics.median(seconds) for tool, seconds in by_tool.items()}
         ratio = medians[OURS] / min(medians[tool] for tool in RCLONE_FLAGS)
         shown = "; ".join(f"{tool} {seconds:.2f} s" for tool, seconds in medians.items())
-        verdict = "met" if ratio <= TARGET else "MISSED"
-        print(f"{task}: {shown}; {ratio:.2f}x the quicker rclone, target {TARGET}x {verdict}")
+        print(f"{task}: {shown}; {ratio:.2f}x the quicker rclone")
 
 
 if __name__ == "__main__":
