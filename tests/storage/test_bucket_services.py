@@ -13,7 +13,8 @@ from support.web import Answer, file_answer, serving
 from tensormill.core.errors import UserError
 from tensormill.sources.publish import outgoing
 from tensormill.sources.publish.upload import publish
-from tensormill.sources.remote.account import open_account
+from tensormill.sources.remote.address import BucketAddress
+from tensormill.sources.remote.bucket import Bucket
 from tensormill.sources.remote.checksums import checksum_of
 from tensormill.sources.remote.errors import UnreachableError
 from tensormill.sources.remote.settings import Service, Storage
@@ -133,10 +134,10 @@ def test_the_address_that_a_request_would_go_to(monkeypatch, scheme, service, ad
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         monkeypatch.delenv(name)
     monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_ports(1)[0]}")  # so none can leave
-    client = open_account(scheme, Storage(**{scheme: service})).client
-    client.meta.events.register("before-send", stop)
+    bucket = Bucket(BucketAddress(scheme, "lab", "a"), Storage(**{scheme: service}))
+    bucket._account.client.meta.events.register("before-send", stop)
     with pytest.raises(NotSentError) as stopped:
-        client.get_object(Bucket="lab", Key="a")
+        bucket.start_of("a")
     assert str(stopped.value) == address.format((service.endpoint or "").removeprefix("https://"))
 
 

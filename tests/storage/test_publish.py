@@ -1,6 +1,6 @@
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -85,6 +85,15 @@ def test_other_content_is_replaced_only_when_asked_and_aloud(place, capsys):
     assert place.publish(newer, replace=True).replaced == 2
     assert place.read() == before | read_tree(newer)
     assert "replacing a b+.txt, manifest.json" in capsys.readouterr().err
+
+
+def test_a_long_manifest_that_differs_only_in_its_records_stays(place):
+    folder = result({f"{number:0200}": b"" for number in range(20)})
+    place.publish(folder)
+    before = place.read()
+    replace(Manifest.read(folder), versions={"tensormill": "later"}).write(folder)
+    assert place.publish(folder).uploaded == 0
+    assert place.read() == before
 
 
 def test_a_newer_report_of_the_same_result_is_no_conflict(place):
