@@ -24,6 +24,7 @@ def add_source_flags(parser: ArgumentParser) -> None:
     add("--max-entries", metavar="N", help="as limits.entries")
     add("--endpoint", metavar="URL", help="the server of an s3:// or obs:// address")
     add("--addressing", choices=("path", "virtual"), help="as storage.s3.addressing")
+    add("--requester-pays", action="store_true", help="as storage.s3.requester_pays")
 
 
 def as_config(
@@ -39,7 +40,7 @@ def as_config(
     source = {"url": args.source} | {key: flags.get(key) for key in _LONG_FORM}
     limits = {key.removeprefix("max_"): flags[key] for key in flags if key.startswith("max_")}
     document = {section: {ENTRY: {source_key: source, **keys}}, "limits": limits, **others}
-    service = {key: flags.get(key) for key in ("endpoint", "addressing")}
+    service = {key: flags.get(key) for key in ("endpoint", "addressing", "requester_pays")}
     document["storage"] = {"s3": service, "obs": service}
     return checked_flags(document, command, section)
 

@@ -126,7 +126,7 @@ class LongLocation(Section):
     """A folder, a file or an archive, with more said about it."""
 
     url: _PathOrAddress
-    """A path, or an s3://, obs:// or https:// address. Paths start from the working directory."""
+    """A path from the working directory, or an s3://, obs://, hf:// or https:// address."""
     sha256: Annotated[str, AfterValidator(_sha256)] | None = None
     """Checked before a file or an archive is used."""
     inside: Annotated[TypedPath, AfterValidator(_inside)] | None = None

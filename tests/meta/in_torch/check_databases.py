@@ -123,9 +123,7 @@ def test_a_nas_bench_201_result_holds_the_published_files(zipped):
         [(x, nets, acc)] = nas_bench_201.get_meta_train_loader(32, folder, 3, is_pred=True)
         assert (x.shape, len(nets)) == ((20, 6, 4), 20)
         torch.testing.assert_close(acc.sort().values, targets)
-    assert [len(batch) for batch in get_meta_train_loader(32, ours, 3, True)] == [3]
-    assert [len(one) for one in get_meta_train_loader(32, ours, 3, True, stacked=False)] == [20]
-    assert [len(batch) for batch in get_meta_train_loader(32, "in", 3, True)] == [20]
+        assert [len(batch) for batch in get_meta_train_loader(32, folder, 3, True)] == [20]
 
 
 def test_each_search_space_has_its_own_aircraft():

@@ -50,7 +50,6 @@ class MetaTrainDatabase(SeededDataset):
     def set_mode(self, mode: str) -> None:
         self._part = self._folder.part(mode)
         self.mode, self.mean, self.std = mode, self._part.mean, self._part.std
-        self.is_stacked = self._part.is_stacked
         self.acc, self.flops = self._part.tasks.acc, self._part.tasks.flops
 
     def __len__(self) -> int:

@@ -28,14 +28,10 @@ def get_meta_train_loader(
     seed: int | None = None,
     num_workers: int = 0,
     database: str | None = None,
-    stacked: bool | None = None,
+    stacked: bool = False,
 ) -> torch.utils.data.DataLoader:
-    """`stacked` gives the batches of MetaD2A's NAS-Bench-201 code: [x, graphs, targets].
-
-    It is the default only for the split files that `meta` makes of such a database.
-    """
+    """`stacked` gives the batches of MetaD2A's NAS-Bench-201 code: [x, graphs, targets]."""
     dataset = MetaTrainDatabase(data_path, num_sample, is_pred, seed=seed, database=database)
-    stacked = dataset.is_stacked if stacked is None else stacked
     return torch.utils.data.DataLoader(
         dataset,
         batch_size,

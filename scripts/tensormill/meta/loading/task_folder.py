@@ -11,7 +11,6 @@ from tensormill.core.phrases import counted, examples
 from tensormill.meta.names import (
     NB201_PREFIX,
     NB201_TASK_LIST,
-    NB201_VARIANT,
     PARTS,
     order_file,
     processed_folder,
@@ -30,7 +29,6 @@ class TaskPart:
     tasks: Tasks  # a split file's fields are checked as they are used, so that it opens quickly
     mean: float
     std: float
-    is_stacked: bool = False  # whether its loader stacks batches, unless told otherwise
 
 
 class TaskFolder:
@@ -100,8 +98,7 @@ def _read_split_file(path: Path) -> TaskPart:
         acc, classes, net = content["acc"], content["class"], content["net"]
         tasks = Tasks(acc, classes, net, content.get("flops", [None] * len(acc)))
         if len(acc) == len(classes) == len(net) and content["std"] > 0:
-            spread = float(content["mean"]), float(content["std"])
-            return TaskPart(str(path), tasks, *spread, content.get("variant") == NB201_VARIANT)
+            return TaskPart(str(path), tasks, float(content["mean"]), float(content["std"]))
     except (LookupError, TypeError):
         pass
     raise UserError(

@@ -124,12 +124,10 @@ def _write_parts(
     folder: Path, role: str, name: str, database: Database, parts: Parts
 ) -> dict[str, str]:
     spread = database.tasks.rows(parts["train"]).spread(name)
-    # The loaders stack the batches of such a file.
-    variant = {"variant": NB201_VARIANT} if database.variant == NB201_VARIANT else {}
     files = {}
     for part, places in parts.items():
         files[path := split_file(role, name, part)] = counted(len(places), "task")
-        save(folder / path, database.tasks.rows(places).as_split_file(*spread) | variant)
+        save(folder / path, database.tasks.rows(places).as_split_file(*spread))
     rows = sorted((i, part, row) for part, places in parts.items() for row, i in enumerate(places))
     write_table(folder / role / "split.tsv", ("record", "part", "row"), rows)
     return files | {f"{role}/split.tsv": "where each record of the database went"}
