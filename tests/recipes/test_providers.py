@@ -1,3 +1,9 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from support.files import write_tree
 from tensormill.config.load import check_config
 from tensormill.config.recipes import recipe_spec
 from tensormill.recipes.check import check
@@ -41,3 +47,37 @@ def test_a_change_that_timm_cannot_follow_goes_to_torchvision_or_to_nobody():
     changes = [{"size": 96}, {"layout": "hwc"}, {"library": "opencv"}]
     specs = [spec_of(timm="resnet18", **one) for one in changes]
     assert [counterpart(one, resolve(one)) for one in specs] == ["timm", "torchvision", None]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("resnet18.a1_in1k", "'{timm: resnet18.a1_in1k}'"),
+        ("vit_base_patch16_224", "'{timm: vit_base_patch16_224}'"),
+        ("resnet50", "Did you mean 'tf-resnet50'? For a timm model, the recipe is"),
+    ],
+)
+def test_a_models_name_in_place_of_a_recipe(cli, name, advice):
+    assert advice in cli.refuses("bin", "data", "out", "--recipe", name)
+    assert advice in cli.refuses("recipes", name)
+
+
+def test_a_name_on_the_hub_and_a_slip(cli):
+    assert "'{huggingface: facebook/dinov2-small}'" in cli.refuses(
+        "recipes", "facebook/dinov2-small"
+    )
+    assert "'{timm: resnet18.a1_in1k}'" in cli.refuses("recipes", "timm/resnet18.a1_in1k")
+    assert "timm" not in cli.refuses("recipes", "yollo")
+
+
+def test_a_timm_recipes_steps_are_shown_only_for_the_model_that_was_asked_about(cli):
+    Path("config.yaml").write_text(
+        "recipes: {r: {timm: a, color: bgr}, other: {timm: b}, large: {timm: a, test_size: true}}"
+    )
+    answer = ANSWER | {"request": {"name": "a", "test_size": False}}
+    write_tree("work/providers", {"other/answer.json": json.dumps(answer).encode()})
+    write_tree("work/providers", {"damaged/answer.json": b"{"})
+    printed = cli("recipes")
+    assert "r:  # float32 3x288x288 BGR; a in timm 1.0.32\n  steps:" in printed
+    assert "other:  # timm gives the steps of b when" in printed
+    assert "large:  # timm gives the steps of a when" in printed

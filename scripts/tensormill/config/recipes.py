@@ -265,9 +265,13 @@ def _with_defaults(given: list[Step]) -> list[dict[str, Any]]:
 
 def no_such_recipe(name: str, recipes: Mapping[str, Recipe]) -> str:
     known = [*recipes, *PRESETS, *AUDIO_PRESETS]
-    return f"there is no recipe '{name}'." + (
-        did_you_mean(name, known) or f" There are: {', '.join(known)}."
-    )
+    missing, nearest = f"there is no recipe '{name}'.", did_you_mean(name, known)
+    if re.fullmatch(r"[\w.-]+/[\w.@-]+", name) and not name.startswith("timm/"):
+        return f"{missing} For a Hugging Face model, the recipe is '{{huggingface: {name}}}'."
+    if re.fullmatch(r"(timm/)?[a-z]\w*[_\d]\w*(\.\w+)?", name):  # as timm names its models
+        timm = f" For a timm model, the recipe is '{{timm: {name.removeprefix('timm/')}}}'."
+        return missing + nearest * ("." not in name) + timm
+    return missing + (nearest or f" There are: {', '.join(known)}.")
 
 
 def recipe_problems(recipes: Mapping[str, Recipe]) -> Iterator[str]:

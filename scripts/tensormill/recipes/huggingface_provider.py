@@ -18,7 +18,8 @@ class HuggingFace:
         return "sequences" if self.request(spec)["kind"] == "texts" else "torch"
 
     def packages(self, spec: Json) -> dict[str, str]:
-        return {"transformers": "transformers", "torchvision": "torchvision"}
+        more = {"texts": (), "audio": ("torch",)}.get(self.request(spec)["kind"], ("torchvision",))
+        return {name: name for name in ("transformers", *more)}
 
     def request(self, spec: Json) -> dict[str, Any]:
         return {**spec[self.name], "options": spec["options"]}

@@ -35,4 +35,7 @@ def required_packages(spec: Json) -> dict[str, str]:
     recipe = resolve(spec)
     packages = {"cv2": "opencv-python-headless"} if uses(recipe, "opencv") else {}
     packages |= {"tensorflow": "tensorflow-cpu"} if uses(recipe, "tensorflow") else {}
+    if "audio" in spec or spec.get("huggingface", {}).get("kind") == "audio":
+        packages |= {"soundfile": "soundfile", "soxr": "soxr"}
+    packages |= {"transformers": "transformers"} if spec.get("audio") == "log-mel" else {}
     return packages | (provider.packages(spec) if (provider := provider_of(spec)) else {})

@@ -45,7 +45,8 @@ class Timm:
         return []
 
     def ask(self, request: Json, out: Path) -> dict[str, Any]:
-        return data_config(request["name"], request["test_size"])
+        asked = {key: request[key] for key in ("name", "test_size")}
+        return data_config(**asked) | {"request": asked}  # `tensormill recipes` looks for it
 
     def versions(self, answer: Json) -> dict[str, str]:
         return {self.name: answer["timm"]}
