@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     source_sha256: str
     notes: str
     shapes: tuple[tuple[int, ...], ...]  # one for each input
+    labels: tuple[int, ...] = ()  # all that are right, of which `label` is the first
 
 
 class Original(NamedTuple):
@@ -59,6 +60,7 @@ class Export:
                 source_sha256=row["source_sha256"],
                 notes=row["notes"],
                 shapes=self._shapes(row),
+                labels=tuple(map(int, (row.get("labels") or row["label"]).split())),
             )
             for row in self.rows()
         ]
@@ -84,10 +86,10 @@ class Export:
         shapes = zip(*(one.shapes for one in self.samples), strict=True)
         return tensors_in_words(self.dtypes, dict(zip(self.dtypes, map(set, shapes), strict=True)))
 
-    def rows(self) -> Iterator[dict[str, str]]:
-        """Of samples.tsv, for the columns that a kind of sample adds."""
-        self._checked(SAMPLES_TABLE)
-        return read_table(self.folder / SAMPLES_TABLE)
+    def rows(self, table: str = SAMPLES_TABLE) -> Iterator[dict[str, str]]:
+        """Of samples.tsv, for the columns that a kind of sample adds, or of another table."""
+        self._checked(table)
+        return read_table(self.folder / table)
 
     @cached_property
     def identity(self) -> str:

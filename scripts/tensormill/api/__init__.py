@@ -1,0 +1,1 @@
+"""What `import tensormill` offers to programs. See docs/python.md."""
