@@ -1,11 +1,13 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from support.files import write_tree
+from support.files import jpegs, write_tree
 from tensormill.config.load import check_config
 from tensormill.config.recipes import recipe_spec
+from tensormill.core.manifest import Manifest
 from tensormill.recipes.check import check
 from tensormill.recipes.providers import PROVIDERS, provider_of
 from tensormill.recipes.resolve import required_packages, resolve
@@ -81,3 +83,13 @@ def test_a_timm_recipes_steps_are_shown_only_for_the_model_that_was_asked_about(
     assert "r:  # float32 3x288x288 BGR; a in timm 1.0.32\n  steps:" in printed
     assert "other:  # timm gives the steps of b when" in printed
     assert "large:  # timm gives the steps of a when" in printed
+
+
+def test_a_timm_recipes_steps_are_shown_from_its_export_once_work_is_cleaned(cli):
+    cli("bin", write_tree("data", jpegs("a.jpg")), result := Path("results/images/val/r"), "-j1")
+    manifest = Manifest.read(result)
+    replace(manifest, settings=manifest.settings | {"timm": "a"}).write(result)
+    Path("config.yaml").write_text("recipes: {r: {timm: a}}")
+    assert f"a, as it was last exported to {result}\n  steps:" in cli("recipes")
+    Path("config.yaml").write_text("recipes: {r: {timm: b}}")
+    assert "timm gives the steps of b when" in cli("recipes")

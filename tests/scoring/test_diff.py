@@ -168,18 +168,18 @@ def test_other_recipes(cli, ours, theirs, expected):
     "script",
     [
         lambda p: chw(unit(pillow(p))) ** np.float32(1.1),
-        lambda p: chw(unit(pillow(p)[:, ::-1])),
         lambda p: np.zeros((3, 224, 224), "f4"),
         lambda p: np.full((3, 224, 224), np.nan, "f4"),
         lambda p: np.zeros(0, "f4"),
         lambda p: chw(unit(pillow(p)[..., :: -1 if p.stem == "p1" else 1])),
     ],
-    ids=["gamma", "mirrored", "zeros", "nan", "empty", "one file only"],
+    ids=["gamma", "zeros", "nan", "empty", "one file only"],
 )
 def test_it_does_not_guess(cli, script):
     write_theirs(script)
     printed = cli.refuses("diff", "ours", "theirs")
     assert "unexplained" in printed
+    assert "\nsize: " in printed
     assert causes(printed) == []
 
 

@@ -19,7 +19,12 @@ _GREY = 128
 
 def tensor_pixels(export: ImageExport, sample: Sample) -> Array:
     """The .bin file turned back into RGB."""
-    pixels = export.values.pixels(export.channels_last(sample))
+    return rgb_pixels(export, export.channels_last(sample))
+
+
+def rgb_pixels(export: ImageExport, values: Array) -> Array:
+    """From height x width x channels, on the export's scale."""
+    pixels = export.values.pixels(values)
     pixels = pixels[..., ::-1] if export.kind.color == "bgr" else pixels
     return pixels.repeat(3 // export.kind.channels, axis=2)
 

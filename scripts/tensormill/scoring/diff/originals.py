@@ -1,4 +1,4 @@
-"""Finding the images that an export was made from."""
+"""Finding the images and the processor that an export was made from."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from tensormill.scoring.image_export import ImageExport
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import local_path
 from tensormill.sources.stage import stage
-from tensormill.sources.staged import data_root
+from tensormill.sources.staged import FILES, data_root
 
 
 def find_originals(
@@ -32,9 +32,25 @@ def find_originals(
     return None
 
 
+def model_files(ours: ImageExport) -> str:
+    """The folder of its image processor if that is here, and else its name on the hub."""
+    recipe, fetched = ours.provided["huggingface"], Path("work/providers")
+    fetched = fetched / ours.manifest.settings["recipe"] / FILES
+    own = fetched if recipe["revision"] else Path(recipe["name"]).expanduser()
+    if folder := next(
+        (base / own for base in _project_folders(ours) if (base / own).is_dir()), None
+    ):
+        return str(folder)
+    return "@".join(filter(None, [recipe["name"].partition("@")[0], recipe["revision"]]))
+
+
+def _project_folders(ours: ImageExport) -> list[Path]:
+    """Recorded paths start from where the export ran: here, or most likely above the result."""
+    return list(dict.fromkeys([Path.cwd(), *ours.folder.absolute().parents]))
+
+
 def _staged_candidates(ours: ImageExport, given: str | None, scratch: Path) -> Iterator[Path]:
-    # The recorded path starts from where the export ran: here, or most likely above the result.
-    bases = list(dict.fromkeys([Path.cwd(), *ours.folder.absolute().parents]))
+    bases = _project_folders(ours)
     recorded = [base / ours.manifest.inputs["source"]["path"] for base in bases]
     paths = [local_path(given)] if given else [path for path in recorded if path.exists()]
     if not given:

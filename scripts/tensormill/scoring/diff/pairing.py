@@ -6,6 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
 from tensormill.core.litter import is_litter
@@ -18,6 +22,7 @@ from tensormill.sources.location import require_existing
 from tensormill.sources.walk import is_folder, walk
 
 _TENSOR = re.compile(r"(?is)(.+)\.(bin|raw|npy)")
+_MOST_TIMES_OUR_SIZE = 1000
 _NAMINGS: tuple[Callable[[Sample], str], ...] = (
     lambda one: one.stem,
     lambda one: posixpath.splitext(one.source)[0],
@@ -42,17 +47,19 @@ def _in_order(ours: ScoredExport, folder: Path, names: list[str]) -> Pairing:
     return Pairing(pairs, ours.samples[len(pairs) :], names[len(pairs) :], [])
 
 
-def pair_files(ours: ScoredExport, theirs: Path, with_npy: bool = False) -> Pairing:
+def pair_files(ours: ScoredExport, theirs: Path) -> Pairing:
     require_existing(theirs)
     if not theirs.is_dir():
         raise UserError(f"{theirs} is a file. Name the folder that holds their .bin files.")
     folder = theirs / "bin" if (theirs / "bin").is_dir() else theirs
-    files = {
-        tensor[1]: name
+    found = [
+        tensor
         for name, entry in walk(folder, SourceLimits.entries)
         if (tensor := _TENSOR.fullmatch(name)) and not (is_folder(entry) or is_litter(name))
-        if with_npy or tensor[2].lower() != "npy"
-    }
+    ]
+    # Beside raw files, a .npy file is more likely the labels.
+    raw = [tensor for tensor in found if tensor[2].lower() != "npy"]
+    files = {tensor[1]: tensor[0] for tensor in raw or found}
     if ours.manifest.stage == "texts":
         return _in_order(ours, folder, sorted(files.values(), key=natural_key))
     unused, pairs, shared = dict(files), {}, set()
@@ -76,3 +83,22 @@ def pair_files(ours: ScoredExport, theirs: Path, with_npy: bool = False) -> Pair
         sorted(set(unused.values()) - shared, key=natural_key),
         sorted(shared & set(unused.values()), key=natural_key),
     )
+
+
+def read_theirs(path: Path, our_bytes: int) -> bytes | NDArray[Any] | None:
+    """A raw file's bytes, or a .npy file's array. None if it is unreadable or far too large."""
+    if not path.is_file() or path.stat().st_size > _MOST_TIMES_OUR_SIZE * (our_bytes + 128):
+        return None
+    if path.suffix.lower() != ".npy":
+        return path.read_bytes()
+    try:
+        array = np.load(path, mmap_mode="r")
+    except (ValueError, EOFError):
+        return None
+    return array if isinstance(array, np.ndarray) and array.dtype.kind in "fiub" else None
+
+
+def their_bytes(path: Path, our_bytes: int) -> bytes:
+    """Empty where `read_theirs` gives None."""
+    found = read_theirs(path, our_bytes)
+    return found.tobytes() if isinstance(found, np.ndarray) else found or b""

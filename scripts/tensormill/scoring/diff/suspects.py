@@ -1,7 +1,7 @@
 """The ways in which another script may decode, resize, crop, pad or normalise differently."""
 
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -9,10 +9,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.recipes.check import check
-from tensormill.recipes.steps import Crop, Decode, Pad, Recipe, Resize, Size, find, flow_yaml
+from tensormill.recipes.changes import changed
+from tensormill.recipes.check import TensorKind, check
+from tensormill.recipes.steps import (
+    Crop,
+    Decode,
+    Pad,
+    Recipe,
+    RecipeError,
+    Resize,
+    Size,
+    find,
+    flow_yaml,
+)
 from tensormill.recipes.steps.resize import FILTERS
 from tensormill.recipes.values import ValueMap
+from tensormill.scoring.diff.odd_resize import OddResize
+from tensormill.scoring.diff.probes import Reading
 
 HAS_OPENCV = importlib.util.find_spec("cv2") is not None
 _ROUNDINGS = ("floor", "half-even", "half-up", "ceil")
@@ -27,6 +40,38 @@ class Suspect:
     cause: str
     changes: dict[str, Any]
     weight: int = 1  # of two explanations that fit, the lighter is given
+    quirk: str | None = None  # a field of OddResize, for what no recipe can say
+
+
+def merged(suspects: Sequence[Suspect]) -> dict[str, Any]:
+    return {key: value for one in suspects for key, value in one.changes.items()}
+
+
+def with_suspects(recipe: Recipe, suspects: Sequence[Suspect]) -> Recipe | None:
+    """None if they make it impossible."""
+    try:
+        made = changed(recipe, merged(suspects))
+        check(made)
+    except RecipeError:
+        return None
+    quirks: dict[str, Any] = {one.quirk: True for one in suspects if one.quirk}
+    return tuple(
+        OddResize(**vars(step), **quirks) if quirks and isinstance(step, Resize) else step
+        for step in made
+    )
+
+
+def format_suspects(ours: TensorKind, reading: Reading) -> Iterator[Suspect]:
+    if reading.swapped:
+        color = "bgr" if ours.color == "rgb" else "rgb"
+        cause = f"swapped channels: theirs are {color.upper()}, ours {ours.color.upper()}"
+        yield Suspect(cause, {"color": color})
+    if reading.order != ours.order:
+        cause = f"HWC against CHW: theirs is {reading.order.upper()}, ours {ours.order.upper()}"
+        yield Suspect(cause, {"layout": reading.order})
+    if reading.dtype != ours.dtype:
+        cause = f"data type: theirs is {reading.dtype}, ours {ours.dtype}"
+        yield Suspect(cause, {"dtype": reading.dtype})
 
 
 def geometries(recipe: Recipe, any_rotated: bool) -> list[tuple[Suspect, ...]]:
@@ -43,8 +88,18 @@ def _exif(recipe: Recipe) -> Iterator[Suspect]:
     yield Suspect(f"EXIF rotation: {who}", {"exif": not applied})
 
 
-def resamplers(recipe: Recipe) -> Iterator[Suspect]:
+def resamplers(recipe: Recipe, shrinks: bool, exact: bool) -> Iterator[Suspect]:
+    """Antialiasing shows only where an image `shrinks`."""
     for ours in find(recipe, Resize)[:1]:
+        antialiases = _antialiases(ours.library, ours.filter)
+        for filter_ in ("bilinear", "bicubic") if shrinks and antialiases and not exact else ():
+            cause = (
+                f"no antialiasing: theirs shrinks by plain {filter_} interpolation, as OpenCV "
+                "and PyTorch's antialias=False do; "
+                f"ours is {_LIBRARY_NAMES[ours.library]} {ours.filter}"
+            )
+            same = filter_ == ours.filter
+            yield Suspect(cause, {} if same else {"filter": filter_}, quirk="aliased")
         for library in _LIBRARY_NAMES:
             for filter_ in FILTERS[library] if HAS_OPENCV or library == "pillow" else ():
                 theirs = {"library": library, "filter": filter_}
@@ -53,8 +108,14 @@ def resamplers(recipe: Recipe) -> Iterator[Suspect]:
                     f"another resize {' and '.join(changes)}: theirs is {_LIBRARY_NAMES[library]} "
                     f"{filter_}, ours {_LIBRARY_NAMES[ours.library]} {ours.filter}"
                 )
+                if shrinks and _antialiases(library, filter_) != antialiases:
+                    cause += f", so {'theirs' if antialiases else 'ours'} has no antialiasing"
                 if changes:
                     yield Suspect(cause, changes, len(changes))
+
+
+def _antialiases(library: str, filter_: str) -> bool:
+    return filter_ != "nearest" if library == "pillow" else filter_ == "area"
 
 
 def _sizes(recipe: Recipe) -> Iterator[Suspect]:
@@ -75,6 +136,8 @@ def _sizes(recipe: Recipe) -> Iterator[Suspect]:
             yield Suspect(
                 cause, {"rule": "stretch"} | ({"resize": box} if box != ours.size else {})
             )
+        cause = "width and height transposed: they swap the two sides when they resize"
+        yield Suspect(cause, {}, 2, quirk="sideways")
     for box in others:
         cause = f"another size before the crop: theirs is {_shown(box)}, ours {_shown(ours.size)}"
         yield Suspect(cause, {"resize": box}, 2)
