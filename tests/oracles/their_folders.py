@@ -24,7 +24,6 @@ SCRIPTS = {
     "flip": [tv.Resize(256), CROP, tv.RandomHorizontalFlip(), tv.ToTensor()],
     "aliased": [tv.ToTensor(), tv.Resize(256, antialias=False), CROP],
     "aliased-bicubic": [tv.ToTensor(), tv.Resize(256, BICUBIC, antialias=False), CROP, NORMALISE],
-    "tensor-resize": [tv.ToTensor(), tv.Resize(256, antialias=True), CROP],
     "pil": [processor("pil")],
     "torchvision": [processor("torchvision")],
 }

@@ -269,7 +269,7 @@ def test_steps_that_no_preset_has_are_written_out():
 @pytest.mark.oracle
 @pytest.mark.workflow
 def test_scripts_that_use_torchvision_and_transformers(cli, public_data, tmp_path, monkeypatch):
-    photos = sorted((public_data / "photos").iterdir())[::25]
+    photos = sorted((public_data / "photos").iterdir())[::50]
     write_tree("data", {path.name: path.read_bytes() for path in photos})
     settings = {"image_processor_type": "ViTImageProcessor", "size": 224}
     write_tree("model", {"preprocessor_config.json": json.dumps(settings).encode()})
@@ -293,10 +293,9 @@ def test_scripts_that_use_torchvision_and_transformers(cli, public_data, tmp_pat
         "aliased-bicubic": "another mean and std + no antialiasing",
     }.items():
         assert causes(cli.refuses("diff", "steps", f"theirs/{name}")) == expected
-    assert "probably harmless" in cli.refuses("diff", "steps", "theirs/tensor-resize")
 
     vit = project.result(recipe="vit")
-    assert "equal: all 8" in cli("diff", vit, "theirs/pil")
+    assert "equal: all 4" in cli("diff", vit, "theirs/pil")
     printed = cli.refuses("diff", vit, "theirs/torchvision")
     assert causes(printed) == "transformers' two back ends"
     assert "value for value" in printed

@@ -89,8 +89,9 @@ class Diagnosis:
         attempts = dict.fromkeys(tuple(alignment.turns(trust)) for trust in (False, True))
         for turns in attempts:
             causes = lines + turn_lines(pairs, turns)
+            undone = ["the pairing"] * bool(lines) + ["the orientation"] * any(map(any, turns))
             for way in self._ways(alignment, turns):
-                if rest := self._explained_lines(way, len(chosen), is_undone=bool(causes)):
+                if rest := self._explained_lines(way, len(chosen), " and ".join(undone)):
                     return causes + rest
         known = lines + turn_lines(pairs, next(iter(attempts)))
         return known + self._unexplained_lines(alignment.unrelated(), bool(known))
@@ -130,8 +131,8 @@ class Diagnosis:
             f"our {shown.stem}. Check how their script orders and names its files"
         )
 
-    def _explained_lines(self, pairs: Sequence[Pair], first: int, is_undone: bool) -> list[str]:
-        """`is_undone` says that their files were turned back, or given to the right samples."""
+    def _explained_lines(self, pairs: Sequence[Pair], first: int, undone: str) -> list[str]:
+        """`undone` names what has been put right in their files already, if anything."""
         recipe, originals = self._recipe, self._originals is not None
         probes = list(map(self._probe, pairs))
         tried = f"on the {counted(len(probes), 'file')} tried"
@@ -139,7 +140,7 @@ class Diagnosis:
             return [f"cause: {one}" for one in causes]
         found = explain(recipe, probes[:first], probes[first:], originals)
         causes = [one.cause for one in found.suspects if one.cause] if found else []
-        if found is None or not (causes or found.exact or is_undone):
+        if found is None or not (causes or found.exact or undone):
             return []
         if not found.exact and self._found.size.is_slight and not found.suspects[1:]:
             return []  # a mean that is fitted to such noise would mislead
@@ -149,12 +150,12 @@ class Diagnosis:
             closely = (
                 f"to within {found.gap:.2g}, which is rounding" if found.gap else "byte for byte"
             )
-        if is_undone and not causes:
-            return [f"apart from that, theirs equal ours {closely}, {tried}"]
+        if undone and not causes:
+            return [f"apart from {undone}, theirs equal ours {closely}, {tried}"]
         lines = [
             f"cause: {one}" for one in causes or ["the order or the precision of the arithmetic"]
         ]
-        start, spelt = "with that undone, " * is_undone, self._spelt(found)
+        start, spelt = f"apart from {undone}, " * bool(undone), self._spelt(found)
         if spelt and found.exact:
             return [*lines, f"{start}this recipe reproduces theirs {closely}, {tried}:", spelt]
         lines.append(f"that accounts for the difference {closely}, {tried}")
