@@ -54,6 +54,14 @@ def test_parquet_gives_the_tensors_of_its_images_and_the_labels_of_its_column(cl
     assert list(labels_by_source("out").values()) == ["2", "0", "1"]
 
 
+def test_diff_finds_the_images_in_a_list_of_parquet_files(cli, export):
+    write_tree("hub", hub_folder())
+    parts = sorted(Path("hub/data").glob("test*"))
+    export(*parts)
+    cli("bin", *parts, "theirs", "-j1", "--recipe", "{extends: tresnet, filter: bicubic}")
+    assert "bicubic" in cli.refuses("diff", "out", "theirs/bin")
+
+
 def test_a_split_of_an_archive_of_parquet_files_is_chosen_with_inside(cli, export):
     Path("hub.zip").write_bytes(zip_bytes(hub_folder()))
     assert "several splits: test, train. Choose one" in cli.refuses("bin", "hub.zip", "out")

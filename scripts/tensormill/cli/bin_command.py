@@ -1,34 +1,28 @@
 """`tensormill bin`: the steps of prep_bin in one command, with no config file and no conda."""
 
-import importlib.util
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import tensormill
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
 from tensormill.cli.one_off import kept_downloads, output_folder
-from tensormill.cli.rule_env import env_python
+from tensormill.cli.providers import ask_provider, require_packages
 from tensormill.config.datasets import ImageDataset
 from tensormill.config.model import Config
 from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.cores import usable_cores
-from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.litter import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT
-from tensormill.core.records import write_json
 from tensormill.exports.finish import Exporter
 from tensormill.images.convert import make_converter, planned_target
 from tensormill.images.describe import NAMES, describer
 from tensormill.images.samples import IMAGES
 from tensormill.labels.assign import label_images
-from tensormill.plan.fingerprints import code_fingerprint, users_fingerprint
+from tensormill.plan.fingerprints import code_fingerprint
 from tensormill.recipes.presets import DEFAULT_PRESET
-from tensormill.recipes.providers import ANSWER, provider_of
-from tensormill.recipes.resolve import required_packages
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.report import write_report
 from tensormill.sources.location import is_remote, local_path, require_existing
@@ -102,7 +96,7 @@ def _export(config: Config, out: Path) -> None:
     dataset, most_entries = config.images[ENTRY], config.limits.entries
     [name], locations = dataset.recipes, dict(dataset.locations())
     spec, max_pixels = recipe_spec(name, config.recipes), config.limits.image_pixels
-    _require_packages(spec)
+    require_packages(spec)
     outputs = Outputs((out / one for one in (*NAMES, MANIFEST, REPORT, PRIVATE)), [out])
     urls = [part.url for one in locations.values() for part in one.parts]
     for source in (local_path(url) for url in urls if not is_remote(url)):
@@ -110,7 +104,7 @@ def _export(config: Config, out: Path) -> None:
         outputs.require_tree_apart(source, most_entries)
 
     with output_folder(out, IMAGES.name) as work, kept_downloads(out) as kept:
-        answer = _ask_provider(spec, work / "provider")
+        answer = ask_provider(spec, work / "provider")
         for key, location in locations.items():
             stage_here(location, config, work / key, kept)
         tree = open_tree(work / "source", dataset.source.inside, most_entries)
@@ -131,27 +125,3 @@ def _export(config: Config, out: Path) -> None:
             dataset.shards,
         )
         write_report(read_export(out), tree, str(out))
-
-
-def _require_packages(spec: dict[str, Any]) -> None:
-    for module, package in required_packages(spec).items():
-        if importlib.util.find_spec(module) is None:
-            raise UserError(
-                f"this recipe needs {package}. Install it with pip, or use the workflow "
-                "(`tensormill init`), which sets it up in an env of its own."
-            )
-
-
-def _ask_provider(spec: dict[str, Any], folder: Path) -> str | None:
-    """Returns the folder of its answer, if the recipe has a provider."""
-    if not (provider := provider_of(spec)):
-        return None
-    question = provider.request(spec)
-    for path in (watched := provider.watched(question)):
-        require_existing(path)
-    question["watched"] = value_digest(list(map(users_fingerprint, watched)))
-    if isinstance(env := provider.env(spec), Path):
-        question["prefix"] = str(env_python(env).parents[1])
-    folder.mkdir()
-    write_json(folder / ANSWER, provider.ask(question, folder))
-    return str(folder)

@@ -1,5 +1,6 @@
 """The last step of an export, which replaces the result, and all the steps in one call."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -88,7 +89,7 @@ class Exporter:
             count = min(processes, listing.count)
             shards = [work / f"shard-{number}" for number in range(1, count + 1)]
             export = partial(export_shard, self.tree, work, name=self.target.name, shards=count)
-            with ProcessPoolExecutor(count, initializer=die_with_parent) as pool:
+            with ProcessPoolExecutor(count, initializer=_start_worker) as pool:
                 jobs = [
                     pool.submit(export, folder, self.make_converter, shard=number)
                     for number, folder in enumerate(shards, 1)
@@ -96,3 +97,8 @@ class Exporter:
                 for job in jobs:
                     job.result()
             self.finish(listing, labelling, shards)
+
+
+def _start_worker() -> None:
+    gc.freeze()  # the parent's garbage may own threads, which a fork would wait for in vain
+    die_with_parent()

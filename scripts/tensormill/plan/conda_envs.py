@@ -33,10 +33,10 @@ class Envs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock: ExitStack | None = None
-        self._is_built = cache(self._has_finished_copy)
+        self.is_built = cache(self._has_finished_copy)
 
     def lock_unless_built(self, env_file: Path) -> None:
-        if self._lock is None and not self._is_built(env_file):
+        if self._lock is None and not self.is_built(env_file):
             self._lock = ExitStack()
             self._lock.enter_context(locked(self._folder / BUILD_LOCK))
 

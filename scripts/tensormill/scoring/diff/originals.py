@@ -1,16 +1,18 @@
 """Finding the images and the processor that an export was made from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from tensormill.containers.anywhere import stage_location
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.exports.result import Sample
 from tensormill.scoring.image_export import ImageExport
 from tensormill.sources.limits import SourceLimits
-from tensormill.sources.location import local_path
-from tensormill.sources.stage import stage
-from tensormill.sources.staged import FILES, data_root
+from tensormill.sources.location import Location, local_path
+from tensormill.sources.remote.settings import Storage
+from tensormill.sources.staged import FILES, samples_root
 
 
 def find_originals(
@@ -21,7 +23,7 @@ def find_originals(
     for staged in _staged_candidates(ours, given, scratch):
         for part in dict.fromkeys([inside, None]):
             try:
-                root = data_root(staged, part)
+                root = samples_root(staged, part)
                 paths = {one: root / one.source for one in samples}
                 if all(file_digest(path) == one.source_sha256 for one, path in paths.items()):
                     return paths
@@ -51,11 +53,17 @@ def _project_folders(ours: ImageExport) -> list[Path]:
 
 def _staged_candidates(ours: ImageExport, given: str | None, scratch: Path) -> Iterator[Path]:
     bases = _project_folders(ours)
-    recorded = [base / ours.manifest.inputs["source"]["path"] for base in bases]
-    paths = [local_path(given)] if given else [path for path in recorded if path.exists()]
-    if not given:
+    source = ours.manifest.settings["source"]
+    urls = [one["url"] for one in (source, *source.get("also", ()))]
+    if given:
+        candidates = [[given]]
+    else:
         yield from (folder for base in bases for folder in base.glob("work/sources/*"))
-    for number, path in enumerate(dict.fromkeys(paths)):
-        encoding = ours.manifest.settings["source"]["encoding"]
-        stage(path, scratch / str(number), SourceLimits(), encoding=encoding)
-        yield scratch / str(number)
+        candidates = [[str(base / local_path(url)) for url in urls] for base in bases]
+    is_images = not ours.manifest.settings.get("pattern")
+    for number, (first, *others) in enumerate(dict.fromkeys(map(tuple, candidates))):
+        location = Location.of(first, encoding=source["encoding"])
+        location = replace(location, others=tuple(map(Location, others)), of_images=is_images)
+        if given or local_path(location.expanded().url).exists():
+            stage_location(location.expanded(), scratch / str(number), SourceLimits(), Storage())
+            yield scratch / str(number)

@@ -31,8 +31,8 @@ _KEEP_TO_SUBSET = (
 class Classification(Task):
     def load_truth(self) -> Expected:
         export, images = self.export, self.export.originals
-        self._labels = np.array([_NONE if one.label is None else one.label for one in images])
-        self._right = _right_labels(export, self._labels)
+        self._right = _right_labels(export)
+        self._labels = self._right[:, 0]
         self._present = np.unique(self._right[self._right >= 0])
         listed = CLASSES_TABLE in export.manifest.outputs
         rows = read_table(export.folder / CLASSES_TABLE) if listed else ()
@@ -230,14 +230,11 @@ class Classification(Task):
         write_table(folder / PREDICTIONS, header, rows)
 
 
-def _right_labels(export: Export, first: Array) -> Array:
+def _right_labels(export: Export) -> Array:
     """A row for each image, filled up with _NONE."""
-    if "labels" not in next(export.rows()):
-        return first[:, None]
-    listed = [list(map(int, row["labels"].split())) for row in export.rows()]
-    width = max(1, *map(len, listed))
-    rows = (listed[one.rows[0]] for one in export.originals)
-    return np.array([row + [_NONE] * (width - len(row)) for row in rows])
+    rows = [export.samples[one.rows[0]].labels for one in export.originals]
+    width = max(1, *map(len, rows))
+    return np.array([row + (_NONE,) * (width - len(row)) for row in rows])
 
 
 def _are_probabilities(scores: Array) -> bool:
