@@ -112,13 +112,14 @@ def test_a_trial_run_is_marked_everywhere(cli, device):
     assert "3_0.bin: NaN" in refusal(cli, partial=True)
 
 
-def test_a_run_divided_among_devices_is_one_and_a_repeated_one_is_two(cli, device):
+@pytest.mark.parametrize("names", [("device0_0", "device1_1"), ("device0", "device1")])
+def test_a_run_divided_among_devices_is_one_and_a_repeated_one_is_two(cli, device, names):
     files = read_tree("cpu")
-    folders = ("device0_0/2026_01_02-03_04_05", "device1_1/2026_01_02-03_04_06")
+    folders = (f"{names[0]}/2026_01_02-03_04_05", f"{names[1]}/2026_01_02-03_04_06")
     write_tree("npu", {f"{folders[n % 2]}/{name}": files[name] for n, name in enumerate(files)})
     assert score(cli)["top1_hits"] == COUNT
     write_tree(f"npu/{folders[0]}", files)
-    assert "several runs: device0_0/2026" in refusal(cli)
+    assert f"several runs: {names[0]}/2026" in refusal(cli)
 
 
 def test_snpes_folders_for_a_tensors_name(cli, device):

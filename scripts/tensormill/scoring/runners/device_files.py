@@ -27,7 +27,7 @@ _SUMMARY = re.compile(r"(?i)summ?ary|^perf_")
 _NUMBERED = re.compile(r"(?s)(.+)_(\d+)")
 # SNPE makes folders of the slashes in a tensor's name.
 _QNN = re.compile(r"(?s)(?:(.*?)/)??Result_(\d+)/(.+)")
-_ONE_DEVICE = re.compile(r"(?s)(?:(.*)/)?device\d+_\d+(?:/.*)?")
+_ONE_DEVICE = re.compile(r"(?s)(?:(.*)/)?device\d+(?:_\d+)?(?:/.*)?")
 
 
 @dataclass(frozen=True)
