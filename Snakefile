@@ -23,10 +23,17 @@ rule all:
         by_name(plan.all_targets),
 
 
+if plan.is_own_workflow:
+
+    report: plan.report_page()
+
+    onsuccess:
+        plan.report_page()  # again, for --report-after-run
+
+
 onstart:
     plan.envs.unlock()
 
 
 onerror:
     plan.publishing.save_failed_runs()
-    plan.repeat_errors()

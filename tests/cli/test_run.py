@@ -1,7 +1,14 @@
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.files import REPOSITORY
+from support.live_run import TENSORMILL, into_closed_pipe
+from tensormill.cli.run_command import snakemake_command
+
+SNAKEFILE = REPOSITORY / "Snakefile"
 DEEP = b"images: " + b"[" * 5000 + b"]" * 5000
 
 
@@ -22,3 +29,35 @@ def test_a_bad_config_file_gets_one_line(cli, monkeypatch, data, flags, cause):
     [line] = cli.refuses("run", "-n", *flags).splitlines()
     assert line.startswith("error: bad.yaml")
     assert cause in line
+
+
+def test_help_is_one_screen_and_names_every_target(cli):
+    text = cli("run", "prep_bin", "--help")
+    assert len(text.splitlines()) <= 24
+    assert max(map(len, text.splitlines())) <= 80
+    rules = "".join(path.read_text() for path in [*REPOSITORY.glob("rules/*"), SNAKEFILE])
+    targets = re.findall(r'(?m)^rule (\w+):\n    """', rules)
+    assert len(targets) >= 11
+    assert [name for name in targets if not re.search(rf"(?m)^  (\w+, )*{name}\b", text)] == []
+
+
+def test_a_mistyped_flag_gets_one_line():
+    Path("config.yaml").write_text("")
+    command = snakemake_command(["--kep-going"])
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (2, "error: unrecognized arguments: --kep-going\n")
+
+
+@pytest.mark.parametrize("flags", [["-s", "Snakefile"], ["--snakefile=Snakefile"]])
+def test_a_users_own_workflow_needs_no_config(cli, flags):
+    Path("Snakefile").touch()
+    assert "add -s Snakefile" in cli.refuses("run")
+    assert snakemake_command(flags)[-len(flags) :] == flags
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [(["schema"], 0), (["recipes"], 0), (["--help"], 0), (["init"], 0), (["verify", "."], 1)],
+)
+def test_a_closed_pipe_changes_no_exit_status(arguments, status):
+    assert into_closed_pipe(TENSORMILL, *arguments) == status

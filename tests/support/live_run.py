@@ -18,15 +18,28 @@ _PATIENCE = 300
 
 
 def run_to_the_end(folder, *arguments, status=0, env=None):
+    """With Snakemake's own output, which says what jobs ran."""
+    return run_quietly(folder, "--verbose", *arguments, status=status, env=env)
+
+
+def run_quietly(folder, *arguments, status=0, env=None):
     env = environment() | (env or {})
     return run_command(TENSORMILL, "run", *arguments, cwd=folder, status=status, env=env)
 
 
+def into_closed_pipe(*command):
+    """The exit status, when the reader of both outputs has gone."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        return subprocess.run(command, stdout=pipe, stderr=pipe, check=False).returncode
+
+
 class LiveRun:
-    def __init__(self, folder, *arguments, env=None):
+    def __init__(self, folder, *arguments, env=None, verbose=True):
         self._log = tempfile.NamedTemporaryFile("ab")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [TENSORMILL, "run", *arguments],
+            [TENSORMILL, "run", *["--verbose"] * verbose, *arguments],
             cwd=folder,
             env=environment() | (env or {}),
             stdout=self._log,

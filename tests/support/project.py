@@ -26,6 +26,11 @@ class Run:
     output: str
 
     @property
+    def summary(self):
+        """What follows Snakemake's own output, in a run that started jobs."""
+        return self.output.rpartition("\nElapsed time: ")[2].partition("\n\n")[2]
+
+    @property
     def jobs(self):
         """Rule -> number of jobs, from Snakemake's plan."""
         table = self.output.partition("Job stats:")[2].partition("\ntotal")[0]

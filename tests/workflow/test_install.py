@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from support.files import REPOSITORY, read_table
+from support.archives import zip_bytes
+from support.files import REPOSITORY, jpegs, read_table, write_tree
 from support.project import run_command
+from tensormill.core.home import tools_home
 
 pytestmark = [pytest.mark.workflow, pytest.mark.install]
 
@@ -51,7 +53,7 @@ def test_init_then_run_exports_the_demo(repository, venv, how, tmp_path):
     folder.mkdir()
     bare = {**os.environ, "PATH": os.defpath}  # neither conda nor the checkout's tools
 
-    for arguments in (["init"], ["run", "--cores", "8", "prep_bin"]):
+    for arguments in (["init"], ["run", "--verbose", "prep_bin"]):
         run = run_command(venv / "tensormill", *arguments, cwd=folder, env=bare)
 
     assert "site-packages/tensormill/workflow/Snakefile" in run.output
@@ -61,3 +63,19 @@ def test_init_then_run_exports_the_demo(repository, venv, how, tmp_path):
     run_command(venv / "tensormill", "run", "--report", "all.html", cwd=folder, env=bare)
     assert "report.html" in (folder / "all.html").read_text()
     run_command(venv / "tensormill", "verify", result, env=bare)
+    if how == "wheel":
+        use_as_a_module(venv, tmp_path / "theirs", bare)
+
+
+def use_as_a_module(venv, folder, bare):
+    """By the example in the docs, in both of the ways that they give."""
+    page = (REPOSITORY / "docs/running.md").read_text().partition("## As a Snakemake module")[2]
+    snakefile = page.partition("```python\n")[2].partition("```")[0]
+    write_tree(folder, {"Snakefile": snakefile.encode(), "raw/val.zip": zip_bytes(jpegs("a.jpg"))})
+    plain = ["-c2", "--sdm", "conda", "--conda-prefix", tools_home() / "envs"]
+    for command in (["tensormill", "run", "-s", "Snakefile"], ["snakemake", *plain]):
+        run = run_command(venv / command[0], *command[1:], cwd=folder, env=bare)
+        assert "exported 1 of 1 image" in run.output
+        assert (folder / "count.txt").read_text().strip() == "1"
+        shutil.rmtree(folder / "results")
+        (folder / "count.txt").unlink()

@@ -33,6 +33,7 @@ def test_the_public_photos_give_timms_digests(project, public_data, shards, cli)
     cli("verify", project.result())
 
 
+@pytest.mark.main_job
 def test_every_job_shows_before_anything_runs(project):
     shutil.copy(REPOSITORY / "config.yaml", ".")
     single = ["make_demo_images", "stage_source", "prepare_export", "list_samples"]
@@ -70,6 +71,7 @@ def test_odd_paths_and_one_location_named_twice(tmp_path):
     assert project.planned() == set()
 
 
+@pytest.mark.main_job
 def test_bad_images_of_all_shards_end_the_output_and_skip_keeps_the_work(project):
     write_tree("data", jpegs("b.jpg", "c.jpg") | {"a.jpg": b"x", "d.jpg": jpeg()[:700]})
     project.configure(images={"val": {"source": "data", "shards": 2}})
@@ -123,6 +125,7 @@ def test_a_users_config_replaces_the_demos(project):
     assert "make_demo_images" not in jobs
 
 
+@pytest.mark.main_job
 def test_as_a_module_with_a_prefix_and_a_source_that_a_rule_makes(tmp_path):
     write_tree(".", {"download": zip_bytes(jpegs("a.jpg")), "config.yaml": b"theirs: 1"})
     Path("Snakefile").write_text(f"""
@@ -174,6 +177,6 @@ def test_shards_do_not_share_a_core_when_cores_names_more_than_there_are(tmp_pat
     write_tree("data", jpegs("a.jpg", "b.jpg", "c.jpg"))
     Project(tmp_path).configure(images={"val": {"source": "data", "shards": 3}})
     one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
-    output = run_command(*one_core, TENSORMILL, "run", "--cores", "8", "prep_bin").output
+    output = run_command(*one_core, TENSORMILL, "run", "--verbose", "-c8", "prep_bin").output
     events = re.findall(r"(?m)^(Job|Finished).*(?:Exporting val|Rule: export_shard)", output)
     assert events == ["Job", "Finished"] * 3

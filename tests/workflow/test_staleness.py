@@ -159,7 +159,7 @@ def test_recipes_share_their_shards_and_nothing_else(tmp_path, cli, monkeypatch)
     tensor.write_bytes(tensor.read_bytes())
     assert "export_shard" in project.planned()
     write_tree("data", jpegs("dog/new.jpg"))
-    assert project.run("prep_bin").output.count("3 tensors kept, 1 made") == 2
+    assert project.run("prep_bin").summary.count("3 tensors kept, 1 made") == 2
 
 
 def test_an_older_archive_reruns_its_own_dataset_alone(tmp_path):

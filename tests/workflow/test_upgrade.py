@@ -69,11 +69,11 @@ def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release
             cli("verify", result)
         write_tree(folder, {"work/images/val/labels/mine": b""})
 
-        output = new.run(*targets).output
+        run = new.run(*targets)
 
-        assert "No new run" in output
-        assert "fetched" not in output.replace("/fetched/", "")
-        assert output.count("sent 0 files") == 4
+        assert "No new run" in run.output
+        assert "fetched" not in run.output.replace("/fetched/", "")
+        assert run.summary.count("sent 0 files") == 4
         assert run_folders(folder / "results/train/t") == runs
         after = without_manifests(result_digests(folder))
         assert after.keys() - before.keys() == {f"results/scores/s/{name}" for name in ADDED}

@@ -22,4 +22,4 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
         file.write((workflow_root() / _CONFIG).read_text(encoding="utf-8"))
     if not os.path.lexists(_SCHEMA):
         write_json(_SCHEMA, editor_schema())
-    say(f"Wrote {_CONFIG}, set up for a small demo. Next: tensormill run --cores 8 prep_bin")
+    say(f"Wrote {_CONFIG}, set up for a small demo. Next: tensormill run prep_bin")

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from tensormill.core.console import reporting_errors
+from tensormill.core.console import outlive_closed_pipes, reporting_errors
 from tensormill.version import __version__
 
 # Each is the module cli/<name>_command.py, with `main(parser, arguments)`. Only the one that is
@@ -13,11 +13,12 @@ from tensormill.version import __version__
 _COMMANDS = {
     "init": "write a commented config.yaml here",
     "run": "run the workflow on ./config.yaml; takes Snakemake's targets and flags",
+    "status": "say which results are current, stale, failed or not made",
     "bin": "export images to .bin tensors, with no config",
     "recipes": "list the presets, and config.yaml's recipes, with their steps",
     "score": "score a device's results or an ONNX model on an export, with no config",
     "diff": "say why another script's .bin files differ from an export",
-    "weights": "convert a TensorFlow checkpoint, with no config",
+    "weights": "convert a model's weights to another format, with no config",
     "ocr": "check a PaddleOCR fine-tuning, and repair its files",
     "boot": "fetch data, run a training command and publish its result, as a platform's boot file",
     "publish": "upload a result folder, with no config",
@@ -28,6 +29,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    outlive_closed_pipes()
     arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="tensormill", description="Turn raw ML data into exactly what the next tool needs."

@@ -28,14 +28,17 @@ def job(*paths: str, path_lists: Sequence[str] = ()) -> Iterator[argparse.Namesp
     args = parser.parse_args()
     args.settings, args.fingerprint = args.request["settings"], args.request["fingerprint"]
 
+    console.outlive_closed_pipes()
     with console.reporting_errors(), part_of_run():
-        console.copy_to(args.log)
+        console.copy_to(args.log, log_only := args.request.get("log_only"))
         try:
             yield args
         except (UserError, OSError):
             raise
         except Exception:
             console.to_log(*traceback.format_exc().splitlines())
+            if log_only:
+                raise SystemExit(1) from None
             raise
 
 

@@ -1,5 +1,6 @@
 """Progress as whole lines, which stay readable in logs and beside other jobs' lines."""
 
+import re
 from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import TypeVar
@@ -8,6 +9,12 @@ from tensormill.core.console import say
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 5.0
+_LINE = re.compile(r".*: [\d,]+ .*, [\d,]+/s(, \d+ (s|min) left)?")
+
+
+def is_progress(line: str) -> bool:
+    """Whether a line of a job's log is one of these, and so of no interest once the job is done."""
+    return _LINE.fullmatch(line) is not None
 
 
 class Progress:

@@ -1,8 +1,9 @@
 """What we read of the Snakemake run that we are part of. Nothing here changes it."""
 
+import logging
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -41,9 +42,7 @@ class Host:
         files, or take its node's hardware for the one that was planned with.
         """
         if question not in self._facts:
-            # Jobs on a cluster are told of this temporary folder, which ends with the run.
-            shared = Path(self._workflow.sourcecache.runtime_cache_path, "tensormill")
-            path = shared / f"{value_digest(question)}.json"
+            path = self.scratch() / f"{value_digest(question)}.json"
             if not self.is_submitter():
                 with suppress(FileNotFoundError):  # the submitting Snakemake has ended
                     return cast(T, self._facts.setdefault(question, read_json(path)["answer"]))
@@ -51,6 +50,10 @@ class Host:
             if self.is_submitter():
                 write_json(path, {"answer": self._facts[question]}, durable=False)
         return cast(T, self._facts[question])
+
+    def scratch(self) -> Path:
+        """A temporary folder that ends with the run. Jobs on a cluster are told of it."""
+        return Path(self._workflow.sourcecache.runtime_cache_path, "tensormill")
 
     def path(self, path: str) -> Path:
         """Where a path written in a rule really is, given a module's `prefix`."""
@@ -125,5 +128,26 @@ class Host:
         return self.is_submitter() and (settings.forceall or is_named)
 
     def is_making_report(self) -> bool:
-        flags = {word.partition("=")[0] for word in sys.argv[1:]}
-        return "--report" in flags and "--report-after-run" not in flags
+        """And running no job first."""
+        return self.is_given("--report") and not self.is_given("--report-after-run")
+
+    def is_given(self, flag: str) -> bool:
+        return any(word.partition("=")[0] == flag for word in sys.argv[1:])
+
+    def only_pretends(self) -> bool:
+        """Whether jobs are reported as done though they have not run."""
+        at_once = self._workflow.remote_execution_settings.immediate_submit
+        return bool(self._workflow.dryrun or self._workflow.touch or at_once)
+
+    def is_silenced(self) -> bool:
+        """By `--quiet all`."""
+        return any(str(one) == "all" for one in self._workflow.output_settings.quiet or ())
+
+    def logger_plugins(self) -> list[logging.Handler]:
+        return list(self._workflow.logger_manager.get_log_handlers())
+
+    def outputs_after(self, outputs: Collection[Path]) -> set[Path]:
+        """The outputs of this run's job that makes these, and of all that have to wait for it."""
+        dag = self._workflow.dag
+        first = (job for job in dag.jobs if any(Path(one) in outputs for one in job.output))
+        return {Path(one) for job in dag.bfs(dag.depending, *first) for one in job.output}

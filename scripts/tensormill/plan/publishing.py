@@ -83,7 +83,7 @@ class PublishPlan(StagePlan):
             if not self._host.path(self.inputs(RUN, name)[0]).exists():
                 step = self.step(FAILED, name)
                 log = self._host.path(PUBLISH_LOG.format(what=FAILED, name=name))
-                flags = ["--request", step.request, "--out", str(step.output), "--log", str(log)]
+                flags = ["--request", step.request(), "--out", str(step.output), "--log", str(log)]
                 subprocess.run(
                     [*storage_command(self._host, self._envs), _SCRIPT, *flags], check=False
                 )

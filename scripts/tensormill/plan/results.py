@@ -1,5 +1,6 @@
-"""Other stages' results as inputs. A result is known by its manifest, never by its stage."""
+"""Results, each known by its manifest: those that the config asks for, and those read as inputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,19 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST
 from tensormill.plan.fingerprints import data_fingerprint
 from tensormill.plan.host import Host
+from tensormill.plan.step import Step
 from tensormill.sources.location import local_path, require_existing
+
+
+@dataclass(frozen=True)
+class Planned:
+    target: str  # the rule that asks for it
+    manifest: Path
+    step: Callable[[], Step]  # the last one. It may walk a source, or raise a UserError
+
+    @property
+    def folder(self) -> Path:
+        return self.manifest.parent
 
 
 @dataclass(frozen=True)

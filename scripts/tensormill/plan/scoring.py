@@ -53,7 +53,7 @@ class ParityPlan(StagePlan):
         results = []
         for dataset, recipe in self._config.exports():
             spec = self._config.spec(recipe)
-            if counterpart(spec, resolve(spec)):
+            if self.can_check(recipe):
                 results.append(PARITY.format(dataset=dataset, recipe=recipe))
                 results += self._exports.result_files(*self._exports.names(dataset, recipe))
             else:
@@ -62,6 +62,10 @@ class ParityPlan(StagePlan):
                 )
                 say(f"parity: {dataset}/{recipe} is left out: {cause}")
         return results
+
+    def can_check(self, recipe: str) -> bool:
+        spec = self._config.spec(recipe)
+        return counterpart(spec, resolve(spec)) is not None
 
     def output_folders(self) -> list[str]:
         return [f"results/parity/{dataset}/{recipe}" for dataset, recipe in self._config.exports()]
@@ -91,7 +95,7 @@ class ParityPlan(StagePlan):
     def step(self, dataset: str, recipe: str) -> Step:
         names = self._exports.names(dataset, recipe)
         spec, chosen = self._exports.spec(*names), self._chosen(dataset)
-        if counterpart(spec, resolve(spec)) is None:
+        if not self.can_check(recipe):
             raise UserError(
                 f"timm and torchvision lack the steps of {recipe}. Use `tensormill diff`."
             )

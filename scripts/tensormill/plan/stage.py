@@ -53,10 +53,16 @@ class StagePlan(ABC):
         self, script: str, env: str | Path, output: str, settings: Mapping[str, Any], *before: Step
     ) -> Step:
         """`script` is its path in scripts/, and `output` is as the rule writes it."""
-        made_from = [self._program(script, env), *(step.fingerprint for step in before)]
+        program = self._program(script, env)
+        made_from = [program, *(step.fingerprint for step in before)]
         top, name = output.split("/")[:2]
         stage = name if top == "results" else WORK
-        return Step(self._env_file(env), self._host.path(output), settings, made_from, stage=stage)
+        return Step(
+            *(self._env_file(env), self._host.path(output), settings, made_from),
+            stage=stage,
+            program=program,
+            before=before,
+        )
 
     def _program(self, script: str, env: str | Path) -> str:
         """The fingerprint of a script, the code that it imports and its env."""

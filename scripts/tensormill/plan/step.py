@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tensormill.core.console import LogOnly
 from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, RECEIPT, Manifest
@@ -27,16 +28,18 @@ class Step:
     stage: str = WORK  # whose record lists its files: see core/ownership.py
     other_outputs: Sequence[str] = ()  # the names of its rule's other outputs, beside `output`
     survives_failure: bool = False  # whether a failed job leaves the earlier outputs in place
+    # Which of `made_from` are what, so that `tensormill status` can say what has changed.
+    program: str = ""
+    before: Sequence["Step"] = field(default=(), repr=False)
 
     @cached_property
     def fingerprint(self) -> str:
         return value_digest([self.settings, self.made_from])
 
-    @property
-    def request(self) -> str:
+    def request(self, log_only: LogOnly = None) -> str:
         """The script's --request."""
-        settings = {**self.settings, **self.job_args}
-        return json.dumps({"fingerprint": self.fingerprint, "settings": settings})
+        request = {"fingerprint": self.fingerprint, "settings": {**self.settings, **self.job_args}}
+        return json.dumps(request | {"log_only": log_only} if log_only else request)
 
     @cached_property
     def is_stale(self) -> bool:

@@ -85,9 +85,10 @@ class TrainPlan(StagePlan):
                 self._sources.outputs.require_outside(one.find().path)
         conda = self.conda(name) or ""
         # Unlike other steps', this fingerprint leaves out tensormill's own code.
+        before = [self._sources.step_of(one) for _, one in entry.locations()]
         made_from = [
             value_digest(entry.env),
-            *(self._sources.step_of(one).fingerprint for _, one in entry.locations()),
+            *(step.fingerprint for step in before),
             *(one.state for one in self._results(name).values()),
         ]
         again = self._host.settled(
@@ -102,6 +103,7 @@ class TrainPlan(StagePlan):
             is_damaged=lambda: _code_differs(training, home) or again,
             stage="train",
             other_outputs=[SUMMARY],
+            before=before,
         )
 
     def _training(self, name: str) -> Training:

@@ -1,17 +1,20 @@
 """The plan of one run, and the functions that the rule files hand to Snakemake."""
 
 import atexit
+import os
 import shlex
+import shutil
+import subprocess
 import sys
-import time
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from functools import cached_property
+from contextlib import ExitStack, chdir, suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tensormill.core.console import ERROR_PREFIX, reporting_errors, show_error
+from tensormill.core.console import LogOnly, reporting_errors
 from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST
 from tensormill.core.run_lock import sole_run
 from tensormill.plan import speedups
 from tensormill.plan.conda_envs import PYTHON, Envs
@@ -22,11 +25,15 @@ from tensormill.plan.markers import guard_outputs, marker_path, set_marker
 from tensormill.plan.meta import MetaPlan
 from tensormill.plan.ocr import OcrPlan
 from tensormill.plan.publishing import PublishPlan
+from tensormill.plan.report_page import write_page
+from tensormill.plan.results import Planned
 from tensormill.plan.scoring import ParityPlan, ScorePlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
+from tensormill.plan.status import Status
 from tensormill.plan.step import Step
 from tensormill.plan.training import TrainPlan
+from tensormill.plan.watch import has_display, watch
 from tensormill.plan.weights import WeightsPlan
 
 T = TypeVar("T")
@@ -59,7 +66,9 @@ def request(step_of: StepOf, *names: str) -> Callable[[Any, Any], str]:
         step = by_name(step_of)(wildcards)
         if (given := {*step.settings, *step.job_args}) != set(names):
             raise ValueError(f"the rule names {sorted(names)}, but its step has {sorted(given)}")
-        return step.request
+        # A training is watched as it goes, so only its error waits for the summary.
+        log_only: LogOnly = "errors" if step.stage == "train" else "everything"
+        return step.request(log_only if has_display() else None)
 
     return as_json
 
@@ -75,13 +84,13 @@ class Plan:
     ) -> None:
         """`local` and `ancient` are Snakemake's. The first keeps a module's prefix off a path."""
         self._local, self._ancient = local, ancient
-        self._started = time.time()
         self._host = host = Host(workflow)
+        self.is_own_workflow = host.is_own_workflow()
         self._marked: set[Path] = set()
         self.envs = Envs(host.conda_prefix())
         speedups.apply(host)
         with reporting_errors():
-            config = host.config(given_config)
+            self._config = config = host.config(given_config)
             self.sources = SourcePlan(host, config, self.envs)
             kinds = [Images(config), Texts(config), Audio(config)]
             self.exports = ExportPlan(host, config, self.sources, kinds)
@@ -94,8 +103,13 @@ class Plan:
             self.publishing = PublishPlan(host, config, self.envs)
         self._stages = [self.exports, self.parity, self.scores, self.weights, self.meta, self.ocr]
         self.sources.stages = [*self._stages, self.training, self.publishing]
+        self._status = Status(config, lambda: self._planned)
+        if host.is_submitter():
+            watch(host, self._status, self._marked)
 
     def all_targets(self) -> list[str]:
+        if self._status.is_asked:
+            return self._status.seemingly_current()
         results = [path for stage in self._stages for path in stage.results()]
         if self._host.is_making_report():  # Snakemake refuses to report on what has not been made
             wanted = [*results, *self.training.results()]
@@ -147,18 +161,34 @@ class Plan:
 
         return command
 
-    def repeat_errors(self) -> None:
-        """Snakemake's report pushes them off the screen, and on a cluster they were never on it."""
-        shown = set()
-        for log in sorted(self._host.path("logs").rglob("*.log")):
-            if log.stat().st_mtime >= self._started:
-                lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
-                starts = [
-                    place for place, line in enumerate(lines) if line.startswith(ERROR_PREFIX)
-                ]
-                if starts and lines[starts[0]] not in shown:
-                    shown.add(lines[starts[0]])
-                    show_error(lines[starts[0] :], log)
+    def report_page(self) -> str:
+        """For `report:`. Writes the page on which Snakemake's report opens, if one is asked for."""
+        page = self._host.scratch() / "results.rst"
+        if self._host.is_given("--report"):
+            write_page(page, self._planned)
+        return str(page)
+
+    @cached_property
+    def _planned(self) -> list[Planned]:
+        """Every result that the config describes. Nothing is looked at until its step is."""
+        config, found = self._config, []
+
+        def add(stage: StagePlan, top: str, step_of: StepOf, *names: str) -> None:
+            manifest = self._host.path("/".join((top, *names, MANIFEST)))
+            found.append(Planned(stage.target, manifest, cache(partial(step_of, *names))))
+
+        for export in config.exports():
+            add(self.exports, "results", self.exports.result, *self.exports.names(*export))
+            if self.parity.can_check(export[1]):
+                add(self.parity, "results/parity", self.parity.step, *export)
+        for stage, step_of in (
+            *((self.scores, self.scores.step), (self.weights, self.weights.step)),
+            *((self.meta, self.meta.result), (self.ocr, self.ocr.step)),
+            (self.training, self.training.step),
+        ):
+            for name in getattr(config, stage.section):
+                add(stage, f"results/{stage.section}", step_of, name)
+        return found
 
     def _mark(self, step: Step) -> str:
         # On a cluster, a job's own Snakemake has nothing to choose.
@@ -166,8 +196,10 @@ class Plan:
             self._marked.add(step.output)
             guard_outputs(step, self._run)
             set_marker(step)
-            if step.env and self._host.uses_conda() and self._host.calls_onstart():
-                self.envs.lock_unless_built(step.env)
+            if step.env and self._host.uses_conda():
+                _put_conda_on_path(self._host.root)
+                if self._host.calls_onstart():
+                    self.envs.lock_unless_built(step.env)
         return str(marker_path(step))
 
     @cached_property
@@ -176,7 +208,24 @@ class Plan:
         if not self._host.starts_jobs():
             return None
         run = ExitStack()
-        atexit.register(run.close)
+        atexit.register(_close_in, Path.cwd(), run)
         if self._host.takes_lock():
             run.enter_context(sole_run())
         return run
+
+
+def _close_in(folder: Path, run: ExitStack) -> None:
+    """By then Snakemake has left the folder that --directory names."""
+    with suppress(FileNotFoundError), chdir(folder):
+        run.close()
+
+
+@cache
+def _put_conda_on_path(root: Path) -> None:
+    """For plain `snakemake` after a pip install, which brings no conda. It may install one."""
+    if not shutil.which("conda"):
+        command = [sys.executable, str(root / "scripts/launch.py"), "tensormill/cli/conda.py"]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        if done.returncode:  # it has said why
+            raise SystemExit(1)
+        os.environ["PATH"] = os.fsdecode(done.stdout.removesuffix(b"\n"))

@@ -1,0 +1,87 @@
+"""Snakemake as `tensormill run` starts it: its own arguments, with a few defaults changed.
+
+It is apart from the library, which never imports Snakemake.
+"""
+
+import io
+import re
+import sys
+from argparse import ArgumentParser, Namespace
+from contextlib import redirect_stderr
+from logging import LogRecord
+
+from snakemake import cli
+from snakemake.exceptions import print_exception
+from snakemake_interface_logger_plugins.base import LogHandlerBase
+from snakemake_interface_logger_plugins.common import LogEvent, logger_plugin_module_prefix
+from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
+
+from tensormill.core.console import outlive_closed_pipes
+from tensormill.core.cores import usable_cores
+
+_PLUGIN = "tensormill"
+# Whoever gives one of these flags wants Snakemake's own output, or has no jobs to watch.
+_OUTPUT_FLAGS = (
+    *("dryrun", "touch", "verbose", "quiet", "printshellcmds", "show_failed_logs"),
+    *("debug", "debug_dag", "logger", "immediate_submit"),
+)
+
+
+class LogHandler(LogHandlerBase):
+    """A logger plugin in the place of Snakemake's terminal output.
+
+    It prints as Snakemake would, so that --summary and its like still work. It falls silent when
+    a run starts, if the workflow has a display of its own: see plan/watch.py.
+    """
+
+    writes_to_stream = True
+    writes_to_file = has_filter = has_formatter = needs_rulegraph = False
+    gives_way_to_tensormill = True
+    has_display = False  # set by the workflow
+    _has_started = False
+
+    def emit(self, record: LogRecord) -> None:
+        self._has_started |= getattr(record, "event", None) == LogEvent.WORKFLOW_STARTED
+        if not (self._has_started and self.has_display):
+            text = self.format(record)
+            if text not in ("", "None") and not text.startswith("Assuming unrestricted"):
+                print(text, file=sys.stderr, flush=True)
+
+
+def parse(words: list[str]) -> tuple[ArgumentParser, Namespace]:
+    """The first --verbose is ours. A second is Snakemake's, which adds its debugging messages."""
+    if is_verbose := "--verbose" in words:
+        words.remove("--verbose")
+    try:
+        with redirect_stderr(said := io.StringIO()):
+            parser, args = cli.parse_args(words)
+        if not is_verbose and not any(getattr(args, flag) for flag in _OUTPUT_FLAGS):
+            name = logger_plugin_module_prefix + _PLUGIN
+            LoggerPluginRegistry().register_plugin(name, sys.modules[__name__])
+            args.logger = [_PLUGIN]
+            said.truncate(0)  # which profiles it uses
+    finally:  # a mistyped flag's message comes after 140 lines of usage
+        sys.stderr.write(re.sub(r"(?ms)^usage: .*^\S+: (?=error: )", "", said.getvalue()))
+    # Only now are the profiles read. On a cluster, --cores would limit all the jobs together.
+    if args.cores is None and args.jobs is None and args.executor in (None, "local"):
+        args.cores = usable_cores()
+    return parser, args
+
+
+def main() -> int:
+    outlive_closed_pipes()
+    # A Snakefile imports the library beside its rules, which with -s may be another copy.
+    for name in [name for name in sys.modules if name.partition(".")[0] == "tensormill"]:
+        del sys.modules[name]
+    try:
+        parser, args = parse(sys.argv[1:])
+        return 0 if cli.args_to_api(args, parser) else 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        print_exception(error)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
