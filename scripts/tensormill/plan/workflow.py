@@ -197,7 +197,8 @@ class Plan:
             guard_outputs(step, self._run)
             set_marker(step)
             if step.env and self._host.uses_conda():
-                _put_conda_on_path(self._host.root)
+                if self._host.plans_jobs() or self._host.is_given("--conda-create-envs-only"):
+                    _put_conda_on_path(self._host.root)
                 if self._host.calls_onstart():
                     self.envs.lock_unless_built(step.env)
         return str(marker_path(step))
