@@ -17,7 +17,8 @@ queue() {
     elif command -v squeue >/dev/null; then
         squeue --me --noheader --format %i
     elif command -v bjobs >/dev/null; then
-        jobs=$(bjobs 2>&1) || echo "$jobs" | grep -q '^No .*job found' || return
+        # Without -w, a job's number is cut to seven digits.
+        jobs=$(bjobs -w 2>&1) || echo "$jobs" | grep -q '^No .*job found' || return
         echo "$jobs"
     else
         qstat

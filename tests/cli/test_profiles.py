@@ -1,6 +1,7 @@
 """The bundled profiles, as far as they can be tried without their schedulers."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,6 +77,24 @@ def test_a_job_has_failed_only_once_it_is_gone_twice_without_a_mark():
         Path("job.sh").write_text(script.format(exec_job=job))
         shell("PBS_JOBID=12.server sh job.sh; true")
         assert status("echo 12") == word
+
+
+def test_lsf_jobs_are_found_by_their_whole_number():
+    def status(number, bjobs):
+        # A PATH of its own, since status.sh would prefer this machine's squeue.
+        return shell(f"PATH=bin TENSORMILL_QUEUE= '{GENERIC}/status.sh' {number}", bjobs=bjobs)
+
+    Path("bin").mkdir()
+    for tool in ("sed", "grep", "ls", "mkdir", "rm", "touch"):
+        Path("bin", tool).symlink_to(shutil.which(tool))
+    listing = """
+        [ "$1" = -w ] && column=%-7s || column=%-7.7s
+        printf "$column %s\\n" JOBID "USER STAT QUEUE" 123456789 "me RUN normal"
+    """
+    assert [status(123456789, listing) for _ in range(3)] == ["running"] * 3
+    assert [status(1234567, listing) for _ in range(2)] == ["running", "failed"]
+    empty = "echo 'No unfinished job found' >&2; exit 255"
+    assert [status(123456789, empty) for _ in range(2)] == ["running", "failed"]
 
 
 def test_needs_grow_with_the_data_and_double_on_a_retry():
