@@ -59,6 +59,43 @@ def test_a_killed_runs_lock_is_cleared_and_its_shards_are_kept(folder, cli, reco
     cli("verify", "results/images/val/tresnet")
 
 
+def test_a_killed_runs_lock_is_cleared_from_the_database_if_it_ran_here(folder, cli):
+    in_database = (*ONE_AT_A_TIME, "--persistence-backend", "db")
+    signature = Path(".snakemake/tensormill.db-run")
+    with LiveRun(folder, *in_database) as first:
+        assert first.wait_for(SHARD_DONE)
+    cli("clean")  # which sees that the run is dead, and knows nothing of the database
+    here = signature.read_text()
+
+    signature.write_text("elsewhere")
+    refusal = run_to_the_end(folder, *in_database, status=1).output.splitlines()[-1]
+    assert "locked by a run on elsewhere" in refusal
+
+    signature.write_text(here)
+    with LiveRun(folder, *in_database) as second:
+        assert second.wait_for(SHARD_DONE), second.output
+    assert "Its lock is cleared" in run_to_the_end(folder, *in_database).output
+    cli("verify", "results/images/val/tresnet")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in for flock is written in C")
+def test_a_run_needs_no_locks_from_the_filesystem(folder, cli):
+    Path("dvs.c").write_text("#include <errno.h>\nint flock() { errno = 524; return -1; }")
+    run_command("cc", "-shared", "-fPIC", "-o", "dvs.so", "dvs.c")
+    on_dvs, recipes = {"LD_PRELOAD": str(folder / "dvs.so")}, ["tresnet", "aipp"]
+    Project(folder).configure(images={"val": {"source": "data", "shards": 1, "recipes": recipes}})
+
+    with open("config.yaml") as file:
+        probe = "from tensormill.core.locks import hold; print(hold(0))"
+        said = subprocess.check_output([sys.executable, "-c", probe], stdin=file, env=on_dvs)
+    assert said == b"unsupported\n"
+    run_to_the_end(folder, "--cores", "2", "prep_bin", env=on_dvs)
+
+    for recipe in recipes:
+        cli("verify", f"results/images/val/{recipe}")
+    assert list(folder.rglob("*.lease*")) == []
+
+
 def test_a_job_that_outlives_its_run_keeps_the_directory(folder):
     job = "from tensormill.core.run_lock import part_of_run\nwith part_of_run(): print(); input()"
     with sole_run():

@@ -3,13 +3,15 @@
 import errno
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from tensormill.core.errors import UserError
+from tensormill.core.lease import leased
 
-_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some cluster filesystems
+_ENOTSUPP = 524  # the kernel's own code, which Cray's DVS lets out and Python has no name for
+_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, _ENOTSUPP)
 
 
 def hold(
@@ -29,9 +31,15 @@ def hold(
 
 @contextmanager
 def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
-    """If another holds it, this waits its turn, or else raises a UserError with `refusal`."""
+    """If another holds it, this waits its turn, or else raises a UserError with `refusal`.
+
+    Some cluster filesystems have no locks. Those who wait then take turns by a lease. Nobody is
+    refused there, since a lease does not show at once whether its holder is alive.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
-        if hold(file, wait=not refusal) == "taken" and refusal:
+        answer = hold(file, wait=not refusal)
+        if answer == "taken" and refusal:
             raise UserError(refusal)
-        yield
+        with leased(path) if answer == "unsupported" and not refusal else nullcontext():
+            yield
