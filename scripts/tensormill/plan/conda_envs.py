@@ -1,6 +1,9 @@
 """The rules' conda envs, which all of a user's projects share."""
 
+import atexit
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +11,7 @@ import tempfile
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from textwrap import shorten
 
 from tensormill.core.errors import UserError
 from tensormill.core.locks import locked
@@ -22,6 +26,23 @@ rule:
     conda: "env.yaml"
     shell: 'printf %s "$CONDA_PREFIX" > prefix'
 """
+# What the log of a failed build may hold, and what that means. The first that matches counts: pip
+# also finds no package when it cannot reach its index.
+_CAUSES = {
+    r"No space left|NoSpaceLeftError|quota exceeded": (
+        "The disk is full. Free some space, or set TENSORMILL_HOME to a larger disk."
+    ),
+    r"CondaHTTPError|CondaSSLError|ProxyError|after connection broken by.*\nERROR": (
+        "A package server could not be reached. Check the network, and conda's and pip's "
+        "proxy and mirror settings."
+    ),
+    r"PackagesNotFound|ResolvePackageNotFound|No matching distribution|nothing provides": (
+        "A package has no such version for this machine ({machine}), or your mirror lacks it. "
+        "Use another mirror, or name another version in that file."
+    ),
+}
+_LAST_PROGRESS = re.compile(r"(?s)\A.*(?:\.\.\.working\.\.\.(?: failed| done)?|\nOutput:)")
+_LINES_SHOWN, _COLUMNS_SHOWN = 40, 400
 
 
 class Envs:
@@ -39,6 +60,7 @@ class Envs:
         if self._lock is None and not self._is_built(env_file):
             self._lock = ExitStack()
             self._lock.enter_context(locked(self._folder / BUILD_LOCK))
+            atexit.register(self.unlock)  # a lease, unlike a lock, does not end with the process
 
     def unlock(self) -> None:
         if self._lock:
@@ -65,14 +87,22 @@ class Envs:
                 check=False,
             )
             if run.returncode:
-                raise UserError(
-                    f"conda could not build {env_file}. Check the network and the disk. "
-                    "It ended with:",
-                    run.stdout.strip().splitlines()[-15:],
-                )
+                raise build_failure(env_file, run.stdout)
             return Path(Path(folder, "prefix").read_text(), "bin", "python")
 
     def _has_finished_copy(self, env_file: Path) -> bool:
         """Going by the files that Snakemake leaves. If it stops leaving them, every run locks."""
         copies = (done.with_suffix(".yaml") for done in self._folder.glob("*.env_setup_done"))
         return any(copy.exists() and copy.read_bytes() == env_file.read_bytes() for copy in copies)
+
+
+def build_failure(env_file: Path, log: str) -> UserError:
+    """Quotes what follows conda's last line of progress, and names the cause if that shows it."""
+    failure = _LAST_PROGRESS.sub("", log, count=1)
+    cause = next((text for sign, text in _CAUSES.items() if re.search(sign, failure)), "")
+    machine = " ".join((platform.system(), platform.machine(), *platform.libc_ver())).strip()
+    lines = [shorten(line, _COLUMNS_SHOWN) for line in failure.splitlines() if line.strip()]
+    if len(lines) > _LINES_SHOWN:
+        lines[_LINES_SHOWN // 2 : -_LINES_SHOWN // 2] = ["[...]"]
+    sentences = (f"conda could not build {env_file}.", cause.format(machine=machine), "It said:")
+    return UserError(" ".join(filter(None, sentences)), lines)
