@@ -5,4 +5,4 @@ dependencies:
   - python =3.11.17
   - numpy =2.4.6
   - scipy =1.17.1
-  - charset-normalizer =3.5.2
+  - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it

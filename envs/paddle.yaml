@@ -9,7 +9,8 @@ dependencies:
       - lmdb ==3.0.0
       - numpy ==2.3.5 # under 2.4, Paddle cannot turn a tensor of shape [1] into a number
       - opencv-python-headless ==5.1.0.95
-      - paddlepaddle ==3.3.1
+      - paddlepaddle ==3.3.1 ; platform_machine != "aarch64"
+      - paddlepaddle ==3.2.2 ; platform_machine == "aarch64" # the last with a wheel for Arm Linux
       - pyyaml ==6.0.5
       # What a PaddleOCR checkout imports.
       - albumentations ==2.0.8

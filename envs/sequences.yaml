@@ -5,7 +5,7 @@ dependencies:
   - python =3.11.17
   - numpy =2.4.6
   - pillow =12.3.0
-  - charset-normalizer =3.5.2
+  - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it
   - jinja2 =3.1.6
   - pip
   - pip:

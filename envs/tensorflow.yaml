@@ -5,7 +5,8 @@ dependencies:
   - python =3.11.17
   - pip =26.2.1
   - pip:
-      - tensorflow-cpu==2.22.0
+      - tensorflow-cpu==2.22.0 ; platform_machine == "x86_64"
+      - tensorflow==2.22.0 ; platform_machine != "x86_64" # on Arm, the CPU build has this name
       - keras==3.16.0
       - numpy==2.4.6
       - h5py==3.14.0

@@ -10,7 +10,7 @@ dependencies:
   - torchvision =0.28.0=cpu*
   - safetensors =0.8.0
   - pyyaml =6.0.3
-  - charset-normalizer =3.5.2
+  - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it
   - jinja2 =3.1.6
   - pip
   - pip:
