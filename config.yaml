@@ -89,6 +89,6 @@ ocr:
 #     command: [bash, train.sh, "{data}", "{out}"]
 #     publish: obs://lab/runs/gan
 
-# Any location may be an s3://, obs:// or https:// address. Keys come from the environment.
+# Any location may be an s3://, obs://, hf:// or https:// address. Keys come from the environment.
 # storage:
 #   obs: {endpoint: obs.cn-north-4.myhuaweicloud.com}

@@ -8,7 +8,7 @@ dependencies:
   - libjpeg-turbo =3.2.0
   - numba =0.68.0
   - llvmlite =0.50.0
-  - charset-normalizer =3.5.2
+  - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it
   - jinja2 =3.1.6
   - pip
   - pip:

@@ -13,3 +13,5 @@ dependencies:
   - pip
   - pip:
       - opencv-python-headless ==5.1.0.95
+      - pillow-avif-plugin ==1.6.0
+      - pillow-heif ==1.9.0

@@ -11,6 +11,8 @@ dependencies:
   - pip:
       - hotcoco ==1.3.0
       - jiwer ==4.0.0
+      - pillow-avif-plugin ==1.6.0
+      - pillow-heif ==1.9.0
       - scikit-image ==0.26.0
       - scipy ==1.17.1
       - seqeval ==1.2.2

@@ -5,7 +5,7 @@ dependencies:
   - python =3.11.17
   - backports.zstd =1.8.0
   - inflate64 =1.0.4
-  - charset-normalizer =3.5.2
+  - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it
   - python-libarchive-c =5.3
   - libarchive =3.8.9
   - rarfile =4.2

@@ -14,6 +14,8 @@ dependencies:
   - jinja2 =3.1.6
   - pip
   - pip:
+      - pillow-avif-plugin ==1.6.0
+      - pillow-heif ==1.9.0
       - soundfile ==0.14.0
       - soxr ==1.2.0
       - timm ==1.0.32

@@ -9,4 +9,4 @@ dependencies:
   - h5py =3.16.0
   - ml_dtypes =0.5.4
   - safetensors =0.8.0
-  - charset-normalizer =3.5.2
+  - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it

@@ -34,8 +34,9 @@ def parts(step: Step, sources: Mapping[str, str]) -> dict[str, str]:
         known = {one.program, *(earlier.fingerprint for earlier in one.before)}
         own = [digest for digest in one.made_from if digest not in known]
         stage, name = one.output.parts[-3:-1]
-        if stage == "sources" and "is_download" in one.settings:
-            found[sources.get(name, one.settings["path"])].add(value_digest([one.settings, own]))
+        if stage == "sources" and "parts" in one.settings:
+            typed = sources.get(name, one.settings["parts"][0]["path"])
+            found[typed].add(value_digest([one.settings, own]))
             continue
         for digest in own:
             found[_OWN_INPUTS.get(stage if one.program else "train", _CODE)].add(digest)

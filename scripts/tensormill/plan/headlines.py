@@ -78,7 +78,8 @@ def _meta(folder: Path, manifest: Manifest, blank: Headline) -> Headline:
 def _preflight(folder: Path, manifest: Manifest, blank: Headline) -> Headline:
     found = read_json(folder / REPORT_JSON)["warnings"]
     warnings = [one["message"] + " [repaired]" * one["repaired"] for one in found]
-    text = "PASSED" + f", with {counted(len(warnings), 'warning')}" * bool(warnings)
+    verdict = manifest.summary.get("verdict", "PASSED")  # the first release recorded none
+    text = verdict + f", with {counted(len(warnings), 'warning')}" * bool(warnings)
     return blank._replace(text=text, warnings=warnings, page=folder / SUMMARY)
 
 
