@@ -70,6 +70,7 @@ def test_a_killed_runs_lock_is_cleared_from_the_database_if_it_ran_here(folder, 
     signature.write_text("elsewhere")
     refusal = run_to_the_end(folder, *in_database, status=1).output.splitlines()[-1]
     assert "locked by a run on elsewhere" in refusal
+    assert refusal.endswith("--unlock --persistence-backend db.")
 
     signature.write_text(here)
     with LiveRun(folder, *in_database) as second:

@@ -46,7 +46,7 @@ def sole_run(database: Any = None) -> Iterator[None]:
             for lock in _SNAKEMAKES_LOCKS.glob("*.lock"):
                 lock.unlink()
         elif host and any(_SNAKEMAKES_LOCKS.iterdir()):
-            raise _locked_by(host)
+            raise _locked_by(host, "--unlock")
         with _in_database(database, dead_on) if database else nullcontext():
             if host == dead_on:
                 say(
@@ -80,7 +80,7 @@ def _in_database(database: Any, dead_on: str | None) -> Iterator[None]:
             database.cleanup_locks()
         # Its public `locked` needs the jobs, which are not yet known.
         elif host and any(database._read_locks()):
-            raise _locked_by(host)
+            raise _locked_by(host, "--unlock --persistence-backend db")
         _sign(file, socket.gethostname())
         try:
             yield
@@ -88,10 +88,10 @@ def _in_database(database: Any, dead_on: str | None) -> Iterator[None]:
             _sign(file, "")
 
 
-def _locked_by(host: str) -> UserError:
+def _locked_by(host: str, flags: str) -> UserError:
     return UserError(
-        f"{Path.cwd()} is locked by a run on {host}. If that has ended, run the same command "
-        "once with --unlock."
+        f"{Path.cwd()} is locked by a run on {host}. If that has ended, run the workflow "
+        f"once with {flags}."
     )
 
 
