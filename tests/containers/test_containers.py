@@ -13,6 +13,7 @@ from scipy.io import savemat
 from support.archives import tar_bytes, zip_bytes
 from support.containers import parquet
 from support.files import digests_by_source, jpeg, jpegs, labels_by_source, read_table, write_tree
+from support.web import file_answer, serving
 
 NAMES = {"label": ["zebra", "ant", "10"]}
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 3, 32, 32), dtype=np.uint8)
@@ -191,6 +192,14 @@ def test_a_folder_a_list_and_a_zip_of_archives_are_one_source(export, files):
         export(*source)
         assert labels_by_source("out") == {"ant/1.jpg": "0", "bee/2.jpg": "1", "cat/3.jpg": "2"}
     assert [row["source"] for row in read_table("out/ignored.tsv")] == ["README.txt"]
+
+
+def test_the_parts_of_a_split_archive_on_a_server_can_be_listed(export):
+    data = zip_bytes(jpegs("ant/1.jpg", "bee/2.jpg"))
+    parts = {"/v.zip.001": data[:900], "/v.zip.002": data[900:]}
+    with serving(lambda request: file_answer(request, parts[request.path])) as server:
+        export(*(server.url + name for name in parts))
+    assert labels_by_source("out") == {"ant/1.jpg": "0", "bee/2.jpg": "1"}
 
 
 def test_naming_one_part_mentions_the_others(export):

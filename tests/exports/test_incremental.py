@@ -202,7 +202,10 @@ def test_a_new_recipe_leaves_the_other_alone(kept, decoded):
     assert_decoded_and_as_fresh(decoded, *read_tree(DATA), recipes=both)
 
 
-def test_exports_that_finish_together_take_turns_at_a_shards_record(kept, monkeypatch):
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_exports_that_finish_together_take_turns_at_a_shards_record(kept, monkeypatch, has_locks):
+    if not has_locks:
+        monkeypatch.setattr("tensormill.core.locks.hold", lambda *_, **__: "unsupported")
     exporter = Exporter("both", ("tresnet", "aipp"))
     exporter.run_shards()
     listing = Listing.read(exporter.work)

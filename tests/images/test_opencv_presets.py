@@ -3,6 +3,7 @@
 import ast
 import io
 import math
+import platform
 import random
 import sys
 import zipfile
@@ -116,7 +117,11 @@ def test_ppocr_rec_gives_the_golden_batch(cli, public_data):
     cli("bin", words, "out", "--recipe", "{extends: ppocr-rec, size: [32, 320]}")
     rows = sorted(read_table("out/samples.tsv"), key=lambda row: row["source"])
     ours = b"".join(Path("out/bin", row["bin"]).read_bytes() for row in rows)
-    assert ours == np.load(public_data / "ocr/golden/input_10x3x32x320.npy").tobytes()
+    golden = np.load(public_data / "ocr/golden/input_10x3x32x320.npy")
+    if platform.machine() == "x86_64":
+        assert ours == golden.tobytes()
+    else:  # OpenCV has another bilinear resize for Arm, which is off by one level at most
+        assert np.abs(np.frombuffer(ours, np.float32) - golden.ravel()).max() < 1.01 * 2 / 255
 
 
 def test_opencv_decodes_every_public_image_and_notes_say_whether_it_rotated(public_data):

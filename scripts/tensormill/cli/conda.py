@@ -52,8 +52,9 @@ def _install(prefix: Path, link: Path) -> None:
             asyncio.run(_solve_and_link(prefix))
         except Exception as error:  # rattler's errors share no base class
             raise UserError(
-                f"conda could not be installed in {prefix} ({type(error).__name__}). Check the "
-                "network and the disk, or put a conda 24.7.1 or newer on PATH."
+                f"conda could not be installed in {prefix}. Mend the cause below, or put a conda "
+                "24.7.1 or newer on PATH.",
+                f"{type(error).__name__}: {error}".splitlines(),
             ) from None
         # rattler leaves no bytecode, and conda starts once for every job.
         compile_all = [f"{prefix}/bin/python", "-m", "compileall", "-qq", "-j0", f"{prefix}/lib"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.containers.archives import open_archives, require_one_split
-from tensormill.core.atomic import FOLDER_MODE
+from tensormill.core.atomic import FOLDER_MODE, link_or_copy
 from tensormill.core.errors import UserError
 from tensormill.core.litter import why_hidden
 from tensormill.pictures.formats import is_image
@@ -32,7 +32,9 @@ def stage_source(
 ) -> None:
     """Each part has its `name`, its `path`, whether that `is_download`, and its `sha256`."""
     if parts[1:]:
-        _stage_list(parts, out, limits, encoding)
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out) as together:
+            _stage_list(parts, Path(together), out, limits, encoding)
         return
     make_ready = stage_download if parts[0]["is_download"] else stage
     make_ready(Path(parts[0]["path"]), out, limits, sha256, encoding)
@@ -52,13 +54,20 @@ def open_containers(out: Path, limits: SourceLimits, encoding: str | None) -> No
 
 
 def _stage_list(
-    parts: Sequence[Mapping[str, Any]], out: Path, limits: SourceLimits, encoding: str | None
+    parts: Sequence[Mapping[str, Any]],
+    together: Path,
+    out: Path,
+    limits: SourceLimits,
+    encoding: str | None,
 ) -> None:
+    """Downloads are linked into `together`, since a split archive's parts must share a folder."""
     files: dict[Path, File] = {}
     origins = []
     for place, part in enumerate(parts):
         path, origin = _part_file(part, out)
         origins.append(origin)
+        if part["is_download"] and not (together / path.name).exists():
+            link_or_copy(path, path := together / path.name)
         for one in [path] if part["is_download"] else parts_of(path):
             files[one] = File(
                 one.parent, one.name, place, None, origin if one == path else str(one)
@@ -109,7 +118,6 @@ def _open(
 ) -> Staged:
     from tensormill.containers.rows import has_rows, open_rows  # NumPy is slow to load
 
-    out.mkdir(parents=True, exist_ok=True)
     budget = Budget(limits, out, f"Unpacking {found.origin}")
     with tempfile.TemporaryDirectory(dir=out) as holding:
         (unpacked := Path(holding, OPENED)).mkdir(FOLDER_MODE)

@@ -63,7 +63,8 @@ class Target:
     @property
     def method(self) -> str:
         """Tensors that were made by another method are never reused."""
-        return value_digest([self.steps, self.versions, self.program])[:16]
+        # The same OpenCV rounds differently on Arm.
+        return value_digest([self.steps, self.versions, self.program, platform.machine()])[:16]
 
 
 @dataclass(frozen=True)

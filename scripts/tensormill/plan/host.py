@@ -101,6 +101,11 @@ class Host:
             self.starts_jobs() and self._workflow.execution_settings.lock and not self.is_module()
         )
 
+    def lock_database(self) -> Any:
+        """What holds Snakemake's lock under `--persistence-backend db`, else None."""
+        backend = self._workflow.workflow_settings.persistence_backend
+        return self._workflow.persistence if backend.name == "DB" else None
+
     def calls_onstart(self) -> bool:
         is_ours = self.starts_jobs() and self.is_own_workflow()
         return is_ours and not self._workflow.execution_settings.no_hooks

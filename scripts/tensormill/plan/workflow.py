@@ -211,7 +211,7 @@ class Plan:
         run = ExitStack()
         atexit.register(_close_in, Path.cwd(), run)
         if self._host.takes_lock():
-            run.enter_context(sole_run())
+            run.enter_context(sole_run(self._host.lock_database()))
         return run
 
 

@@ -34,7 +34,7 @@ def required_packages(spec: Json) -> dict[str, str]:
     """Module -> pip package, for what the recipe needs beyond tensormill's own dependencies."""
     recipe = resolve(spec)
     packages = {"cv2": "opencv-python-headless"} if uses(recipe, "opencv") else {}
-    packages |= {"tensorflow": "tensorflow-cpu"} if uses(recipe, "tensorflow") else {}
+    packages |= {"tensorflow": "tensorflow"} if uses(recipe, "tensorflow") else {}
     if "audio" in spec or spec.get("huggingface", {}).get("kind") == "audio":
         packages |= {"soundfile": "soundfile", "soxr": "soxr"}
     packages |= {"transformers": "transformers"} if spec.get("audio") == "log-mel" else {}

@@ -57,7 +57,7 @@ def _opened(
     if reader == "tensorflow":
         if importlib.util.find_spec("tensorflow") is None:
             raise UserError(
-                "this Python has no TensorFlow. Install tensorflow-cpu, or run "
+                "this Python has no TensorFlow. Install tensorflow, or run "
                 "`tensormill weights --reader tensorflow`, which sets it up."
             )
         from tensormill.weights.readers.through_tensorflow import open_with_tensorflow
