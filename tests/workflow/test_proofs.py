@@ -119,7 +119,7 @@ def test_parity_passes_what_is_on_purpose_and_fails_on_any_other_difference(tmp_
     assert "Failed" in (project.result() / "report.html").read_text()
 
 
-def test_a_detector_with_its_own_head_and_a_limit(tmp_path):
+def test_a_detector_with_its_own_head_and_a_limit(tmp_path, cli):
     project, objects = Project(tmp_path), made.scenes()
     recipe = {"steps": [{"resize": {"rule": "fit", "size": 128, "rounding": "half-even"}}]}
     recipe["steps"] += [{"pad": {"size": 128}}, {"layout": "chw"}]
@@ -149,7 +149,10 @@ def test_a_detector_with_its_own_head_and_a_limit(tmp_path):
     page = (tensors.folder / "report.html").read_text()
     assert ("Failed" in page, page.count('class="panels"')) == (True, 12)
 
+    assert re.search(r"scores/own +failed +.*may drop by .*\(on disk: ap 0\.", cli("status"))
+
     Path("moving.py").write_text("RIGHT = 0\n")
+    assert re.search(r"scores/own +stale +the model or the head's code has", cli("status"))
     assert project.run("scores").jobs == {"write_score": 1, "check_score": 1, "scores": 1}
     assert read("scores/own/score.json")["against"]["difference"] == 0
     assert project.planned("scores") == set()
