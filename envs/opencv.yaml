@@ -13,5 +13,6 @@ dependencies:
   - pip
   - pip:
       - opencv-python-headless ==5.1.0.95
+      - pillow ==12.3.0 # so that pip keeps it for the plugins
       - pillow-avif-plugin ==1.6.0
-      - pillow-heif ==1.9.0
+      - pillow-heif ==1.8.1

@@ -11,8 +11,9 @@ dependencies:
   - pip:
       - hotcoco ==1.3.0
       - jiwer ==4.0.0
+      - pillow ==12.3.0 # so that pip keeps it for the plugins
       - pillow-avif-plugin ==1.6.0
-      - pillow-heif ==1.9.0
+      - pillow-heif ==1.8.1
       - scikit-image ==0.26.0
       - scipy ==1.17.1
       - seqeval ==1.2.2

@@ -14,8 +14,9 @@ dependencies:
   - jinja2 =3.1.6
   - pip
   - pip:
+      - pillow ==12.3.0 # so that pip keeps it for the plugins
       - pillow-avif-plugin ==1.6.0
-      - pillow-heif ==1.9.0
+      - pillow-heif ==1.8.1
       - soundfile ==0.14.0
       - soxr ==1.2.0
       - timm ==1.0.32
