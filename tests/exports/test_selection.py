@@ -77,7 +77,7 @@ def test_a_list_of_all_splits_is_not_taken_in_silence(export):
 
 
 def test_a_moved_result_is_checked_and_read_without_tensormill(export):
-    export("--info-prefix", "bin", "--outputs", "qnn", "--calibration", "3")
+    export("--info-prefix", "bin", "--outputs", "qnn,checksums", "--calibration", "3")
     board = Path("out").rename("board")
     check = ["sha256sum", "--check", "--quiet", "SHA256SUMS"]
     assert subprocess.run(check, cwd=board).returncode == 0

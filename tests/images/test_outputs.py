@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support.files import encoded, jpeg, jpegs, noise, read_table, read_tree, write_tree
-from tensormill.exports.calibration import choose
+from tensormill.exports.selection import balanced
 
 SMALL = "{extends: tresnet, size: [8, 12], layout: hwc, dtype: float16}"
 
@@ -84,13 +84,13 @@ def test_aipp_cfg_turns_the_pixels_into_torchvisions_tensor(cli):
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=40), st.integers(1, 40), st.randoms())
 def test_a_calibration_subset_is_balanced_and_independent_of_order(labels, count, chance):
     pairs = [(f"{place}.jpg", label) for place, label in enumerate(labels)]
-    chosen = choose(pairs, count, seed=0)
+    chosen = balanced(pairs, count, seed=0)
     assert len(set(chosen)) == min(count, len(pairs))
     taken = Counter(dict(pairs)[source] for source in chosen)
     for label, size in Counter(labels).items():
         assert taken[label] == size or taken[label] >= max(taken.values()) - 1
     chance.shuffle(pairs)
-    assert choose(pairs, count, seed=0) == chosen
+    assert balanced(pairs, count, seed=0) == chosen
 
 
 def test_calibration_files(cli):

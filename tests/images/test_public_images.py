@@ -8,7 +8,7 @@ def test_every_public_image_exports(cli, public_data):
     files = {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
     texts = {name for name in files if name.endswith(("LICENSE", "README"))}
 
-    cli("bin", folder, "out")
+    cli("bin", folder, "out", "--labels", "none")
 
     rows = read_table("out/samples.tsv")
     assert {row["source"] for row in rows} == files - texts

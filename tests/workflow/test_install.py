@@ -48,7 +48,7 @@ def test_init_then_run_exports_the_demo(repository, venv, how, tmp_path):
         [package] = Path("dist").glob("*.whl")
         assert not any("tests/" in name for name in zipfile.ZipFile(package).namelist())
     run_command(venv / "pip", "uninstall", "--yes", "tensormill")
-    run_command(venv / "pip", "install", package)
+    run_command(venv / "pip", "install", "--no-compile", package)
     folder = tmp_path / "any directory"
     folder.mkdir()
     bare = {**os.environ, "PATH": os.defpath}  # neither conda nor the checkout's tools

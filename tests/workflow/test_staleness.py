@@ -21,7 +21,7 @@ VAL = {"source": "data", "shards": 2}
 
 def finished_project(folder):
     project = Project(folder / "project", copy_workflow(folder / "workflow"))
-    files = jpegs("cat/deep/a.jpg", "dog/b.jpg") | {"dog/c.bmp": encoded(noise(1), "BMP")}
+    files = jpegs("cat/deep/a.jpg", "dog/deep/b.jpg") | {"dog/deep/c.bmp": encoded(noise(1), "BMP")}
     write_tree(project.folder / "data", files)
     project.configure(images={"val": VAL})
     project.run("prep_bin")
@@ -116,7 +116,7 @@ def test_a_deleted_output_is_made_again(project, name, rules):
 def test_changed_inputs_give_a_fresh_runs_result(tmp_path, cli):
     project = finished_project(tmp_path)
     before = digests_by_source(project.result())
-    bmp = project.folder / "data/dog/c.bmp"
+    bmp = project.folder / "data/dog/deep/c.bmp"
     old = bmp.stat()
     bmp.write_bytes(encoded(noise(2), "BMP"))
     os.utime(bmp, ns=(old.st_atime_ns, old.st_mtime_ns))
@@ -129,7 +129,7 @@ def test_changed_inputs_give_a_fresh_runs_result(tmp_path, cli):
     cli("bin", project.folder / "data", "fresh")
     after = digests_by_source(project.result())
     assert after == digests_by_source("fresh")
-    assert after["dog/c.bmp"] != before["dog/c.bmp"]
+    assert after["dog/deep/c.bmp"] != before["dog/deep/c.bmp"]
     assert sorted(os.listdir(project.result() / "bin")) == ["b.bin", "c.bin"]
     assert not (project.result() / "val_label.txt").exists()
 
@@ -158,7 +158,7 @@ def test_recipes_share_their_shards_and_nothing_else(tmp_path, cli, monkeypatch)
     assert project.planned() == set()
     tensor.write_bytes(tensor.read_bytes())
     assert "export_shard" in project.planned()
-    write_tree("data", jpegs("dog/new.jpg"))
+    write_tree("data", jpegs("dog/deep/new.jpg"))
     assert project.run("prep_bin").summary.count("3 tensors kept, 1 made") == 2
 
 

@@ -18,6 +18,7 @@ from tensormill.training.runs import run_folders
 pytestmark = pytest.mark.workflow
 RELEASE = "315f25c"
 SCORE, ADDED = "results/scores/s/score.json", ("report.html", "worst.json")
+PROCESSED, WITH_A_VERDICT = "results/meta/a/predictor/processed/", ("report.json", "summary.txt")
 
 
 @pytest.fixture
@@ -76,10 +77,14 @@ def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release
         assert run.summary.count("sent 0 files") == 4
         assert run_folders(folder / "results/train/t") == runs
         after = without_manifests(result_digests(folder))
-        assert after.keys() - before.keys() == {f"results/scores/s/{name}" for name in ADDED}
-        assert [name for name in without_manifests(before) if after[name] != before[name]] == [
-            SCORE
-        ]
+        added = after.keys() - before.keys()
+        aliases = {name for name in added if name.startswith(PROCESSED)}  # for others' loaders
+        assert added - aliases == {f"results/scores/s/{name}" for name in ADDED}
+        assert {after[name] for name in aliases} <= set(before.values())
+        assert {name for name in without_manifests(before) if after[name] != before[name]} == {
+            *(SCORE, "results/meta/a/contents.tsv"),
+            *(f"results/ocr/{one}/{name}" for one in config["ocr"] for name in WITH_A_VERDICT),
+        }
         assert score.items() <= json.loads((folder / SCORE).read_text()).items()
         assert {name: read_tree(folder / name) for name in published} == published
         for result in results:

@@ -43,7 +43,7 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add(
         "--outputs",
         type=lambda text: text.split(","),
-        help="any of original-size,jpg,npy,npy-batch,qnn",
+        help="any of original-size,jpg,npy,npy-batch,qnn,checksums",
     )
     add("--pattern", help="which files are samples, for a `python` recipe: '*.ply'")
     add("--calibration", metavar="N", help="a count, or '{count: 64, batch: 8, seed: 1}'")

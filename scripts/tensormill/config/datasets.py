@@ -32,7 +32,9 @@ from tensormill.sources.location import Location
 
 MAX_SHARDS = 10_000
 _LABEL_WORDS = ("none", "folders")
-Output = Annotated[Literal["original-size", "jpg", "npy", "npy-batch", "qnn"], ANY_CASE]
+Output = Annotated[
+    Literal["original-size", "jpg", "npy", "npy-batch", "qnn", "checksums"], ANY_CASE
+]
 
 
 def _info_prefix(value: str) -> str:

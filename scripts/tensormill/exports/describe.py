@@ -162,7 +162,9 @@ def describe(
     meanings |= {note: f"noted as {note}" for note in totals.noted if note not in meanings}
     names = sorted(files_in(draft.folder), key=lambda name: ("/" in name, natural_key(name)))
     outputs = {name: file_digest(draft.folder / name) for name in names} | totals.digests
-    write_lines(draft.folder / CHECKSUMS, (f"{digest}  {name}" for name, digest in outputs.items()))
+    if "checksums" in settings.get("outputs", ()):
+        write_lines(draft.folder / CHECKSUMS, (f"{one}  {name}" for name, one in outputs.items()))
+        outputs[CHECKSUMS] = file_digest(draft.folder / CHECKSUMS)
     Manifest(
         stage=listing.kind,
         fingerprint=fingerprint,
@@ -184,7 +186,7 @@ def describe(
             listing.kind: {"sha256": totals.sources.hexdigest()},
             **labelling.inputs,
         },
-        outputs={CHECKSUMS: file_digest(draft.folder / CHECKSUMS)} | outputs,
+        outputs=outputs,
     ).write(draft.folder)
     noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
     noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))

@@ -30,7 +30,7 @@ from tensormill.exports.lists import (
 class RunnerForms(Describer):
     """`settings` are the dataset's."""
 
-    forms: tuple[str, ...] = ("npy", "npy-batch", "qnn")
+    forms: tuple[str, ...] = ("npy", "npy-batch", "qnn", "checksums")
 
     def __init__(self, target: Target, settings: Mapping[str, Any]) -> None:
         self.target, self.settings = target, settings
