@@ -2,6 +2,7 @@
 #
 # In:  a folder, a file or an archive, here or on a server
 # Out: work/sources/{source}/, with an archive's content under files/
+#      work/sources/{source}-in-place/, with an index of the samples that stay in their archive
 #      work/downloads/{source}/, with a remote location's copy under files/
 
 from tensormill.plan.remote import FETCHED
@@ -68,7 +69,14 @@ rule stage_source:
         python=plan.python,
         fingerprint=fingerprint(plan.sources.step),
         request=request(
-            plan.sources.step, "parts", "sha256", "encoding", "limits", "of_images", "keep_strays"
+            plan.sources.step,
+            "parts",
+            "sha256",
+            "encoding",
+            "limits",
+            "of_images",
+            "in_place",
+            "keep_strays",
         ),
     message:
         "Staging {wildcards.source}"

@@ -1,4 +1,4 @@
-"""Make one location ready to read: check it, and unpack it if it is an archive."""
+"""Make one location ready to read: check it, and unpack or index it if it is an archive."""
 
 from tensormill.containers.stage import stage_source
 from tensormill.core.job import job
@@ -16,4 +16,5 @@ with (
         args.settings["sha256"],
         args.settings["encoding"],
         args.settings["of_images"],
+        args.settings["in_place"],
     )

@@ -57,3 +57,20 @@ def test_every_part_of_an_archive_and_the_selection_are_watched(tmp_path):
     assert "1 tensor kept, 1 made" in project.run("prep_bin").output
     Path("v.zip.002").write_bytes(data[900:])
     assert "stage_source" in project.planned()
+
+
+def test_an_archive_is_read_in_place_unless_stage_is_asked_for(tmp_path, cli):
+    project, files = Project(tmp_path), jpegs("ant/1.jpg", "bee/2.jpg", "bee/3.jpg")
+    Path("val.zip").write_bytes(zip_bytes(files))
+    project.configure(images={"val.v2": {"source": "val.zip", "shards": 1}})
+    project.run("prep_bin")
+
+    Path("val.zip").write_bytes(zip_bytes(files := jpegs("ant/0.jpg") | files))
+    assert "3 tensors kept, 1 made" in project.run("prep_bin").output
+    assert not list(Path("work").rglob("*.jpg"))
+    cli("bin", str(write_tree("val", files)), "out", "-j1")
+    assert digests_by_source(project.result("val.v2")) == digests_by_source("out")
+
+    project.run("stage")
+    assert len(list(Path("work").rglob("*.jpg"))) == 4
+    assert not project.planned()

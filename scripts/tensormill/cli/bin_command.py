@@ -106,7 +106,7 @@ def _export(config: Config, out: Path) -> None:
     with output_folder(out, IMAGES.name) as work, kept_downloads(out) as kept:
         answer = ask_provider(spec, work / "provider")
         for key, location in locations.items():
-            stage_here(location, config, work / key, kept)
+            stage_here(location, config, work / key, kept, in_place=config.in_place(ENTRY))
         tree = open_tree(work / "source", dataset.source.inside, most_entries)
         code = [
             code_fingerprint(Path(tensormill.__file__).parents[1], one) for one in _MAKE_THE_BYTES

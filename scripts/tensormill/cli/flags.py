@@ -62,7 +62,7 @@ def stage_here(
     out: Path,
     downloads: Path | None = None,
     keep_strays: bool = False,
+    in_place: str | None = None,
 ) -> None:
-    stage_location(
-        location, out, config.limits.of_sources(), config.storage.plain(), downloads, keep_strays
-    )
+    limits, storage = config.limits.of_sources(), config.storage.plain()
+    stage_location(location, out, limits, storage, downloads, keep_strays, in_place)

@@ -27,6 +27,7 @@ from tensormill.config.fields import (
     listed,
 )
 from tensormill.exports.lists import fits_a_column
+from tensormill.pictures.formats import IMAGE_SUFFIX
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.sources.location import Location
 
@@ -113,6 +114,7 @@ class Dataset(Section):
 
     label_keys: ClassVar[set[str]]  # they decide the labels and the choice of samples
     reading_keys: ClassVar[set[str]]  # they decide what the samples are
+    suffix: ClassVar[str | None] = None  # of the samples' names, as a regular expression
 
     source: AnyLocation
     """A folder, an archive or a file."""
@@ -188,6 +190,7 @@ class ImageDataset(_FileDataset):
         *("labels", "classes", "label_column", "unlabelled", "select", "select_where", "limit"),
         *("image_ids", "first_label", "multi_label", "class_order"),
     }
+    suffix = IMAGE_SUFFIX
 
     classes: AnyLocation | None = None
     """A class list or ImageNet's devkit, which fixes the class indexes."""
@@ -218,6 +221,7 @@ class AudioDataset(_FileDataset):
     """WAV and FLAC files to export."""
 
     label_keys = {"labels", "label_column", "unlabelled", "select", "select_where", "limit"}
+    suffix = r"\.(?:wav|flac)"
 
     recipes: Recipes = ["waveform"]
     """Presets, or names from the `recipes` section. Each gives one result folder."""

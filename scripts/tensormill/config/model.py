@@ -95,6 +95,12 @@ class Config(Section):
         users = (kind for kind, _, one in self.datasets() if recipe in one.recipes)
         return recipe_spec(recipe, self.recipes, next(users, KINDS[0]))
 
+    def in_place(self, dataset: str) -> str | None:
+        """How the names of its samples end, if those may stay in their archive."""
+        section = getattr(self, self.kind_of(dataset))[dataset]
+        needs_paths = any("python" in self.spec(recipe) for recipe in section.recipes)
+        return None if needs_paths or getattr(section, "pattern", None) else section.suffix
+
     def export_settings(self, dataset: str, recipe: str) -> dict[str, Any]:
         """What decides one result folder, as its manifest records it."""
         kind, spec = self.kind_of(dataset), self.spec(recipe)

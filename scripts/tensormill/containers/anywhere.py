@@ -17,6 +17,7 @@ def stage_location(
     storage: Storage,
     downloads: Path | None = None,
     keep_strays: bool = False,
+    in_place: str | None = None,
 ) -> None:
     """A transfer resumes from what `downloads` holds, and a prefix is read from there."""
 
@@ -32,4 +33,4 @@ def stage_location(
     parts = list(map(made_local, location.parts))
     digests = [location.sha256] if location.sha256 else []
     with work_folder(out, None, keep_strays) as built:
-        stage_source(parts, built, limits, digests, location.encoding, location.of_images)
+        stage_source(parts, built, limits, digests, location.encoding, location.of_images, in_place)

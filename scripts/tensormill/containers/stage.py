@@ -29,6 +29,7 @@ def stage_source(
     sha256: Collection[str] = (),
     encoding: str | None = None,
     of_images: bool = False,
+    in_place: str | None = None,
 ) -> None:
     """Each part has its `name`, its `path`, whether that `is_download`, and its `sha256`."""
     if parts[1:]:
@@ -37,8 +38,8 @@ def stage_source(
             _stage_list(parts, Path(together), out, limits, encoding)
         return
     make_ready = stage_download if parts[0]["is_download"] else stage
-    make_ready(Path(parts[0]["path"]), out, limits, sha256, encoding)
-    if of_images:
+    make_ready(Path(parts[0]["path"]), out, limits, sha256, encoding, in_place)
+    if of_images and not Staged.read(out).is_indexed:
         open_containers(out, limits, encoding)
 
 

@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -36,11 +37,18 @@ _UNSEEN = "unseen"  # the version in a plan that will not be carried out
 
 class RemoteSource:
     def __init__(
-        self, host: Host, config: Config, envs: Envs, key: str, location: Location, staged: Path
+        self,
+        host: Host,
+        config: Config,
+        envs: Envs,
+        key: str,
+        location: Location,
+        staged: Sequence[Path],
     ) -> None:
+        """`staged` are the folders that may hold its record. The last has its name."""
         self._host, self._config, self._envs, self._key = host, config, envs, key
         self._location, self._staged = location, staged
-        self._output = host.path(FETCHED.format(source=staged.name))
+        self._output = host.path(FETCHED.format(source=staged[-1].name))
         self.download = Download(self._output.parents[1])
 
     @cached_property
@@ -75,9 +83,9 @@ class RemoteSource:
         )
 
     def _is_needed_by(self, staging: Step) -> bool:
-        """Once an archive is unpacked, its download may be deleted."""
-        staged = self._staged_record()
-        return staged is None or staged.copy is not None or staging.is_stale
+        """Once an archive is unpacked or indexed, its download may be deleted."""
+        staged, is_due = self._staged_record(), staging.is_stale or not staging.output.exists()
+        return staged is None or staged.copy is not None or is_due
 
     def _held_version(self) -> str | None:
         if whole := self.download.whole():
@@ -86,8 +94,9 @@ class RemoteSource:
         return staged.version if staged and not staged.copy else None
 
     def _staged_record(self) -> Staged | None:
-        with suppress(OSError, ValueError, TypeError):
-            return Staged.read(self._staged)
+        for folder in self._staged:
+            with suppress(OSError, ValueError, TypeError):
+                return Staged.read(folder)
         return None
 
     def _look(self, held: str | None) -> str:

@@ -16,12 +16,14 @@ from tensormill.plan.host import Host
 from tensormill.plan.remote import FETCHED, RemoteSource
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
+from tensormill.scoring.catalog import KINDS
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.parts import parts_of
 from tensormill.sources.staged import PARTS
 
 STAGED = f"work/sources/{{source}}/{RECEIPT}"
+IN_PLACE = "-in-place"  # ends the name of the folder that has an archive's index
 _OUR_FOLDERS = ("work/sources", "results", "logs")
 
 
@@ -39,8 +41,9 @@ class SourcePlan(StagePlan):
         self.name_of = cache(Location.staged_name)
         for key, location in config.locations():
             self.add(key, location)
-        self.step = cache(self._staging)  # it walks the user's folder, so once is enough
+        self._unpacking = cache(self._staging)  # it walks the user's folder, so once is enough
         self._remote = cache(self._remote_source)  # and this asks a server
+        self._is_asked_for = False  # as the target `stage`
 
     def add(self, key: str, location: Location) -> None:
         self._uses.setdefault(self.name_of(location), []).append((key, location))
@@ -57,7 +60,7 @@ class SourcePlan(StagePlan):
         return [STAGED.format(source=source) for source in self._uses]
 
     def output_folders(self) -> list[str]:
-        names = (*self._uses, *self._lists)
+        names = (*self._uses, *self._lists, *(source + IN_PLACE for source in self._uses))
         return [f"work/{top}/{source}" for top in ("sources", "downloads") for source in names]
 
     @cached_property
@@ -70,6 +73,7 @@ class SourcePlan(StagePlan):
         return self._host.is_made_by_rule(path) and not self.demos.is_users_own(path)
 
     def targets(self) -> list[str]:
+        self._is_asked_for = True
         if results := self.results():
             return results + [path for stage in self.stages for path in stage.downloads()]
         raise UserError(
@@ -78,7 +82,17 @@ class SourcePlan(StagePlan):
         )
 
     def staged(self, location: Location) -> str:
-        return STAGED.format(source=self.name_of(location))
+        return STAGED.format(source=self._folder_in_use(self.name_of(location)))
+
+    def step(self, source: str) -> Step:
+        """An index has the fingerprint of the unpacked copy, as later steps may read either."""
+        step = self._unpacking(name := source.removesuffix(IN_PLACE))
+        if name == source:
+            return step
+        output = self._host.path(STAGED.format(source=source))
+        return replace(
+            step, output=output, job_args={**step.job_args, "in_place": self._in_place(name)}
+        )
 
     def step_of(self, location: Location) -> Step:
         return self.step(self.name_of(location))
@@ -91,10 +105,12 @@ class SourcePlan(StagePlan):
 
     def made_by_rule(self, source: str) -> list[str]:
         """The location, if a rule makes it. Others stay out of `input`, which refuses braces."""
-        return [str(path) for path in self._local_paths(source) if self.is_made_by_rule(path)]
+        paths = self._local_paths(source.removesuffix(IN_PLACE))
+        return [str(path) for path in paths if self.is_made_by_rule(path)]
 
     def fetched(self, source: str) -> list[str]:
-        return [FETCHED.format(source=name) for name in self._downloads(source)]
+        downloads = self._downloads(source.removesuffix(IN_PLACE))
+        return [FETCHED.format(source=name) for name in downloads]
 
     def fetching(self, source: str) -> Step:
         staged = self._lists[source][0] if source in self._lists else source
@@ -102,7 +118,31 @@ class SourcePlan(StagePlan):
             raise UserError(
                 f"{source} is local, so there is nothing to fetch. Run the stage target."
             )
-        return self._remote(source).fetching(self.step(staged), self._keeps_strays(staged))
+        folder = staged if self._is_asked_for else self._folder_in_use(staged)
+        return self._remote(source).fetching(self.step(folder), self._keeps_strays(staged))
+
+    def _in_place(self, source: str) -> str | None:
+        """How its samples' names end, if nothing needs them as files on the disk."""
+        location = self._location(source)
+        if location.others or not location.url.lower().endswith((".zip", ".tar")):
+            return None
+        suffixes = {
+            self._config.in_place(name.removesuffix(".source")) if kind in KINDS else None
+            for kind, name in (key.split(".", 1) for key, _ in self._uses[source])
+            if kind not in KINDS or name.endswith(".source")  # a label file is unpacked in any case
+        }
+        return suffixes.pop() if len(suffixes) == 1 else None
+
+    def _folder_in_use(self, source: str) -> str:
+        """Where `stage` has unpacked an archive before any export, that copy serves."""
+
+        def is_in_place() -> bool:
+            index, copy = self.step(source + IN_PLACE), self.step(source)
+            return index.output.exists() or not copy.output.exists() or copy.is_stale
+
+        question = f"{self._host.path(STAGED.format(source=source))} in place"
+        is_indexed = self._in_place(source) and self._host.settled(question, is_in_place)
+        return source + IN_PLACE if is_indexed else source
 
     def _downloads(self, source: str) -> list[str]:
         location = self._location(source)
@@ -118,9 +158,10 @@ class SourcePlan(StagePlan):
         uses = self._uses[whole]
         key, location = next((use for use in uses if use[1].sha256), uses[0])
         staged = self._host.path(STAGED.format(source=whole)).parent
+        folders = [staged.with_name(whole + IN_PLACE), staged]
         if part:
-            location, staged = part, staged / PARTS / source
-        return RemoteSource(self._host, self._config, self._envs, key, location, staged)
+            location, folders = part, [staged / PARTS / source]
+        return RemoteSource(self._host, self._config, self._envs, key, location, folders)
 
     def _keeps_strays(self, source: str) -> bool:
         """A training's command may write caches into its data. No other stage's data may grow."""
@@ -158,7 +199,7 @@ class SourcePlan(StagePlan):
         return replace(
             step,
             made_from=[*step.made_from, *data],
-            job_args={"keep_strays": self._keeps_strays(source)},
+            job_args={"keep_strays": self._keeps_strays(source), "in_place": None},
         )
 
     def _fingerprint(self, key: str, paths: Sequence[Path]) -> str:

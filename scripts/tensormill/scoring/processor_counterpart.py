@@ -34,9 +34,12 @@ def reference(export: ScoredExport, tree: SourceTree, asked: Path) -> Callable[[
 
 def _images(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -> Any:
     process, Image.MAX_IMAGE_PIXELS = processors.image_processor(folder, recipe), None
-    return lambda place: [
-        process(Image.open(tree.path(export.originals[place].source)).convert("RGB"))
-    ]
+
+    def make(place: int) -> Windows:
+        with tree.open(export.originals[place].source) as file:
+            return [process(Image.open(file).convert("RGB"))]
+
+    return make
 
 
 def _texts(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -> Any:
@@ -77,8 +80,8 @@ def _audio(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) ->
     extractor = processors.feature_extractor(folder, recipe)
 
     def make(place: int) -> Windows:
-        path = tree.path(export.originals[place].source)
-        channels, rate = soundfile.read(path, dtype="float32", always_2d=True)
+        with tree.open(export.originals[place].source) as file:
+            channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
         wave = channels.mean(axis=1)
         wave = wave if rate == recipe["rate"] else soxr.resample(wave, rate, recipe["rate"])
         step = max(recipe.get("length", [len(wave)]))

@@ -1,9 +1,19 @@
 """What the archive readers give to the unpacker."""
 
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 EntryKind = Literal["file", "folder", "symlink", "hardlink", "special"]
+
+
+class Span(NamedTuple):
+    """Where a file's bytes lie in its archive."""
+
+    start: int
+    length: int
+    size: int  # once they are inflated
+    is_deflated: bool = False
+    crc: int | None = None
 
 
 @dataclass(frozen=True)
@@ -13,6 +23,7 @@ class Entry:
     size: int = 0
     content: IO[bytes] | None = None  # readable until the next entry is asked for
     target: str | bytes = ""  # of a link
+    span: Span | None = None  # if it can be read from there alone
 
 
 class ArchiveError(Exception):

@@ -2,13 +2,16 @@
 
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from tensormill.core.atomic import FOLDER_MODE, link_or_copy
+from tensormill.core.console import say
 from tensormill.core.digests import digest_meanwhile
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
+from tensormill.sources.archive_index import INDEX, OWN_ARCHIVE, IndexWriter, MustUnpackError
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import checked_digest, require_existing
 from tensormill.sources.parts import others_of_series, parts_of, require_all
@@ -32,8 +35,12 @@ def stage(
     limits: SourceLimits,
     expected_sha256: Collection[str] = (),
     encoding: str | None = None,
+    in_place: str | None = None,
 ) -> None:
-    """Unpack an archive or copy a single file into an empty `out`; a folder is read where it is."""
+    """Unpack an archive or copy a single file into an empty `out`; a folder is read where it is.
+
+    Files whose names end in `in_place`, a regular expression, stay in a zip or a plain tar.
+    """
     require_existing(path)
     out.mkdir(parents=True, exist_ok=True)
     if path.is_dir():
@@ -48,9 +55,8 @@ def stage(
     require_all(parts, str(path))
     checked = checked_digest(path, expected_sha256) if expected_sha256 else None
     with digest_meanwhile(parts, None if parts[1:] else checked) as digest:
-        unpacked = _fill(parts, str(path), out, limits, encoding, is_ours=False)
-        kind: Literal["archive", "file"] = "archive" if unpacked else "file"
-        Staged(str(path), kind, digest(), notes=others_of_series(path)).write(out)
+        staged = _fill(parts, str(path), out, limits, encoding, in_place, is_ours=False)
+        replace(staged, sha256=digest(), notes=others_of_series(path)).write(out)
 
 
 def stage_download(
@@ -59,6 +65,7 @@ def stage_download(
     limits: SourceLimits,
     expected_sha256: Collection[str] = (),
     encoding: str | None = None,
+    in_place: str | None = None,
 ) -> None:
     """As `stage`, for what was fetched into `folder`. Messages and records name its address."""
     download = Download(folder)
@@ -73,8 +80,8 @@ def stage_download(
     if unconfirmed := set(expected_sha256) - {whole.sha256}:
         checked_digest(path, unconfirmed, whole.origin)
     with digest_meanwhile([path], whole.sha256) as digest:
-        unpacked = _fill([path], whole.origin, out, limits, encoding, is_ours=True)
-        Staged(whole.origin, "archive" if unpacked else "file", digest(), whole.version).write(out)
+        staged = _fill([path], whole.origin, out, limits, encoding, in_place, is_ours=True)
+        replace(staged, sha256=digest(), version=whole.version).write(out)
 
 
 def kind_to_unpack(parts: Sequence[Path], origin: str) -> Kind | None:
@@ -97,16 +104,39 @@ def _fill(
     out: Path,
     limits: SourceLimits,
     encoding: str | None,
+    in_place: str | None,
     is_ours: bool,
-) -> bool:
-    """Returns whether the file was unpacked."""
+) -> Staged:
     path, kind = parts[0], kind_to_unpack(parts, origin)
     (files := out / FILES).mkdir(FOLDER_MODE)
-    if kind is not None:
-        unpack(parts, kind, files, Budget(limits, files, f"Unpacking {origin}"), origin, encoding)
-    elif is_ours:
-        link_or_copy(path, files / path.name)
-    else:
-        require_room(files, path.stat().st_size, f"Copying {path}")
-        shutil.copyfile(path, files / path.name)
-    return kind is not None
+    if kind is None:
+        if is_ours:
+            link_or_copy(path, files / path.name)
+        else:
+            require_room(files, path.stat().st_size, f"Copying {path}")
+            shutil.copyfile(path, files / path.name)
+        return Staged(origin, "file", None)
+
+    index = None
+    if in_place and kind in ("zip", "tar") and not parts[1:]:
+        if is_ours:
+            link_or_copy(path, path := out / OWN_ARCHIVE)
+        index = IndexWriter(out, path, in_place)
+    try:
+        with closing(index) if index else nullcontext():
+            budget = Budget(limits, files, f"Unpacking {origin}")
+            unpack(parts, kind, files, budget, origin, encoding, index)
+    except MustUnpackError as cause:
+        say(f"{origin} {cause}, so it cannot be read in place.")
+        _drop_index(out)
+        shutil.rmtree(files)
+        return _fill(parts, origin, out, limits, encoding, None, is_ours)
+    if not (index and index.count):
+        _drop_index(out)
+        return Staged(origin, "archive", None)
+    return Staged(origin, "archive", None, is_indexed=True, has_top_files=bool(index.at_top))
+
+
+def _drop_index(out: Path) -> None:
+    for name in (INDEX, OWN_ARCHIVE):
+        (out / name).unlink(missing_ok=True)

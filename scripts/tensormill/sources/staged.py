@@ -28,6 +28,8 @@ class Staged(Record):
     is_opened: bool = False  # whether its samples are in OPENED
     beside: list[str] = field(default_factory=list)  # then, its files that are no containers
     splits: list[str] = field(default_factory=list)  # those in OPENED, if one must be chosen
+    is_indexed: bool = False  # whether samples stay in the archive, and FILES has only the rest
+    has_top_files: bool = False  # whether some of those lie in no folder
 
     def top(self, folder: Path) -> Path:
         """The folder that holds the data of the location staged in `folder`."""
@@ -40,7 +42,8 @@ def data_root(folder: Path, inside: str | None = None) -> Path:
     An archive's single top folder is stepped into, and `inside` may be given with or without it.
     """
     staged = Staged.read(folder)
-    return _root(staged.origin, staged.top(folder), staged.kind == "archive", inside)
+    steps_in = staged.kind == "archive" and not staged.has_top_files
+    return _root(staged.origin, staged.top(folder), steps_in, inside)
 
 
 def samples_root(folder: Path, inside: str | None = None) -> Path:

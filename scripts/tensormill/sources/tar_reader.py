@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from tensormill.sources.decompress import DECOMPRESSORS
-from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
+from tensormill.sources.entries import ArchiveError, DamageError, Entry, Span, TruncationError
 from tensormill.sources.sniff import Kind
 
 _LONGEST_HEADER = 1 << 20
@@ -45,12 +45,15 @@ class _StrictHeader(tarfile.TarInfo):
         return super()._proc_member(tarfile_)  # type: ignore[misc]
 
 
-def tar_entries(file: IO[bytes], kind: Kind) -> Iterator[Entry]:
+def tar_entries(
+    file: IO[bytes], kind: Kind, start: int | None = None, may_seek: bool = False
+) -> Iterator[Entry]:
+    """`start` is the place of `file` in the outermost archive, if it lies there as it is."""
     stream = file if kind == "tar" else DECOMPRESSORS[kind](file)
     # ignore_zeros reads on to the very end: past it lie the checksum, or a second, joined tar.
     with tarfile.open(
         fileobj=stream,
-        mode="r|",
+        mode="r:" if may_seek and kind == "tar" else "r|",
         bufsize=_STREAM_BUFFER,
         tarinfo=_StrictHeader,
         ignore_zeros=True,
@@ -63,6 +66,9 @@ def tar_entries(file: IO[bytes], kind: Kind) -> Iterator[Entry]:
             elif member.issym() or member.islnk():
                 yield Entry(name, "symlink" if member.issym() else "hardlink", target=target)
             elif member.isreg():
-                yield Entry(name, "file", member.size, tar.extractfile(member))
+                size, span = member.size, None
+                if start is not None and kind == "tar" and not member.issparse():
+                    span = Span(start + member.offset_data, size, size)
+                yield Entry(name, "file", size, tar.extractfile(member), span=span)
             else:
                 yield Entry(name, "special")

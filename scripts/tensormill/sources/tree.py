@@ -1,6 +1,7 @@
 """A source as a tree of named files, whatever holds them."""
 
 import errno
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +10,9 @@ from typing import BinaryIO, Literal
 
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
+from tensormill.sources.archive_index import ArchiveIndex
 from tensormill.sources.limits import SourceLimits
-from tensormill.sources.staged import OPENED, ROWS, Staged, samples_root
+from tensormill.sources.staged import FILES, OPENED, ROWS, Staged, samples_root
 from tensormill.sources.walk import is_folder, walk
 
 EntryType = Literal["file", "folder", "other"]
@@ -85,12 +87,40 @@ class FolderTree(SourceTree):
         return exact_state(f"{self._root}/{name}")
 
 
+class ArchiveTree(SourceTree):
+    """Samples that stay in their archive, under `prefix`, with the files that were `unpacked`."""
+
+    def __init__(self, index: ArchiveIndex, prefix: str, unpacked: FolderTree) -> None:
+        super().__init__(unpacked.origin, unpacked.sha256)
+        self._index, self._prefix, self._unpacked = index, prefix, unpacked
+
+    def list(self) -> Iterator[tuple[str, EntryType]]:
+        yield from self._unpacked.list()
+        yield from ((name, "file") for name in self._index.names(self._prefix))
+
+    def open(self, name: str) -> BinaryIO:
+        if entry := self._index.find(self._prefix + name):
+            return io.BytesIO(self._index.read(self._prefix + name, entry.span))
+        return self._unpacked.open(name)
+
+    def path(self, name: str) -> str:
+        is_packed = self._index.find(self._prefix + name)
+        return super().path(name) if is_packed else self._unpacked.path(name)
+
+    def state(self, name: str) -> str | None:
+        entry = self._index.find(self._prefix + name)
+        return entry.state if entry else self._unpacked.state(name)
+
+
 def open_tree(
     staged: Path, inside: str | None, most_entries: int = SourceLimits.entries
 ) -> SourceTree:
     """The data of the location that is staged in the folder `staged`."""
     record, root = Staged.read(staged), samples_root(staged, inside)
-    tree = FolderTree(root, record.origin, record.sha256, most_entries)
+    tree: SourceTree = (files := FolderTree(root, record.origin, record.sha256, most_entries))
+    if record.is_indexed:
+        prefix = f"{root.relative_to(staged / FILES)}/".removeprefix("./")
+        tree = ArchiveTree(ArchiveIndex(staged, record.origin), prefix, files)
     tree.notes, tree.beside = record.notes, () if inside else record.beside
     if record.is_opened and (staged / ROWS).exists():
         tree.rows = staged / ROWS, f"{root.relative_to(staged / OPENED)}/".removeprefix("./")

@@ -9,10 +9,13 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from tensormill.core.atomic import link_or_copy
 from tensormill.core.litter import is_litter
+from tensormill.core.ownership import entries
 from tensormill.core.text import UTF8, read_as
+from tensormill.sources.archive_index import Indexed, IndexWriter, MustUnpackError
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, EntryKind
 from tensormill.sources.entry_names import (
     decoded_name,
@@ -25,6 +28,7 @@ from tensormill.sources.entry_names import (
 
 _COPY_BYTES = 1 << 18
 Name = str | bytes
+Held = Path | Indexed | None  # a file's content, until it has its place
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class _Waiting:
     name: Name
     kind: EntryKind
     target: Name
-    held: Path | None
+    held: Held
 
 
 class TreeWriter:
@@ -41,15 +45,20 @@ class TreeWriter:
 
     Two kinds of entry wait for `finish`: those whose name is in an unknown encoding, which only all
     the names together can tell, and links, so that nothing is ever written through one.
+
+    The entries that `index` takes stay in the archive, and only their folders are made.
     """
 
-    def __init__(self, root: Path, holding: Path, encoding: str | None) -> None:
+    def __init__(
+        self, root: Path, holding: Path, encoding: str | None, index: IndexWriter | None = None
+    ) -> None:
         self._root = root
+        self._index = index
         self._holding = holding
         self._encoding = encoding
         self._waiting: list[_Waiting] = []
         self._held = 0
-        self._last_folder = root
+        self._last_folder = ""
         self.files = 0
         self.left_out: Counter[str] = Counter()
         self.names_read_as = ""  # for a notice, if not UTF-8
@@ -80,45 +89,60 @@ class TreeWriter:
                 self._place(path, "file", self._hold_copy(original))
             else:
                 symlinks[path] = decode(one.target)
+        if self._index and self._index.count:
+            self._require_plain_index(self._index, symlinks)
         self._link(symlinks)
+
+    def _require_plain_index(self, index: IndexWriter, symlinks: dict[str, str]) -> None:
+        if symlinks:
+            raise MustUnpackError("holds symbolic links")
+        for path in entries(self._root):
+            if index.find(path.removesuffix("/")):
+                raise MustUnpackError(f"holds {path} twice")
 
     def _next_holding_place(self) -> Path:
         self._held += 1
         return self._holding / str(self._held)
 
-    def _hold(self, entry: Entry) -> Path | None:
+    def _hold(self, entry: Entry) -> Held:
         if entry.content is None:
             return None
+        if self._index and entry.span and self._index.takes(entry):
+            return self._index.read(entry.span)
         held = self._next_holding_place()
         with held.open("wb") as file:
             shutil.copyfileobj(entry.content, file, _COPY_BYTES)
         return held
 
-    def _hold_copy(self, path: str) -> Path:
+    def _hold_copy(self, path: str) -> Held:
+        if self._index and (indexed := self._index.find(path)):
+            return indexed
         if not (self._root / path).is_file():
             raise DamageError(f"a hard link points to {path}, which it does not hold")
         held = self._next_holding_place()
         link_or_copy(self._root / path, held)
         return held
 
-    def _place(self, path: str, kind: EntryKind, held: Path | None) -> None:
-        target = self._root / path
+    def _place(self, path: str, kind: EntryKind, held: Held) -> None:
         if is_litter(path):
             if kind != "folder":
                 self.left_out["system file"] += 1
         elif kind == "folder":
-            self._make_folder(target, path)
+            self._make_folder(path, path)
         elif held is None:
             self.left_out["device or pipe"] += 1
+        elif isinstance(held, Indexed):
+            self._make_folder(posixpath.dirname(path), path)
+            cast(IndexWriter, self._index).add(path, held)
         else:
-            self._make_folder(target.parent, path)
-            if not os.path.lexists(target):
+            self._make_folder(posixpath.dirname(path), path)
+            if not os.path.lexists(target := self._root / path):
                 self._rename(held, target, path)
                 return
             if not (target.is_file() and filecmp.cmp(held, target, shallow=False)):
                 raise _twice(path)
             self.left_out["repeated entry"] += 1
-        if held is not None:
+        if isinstance(held, Path):
             held.unlink()
 
     def _rename(self, held: Path, target: Path, path: str) -> None:
@@ -128,17 +152,17 @@ class TreeWriter:
             raise _explained(error, path) from None
         self.files += 1
 
-    def _make_folder(self, folder: Path, path: str) -> None:
+    def _make_folder(self, folder: str, path: str) -> None:
         if folder != self._last_folder:
             try:
-                folder.mkdir(parents=True, exist_ok=True)
+                (self._root / folder).mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise _explained(error, path) from None
             self._last_folder = folder
 
     def _link(self, symlinks: dict[str, str]) -> None:
         for path in symlinks:  # all folders first, so that no link is made through another
-            self._make_folder((self._root / path).parent, path)
+            self._make_folder(posixpath.dirname(path), path)
         for path, target in symlinks.items():
             reached = posixpath.normpath(posixpath.join(posixpath.dirname(path), target))
             if reached.split("/")[0] in ("", "..") or not target or "\0" in target:

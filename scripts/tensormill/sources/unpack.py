@@ -17,6 +17,7 @@ from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size, counted
 from tensormill.core.progress import Progress
+from tensormill.sources.archive_index import IndexWriter
 from tensormill.sources.decompress import DECOMPRESSION_ERRORS
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
 from tensormill.sources.libarchive_reader import libarchive_entries
@@ -40,7 +41,7 @@ class Budget:
         self.entries = 0
         self.bytes = 0
 
-    def check(self, entries: int, size: int) -> None:
+    def check(self, entries: int, size: int, needs_room: bool = True) -> None:
         """Refuse now if this much more would be too much."""
         if self.entries + entries > self._limits.entries:
             raise ArchiveError(
@@ -52,19 +53,19 @@ class Budget:
                 f"unpacks to more than the limit of {byte_size(self._limits.unpacked_bytes)}. "
                 "If that is as it should be, raise limits.unpacked_bytes."
             )
-        self.check_room(size)
+        self.check_room(size * needs_room)
 
     def check_room(self, size: int) -> None:
         if size > self._room:
             free = require_room(self._folder, size, self._task)
             self._room = min(free, _BYTES_BETWEEN_DISK_CHECKS)
 
-    def spend(self, size: int, entries: int = 1) -> None:
+    def spend(self, size: int, entries: int = 1, needs_room: bool = True) -> None:
         """Count an entry, before it is written."""
-        self.check(entries, size)
+        self.check(entries, size, needs_room)
         self.entries += entries
         self.bytes += size
-        self._room -= size
+        self._room -= size * needs_room
 
 
 def unpack(
@@ -74,26 +75,34 @@ def unpack(
     budget: Budget,
     origin: str,
     encoding: str | None = None,
+    index: IndexWriter | None = None,
 ) -> None:
-    """Fill the empty `folder`. An inner `NAME.tar` becomes the folder `NAME`, one level deep."""
+    """Fill the empty `folder`. An inner `NAME.tar` becomes the folder `NAME`, one level deep.
+
+    What `index` takes is counted and checked like the rest, but is not written.
+    """
     spent = budget.bytes
     with (
         open_parts(parts) as file,
         tempfile.TemporaryDirectory(dir=folder.parent) as holding,
         blaming(origin, _other_causes(kind, len(parts))),
     ):
-        writer = TreeWriter(folder, Path(holding), encoding)
-        entries = _open(file, parts, kind, budget)
-        progress = Progress(f"unpack {origin}", "entries")
+        writer = TreeWriter(folder, Path(holding), encoding, index)
+        entries = _open(file, parts, kind, budget, needs_room=index is None)
+        progress = Progress(f"{'index' if index else 'unpack'} {origin}", "entries")
         for entry, within in _with_inner_tars(entries, origin):
-            budget.spend(entry.size)
+            budget.spend(entry.size, needs_room=not (index and index.takes(entry)))
             writer.add(entry, within)
             progress.advance()
         writer.finish()
 
     left_out = ", ".join(f"{what}: {count:,}" for what, count in writer.left_out.items())
+    done = f"unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes - spent)}"
+    if index and index.count:
+        done = f"{counted(index.count, 'file')} will be read in place"
+        done += f"; unpacked {counted(writer.files, 'other')}" * bool(writer.files)
     say(
-        f"{origin}: unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes - spent)}"
+        f"{origin}: {done}"
         + (f", from {len(parts):,} parts" if parts[1:] else "")
         + (f"; left out {left_out}" if left_out else "")
     )
@@ -110,22 +119,24 @@ def _other_causes(kind: Kind, parts: int) -> str:
     return causes + " If another program opens it, unpack it with that." * (kind == "rar")
 
 
-def _open(file: IO[bytes], parts: Sequence[Path], kind: Kind, budget: Budget) -> Iterable[Entry]:
+def _open(
+    file: IO[bytes], parts: Sequence[Path], kind: Kind, budget: Budget, needs_room: bool
+) -> Iterable[Entry]:
     """Refuse at once whatever can be known to be too much before unpacking."""
     spend = partial(budget.spend, entries=0)
     if kind == "7z" or kind == "rar":
         return libarchive_entries(file, parts, kind, spend)
-    if kind == "tar":
+    if kind == "tar" and needs_room:
         budget.check_room(sum(part.stat().st_size for part in parts))
     if kind != "zip":
-        return tar_entries(file, kind)
+        return tar_entries(file, kind, start=0, may_seek=True)
     volumes = len(parts) if parts[-1].suffix.lower() == ".zip" else 1
     budget.check(declared_entries(file, volumes), 0)
     if volumes > 1:  # zipfile cannot follow offsets from one volume to the next
         file.seek(0)
         return libarchive_entries(file, parts, kind, spend)
     reader = ZipReader(file)
-    budget.check(len(reader), reader.unpacked_bytes)
+    budget.check(len(reader), reader.unpacked_bytes, needs_room)
     return reader
 
 
@@ -139,8 +150,10 @@ def _with_inner_tars(entries: Iterable[Entry], outer: str) -> Iterator[tuple[Ent
             if kind not in (None, "zip", "7z", "rar"):
                 within = named_tar[1] if isinstance(entry.name, str) else os.fsencode(named_tar[1])
                 yield Entry(within, "folder"), ""
+                start = entry.span.start if entry.span and not entry.span.is_deflated else None
                 with blaming(f"{name} in {outer}"):
-                    yield from ((inner, within) for inner in tar_entries(entry.content, kind))
+                    inner = tar_entries(entry.content, kind, start)
+                    yield from ((one, within) for one in inner)
                 continue
         yield entry, ""
 

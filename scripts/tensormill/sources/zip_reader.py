@@ -16,6 +16,7 @@ from tensormill.sources.entries import (
     DamageError,
     Entry,
     PasswordError,
+    Span,
     TruncationError,
 )
 
@@ -24,6 +25,7 @@ _UNICODE_PATH_FIELD = 0x7075
 _END_RECORD, _ZIP64_END_RECORD = b"PK\x05\x06", b"PK\x06\x06"
 _END_SEARCH_BYTES = 66_000  # the end records and the longest comment
 _LONGEST_LINK = 4096
+_LOCAL_HEADER = struct.Struct("<26x2H")  # it ends in the lengths of the name and the extra fields
 
 _ZIPFILE_METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_LZMA}
 # zipfile lacks two of these, and expands bzip2 with no bound on memory.
@@ -50,7 +52,7 @@ def declared_entries(file: IO[bytes], volumes: int = 1) -> int:
 
 class ZipReader:
     def __init__(self, file: IO[bytes]) -> None:
-        declared = declared_entries(file)
+        self._file, declared = file, declared_entries(file)
         try:
             self._zip = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
@@ -83,7 +85,17 @@ class ZipReader:
                 if stat.S_ISLNK(mode):
                     yield Entry(name, "symlink", target=content.read(_LONGEST_LINK))
                 else:
-                    yield Entry(name, "file", member.file_size, content)
+                    yield Entry(name, "file", member.file_size, content, span=self._span(member))
+
+    def _span(self, member: zipfile.ZipInfo) -> Span | None:
+        """zipfile has checked the header on opening the entry, and seeks before each read."""
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            return None
+        self._file.seek(member.header_offset)
+        lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
+        start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        is_deflated = member.compress_type == zipfile.ZIP_DEFLATED
+        return Span(start, member.compress_size, member.file_size, is_deflated, member.CRC)
 
     def _open(self, member: zipfile.ZipInfo) -> IO[bytes]:
         opened = copy.copy(member)

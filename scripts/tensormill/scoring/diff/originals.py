@@ -8,23 +8,25 @@ from tensormill.containers.anywhere import stage_location
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.exports.result import Sample
+from tensormill.pictures.formats import IMAGE_SUFFIX
 from tensormill.scoring.image_export import ImageExport
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, local_path
 from tensormill.sources.remote.settings import Storage
-from tensormill.sources.staged import FILES, samples_root
+from tensormill.sources.staged import FILES
+from tensormill.sources.tree import FolderTree, SourceTree, open_tree
 
 
 def find_originals(
     ours: ImageExport, samples: list[Sample], given: str | None, scratch: Path
 ) -> dict[Sample, Path] | None:
-    """Only files with the recorded digests count. An archive is unpacked into `scratch`."""
+    """Only files with the recorded digests count. An archive's are copied to `scratch`."""
     inside = ours.manifest.settings["source"]["inside"]
     for staged in _staged_candidates(ours, given, scratch):
         for part in dict.fromkeys([inside, None]):
             try:
-                root = samples_root(staged, part)
-                paths = {one: root / one.source for one in samples}
+                tree = open_tree(staged, part)
+                paths = {one: _as_file(tree, one, scratch) for one in samples}
                 if all(file_digest(path) == one.source_sha256 for one, path in paths.items()):
                     return paths
             except (UserError, OSError):
@@ -32,6 +34,14 @@ def find_originals(
     if given is not None:
         raise UserError(f"{given} does not hold the images of {ours.folder}. Check --source.")
     return None
+
+
+def _as_file(tree: SourceTree, sample: Sample, scratch: Path) -> Path:
+    if isinstance(tree, FolderTree):
+        return Path(tree.path(sample.source))
+    path = scratch / f"{sample.source_sha256}{Path(sample.source).suffix}"
+    path.write_bytes(tree.read(sample.source))
+    return path
 
 
 def model_files(ours: ImageExport) -> str:
@@ -65,5 +75,6 @@ def _staged_candidates(ours: ImageExport, given: str | None, scratch: Path) -> I
         location = Location.of(first, encoding=source["encoding"])
         location = replace(location, others=tuple(map(Location, others)), of_images=is_images)
         if given or local_path(location.expanded().url).exists():
-            stage_location(location.expanded(), scratch / str(number), SourceLimits(), Storage())
-            yield scratch / str(number)
+            out, suffix = scratch / str(number), IMAGE_SUFFIX if is_images else None
+            stage_location(location.expanded(), out, SourceLimits(), Storage(), in_place=suffix)
+            yield out
