@@ -1,15 +1,19 @@
-"""Large datasets for the benchmarks, made by repeating a folder of photos, and timing on them."""
+"""Large datasets for the benchmarks, made from a folder of photos, and timing on them."""
 
 import os
-import shutil
+import random
 import subprocess
 import time
 import zipfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
 
+from PIL import JpegImagePlugin
+
 PREP_BIN = ("tensormill", "run", "--cores", "8", "prep_bin")
+_MOST_TRIMMED = 0.08  # of each side
 
 
 def repeated(photos: Path, count: int) -> Iterator[tuple[Path, str]]:
@@ -17,10 +21,26 @@ def repeated(photos: Path, count: int) -> Iterator[tuple[Path, str]]:
         yield photo, f"n{number % 1000:08}/val_{number:08}.JPEG"
 
 
-def write_folder(photos: Path, count: int, folder: Path) -> None:
-    for photo, name in repeated(photos, count):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(photo, folder / name)
+def write_varied_folder(photos: Path, count: int, folder: Path) -> None:
+    """Each copy is trimmed at random, so that nothing cached for one size serves many photos."""
+    originals, names = zip(*repeated(photos, count), strict=True)
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(_write_trimmed, originals, [folder / one for one in names], chunksize=100))
+
+
+def _write_trimmed(photo: Path, out: Path) -> None:
+    """It keeps the original's quality and kind of JPEG, which decide the cost of decoding."""
+    chance = random.Random(out.name)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with photo.open("rb") as file:
+        image = JpegImagePlugin.JpegImageFile(file)
+        width, height = (round(side * chance.uniform(1 - _MOST_TRIMMED, 1)) for side in image.size)
+        image.crop((0, 0, width, height)).save(
+            *(out, "JPEG"),
+            qtables=image.quantization,
+            subsampling=JpegImagePlugin.get_sampling(image),
+            progressive="progressive" in image.info,
+        )
 
 
 def write_zip(photos: Path, count: int, path: Path, method: int = zipfile.ZIP_STORED) -> None:

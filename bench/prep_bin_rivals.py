@@ -1,8 +1,8 @@
-"""The usual ways to turn photos into TResNet's .bin files, each as a careful person would write it.
+"""The usual ways to turn photos into .bin files, each as a careful person would write it.
 
     python bench/prep_bin_rivals.py NAME PHOTOS OUT PROCESSES
 
-prep_bin_speed.py runs it, in envs that have the libraries.
+All but `yolo` follow TResNet's recipe. prep_bin_speed.py runs them in suitable envs.
 """
 
 import sys
@@ -14,7 +14,6 @@ import numpy as np
 from PIL import Image
 
 name, photos, out, processes = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4])
-_BLANK = np.ones((3, 224, 224), np.float32)
 
 
 def resized(width: int, height: int) -> tuple[int, int]:
@@ -44,9 +43,16 @@ def with_opencv(path: Path) -> None:
     save(pixels[top : top + 224, left : left + 224], path)
 
 
-def decode_and_write(path: Path) -> None:
-    Image.open(path).load()
-    _BLANK.tofile(out / f"{path.stem}.bin")
+def letterbox(path: Path) -> None:
+    import cv2
+
+    cv2.setNumThreads(0)
+    pixels: Any = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
+    height, width = (round(side * (640 / max(pixels.shape))) for side in pixels.shape[:2])
+    pixels = cv2.resize(pixels, (width, height))
+    top, left = (640 - height) // 2, (640 - width) // 2
+    margins = top, 640 - height - top, left, 640 - width - left
+    save(cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=(114,) * 3), path)
 
 
 def with_timm() -> None:
@@ -74,6 +80,6 @@ if __name__ == "__main__":
     if name == "timm":
         with_timm()
     else:
-        work = {"pillow": with_pillow, "opencv": with_opencv, "floor": decode_and_write}[name]
+        work = {"pillow": with_pillow, "opencv": with_opencv, "yolo": letterbox}[name]
         with Pool(processes) as pool:
             pool.map(work, sorted(photos.glob("*/*")), chunksize=64)

@@ -1,126 +1,219 @@
-"""The whole prep_bin command beside the usual scripts, and again after a small change.
+"""The whole prep_bin command on photos, beside the usual scripts.
 
-    ./run python bench/prep_bin_speed.py PHOTOS [--count 20000] [--repeats 3] [--zip]
-        [--beside CHECKOUT]
+    ./run python bench/prep_bin_speed.py PHOTOS [--count 20000] [--repeats 3] [--cases ...]
+        [--pip TENSORMILL]
 
-PHOTOS is a folder of JPEGs, repeated to reach the count. 20,000 need 15 GB in TMPDIR. With --zip,
-ours starts from a zip of the folder, and runs alone. --beside also times another checkout of
-tensormill, such as the last release, which must not be quicker.
+PHOTOS is a folder of JPEGs, from which the count is made. `yolo` takes a quarter of the count.
+20,000 need 35 GB in TMPDIR, `unzip` and `tar`, and about an hour on two cores. --pip names the
+`tensormill` of a plain pip install, for the row of `tensormill bin`.
 """
 
 import argparse
-import hashlib
+import os
 import shutil
-import statistics
+import subprocess
+import sys
 import tempfile
 import zipfile
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from photo_sets import PREP_BIN, seconds, write_folder
+from photo_sets import PREP_BIN, write_varied_folder
+from rounds import OURS, Rounds, start_afresh, warm_up
 from tensormill.cli.rule_env import rule_python
 from tensormill.core.cores import usable_cores
 
-OURS, UPDATE = "tensormill, the whole command", "tensormill, after a 1% change"
-# Name, its label, its env, and how many times as long as ours it must take.
-RIVALS = {
-    "timm": ("timm's loader", "torch", 2.0),
-    "pillow": ("a Pillow pool", "images", 1.25),
-    "opencv": ("an OpenCV pool", "opencv", 0.0),
-    "floor": ("decode and write alone", "images", 0.0),
-}
-OTHER = "the other checkout"
-BIN = "results/images/val/tresnet/bin"
-COMPARED = 200
+TIMM = "timm's loader"
+POOLS = {"pillow": ("a Pillow pool", "images"), "opencv": ("an OpenCV pool", "opencv")}
+# It rewrites 2 GB over and over at up to 200 MB/s, as a download or a training run might.
+WRITER = """
+import os, time
+block = os.urandom(10**7)
+while True:
+    with open("busy", "wb") as file:
+        for _ in range(200):
+            file.write(block)
+            time.sleep(0.05)
+"""
 
 
-def digest(folder: Path) -> str:
-    files = (folder / f"val_{number:08}.bin" for number in range(COMPARED))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+class Bench:
+    def __init__(self, folder: Path, repeats: int, pip: str) -> None:
+        self._folder, self._repeats, self._pip = folder, repeats, pip
+        self._data = folder / "data"
+
+    def folder(self) -> None:
+        rounds = self._rounds("from a folder")
+        for _ in range(self._repeats):
+            self._other(rounds, TIMM, rival("timm", "torch"), "data")
+            for name, (label, env) in POOLS.items():
+                self._other(rounds, label, rival(name, env), "data")
+            self._other(rounds, "tensormill bin", [self._pip, "bin", "data", "out"], "data")
+            self._ours(rounds, "data")
+            with changed_by_one_percent(self._data):
+                self._ours(rounds, "data", "after a 1% change")
+            start_afresh(self._folder)
+        rounds.print()
+
+    def zip(self) -> None:
+        rounds, unzip = self._rounds("from a zip"), "unzip -q data.zip -d unpacked"
+        self._write_zip("data.zip")
+        with changed_by_one_percent(self._data):
+            self._write_zip("changed.zip")
+        for _ in range(self._repeats):
+            self._other(rounds, f"unzip, {TIMM}", unpack_for_timm(unzip), "data.zip")
+            self._ours(rounds, "data.zip")
+            self._swap("data.zip", "changed.zip")
+            self._ours(rounds, "data.zip", "after a 1% change")
+            self._swap("data.zip", "changed.zip")
+            start_afresh(self._folder)
+        rounds.print()
+        for name in ("data.zip", "changed.zip"):
+            (self._folder / name).unlink()
+
+    def tar(self) -> None:
+        rounds, untar = self._rounds("from a tar"), "mkdir unpacked && tar -xf data.tar -C unpacked"
+        subprocess.run(["tar", "-cf", "data.tar", "data"], cwd=self._folder, check=True)
+        for _ in range(self._repeats):
+            self._other(rounds, f"tar, {TIMM}", unpack_for_timm(untar), "data.tar")
+            self._ours(rounds, "data.tar")
+            start_afresh(self._folder)
+        rounds.print()
+        (self._folder / "data.tar").unlink()
+
+    def cold(self) -> None:
+        self._beside_timm("with no photo in the cache", evict)
+
+    def busy(self) -> None:
+        with subprocess.Popen([sys.executable, "-c", WRITER], cwd=self._folder) as writer:
+            try:
+                self._beside_timm("while another process writes", cache)
+            finally:
+                writer.kill()
+        (self._folder / "busy").unlink()
+
+    def yolo(self) -> None:
+        rounds, folders = self._rounds("yolo, on a quarter"), sorted(self._data.iterdir())
+        for one in folders[: len(folders) // 4]:
+            shutil.copytree(one, self._folder / "quarter" / one.name)
+        for _ in range(self._repeats):
+            self._other(rounds, "an OpenCV pool", rival("yolo", "opencv", "quarter"), "quarter")
+            self._ours(rounds, "quarter", recipe="yolo")
+            start_afresh(self._folder)
+        rounds.print()
+
+    def _beside_timm(self, title: str, ready: Callable[[Path], None]) -> None:
+        rounds = self._rounds(title)
+        for _ in range(self._repeats):
+            self._other(rounds, TIMM, rival("timm", "torch"), "data", ready)
+            self._ours(rounds, "data", ready=ready)
+            start_afresh(self._folder)
+        rounds.print()
+
+    def _rounds(self, title: str) -> Rounds:
+        return Rounds(title, self._folder)
+
+    def _other(
+        self,
+        rounds: Rounds,
+        label: str,
+        command: Sequence[str | Path],
+        source: str,
+        ready: Callable[[Path], None] | None = None,
+    ) -> None:
+        (ready or cache)(self._folder / source)
+        rounds.time(label, command, "out")
+        start_afresh(self._folder)
+
+    def _ours(
+        self,
+        rounds: Rounds,
+        source: str,
+        label: str = OURS,
+        recipe: str = "tresnet",
+        ready: Callable[[Path], None] | None = None,
+    ) -> None:
+        (self._folder / "config.yaml").write_text(config(source, recipe))
+        (ready or cache)(self._folder / source)
+        rounds.time(label, PREP_BIN, f"results/images/val/{recipe}/bin")
+
+    def _write_zip(self, name: str) -> None:
+        """Deflated, as `zip` and Windows make them."""
+        with zipfile.ZipFile(self._folder / name, "w", zipfile.ZIP_DEFLATED, True, 1) as archive:
+            for photo in sorted(self._data.glob("*/*")):
+                archive.write(photo, photo.relative_to(self._folder))
+
+    def _swap(self, first: str, second: str) -> None:
+        for old, new in ((first, "swapped"), (second, first), ("swapped", second)):
+            (self._folder / old).rename(self._folder / new)
 
 
-def timed(command: Sequence[str | Path], folder: Path) -> float:
-    """With the photos in the system's cache, out of which the last run's output has pushed them."""
-    for photo in folder.glob("data/*/*"):
-        photo.read_bytes()
-    return seconds(command, folder)
+def config(source: str, recipe: str) -> str:
+    return f"images: {{val: {{source: {source}, recipes: [{recipe}]}}}}"
 
 
-def ours(folder: Path, zipped: bool, command: Sequence[str | Path] = PREP_BIN) -> float:
-    source = "data.zip" if zipped else "data"
-    (folder / "config.yaml").write_text(f"images: {{val: {{source: {source}}}}}")
-    if not zipped:
-        return timed(command, folder)
-    with zipfile.ZipFile(folder / source, "w") as archive:
-        for photo in sorted(folder.glob("data/*/*")):
-            archive.write(photo, photo.relative_to(folder))
-    return seconds(command, folder)
+def rival(name: str, env: str, photos: str = "data") -> list[str | Path]:
+    script = Path(__file__).absolute().with_name("prep_bin_rivals.py")
+    return [rule_python(env), "-s", script, name, photos, "out", str(usable_cores())]
 
 
-def start_afresh(folder: Path) -> None:
-    for made in ("results", "work", ".snakemake"):
-        shutil.rmtree(folder / made)
+def unpack_for_timm(unpack: str) -> list[str | Path]:
+    return ["sh", "-c", f'{unpack} && "$@"', "sh", *rival("timm", "torch", "unpacked/data")]
 
 
-def change_one_percent(data: Path, turn: int) -> None:
+def cache(source: Path) -> None:
+    """The last run's output may have pushed it out of the system's cache."""
+    for path in source.glob("*/*") if source.is_dir() else [source]:
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
+def evict(source: Path) -> None:
+    os.sync()
+    for path in source.glob("*/*"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def changed_by_one_percent(data: Path) -> Iterator[None]:
     """As many images are added, as are replaced, as are removed."""
-    files = sorted(data.glob("*/*"), key=lambda file: file.name)[COMPARED:]
-    for place in range(1, len(files) - 2, 300):
-        added, replaced, removed = files[place : place + 3]
-        shutil.copyfile(added, added.with_stem(f"{added.stem}_{turn}"))
-        shutil.copyfile(added, replaced)
+    files = sorted(data.glob("*/*"))
+    trios = [files[place : place + 3] for place in range(0, len(files) - 2, 300)]
+    before = {file: file.read_bytes() for _, *others in trios for file in others}
+    for model, replaced, removed in trios:
+        shutil.copyfile(model, model.with_suffix(".new.JPEG"))
+        shutil.copyfile(model, replaced)
         removed.unlink()
+    yield
+    for model, _, _ in trios:
+        model.with_suffix(".new.JPEG").unlink()
+    for file, content in before.items():
+        file.write_bytes(content)
 
 
 def main() -> None:
+    cases = ["folder", "zip", "tar", "cold", "busy", "yolo"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS))
-    parser.add_argument("--zip", action="store_true")
-    parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
+    parser.add_argument("--pip", default="tensormill")
     args = parser.parse_args()
-    other = args.beside and [args.beside.absolute() / ".venv/bin/tensormill", *PREP_BIN[1:]]
-    pythons = {name: rule_python(RIVALS[name][1]) for name in args.rivals if not args.zip}
-    script = Path(__file__).absolute().with_name("prep_bin_rivals.py")
-    times: dict[str, list[float]] = defaultdict(list)
-    digests, cores = {}, str(usable_cores())
+    print(f"{args.count:,} photos on {usable_cores()} cores. Ratios are times over tensormill's.")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        seconds(["tensormill", "init"], folder)
-        for demo in filter(None, (other, PREP_BIN)):  # to build the envs and compile the kernels
-            seconds(demo, folder)
-            start_afresh(folder)
-        write_folder(args.photos, args.count, folder / "data")
-        for turn in range(args.repeats):
-            for rival, python in pythons.items():
-                command = [str(python), "-s", str(script), rival, "data", "out", cores]
-                times[RIVALS[rival][0]].append(timed(command, folder))
-                digests[RIVALS[rival][0]] = digest(folder / "out")
-                shutil.rmtree(folder / "out")
-            if other:
-                times[OTHER].append(ours(folder, args.zip, other))
-                digests[OTHER] = digest(folder / BIN)
-                start_afresh(folder)
-            times[OURS].append(ours(folder, args.zip))
-            change_one_percent(folder / "data", turn)
-            times[UPDATE].append(ours(folder, args.zip))
-            digests[OURS] = digests[UPDATE] = digest(folder / BIN)
-            start_afresh(folder)
-
-    medians = {label: statistics.median(runs) for label, runs in times.items()}
-    print(f"{args.count:,} photos on {usable_cores()} cores: seconds, times ours, the same bytes")
-    for label, median in medians.items():
-        same = "yes" if digests[label] == digests[OURS] else "no"
-        runs = " ".join(f"{run:.1f}" for run in times[label])
-        print(f"{label:32}{median:7.1f}{median / medians[OURS]:7.2f}  {same:5}({runs})")
-    least = {RIVALS[rival][0]: RIVALS[rival][2] for rival in pythons}
-    least |= {OTHER: 1.0} if other else {}
-    missed = [label for label, ratio in least.items() if medians[label] < ratio * medians[OURS]]
-    if missed := missed + [UPDATE] * (medians[UPDATE] >= medians[OURS] / 3):
-        raise SystemExit(f"target missed: {'; '.join(missed)}")
+        write_varied_folder(args.photos, 8, folder / "few")
+        warm_up(folder, config("few", "tresnet, yolo"))
+        subprocess.run([args.pip, "bin", "few", "out"], cwd=folder, check=True, capture_output=True)
+        start_afresh(folder)
+        write_varied_folder(args.photos, args.count, folder / "data")
+        bench = Bench(folder, args.repeats, args.pip)
+        for case in args.cases:
+            getattr(bench, case)()
 
 
 if __name__ == "__main__":

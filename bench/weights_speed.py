@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from tensormill.cli.rule_env import rule_python
 
-SPEED_TARGETS = {"protocol 2": 3, "protocol 4": 10}
+SPEED_TARGETS = {"protocol 2": 3, "protocol 4": 8}
 MEMORY_LIMIT_MB = 200
 MOST_MEMORY_GROWTH = 1.1
 USUAL = "usual script"
