@@ -18,6 +18,7 @@ from tensormill.pictures import partial_jpeg
 from tensormill.pictures.limits import UnusableImageError
 from tensormill.pictures.partial_jpeg import SequentialJpeg
 from tensormill.pictures.pixels import Box
+from tensormill.recipes import opencv
 from tensormill.recipes.apply import Picture, Pipeline
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.steps import Crop, Decode, Layout, Resize
@@ -122,6 +123,23 @@ def test_damage_anywhere_has_the_outcome_that_pillow_gives_it(restarts):
         assert outcomes(bytes(data), [MIDDLE]) == [expected]
         kinds.add(type(expected))
     assert kinds == {str, tuple}
+
+
+def test_opencv_alone_refuses_what_it_would_with_pillow_decoding_first(monkeypatch):
+    whole, random = saved(restart_marker_blocks=2), np.random.default_rng(0)
+    files = [whole, *(whole[:end] for end in range(0, len(whole), 97))]
+    for place in [*range(whole.index(b"\xff\xda") + 14), *random.integers(len(whole), size=500)]:
+        for new in (b"\0", b"\xff", b"\xff\xd9", random.bytes(1)):
+            files.append(whole[:place] + new + whole[place + len(new) :])
+    recipes = [(Decode("opencv", "rgb", True), Layout("hwc"))]
+    with monkeypatch.context() as patch:
+        patch.setattr(opencv, "decode", None)
+        assert isinstance(outcomes(whole, recipes)[0], tuple)
+
+    alone = [outcomes(data, recipes) for data in files]
+    monkeypatch.setattr(opencv, "sequential_header", lambda *_: None)
+    assert alone == [outcomes(data, recipes) for data in files]
+    assert {type(one) for [one] in alone} == {str, tuple}
 
 
 def test_damage_to_any_byte_of_a_header_has_the_outcome_that_pillow_gives_it():

@@ -91,18 +91,24 @@ class SequentialJpeg(NamedTuple):
     @classmethod
     def of(cls, data: bytes, max_pixels: int) -> "SequentialJpeg | None":
         """None for any file that is better left to Pillow."""
-        if not (data.startswith(_START_OF_IMAGE) and (library := turbojpeg()) and load_kernels()):
-            return None
-        file = io.BytesIO(data)
-        image, traits = read_header(file, max_pixels)
-        if image.format != "JPEG" or image.mode not in ("RGB", "L") or "progressive" in image.info:
-            return None
-        # Rows below a crop are never decoded, so whatever Pillow would refuse in them must show
-        # here. Only a missing end or a stray marker makes it refuse.
-        scan = np.frombuffer(data, np.uint8, offset=file.tell())
-        if load_kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) != _END_OF_IMAGE:
-            return None
-        return cls(data, (image.height, image.width), traits, library)
+        if (library := turbojpeg()) and (header := sequential_header(data, max_pixels)):
+            return cls(data, *header, library)
+        return None
 
     def decode(self, box: Box) -> Rgbx | None:
         return self.library.decode(self.data, self.size, box)
+
+
+def sequential_header(data: bytes, max_pixels: int) -> tuple[tuple[int, int], Traits] | None:
+    """The height, width and traits of a JPEG whose rows Pillow is sure to decode to the end."""
+    if not (data.startswith(_START_OF_IMAGE) and load_kernels()):
+        return None
+    file = io.BytesIO(data)
+    image, traits = read_header(file, max_pixels)
+    if image.format != "JPEG" or image.mode not in ("RGB", "L") or "progressive" in image.info:
+        return None
+    # Only a missing end or a stray marker among the rows makes Pillow refuse them.
+    scan = np.frombuffer(data, np.uint8, offset=file.tell())
+    if load_kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) != _END_OF_IMAGE:
+        return None
+    return (image.height, image.width), traits

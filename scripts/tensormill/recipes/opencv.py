@@ -1,6 +1,7 @@
 """Decoding and resizing with OpenCV. Only recipes that ask for it import this."""
 
 import io
+from contextlib import suppress
 from typing import Any
 
 import cv2
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from tensormill.pictures.decode import Traits, decode
 from tensormill.pictures.limits import UnusableImageError
+from tensormill.pictures.partial_jpeg import sequential_header
 from tensormill.pictures.pixels import Pixels, as_array
 
 VERSION = cv2.__version__
@@ -25,7 +27,11 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 def read(data: bytes, color: str, exif: bool, max_pixels: int) -> tuple[Pixels, Traits]:
-    # OpenCV fills the missing part of a damaged image with grey, so Pillow vouches for it first.
+    # OpenCV fills the missing part of a damaged image with grey, so Pillow vouches for it first,
+    # unless it is plainly whole.
+    with suppress(UnusableImageError):  # Pillow says why
+        if (header := sequential_header(data, max_pixels)) and not header[1].notes:
+            return _imdecode(data, color, exif), header[1]
     traits = decode(io.BytesIO(data), max_pixels, exif=exif, draft=True)
     pixels = _imdecode(data, color, exif)
     # It also passes over the EXIF data of some formats, WebP among them.
