@@ -3,12 +3,16 @@
 It is apart from the library, which never imports Snakemake.
 """
 
+import gc
 import io
 import re
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stderr
 from logging import LogRecord
+
+# Starting and ending are a large part of a short run, and most of what they make is never garbage.
+gc.set_threshold(100_000)
 
 from snakemake import cli
 from snakemake.exceptions import print_exception
@@ -20,6 +24,7 @@ from tensormill.core.console import outlive_closed_pipes
 from tensormill.core.cores import usable_cores
 
 _PLUGIN = "tensormill"
+_DEFAULT_JOB_RATE = {"max_jobs": 100, "timespan": 1}
 # Whoever gives one of these flags wants Snakemake's own output, or has no jobs to watch.
 _OUTPUT_FLAGS = (
     *("dryrun", "touch", "verbose", "quiet", "printshellcmds", "show_failed_logs"),
@@ -63,8 +68,12 @@ def parse(words: list[str]) -> tuple[ArgumentParser, Namespace]:
     finally:  # a mistyped flag's message comes after 140 lines of usage
         sys.stderr.write(re.sub(r"(?ms)^usage: .*^\S+: (?=error: )", "", said.getvalue()))
     # Only now are the profiles read. On a cluster, --cores would limit all the jobs together.
-    if args.cores is None and args.jobs is None and args.executor in (None, "local"):
-        args.cores = usable_cores()
+    if args.executor in (None, "local"):
+        if args.cores is None and args.jobs is None:
+            args.cores = usable_cores()
+        # The default limit spares a cluster's scheduler. Here it only delays the end by a second.
+        if vars(args.max_jobs_per_timespan) == _DEFAULT_JOB_RATE:
+            args.max_jobs_per_timespan = None
     return parser, args
 
 
@@ -81,6 +90,8 @@ def main() -> int:
     except Exception as error:
         print_exception(error)
         return 1
+    finally:
+        gc.freeze()  # spares the last collection
 
 
 if __name__ == "__main__":
