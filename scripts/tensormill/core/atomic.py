@@ -64,5 +64,6 @@ def move(source: str, target: str) -> None:
     """A file of our own, to a folder that is not yet under its final name."""
     try:
         os.rename(source, target)
-    except OSError:  # work/ and results/ may be on different disks
+    except OSError:  # its subfolder is new, or work/ and results/ are on different disks
+        os.makedirs(os.path.dirname(target), FOLDER_MODE, exist_ok=True)
         shutil.move(source, target)

@@ -102,8 +102,9 @@ class BulkWriter:
 
 def _write_cached(path: str, data: memoryview) -> None:
     try:
-        with open(path, "xb", opener=plain_file_opener) as file:
-            file.write(data)
+        with open(path, "xb", 0, opener=plain_file_opener) as file:
+            while data.nbytes:  # a disk that is filling up takes a part, and then says why
+                data = data.cast("B")[file.write(data) :]
     except OSError as error:
         error.filename = path  # a failed write names no file
         raise

@@ -29,9 +29,9 @@ class Manifest:
     inputs: Mapping[str, Any]
     outputs: Mapping[str, str]  # path inside the folder -> SHA-256
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, durable: bool = True) -> None:
         """Write this last: a folder with a manifest is whole."""
-        write_json(folder / MANIFEST, vars(self))
+        write_json(folder / MANIFEST, vars(self), durable)
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

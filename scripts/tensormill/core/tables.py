@@ -12,7 +12,7 @@ _HARMLESS = re.compile(r"[-\w./ ]*")
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with atomic_text(path) as file:
+    with atomic_text(path, durable=False) as file:
         # csv quotes a lone CR only when it is told to quote everything.
         usual = csv.writer(file, delimiter="\t", lineterminator="\n")
         quoted = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)

@@ -187,7 +187,7 @@ def describe(
             **labelling.inputs,
         },
         outputs=outputs,
-    ).write(draft.folder)
+    ).write(draft.folder, durable=False)  # or it would wait for all the tensors to reach the disk
     noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
     noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))
     account = _account(draft, noted, others)
@@ -279,7 +279,7 @@ def _write_label_files(draft: Draft, sizes: Counter[int | None]) -> None:
     if next(labelling.texts(), None) is not None:
         pairs = zip(draft.gathering.outcomes(), labelling.texts(), strict=True)
         texts = ({"source": one["source"], **text} for (one, _), text in pairs if rows_of(one))
-        write_records(draft.folder / TEXTS, texts)
+        write_records(draft.folder / TEXTS, texts, durable=False)
     if labelling.method != "none":
         used = sorted(label for label in sizes if label is not None)
         names = dict(enumerate(labelling.classes)) or dict.fromkeys(used, "")

@@ -3,6 +3,7 @@
 It is apart from the others so that shards neither load this code nor rerun when it changes.
 """
 
+import gc
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ def describe_job(
 ) -> Iterator[tuple[Namespace, SourceTree]]:
     """The result is whole when the block starts, which writes its report."""
     with job("source", "listing", "result", path_lists=["shards"]) as args:
+        gc.set_threshold(100_000)  # it makes millions of records, and hardly any cycles
         settings, dataset = args.settings, args.settings["dataset"]
         tree, target = open_source(args.source, settings["reading"]), target_of(settings["target"])
         narrow_mode(args.result)

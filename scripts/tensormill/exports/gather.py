@@ -1,9 +1,11 @@
 """Finding each sample's tensors, in the result already or in a shard, and moving them into bin/."""
 
 import json
+import marshal
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE
@@ -14,10 +16,8 @@ from tensormill.core.litter import is_litter
 from tensormill.core.ownership import discard, entries
 from tensormill.core.phrases import counted
 from tensormill.core.progress import Progress
-from tensormill.core.records import read_records
 from tensormill.exports.kind import MakeConverter, Target
 from tensormill.exports.ledger import (
-    OUTCOMES,
     Ledger,
     Outcome,
     is_current,
@@ -29,6 +29,9 @@ from tensormill.exports.lists import BIN
 from tensormill.exports.shard import Task, TensorMaker, shard_outcomes
 from tensormill.sources.tree import SourceTree
 
+# Each table and list reads it through again, which takes several times as long from JSON.
+_GATHERED, _KEPT_TOGETHER = "outcomes.marshal", 100
+
 
 class Gathering:
     """One target's outcomes, kept in `scratch`. Nothing else is changed before `fill_bin`."""
@@ -38,19 +41,23 @@ class Gathering:
         self._ledger = Ledger(target.result)
         self._in_result = str(self._ledger.tensors)
         self._kept: set[str] = set()  # paths in bin/
+        self._batch_sizes: list[int] = []
         self.rejects: list[tuple[str, str]] = []  # source, reason
 
     def collect(
         self, tree: SourceTree, shards: Sequence[Path], make_converter: MakeConverter, skip: bool
     ) -> None:
         """`skip` lets unusable samples be left out."""
-        with open(self._scratch / OUTCOMES, "w", encoding="ascii") as file:
-            for outcome, folder in self._found(tree, shards, make_converter):
-                file.write(f"{json.dumps([outcome, folder])}\n")
-                if "rejected" in outcome:
-                    self.rejects.append((outcome["source"], outcome["rejected"]))
-                elif folder == self._in_result:
-                    self._kept.update(path for path, _ in tensor_files(outcome))
+        found = self._found(tree, shards, make_converter)
+        with open(self._scratch / _GATHERED, "wb") as file:
+            while batch := list(islice(found, _KEPT_TOGETHER)):
+                file.write(packed := marshal.dumps(batch))
+                self._batch_sizes.append(len(packed))
+                for outcome, folder in batch:
+                    if "rejected" in outcome:
+                        self.rejects.append((outcome["source"], outcome["rejected"]))
+                    elif folder == self._in_result:
+                        self._kept.update(path for path, _ in tensor_files(outcome))
         origin, noun, count = self._listing.origin, self._listing.noun, self._listing.count
         reasons = [f"{source}: {reason}" for source, reason in self.rejects]
         if len(reasons) == count:
@@ -64,7 +71,9 @@ class Gathering:
 
     def outcomes(self) -> Iterator[tuple[Outcome, str]]:
         """For each sample of the listing, with the folder that holds its tensors for now."""
-        return read_records(self._scratch / OUTCOMES)
+        with open(self._scratch / _GATHERED, "rb") as file:
+            for size in self._batch_sizes:
+                yield from marshal.loads(file.read(size))
 
     def fill_bin(self, fingerprint: str | None) -> None:
         """bin/ is hidden meanwhile, so that no one finds it half old and half new.
@@ -115,6 +124,7 @@ class Gathering:
         def checked_again(sample: Sample, known: Outcome | None, at: str) -> tuple[Outcome, str]:
             [(_, outcome)] = maker(at).outcomes([Task(**sample, earlier={name: known})])
             progress.advance()
+            outcome = json.loads(json.dumps(outcome))  # as a shard's would be
             return outcome, str(remade) if _has_files(str(remade), outcome) else at
 
         ledger, from_shards = (

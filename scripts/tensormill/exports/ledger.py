@@ -3,7 +3,6 @@
 Nothing in a ledger is believed unless the files still have the states or digests that it gives.
 """
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from tensormill.core.atomic import FOLDER_MODE, move
+from tensormill.core.atomic import move
 from tensormill.core.file_states import StateSum, exact_state, state_of_files
 from tensormill.core.litter import PRIVATE
 from tensormill.core.natural import natural_key
@@ -88,8 +87,6 @@ def is_current(outcome: Outcome, sample: Sample, state: str | None, folder: Path
 def move_tensors(outcome: Outcome, old: Path | str, new: Path | str) -> None:
     """Moving a file changes its state, so the outcome gets the new one."""
     for path, tensor in tensor_files(outcome):
-        if "/" in path:
-            os.makedirs(os.path.dirname(f"{new}/{path}"), FOLDER_MODE, exist_ok=True)
         move(f"{old}/{path}", f"{new}/{path}")
         tensor["state"] = exact_state(f"{new}/{path}")
 

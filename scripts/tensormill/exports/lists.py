@@ -17,7 +17,7 @@ TEXTS, TOKENS, CHECKSUMS = "texts.jsonl", "tokens.jsonl", "SHA256SUMS"
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     # The last line ends in a newline too: some readers drop whatever follows the last one.
-    with atomic_text(path) as file:
+    with atomic_text(path, durable=False) as file:
         file.writelines(f"{line}\n" for line in lines)
 
 

@@ -38,7 +38,7 @@ def prepare_export(
     for shard in old_shards:
         OwnedFolder(shard).clear()
 
-    count = write_records(out / TASKS, _tasks(tree, listing, targets))
+    count = write_records(out / TASKS, _tasks(tree, listing, targets), durable=False)
     try:
         _require_room(listing, targets, Counter({one.name: count for one in targets}), out)
     except UserError:  # but a sample that was only copied or unpacked again needs no new tensor
@@ -47,7 +47,7 @@ def prepare_export(
         _require_room(listing, targets, Counter(needed), out)
     records = [asdict(target) | {"result": str(target.result)} for target in targets]
     summary = {"tasks": count, "samples": listing.count, "noun": listing.noun, "targets": records}
-    write_json(out / SUMMARY, summary)
+    write_json(out / SUMMARY, summary, durable=False)
 
 
 def _salvage(target: Target, old_shards: Sequence[Path]) -> None:

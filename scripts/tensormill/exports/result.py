@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -123,7 +123,7 @@ class Export:
         return (outputs[self.file(one, name)] for one in self.samples for name in self.dtypes)
 
     def _shapes(self, row: dict[str, str]) -> tuple[tuple[int, ...], ...]:
-        return tuple(map(tuple, json.loads(row["shapes"]).values()))
+        return _parsed_shapes(row["shapes"])
 
     def _checked(self, name: str) -> bytes:
         data = (self.folder / name).read_bytes()
@@ -132,6 +132,11 @@ class Export:
                 f"{self.folder / name} has changed since the export. Delete it and export again."
             )
         return data
+
+
+@lru_cache(1024)
+def _parsed_shapes(cell: str) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(tuple, json.loads(cell).values()))
 
 
 def tensors_in_words(dtypes: Mapping[str, str], shapes: Mapping[str, set[tuple[int, ...]]]) -> str:

@@ -5,11 +5,13 @@ import json
 import math
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from tensormill.core.atomic import FOLDER_MODE, atomic_text
 from tensormill.core.bulk_writer import BulkWriter
@@ -33,7 +35,7 @@ from tensormill.sources.tree import SourceTree
 
 SUMMARY, TASKS = "tasks.json", "tasks.jsonl"
 _WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
-_TASKS_AT_ONCE = 500
+_TASKS_AT_ONCE, _READ_AHEAD = 500, 64
 FOLDER_NAME = re.compile(r"\w[\w.:-]*")
 
 
@@ -112,15 +114,27 @@ class TensorMaker:
         for folder in new.values():
             folder.mkdir(parents=True, exist_ok=True)
         self._writer = BulkWriter()
+        self._folders: set[str] = set()
 
     def outcomes(self, tasks: Iterable[Task]) -> list[tuple[str, Outcome]]:
         """One for each target that each task names."""
+        ready = self._prefetched(tasks)
         with self._writer:
-            found = [pair for task in tasks for pair in self._outcomes_of(task).items()]
+            found = [pair for task in ready for pair in self._outcomes_of(task).items()]
         for target, outcome in found:  # only now are the new files there
             for name, tensor in tensor_files(outcome):
                 tensor["state"] = tensor["state"] or exact_state(f"{self._new[target]}/{name}")
         return found
+
+    def _prefetched(self, tasks: Iterable[Task]) -> Iterator[Task]:
+        """A read that starts only when it is needed would queue behind the tensors' writes."""
+        waiting: deque[Task] = deque()
+        for task in tasks:
+            self._tree.prefetch(task["source"])
+            waiting.append(task)
+            if len(waiting) > _READ_AHEAD:
+                yield waiting.popleft()
+        yield from waiting
 
     def _outcomes_of(self, task: Task) -> dict[str, Outcome]:
         source, stem = task["source"], task["stem"]
@@ -189,14 +203,22 @@ class TensorMaker:
         if not count or not all(map(FOLDER_NAME.fullmatch, converted.tensors)):
             raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
         for name, array in converted.tensors.items():
-            array = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
+            stored, dtype = _stored_type(array.dtype)
+            array = array.astype(stored, order="C", copy=False)
             self._write(target, tensor_path(stem, name, count), array.data)
-            digest, dtype = hashlib.sha256(array.data).hexdigest(), array.dtype.name
+            digest = hashlib.sha256(array.data).hexdigest()
             tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=None)
         return tensors
 
     def _write(self, target: str, name: str, data: memoryview) -> None:
         path = f"{self._new[target]}/{name}"
-        if "/" in name:
-            os.makedirs(os.path.dirname(path), FOLDER_MODE, exist_ok=True)
+        if (folder := path.rpartition("/")[0]) not in self._folders:
+            os.makedirs(folder, FOLDER_MODE, exist_ok=True)
+            self._folders.add(folder)
         self._writer.write(path, data)
+
+
+@cache
+def _stored_type(dtype: Any) -> tuple[Any, str]:
+    """With its name, which NumPy takes longer to work out than a small tensor takes to hash."""
+    return dtype.newbyteorder("<"), dtype.name

@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensormill.core.disk import read_ahead
 from tensormill.core.errors import UserError
 from tensormill.core.litter import why_hidden
 from tensormill.sources.entries import DamageError, Entry, Span, TruncationError
@@ -102,6 +103,9 @@ class ArchiveIndex:
 
     def find(self, name: str) -> Indexed | None:
         return _find(self._database, name)
+
+    def prefetch(self, span: Span) -> None:
+        read_ahead(self._archive[0].fileno(), span.start, span.length)
 
     def read(self, name: str, span: Span) -> bytes:
         """Damage is the archive's and stops the run, even where unusable samples are skipped."""

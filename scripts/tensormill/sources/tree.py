@@ -5,9 +5,11 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from tensormill.core.disk import read_ahead
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
 from tensormill.sources.archive_index import ArchiveIndex
@@ -43,6 +45,9 @@ class SourceTree(ABC):
     def path(self, name: str) -> str:
         """For a user's function, which opens the file itself."""
         raise UnusableSampleError("has no path")
+
+    def prefetch(self, name: str) -> None:  # noqa: B027
+        """Let the disk start on a file that will soon be read."""
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
@@ -80,6 +85,11 @@ class FolderTree(SourceTree):
             raise FileNotFoundError(errno.ENOENT, _NO_FILE, path)
         return open(path, "rb")
 
+    def prefetch(self, name: str) -> None:
+        if os.path.isfile(path := f"{self._root}/{name}"):
+            with suppress(OSError), open(path, "rb", buffering=0) as file:
+                read_ahead(file.fileno(), 0)
+
     def path(self, name: str) -> str:
         return os.path.abspath(f"{self._root}/{name}")
 
@@ -102,6 +112,10 @@ class ArchiveTree(SourceTree):
         if entry := self._index.find(self._prefix + name):
             return io.BytesIO(self._index.read(self._prefix + name, entry.span))
         return self._unpacked.open(name)
+
+    def prefetch(self, name: str) -> None:
+        if entry := self._index.find(self._prefix + name):
+            self._index.prefetch(entry.span)
 
     def path(self, name: str) -> str:
         is_packed = self._index.find(self._prefix + name)

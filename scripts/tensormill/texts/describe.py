@@ -31,7 +31,7 @@ class TextDescriber(RunnerForms):
                 {"bin": one.bin, "places": one.outcome["details"]["places"]}
                 for one in draft.samples()
             )
-            write_records(draft.folder / TOKENS, places)
+            write_records(draft.folder / TOKENS, places, durable=False)
 
     def advice(self, draft: Draft) -> list[str]:
         tokens = unknown = 0

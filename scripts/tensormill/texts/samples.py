@@ -16,6 +16,7 @@ from tensormill.sources.tree import EntryType, SourceTree
 from tensormill.texts.read import Texts, read_texts
 
 TEXTS = SampleKind("texts", "text", "TSV, CSV, JSON, Parquet or CoNLL", lambda *_: None)
+_as_json = json.JSONEncoder(default=str).encode
 
 
 class Rows(SourceTree):
@@ -27,9 +28,11 @@ class Rows(SourceTree):
         return ((f"{place:06}", "file") for place in range(len(self.found.texts)))
 
     def open(self, name: str) -> BinaryIO:
+        return io.BytesIO(self.read(name))
+
+    def read(self, name: str) -> bytes:
         text = self.found.texts[int(name)]
-        sample = {"form": self.found.form, "parts": text.parts, "row": text.row}
-        return io.BytesIO(json.dumps(sample, default=str).encode())
+        return _as_json({"form": self.found.form, "parts": text.parts, "row": text.row}).encode()
 
     def state(self, name: str) -> str:
         return hashlib.sha256(self.read(name)).hexdigest()[:32]

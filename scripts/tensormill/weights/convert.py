@@ -72,7 +72,7 @@ def convert(
             summary={"tensors": len(contents.tensors), "skipped": len(contents.skipped)},
             inputs=inputs,
             outputs=digests.files | tables,
-        ).write(built)
+        ).write(built, durable=False)
         result.install(built)
     for name in (name for name in dropped if not (out / name).exists()):
         say(f"{out / name} is removed: it is of an earlier run, and no longer asked for.")
