@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -18,13 +17,10 @@ from docs.reader import follow, shell
 from support.archives import tar_bytes, zip_bytes
 from support.detections import scenes
 from support.files import jpeg, jpegs, read_tree, write_tree
+from support.in_full import in_full
 from support.project import run_command
 from support.scoring import export, last_score, score, write_results
 from support.sequences import VOCABULARY
-
-in_full = pytest.mark.skipif(
-    not os.environ.get("TENSORMILL_IN_FULL"), reason="it is slow; set TENSORMILL_IN_FULL=1"
-)
 
 
 def scored(name):

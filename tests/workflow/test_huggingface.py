@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -10,11 +9,11 @@ import numpy as np
 import pytest
 
 from support.files import digests_by_source, read_table, write_tree
+from support.in_full import IN_FULL, in_full
 from support.oracle import ask_oracle
 from support.project import Project, environment
 
 pytestmark = [pytest.mark.workflow, pytest.mark.oracle]
-IN_FULL = bool(os.environ.get("TENSORMILL_IN_FULL"))
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ANSWERS = "distilbert/distilbert-base-cased-distilled-squad"
 SPEECH, DETR = "facebook/wav2vec2-base-960h", "facebook/detr-resnet-50"
@@ -49,9 +48,14 @@ def test_each_image_processor_and_back_end_gives_its_own_bytes(tmp_path, public_
 def test_sst2_scores_alike_through_transformers_onnx_and_a_devices_files(tmp_path, public_data):
     question = {"model": SENTIMENT, "length": 56, "path": tmp_path / "model.onnx"}
     ask_oracle("tests/oracles/torch-tests.yaml", "export_text_onnx.py", question, tmp_path)
-    dataset = {"source": str(public_data / "text/sst2_dev.tsv"), "recipes": ["long", "short"]}
+    whole = public_data / "text/sst2_dev.tsv"
+    count = 872 if IN_FULL else 100
+    Path("part.tsv").write_bytes(b"".join(whole.read_bytes().splitlines(True)[: count + 1]))
     sections = {
-        "texts": {"sst2": dataset | {"shards": 1}},
+        "texts": {
+            "whole": {"source": str(whole), "recipes": ["long"], "shards": 1},
+            "sst2": {"source": "part.tsv", "recipes": ["short"], "shards": 1},
+        },
         "recipes": {
             "long": {"huggingface": SENTIMENT, "length": 128},
             "short": {"extends": "long", "length": 56},  # which every sentence fits
@@ -64,14 +68,15 @@ def test_sst2_scores_alike_through_transformers_onnx_and_a_devices_files(tmp_pat
     project = Project(tmp_path)
     project.configure(**sections, scores=scores)
     project.run("prep_bin", "scores")
-    logits = np.fromfile("work/scores/onnx/outputs.bin", "f4").reshape(872, 2)
+    logits = np.fromfile("work/scores/onnx/outputs.bin", "f4").reshape(count, 2)
     write_tree("npu", {f"{n:06}_0.bin": row.astype("f2").tobytes() for n, row in enumerate(logits)})
     scores["board"] = {"texts": "sst2/short", "outputs": "npu", "against": "reference"}
     project.configure(**sections, scores=scores)
     project.run("scores")
 
-    assert [score(name)["top1_hits"] for name in scores] == [794] * 3
-    files = sorted(Path("results/texts/sst2/long/bin/input_ids").iterdir())
+    [hits] = {score(name)["top1_hits"] for name in scores}
+    assert hits == 794 if IN_FULL else hits > 80
+    files = sorted(Path("results/texts/whole/long/bin/input_ids").iterdir())
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
     assert digest.startswith("6a9aaa3d2babc0f0")
 
@@ -116,7 +121,7 @@ def test_a_models_own_code_is_never_run(tmp_path):
     assert not Path("ran").exists()
 
 
-@pytest.mark.skipif(not IN_FULL, reason="it takes minutes; set TENSORMILL_IN_FULL=1")
+@in_full
 def test_detr_scores_from_the_photos(tmp_path, public_data):
     shutil.copy(public_data / "coco/instances_val2017.json", "truth.json")
     dataset = {"source": str(public_data / "coco/val2017"), "labels": "none", "recipes": ["detr"]}

@@ -8,6 +8,7 @@ import pytest
 
 from support.archives import zip_bytes
 from support.files import REPOSITORY, digests_by_source, jpeg, jpegs, read_table, write_tree
+from support.in_full import in_full
 from support.live_run import TENSORMILL
 from support.project import Project, run_command
 
@@ -19,7 +20,7 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
-@pytest.mark.parametrize("shards", [1, 3, 300])
+@pytest.mark.parametrize("shards", [1, 3, pytest.param(300, marks=in_full)])
 def test_the_public_photos_give_timms_digests(project, public_data, shards, cli):
     shutil.make_archive("photos", "zip", public_data, "photos")
     project.configure(images={"val": {"source": "photos.zip", "shards": shards}})
