@@ -34,11 +34,13 @@ def test_files_of_any_size_come_out_whole_however_the_ring_wraps(monkeypatch):
 
 
 @pytest.mark.parametrize("size", [1, 700_000])
-def test_nothing_is_overwritten(size):
-    Path("taken").write_bytes(b"mine")
-    with pytest.raises(FileExistsError, match="taken"):
-        write({"taken": DATA[:size]})
-    assert Path("taken").read_bytes() == b"mine"
+def test_a_leftover_is_replaced_and_no_link_is_followed(size):
+    Path("left").write_bytes(bytes(800_000))
+    write({"left": DATA[:size]})
+    Path("link").symlink_to("left")
+    with pytest.raises(OSError, match="link"):
+        write({"link": bytes(size)})
+    assert Path("left").read_bytes() == DATA[:size]
 
 
 @pytest.fixture

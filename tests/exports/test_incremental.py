@@ -1,5 +1,6 @@
 """The export's steps run again and again in one folder, as the workflow runs them."""
 
+import errno
 import os
 import shutil
 import threading
@@ -42,7 +43,10 @@ class Exporter:
     def run_shards(self):
         remove(*self.shards)
         listing = list_samples(TREE, IMAGES, self.work)
-        prepare_export(TREE, listing, list(map(self.target, self.recipes)), self.work)
+        prepare_export(TREE, listing, list(map(self.target, self.recipes)), self.work, self.work)
+        self.repeat_shards()
+
+    def repeat_shards(self):
         for shard, folder in enumerate(self.shards, 1):
             with work_folder(folder, "") as out:
                 export_shard(TREE, self.work, out, CONVERTER, name="", shard=shard, shards=3)
@@ -148,6 +152,44 @@ def test_a_tensor_damaged_in_its_shard_is_made_again(kept, decoded):
     DAMAGE["edited"](next(kept.work.rglob("9.bin")))
     kept.gather()
     assert_decoded_and_as_fresh(decoded, "c/9.jpg", "c/9.jpg")
+
+
+@pytest.mark.parametrize("one_disk", [True, False])
+def test_a_first_export_takes_the_shards_folder_without_its_leftovers(kept, monkeypatch, one_disk):
+    first = Exporter("first")
+    first.run_shards()
+    new = next(first.work.rglob("3.bin")).parent
+    write_tree(new, {"3.bin": b"cut short", "gone.bin": b"", "input/gone.bin": b""})
+    first.repeat_shards()  # as after a kill
+    number, rename = new.stat().st_ino, os.rename
+
+    def between_disks(old, to):
+        if str(first.work) in str(old):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        rename(old, to)
+
+    monkeypatch.setattr(os, "rename", rename if one_disk else between_disks)
+    first.gather()
+
+    assert (Path("first/tresnet/bin").stat().st_ino == number) == one_disk
+    assert sorted(os.listdir("first/tresnet/bin")) == sorted(os.listdir(BIN))
+    assert read_tree("first") == read_tree("kept")
+    assert ledger.Ledger(Path("first/tresnet")).is_tallied("these")
+    assert not (first.work / "tensors").exists()
+
+
+def test_a_first_gather_that_dies_after_taking_the_folder_decodes_nothing_again(kept, decoded):
+    first = Exporter("first")
+    first.run_shards()
+    decoded.clear()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ledger.Ledger, "write", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            first.gather()
+    assert not Path("first/tresnet/bin").exists()
+    first.gather()
+    assert decoded == []
+    assert read_tree("first") == read_tree("kept")
 
 
 @pytest.mark.parametrize("changed", [1, 3])

@@ -17,6 +17,7 @@ from typing import NamedTuple, Self
 from tensormill.core.atomic import plain_file_opener
 
 DIRECT: int = getattr(os, "O_DIRECT", 0)  # a flag for `os.open`; only Linux has it
+_ANEW = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 _BLOCK = 4096  # such writes start and end at multiples of this, in memory and in the file
 _LEAST_DIRECT, _RING_BYTES = 1 << 16, 1 << 24
 
@@ -29,7 +30,10 @@ class _File(NamedTuple):
 
 
 class BulkWriter:
-    """The files are there once its block has ended. It can serve one block after another."""
+    """The files are there once its block has ended. It can serve one block after another.
+
+    It replaces what a killed job left, so it is only for unfinished work: see core/ownership.py.
+    """
 
     def __init__(self) -> None:
         self._ring = memoryview(mmap.mmap(-1, _RING_BYTES, mmap.MAP_PRIVATE))  # starts at a page
@@ -84,7 +88,7 @@ class BulkWriter:
 
     def _wrote_directly(self, file: _File) -> bool:
         try:
-            descriptor = _direct_opener(file.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            descriptor = _direct_opener(file.path, _ANEW)
             try:
                 self._allowed = os.write(descriptor, file.blocks) == len(file.blocks)
                 if file.size != len(file.blocks):
@@ -102,9 +106,12 @@ class BulkWriter:
 
 def _write_cached(path: str, data: memoryview) -> None:
     try:
-        with open(path, "xb", 0, opener=plain_file_opener) as file:
+        descriptor = plain_file_opener(path, _ANEW)
+        try:
             while data.nbytes:  # a disk that is filling up takes a part, and then says why
-                data = data.cast("B")[file.write(data) :]
+                data = data.cast("B")[os.write(descriptor, data) :]
+        finally:
+            os.close(descriptor)
     except OSError as error:
         error.filename = path  # a failed write names no file
         raise

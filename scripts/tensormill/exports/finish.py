@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from tensormill.exports.listing import Listing, list_samples
 from tensormill.exports.lists import BIN
 from tensormill.exports.prepare import prepare_export
 from tensormill.exports.selection import narrow
-from tensormill.exports.shard import export_shard, part_name
+from tensormill.exports.shard import TENSORS, export_shard, new_tensors, part_name
 from tensormill.sources.tree import SourceTree
 
 
@@ -46,8 +47,8 @@ class Exporter:
         """A refusal leaves the result and the shards as they were. A killed run can be repeated."""
         result = OwnedFolder(self.target.result, listing.kind)
         with result.scratch() as scratch:
-            gathering = Gathering(listing, self.target, scratch)
-            gathering.collect(self.tree, shards, self.make_converter, self.skip)
+            gathering = Gathering(listing, self.target, shards, scratch)
+            gathering.collect(self.tree, self.make_converter, self.skip)
             draft = Draft(scratch / "result", self.tree, listing, labelling, self.target, gathering)
             draft.folder.mkdir()
             account = describe(draft, self.describer, self.settings, fingerprint)
@@ -72,6 +73,11 @@ class Exporter:
             if (receipt := shard.path / RECEIPT).exists():  # those of `run` end with its scratch
                 with locked(receipt):  # exports that share the shard all rewrite its record
                     shard.remove(name for name in list(shard.files) if name.startswith(part))
+        if shards:
+            discard(folder := new_tensors(shards[0].parent, self.target))
+            with suppress(OSError):  # it stays while it holds another export's
+                folder.parent.rmdir()
+            OwnedFolder(shards[0].parent / TENSORS).prune()
 
     def run(
         self,
@@ -85,7 +91,7 @@ class Exporter:
             labels = label(listing) if label else Labels("none", [None] * listing.count)
             listing, labels = narrow(listing, labels, self.settings.get("limit"))
             labelling = labels.write(work)
-            prepare_export(self.tree, listing, [self.target], work)
+            prepare_export(self.tree, listing, [self.target], work, work)
             count = min(processes, listing.count)
             shards = [work / f"shard-{number}" for number in range(1, count + 1)]
             export = partial(export_shard, self.tree, work, name=self.target.name, shards=count)

@@ -1,9 +1,11 @@
-"""Finding each sample's tensors, in the result already or in a shard, and moving them into bin/."""
+"""Finding each sample's tensors, kept or newly made, and putting them in bin/."""
 
 import json
 import marshal
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -26,7 +28,7 @@ from tensormill.exports.ledger import (
 )
 from tensormill.exports.listing import Listing, Sample
 from tensormill.exports.lists import BIN
-from tensormill.exports.shard import Task, TensorMaker, shard_outcomes
+from tensormill.exports.shard import Task, TensorMaker, new_tensors, shard_outcomes
 from tensormill.sources.tree import SourceTree
 
 # Each table and list reads it through again, which takes several times as long from JSON.
@@ -36,19 +38,20 @@ _GATHERED, _KEPT_TOGETHER = "outcomes.marshal", 100
 class Gathering:
     """One target's outcomes, kept in `scratch`. Nothing else is changed before `fill_bin`."""
 
-    def __init__(self, listing: Listing, target: Target, scratch: Path) -> None:
-        self._listing, self._target, self._scratch = listing, target, scratch
+    def __init__(
+        self, listing: Listing, target: Target, shards: Sequence[Path], scratch: Path
+    ) -> None:
+        self._listing, self._target, self._shards, self._scratch = listing, target, shards, scratch
         self._ledger = Ledger(target.result)
         self._in_result = str(self._ledger.tensors)
-        self._kept: set[str] = set()  # paths in bin/
+        self._from_shards = str(new_tensors(shards[0].parent if shards else scratch, target))
+        self._paths: dict[str, set[str]] = defaultdict(set)  # in bin/, by where they are for now
         self._batch_sizes: list[int] = []
         self.rejects: list[tuple[str, str]] = []  # source, reason
 
-    def collect(
-        self, tree: SourceTree, shards: Sequence[Path], make_converter: MakeConverter, skip: bool
-    ) -> None:
+    def collect(self, tree: SourceTree, make_converter: MakeConverter, skip: bool) -> None:
         """`skip` lets unusable samples be left out."""
-        found = self._found(tree, shards, make_converter)
+        found = self._found(tree, make_converter)
         with open(self._scratch / _GATHERED, "wb") as file:
             while batch := list(islice(found, _KEPT_TOGETHER)):
                 file.write(packed := marshal.dumps(batch))
@@ -56,8 +59,8 @@ class Gathering:
                 for outcome, folder in batch:
                     if "rejected" in outcome:
                         self.rejects.append((outcome["source"], outcome["rejected"]))
-                    elif folder == self._in_result:
-                        self._kept.update(path for path, _ in tensor_files(outcome))
+                    else:
+                        self._paths[folder].update(path for path, _ in tensor_files(outcome))
         origin, noun, count = self._listing.origin, self._listing.noun, self._listing.count
         reasons = [f"{source}: {reason}" for source, reason in self.rejects]
         if len(reasons) == count:
@@ -86,18 +89,18 @@ class Gathering:
             final.rename(hidden)
         hidden.mkdir(FOLDER_MODE, exist_ok=True)
         # Its files were found to be ours before it was hidden, but for the system's litter.
-        for name in sorted(entries(hidden), reverse=True):
-            is_in_use = os.listdir(hidden / name) if name.endswith("/") else name in self._kept
-            if not (is_in_use or is_litter(name)):
-                discard(hidden / name)
-        tally, made = StateSum(), 0
+        _keep_only(self._paths[self._in_result], hidden)
+        in_place, tally = {self._in_result}, StateSum()
+        with suppress(OSError):  # it works only if nothing is kept, and within one disk
+            os.rename(self._from_shards, hidden)
+            in_place.add(self._from_shards)
+        if self._from_shards in in_place:
+            _keep_only(self._paths[self._from_shards], hidden)
 
         def placed() -> Iterator[Outcome]:
-            nonlocal made
             for outcome, folder in self.outcomes():
-                if folder != self._in_result:
+                if folder not in in_place:
                     move_tensors(outcome, folder, hidden)
-                    made += len(tensor_files(outcome))
                 for path, tensor in tensor_files(outcome):
                     tally.add_exact(path, tensor["state"])
                 yield outcome
@@ -105,11 +108,12 @@ class Gathering:
         self._ledger.write(self._target.method, placed())
         hidden.rename(final)
         self._ledger.write_tally(fingerprint, tally)
-        if self._kept:
-            say(f"{self._target.result}: {counted(len(self._kept), 'tensor')} kept, {made:,} made")
+        if kept := len(self._paths[self._in_result]):
+            made = sum(map(len, self._paths.values())) - kept
+            say(f"{self._target.result}: {counted(kept, 'tensor')} kept, {made:,} made")
 
     def _found(
-        self, tree: SourceTree, shards: Sequence[Path], make_converter: MakeConverter
+        self, tree: SourceTree, make_converter: MakeConverter
     ) -> Iterator[tuple[Outcome, str]]:
         """What has changed since the shards ran is checked by its digest, or made again here."""
         name, remade = self._target.name, self._scratch / BIN
@@ -127,24 +131,29 @@ class Gathering:
             outcome = json.loads(json.dumps(outcome))  # as a shard's would be
             return outcome, str(remade) if _has_files(str(remade), outcome) else at
 
-        ledger, from_shards = (
-            self._ledger.reader(self._target.method),
-            shard_outcomes(self._target, shards),
-        )
+        ledger, new = self._ledger.reader(self._target.method), self._from_shards
+        from_shards = shard_outcomes(self._target, self._shards)
         waiting = next(from_shards, None)
         for sample in self._listing.samples():
             outcome, folder = ledger.take(sample["source"]), self._in_result
             state = tree.state(sample["source"])
-            if waiting and waiting[0]["source"] == sample["source"]:
-                (outcome, shard), waiting = waiting, next(from_shards, None)
-                if "rejected" in outcome or is_current(outcome, sample, state, shard):
-                    yield outcome, shard
+            if waiting and waiting["source"] == sample["source"]:
+                outcome, waiting = waiting, next(from_shards, None)
+                if "rejected" in outcome or is_current(outcome, sample, state, new):
+                    yield outcome, new
                     continue
-                folder = shard if _has_files(shard, outcome) else folder
+                folder = new if _has_files(new, outcome) else folder
             if outcome and is_current(outcome, sample, state, folder):
                 yield outcome, folder
             else:
                 yield checked_again(sample, outcome, folder)
+
+
+def _keep_only(paths: set[str], folder: Path) -> None:
+    """Each subfolder is looked at after its files, and goes if that has emptied it."""
+    for name in sorted((one for one in entries(folder) if one not in paths), reverse=True):
+        if not (is_litter(name) or (name.endswith("/") and os.listdir(folder / name))):
+            discard(folder / name)
 
 
 def _has_files(folder: str, outcome: Outcome) -> bool:

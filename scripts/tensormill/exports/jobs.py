@@ -51,7 +51,7 @@ def prepare_job(
             listing = Listing.read(args.listing[0])
         else:
             listing = list_samples(tree, kind.matching(reading.get("pattern")), out)
-        prepare_export(tree, listing, targets, out, args.out.parent.glob("shard-*-of-*"))
+        prepare_export(tree, listing, targets, out, args.out.parent)
 
 
 def shard_job(make_converter: MakeConverter, open_source: OpenSource = open_files) -> None:

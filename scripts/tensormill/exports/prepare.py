@@ -19,24 +19,23 @@ from tensormill.exports.kind import Target
 from tensormill.exports.ledger import Ledger, Outcome, is_current, is_in, move_tensors, tensor_files
 from tensormill.exports.listing import Listing
 from tensormill.exports.lists import BIN
-from tensormill.exports.shard import SUMMARY, TASKS, Task, shard_outcomes
+from tensormill.exports.shard import SUMMARY, TASKS, TENSORS, Task, new_tensors, shard_outcomes
 from tensormill.sources.tree import SourceTree
 
 
 def prepare_export(
-    tree: SourceTree,
-    listing: Listing,
-    targets: Sequence[Target],
-    out: Path,
-    old_shards: Iterable[Path] = (),
+    tree: SourceTree, listing: Listing, targets: Sequence[Target], out: Path, work: Path
 ) -> None:
-    """Write a task for each sample of which some target lacks tensors that are surely current."""
-    old_shards = sorted(old_shards, key=lambda shard: natural_key(shard.name))
+    """Write a task for each sample of which some target lacks tensors that are surely current.
+
+    `work` is to hold the shards. What earlier ones left there is salvaged or removed.
+    """
+    old_shards = sorted(work.glob("shard-*-of-*"), key=lambda shard: natural_key(shard.name))
     for target in targets:
         OwnedFolder(target.result, listing.kind).require_free([f"{BIN}/"])
-        _salvage(target, old_shards)
-    for shard in old_shards:
-        OwnedFolder(shard).clear()
+        _salvage(target, old_shards, new_tensors(work, target))
+    for folder in (*old_shards, work / TENSORS):
+        OwnedFolder(folder).clear()
 
     count = write_records(out / TASKS, _tasks(tree, listing, targets), durable=False)
     try:
@@ -47,15 +46,15 @@ def prepare_export(
         _require_room(listing, targets, Counter(needed), out)
     records = [asdict(target) | {"result": str(target.result)} for target in targets]
     summary = {"tasks": count, "samples": listing.count, "noun": listing.noun, "targets": records}
-    write_json(out / SUMMARY, summary, durable=False)
+    write_json(out / SUMMARY, summary | {"work": str(work)}, durable=False)
 
 
-def _salvage(target: Target, old_shards: Sequence[Path]) -> None:
+def _salvage(target: Target, old_shards: Sequence[Path], folder: Path) -> None:
     """Keep the work of a first export that failed, say on a bad sample that is since replaced."""
     ledger = Ledger(target.result)
 
     def moved() -> Iterator[Outcome]:
-        for outcome, folder in shard_outcomes(target, old_shards):
+        for outcome in shard_outcomes(target, old_shards):
             if is_in(folder, outcome):
                 move_tensors(outcome, folder, ledger.unfinished)
                 yield outcome

@@ -17,6 +17,7 @@ from tensormill.core.atomic import FOLDER_MODE, atomic_text
 from tensormill.core.bulk_writer import BulkWriter
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
+from tensormill.core.litter import PRIVATE
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
 from tensormill.exports.kind import Converted, Converter, MakeConverter, Target
@@ -30,10 +31,9 @@ from tensormill.exports.ledger import (
     tensor_path,
     window_stem,
 )
-from tensormill.exports.lists import BIN
 from tensormill.sources.tree import SourceTree
 
-SUMMARY, TASKS = "tasks.json", "tasks.jsonl"
+SUMMARY, TASKS, TENSORS = "tasks.json", "tasks.jsonl", "tensors"
 _WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
 _TASKS_AT_ONCE, _READ_AHEAD = 500, 64
 FOLDER_NAME = re.compile(r"\w[\w.:-]*")
@@ -55,7 +55,7 @@ def export_shard(
     shard: int,
     shards: int,
 ) -> None:
-    """Do the `shard`th of `shards` runs of tasks, counting from 1, into a folder for each target.
+    """Do the `shard`th of `shards` runs of tasks, counting from 1. `out` gets their outcomes.
 
     An unusable sample is recorded and not raised, so that one run can list all of them.
     """
@@ -65,13 +65,13 @@ def export_shard(
         return
     targets = [Target(**one | {"result": Path(one["result"])}) for one in summary["targets"]]
     earlier = {one.name: Ledger(one.result).tensors for one in targets}
-    new = {one.name: out / part_name(one) / BIN for one in targets}
+    new = {one.name: new_tensors(Path(summary["work"]), one) for one in targets}
     maker = TensorMaker(tree, make_converter(targets), earlier, new)
     progress = Progress(f"{name} shard {shard}/{shards}", f"{summary['noun']}s", stop - start)
     with ExitStack() as stack:
         records = {
-            target: stack.enter_context(atomic_text(folder.with_name(OUTCOMES), durable=False))
-            for target, folder in new.items()
+            one.name: stack.enter_context(atomic_text(out / part_name(one) / OUTCOMES, False))
+            for one in targets
         }
         tasks = progress.counting(read_records(prepared / TASKS, start, stop))
         while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE)):
@@ -92,11 +92,17 @@ def part_name(target: Target) -> str:
     return f"{target.name[:100]}-{target.method}"
 
 
-def shard_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[tuple[Outcome, str]]:
-    """Each with the folder in which its shard put new tensors."""
-    for part in (shard / part_name(target) for shard in shards):
-        folder = str(part / BIN)
-        yield from ((outcome, folder) for outcome in surviving_outcomes(part / OUTCOMES))
+def new_tensors(work: Path, target: Target) -> Path:
+    """All the shards in `work` write to this one folder, so that it can become bin/ as it is.
+
+    It is unfinished work, which needs no record of its files: see core/ownership.py.
+    """
+    return work / TENSORS / PRIVATE / "shards.partial" / part_name(target)
+
+
+def shard_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[Outcome]:
+    for shard in shards:
+        yield from surviving_outcomes(shard / part_name(target) / OUTCOMES)
 
 
 class TensorMaker:
@@ -111,8 +117,6 @@ class TensorMaker:
     ) -> None:
         self._tree, self._converter, self._earlier = tree, converter, earlier
         self._new = {target: str(folder) for target, folder in new.items()}
-        for folder in new.values():
-            folder.mkdir(parents=True, exist_ok=True)
         self._writer = BulkWriter()
         self._folders: set[str] = set()
 
@@ -213,7 +217,8 @@ class TensorMaker:
     def _write(self, target: str, name: str, data: memoryview) -> None:
         path = f"{self._new[target]}/{name}"
         if (folder := path.rpartition("/")[0]) not in self._folders:
-            os.makedirs(folder, FOLDER_MODE, exist_ok=True)
+            for one in (self._new[target], folder):  # `makedirs` gives only the last its mode
+                os.makedirs(one, FOLDER_MODE, exist_ok=True)
             self._folders.add(folder)
         self._writer.write(path, data)
 

@@ -17,6 +17,7 @@ from tensormill.core.manifest import MANIFEST, RECEIPT, REPORT
 from tensormill.core.records import read_json
 from tensormill.exports.ledger import Ledger
 from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
+from tensormill.exports.shard import TENSORS
 from tensormill.plan.host import Host
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
@@ -28,6 +29,7 @@ ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
 LISTING = f"work/{{kind}}/{{dataset}}/listing/{RECEIPT}"
 TASKS = f"work/{{kind}}/{{dataset}}/{{family}}/tasks/{RECEIPT}"
 SHARD = f"work/{{kind}}/{{dataset}}/{{family}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
+_NEW_TENSORS = f"work/{{kind}}/{{dataset}}/{{family}}/{TENSORS}/{RECEIPT}"  # never sealed
 REPORT_UPDATE = f"work/{{kind}}/{{dataset}}/reports/{{recipe}}/{RECEIPT}"
 RESULT = "results/{kind}/{dataset}/{recipe}"
 _OLDER_FOLDERS = (
@@ -63,7 +65,7 @@ class KindPlan(ABC):
 class ExportPlan(StagePlan):
     target, section = "prep_bin", "images"
     work_folders = (
-        *(ANSWER, LISTING, TASKS, SHARD, REPORT_UPDATE),
+        *(ANSWER, LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE),
         *(f"work/{folder}/{RECEIPT}" for folder in _OLDER_FOLDERS),
     )
 

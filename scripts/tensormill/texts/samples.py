@@ -1,9 +1,11 @@
 """A file's texts as a source tree, in which each is named by its place, from 000000."""
 
+import gc
 import hashlib
 import io
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +25,7 @@ class Rows(SourceTree):
     def __init__(self, found: Texts, origin: str, sha256: str | None = None) -> None:
         super().__init__(origin, sha256)
         self.found = found
+        self._encoded = lru_cache(1)(self._encode)  # a sample's state is asked, and then its bytes
 
     def list(self) -> Iterator[tuple[str, EntryType]]:
         return ((f"{place:06}", "file") for place in range(len(self.found.texts)))
@@ -31,6 +34,9 @@ class Rows(SourceTree):
         return io.BytesIO(self.read(name))
 
     def read(self, name: str) -> bytes:
+        return self._encoded(name)
+
+    def _encode(self, name: str) -> bytes:
         text = self.found.texts[int(name)]
         return _as_json({"form": self.found.form, "parts": text.parts, "row": text.row}).encode()
 
@@ -40,6 +46,7 @@ class Rows(SourceTree):
 
 def open_rows(staged: Path, reading: Mapping[str, Any]) -> Rows:
     origin, path = only_file(staged, reading["inside"])
+    gc.set_threshold(100_000)  # a job on texts makes millions of small objects, and hardly a cycle
     found = read_texts(path, origin, reading)
     if not 0 < len(found.texts) <= reading["most_entries"]:
         raise UserError(

@@ -11,6 +11,9 @@ from tensormill.core.errors import UnusableSampleError
 from tensormill.exports.kind import Converted, Converter, Target
 from tensormill.recipes import hub, processors
 
+_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+_NO_LISTS = {"return_attention_mask": False, "return_token_type_ids": False}  # we read `encodings`
+
 
 class TokenConverter(Converter):
     def __init__(self, targets: Sequence[Target]) -> None:
@@ -35,7 +38,15 @@ class Encoder:
     def __init__(self, folder: Path, recipe: Mapping[str, Any]) -> None:
         self._tokenizer, self._recipe = processors.tokenizer(folder, recipe), recipe
         self._lengths = sorted(recipe.get("length", ()))
-        self._longest = processors.longest_of(recipe)
+        self._longest, tokenizer = processors.longest_of(recipe), self._tokenizer
+        # A tokenizer works these out anew each time that it is asked.
+        self._unknown = tokenizer.unk_token_id
+        self._padding = {
+            "direction": tokenizer.padding_side,
+            "pad_id": tokenizer.pad_token_id or 0,
+            "pad_type_id": tokenizer.pad_token_type_id,
+        }
+        self._fields = {name: _FIELDS[hub.usual_name(name)] for name in recipe["inputs"]}
 
     def windows(self, form: str, parts: list[str]) -> list[Converted]:
         """Plain texts are truncated, unless the recipe has an `overlap`."""
@@ -50,9 +61,13 @@ class Encoder:
                 parts, notes = [first, parts[1]], [*notes, "shortened"]
         batch = [parts] if form == "words" else [tuple(parts) if is_pair else parts[0]]
         found = self._tokenizer(
-            batch, max_length=self._longest, is_split_into_words=form == "words", **keys
+            batch,
+            max_length=self._longest,
+            is_split_into_words=form == "words",
+            **keys,
+            **_NO_LISTS,
         ).encodings
-        is_full = overlap is None and len(found[0].ids) >= self._longest
+        is_full = overlap is None and len(found[0]) >= self._longest
         notes += ["truncated"] * (is_full and self._is_too_long(parts))
         return [self._padded(form, one, notes) for one in found]
 
@@ -68,25 +83,15 @@ class Encoder:
         return self._leaving_room(question[: tokens.offsets[room // 2][0]], overlap)
 
     def _padded(self, form: str, tokens: Any, notes: list[str]) -> Converted:
-        tokenizer, count = self._tokenizer, len(tokens.ids)
+        count, dtype = len(tokens), self._recipe["dtype"]
         if not count and not self._lengths:
             raise UnusableSampleError("has no tokens")
         length = next((one for one in self._lengths if one >= count), count)
-        unknown = tokens.ids.count(tokenizer.unk_token_id)
-        tokens.pad(
-            length,
-            direction=tokenizer.padding_side,
-            pad_id=tokenizer.pad_token_id or 0,
-            pad_type_id=tokenizer.pad_token_type_id,
-        )
-        rows = {
-            "input_ids": tokens.ids,
-            "attention_mask": tokens.attention_mask,
-            "token_type_ids": tokens.type_ids,
-        }
+        unknown = tokens.ids.count(self._unknown)
+        tokens.pad(length, **self._padding)
         tensors = {
-            name: np.array(rows[hub.usual_name(name)], self._recipe["dtype"])
-            for name in self._recipe["inputs"]
+            name: np.fromiter(getattr(tokens, field), dtype, length)
+            for name, field in self._fields.items()
         }
         details: dict[str, Any] = {"tokens": count, "unknown": unknown}
         if form == "questions":  # the characters of the context that each token stands for
