@@ -56,7 +56,6 @@ class Manifest:
         raise UserError(f"{path} is damaged or not tensormill's. Copy or make the result again.")
 
     def _lists_plain_outputs(self) -> bool:
-        return bool(self.outputs) and all(
-            _SHA256.fullmatch(digest) and not {"", ".."} & set(name.split("/"))
-            for name, digest in self.outputs.items()
-        )
+        parts = f"/{'/'.join(self.outputs)}/"
+        is_plain = "//" not in parts and "/../" not in parts
+        return is_plain and all(map(_SHA256.fullmatch, self.outputs.values()))

@@ -159,7 +159,7 @@ def _lines(text: str, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Li
     start = 1
     try:
         for cells in reader:
-            if _filled(cells):
+            if any(map(str.strip, cells)):
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error:
