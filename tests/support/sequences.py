@@ -23,27 +23,8 @@ from tensormill.texts.describe import TextDescriber
 from tensormill.texts.labels import label_texts
 from tensormill.texts.samples import TEXTS, open_rows
 
-WORDS = [
-    *[
-        "the",
-        "a",
-        "cat",
-        "dog",
-        "sat",
-        "ran",
-        "on",
-        "mat",
-        "who",
-        "what",
-        "?",
-        ".",
-        ",",
-        '"',
-        "good",
-        "bad",
-        "##s",
-    ]
-]
+WORDS = ["the", "a", "cat", "dog", "sat", "ran", "on", "mat", "who", "what"]
+WORDS += ["?", ".", ",", '"', "good", "bad", "##s"]
 WORDS += [f"w{number}" for number in range(100)]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
 _KINDS = {

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,7 +24,6 @@ class Rows(SourceTree):
     def __init__(self, found: Texts, origin: str, sha256: str | None = None) -> None:
         super().__init__(origin, sha256)
         self.found = found
-        self._encoded = lru_cache(1)(self._encode)  # a sample's state is asked, and then its bytes
 
     def list(self) -> Iterator[tuple[str, EntryType]]:
         return ((f"{place:06}", "file") for place in range(len(self.found.texts)))
@@ -34,9 +32,6 @@ class Rows(SourceTree):
         return io.BytesIO(self.read(name))
 
     def read(self, name: str) -> bytes:
-        return self._encoded(name)
-
-    def _encode(self, name: str) -> bytes:
         text = self.found.texts[int(name)]
         return _as_json({"form": self.found.form, "parts": text.parts, "row": text.row}).encode()
 
