@@ -65,6 +65,16 @@ def test_init_then_run_exports_the_demo(repository, venv, how, tmp_path):
     run_command(venv / "tensormill", "verify", result, env=bare)
     if how == "wheel":
         use_as_a_module(venv, tmp_path / "theirs", bare)
+        export_beside_a_changed_library(venv)
+
+
+def export_beside_a_changed_library(venv):
+    """Only our own code is fingerprinted. Reading NumPy's and Pillow's takes many seconds."""
+    write_tree("photos", jpegs("a.jpg"))
+    run_command(venv / "tensormill", "bin", "photos", "out")
+    with next(venv.parent.glob("lib/*/site-packages/PIL/Image.py")).open("a") as file:
+        file.write("# a comment\n")
+    assert "1 tensor kept" in run_command(venv / "tensormill", "bin", "photos", "out").output
 
 
 def use_as_a_module(venv, folder, bare):

@@ -102,6 +102,15 @@ def test_replacing_a_bad_image_keeps_the_failed_runs_work(project, cli):
     assert digests_by_source(project.result()) == digests_by_source("fresh")
 
 
+def test_clean_frees_the_tensors_of_a_failed_export(project, cli):
+    write_tree("data", jpegs("b.jpg", "c.jpg") | {"a.jpg": b"x"})
+    project.configure(images={"val": {"source": "data", "shards": 1}})
+    project.run("prep_bin", status=1)
+
+    assert "freed 1.2 MB" in cli("clean")
+    assert not Path("work").exists()
+
+
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
