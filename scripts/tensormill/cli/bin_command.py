@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+import tensormill
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
 from tensormill.cli.one_off import kept_downloads, output_folder
 from tensormill.cli.providers import ask_provider, require_packages
@@ -13,7 +14,6 @@ from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
-from tensormill.core.home import workflow_root
 from tensormill.core.litter import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT
 from tensormill.exports.finish import Exporter
@@ -108,8 +108,8 @@ def _export(config: Config, out: Path) -> None:
         for key, location in locations.items():
             stage_here(location, config, work / key, kept, in_place=config.in_place(ENTRY))
         tree = open_tree(work / "source", dataset.source.inside, most_entries)
-        # Beside the installed package lie NumPy and the rest, whose code would all be read.
-        code = [code_fingerprint(workflow_root() / "scripts", one) for one in _MAKE_THE_BYTES]
+        root = Path(tensormill.__file__).parents[1]
+        code = [code_fingerprint(root, one, "tensormill") for one in _MAKE_THE_BYTES]
         record = {"name": name, "spec": spec, "answer": answer, "outputs": dataset.outputs}
         target = planned_target(record | {"result": out, "program": f"{code} {max_pixels}"})
         settings = config.export_settings(ENTRY, name)

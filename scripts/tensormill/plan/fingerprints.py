@@ -16,12 +16,16 @@ from tensormill.sources.walk import is_folder, walk
 _MOST_MODEL_FILES = 100_000
 
 
-def code_fingerprint(root: Path, script: str) -> str:
-    """Covers a file in `root`, and the modules in `root` that it imports, directly or not."""
+def code_fingerprint(root: Path, script: str, package: str = "") -> str:
+    """Covers a file in `root`, and the modules in `root` that it imports, directly or not.
+
+    With `package`, only its modules count. In site-packages, NumPy's and the rest would be read.
+    """
     found, waiting = {root / script}, [root / script]
     while waiting:
         file = waiting.pop()
         fresh = set(_imported_files(file, root, _state(file))) - found
+        fresh = {one for one in fresh if one.is_relative_to(root / package)}
         found |= fresh
         waiting += fresh
     found |= {template for path in found for template in path.parent.glob(f"{path.stem}.j2")}
