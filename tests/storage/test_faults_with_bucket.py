@@ -8,6 +8,7 @@ import pytest
 from support import faults
 from support.faults import KILLS, OTHER_FAULTS, Scenario, Trial
 from support.files import jpeg, read_tree
+from support.in_full import in_full
 
 pytestmark = [pytest.mark.workflow, pytest.mark.oracle]
 
@@ -54,5 +55,6 @@ def test_kills(scenario):
     Trial(scenario, "kills").endure(faults.kill, KILLS)
 
 
+@in_full
 def test_ctrl_c(scenario):
     Trial(scenario, "ctrl-c").endure(faults.press_ctrl_c, OTHER_FAULTS)

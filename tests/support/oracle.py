@@ -3,22 +3,12 @@
 import json
 from functools import cache
 
-from support.files import REPOSITORY, sha256
+from support.files import REPOSITORY
 from support.project import run_command
-from tensormill.core.home import tools_home
-from tensormill.core.locks import locked
-from tensormill.plan.conda_envs import BUILD_LOCK
+from tensormill.cli.rule_env import env_python
 
-
-@cache
-def python_of(env_file):
-    prefix = tools_home() / "test-envs" / f"{env_file.stem}-{sha256(env_file)[:12]}"
-    if not (prefix / "ready").exists():
-        with locked(tools_home() / "envs" / BUILD_LOCK):
-            if not (prefix / "ready").exists():
-                run_command("conda", "env", "create", "-yq", "-p", prefix, "-f", env_file)
-                (prefix / "ready").touch()
-    return prefix / "bin" / "python"
+# Among the rules' envs, so that TensorFlow and Paddle are installed once for both.
+python_of = cache(env_python)
 
 
 def ask_oracle(env_file, script, question, folder):
