@@ -4,7 +4,7 @@
         [--pip TENSORMILL]
 
 PHOTOS is a folder of JPEGs, from which the count is made. `yolo` takes a quarter of the count.
-20,000 need 35 GB in TMPDIR, `unzip` and `tar`, and about an hour on two cores. --pip names the
+20,000 need 35 GB in TMPDIR, `unzip` and `tar`, and 90 minutes on two cores. --pip names the
 `tensormill` of a plain pip install, for the row of `tensormill bin`.
 """
 
