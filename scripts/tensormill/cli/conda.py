@@ -3,7 +3,6 @@
 Run as a module, it prints a PATH that has conda on it.
 """
 
-import asyncio
 import os
 import re
 import shutil
@@ -43,6 +42,8 @@ def _is_recent(conda: str) -> bool:
 
 
 def _install(prefix: Path, link: Path) -> None:
+    import asyncio  # slow to load, and needed only once
+
     with locked(prefix.with_suffix(".lock")):
         if link.exists():
             return

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -14,9 +15,10 @@ from tensormill.sources.overlap import Outputs
 from tensormill.sources.walk import is_folder, walk
 
 _MOST_MODEL_FILES = 100_000
+_IMPORT = re.compile(rb"(?m)^ *((?:from [\w.]+ )?import (?:\([^)]*\)|[\w., ]+(?=$|#)))")
 
 
-def code_fingerprint(root: Path, script: str, package: str = "") -> str:
+def code_fingerprint(root: Path, script: str, package: str = "", is_ours: bool = True) -> str:
     """Covers a file in `root`, and the modules in `root` that it imports, directly or not.
 
     With `package`, only its modules count. In site-packages, NumPy's and the rest would be read.
@@ -24,7 +26,7 @@ def code_fingerprint(root: Path, script: str, package: str = "") -> str:
     found, waiting = {root / script}, [root / script]
     while waiting:
         file = waiting.pop()
-        fresh = set(_imported_files(file, root, _state(file))) - found
+        fresh = set(_imported_files(file, root, _state(file), is_ours)) - found
         fresh = {one for one in fresh if one.is_relative_to(root / package)}
         found |= fresh
         waiting += fresh
@@ -37,7 +39,7 @@ def users_fingerprint(path: Path) -> str:
     if path.suffix != ".py":
         return data_fingerprint(path, _MOST_MODEL_FILES) if path.is_dir() else file_digest(path)
     try:
-        return code_fingerprint(path.parent, path.name)
+        return code_fingerprint(path.parent, path.name, is_ours=False)
     except (SyntaxError, ValueError) as error:
         raise UserError(f"{path}, or a file that it imports: {error}. Correct it.") from None
 
@@ -53,15 +55,17 @@ def _digest(path: Path, state: str) -> str:
 
 
 @cache
-def _imported_files(path: Path, root: Path, state: str) -> tuple[Path, ...]:
-    files = []
-    for module in _imported_names(ast.parse(path.read_bytes())):
+def _imported_files(path: Path, root: Path, state: str, is_ours: bool) -> tuple[Path, ...]:
+    source, files = path.read_bytes(), set()
+    if is_ours:  # every run would parse most of it, and its imports all start their lines
+        source = b"\n".join(_IMPORT.findall(source))
+    for module in _imported_names(ast.parse(source)):
         parts, level = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
         top = path.parents[level - 1] if 0 < level <= len(path.relative_to(root).parts) else root
         for length in range(1, len(parts) + 1):
-            stem = top.joinpath(*parts[:length])
-            files += [stem.with_suffix(".py"), stem / "__init__.py"]
-    return tuple(file for file in files if file.is_file())
+            stem = os.path.join(top, *parts[:length])
+            files |= {f"{stem}.py", f"{stem}/__init__.py"}
+    return tuple(map(Path, filter(os.path.isfile, files)))
 
 
 def _imported_names(tree: ast.AST) -> Iterator[str]:
