@@ -67,6 +67,14 @@ def test_imagenets_tar_of_tars(outer):
     assert read_tree(folder / "files") == {}
 
 
+@pytest.mark.parametrize("outer", ["tar", "stored zip"])
+@pytest.mark.parametrize("kept", [600, 2000, 2100, 3000])
+def test_an_inner_tar_that_is_cut_short_is_named(outer, kept):
+    cut = tar_bytes({"1.jpg": CAT, "2.jpg": DOG})[:kept]
+    data = PACKERS[outer]({"n01.tar": cut, "n02.tar": tar_bytes({"3.jpg": CAT * 5})})
+    assert "n01.tar in in.zip" in outcome(data, r"\.jpg")
+
+
 @pytest.mark.parametrize(
     "data",
     [

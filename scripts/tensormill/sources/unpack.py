@@ -151,8 +151,9 @@ def _with_inner_tars(entries: Iterable[Entry], outer: str) -> Iterator[tuple[Ent
                 within = named_tar[1] if isinstance(entry.name, str) else os.fsencode(named_tar[1])
                 yield Entry(within, "folder"), ""
                 start = entry.span.start if entry.span and not entry.span.is_deflated else None
+                may_seek = start is not None and entry.content.seekable()
                 with blaming(f"{name} in {outer}"):
-                    inner = tar_entries(entry.content, kind, start)
+                    inner = tar_entries(entry.content, kind, start, may_seek)
                     yield from ((one, within) for one in inner)
                 continue
         yield entry, ""
