@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from photo_sets import PREP_BIN
-from rounds import OURS, Rounds, start_afresh, warm_up
+from rounds import OURS, Rounds, warm_up
 from tensormill.cli.rule_env import rule_python
 
 LOOP = """
@@ -57,10 +57,12 @@ def main() -> None:
         warm_up(folder, config)
         write_sentences(args.sentences, args.count, folder / "texts.tsv")
         rounds = Rounds(f"{args.count:,} sentences", folder)
-        for _ in range(args.repeats):
+        for number in range(args.repeats):
             rounds.time("a loop", [rule_python("sequences"), "-s", "-c", LOOP, args.model], "out")
             rounds.time(OURS, PREP_BIN, "results/texts/val/bert/bin")
-            start_afresh(folder)
+            # Creating files is slower just after so many were deleted, so none is until the end.
+            for made in ("out", "results", "work", ".snakemake"):
+                (folder / made).rename(folder / f"{made}-{number}")
         rounds.print()
 
 

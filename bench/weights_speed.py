@@ -42,6 +42,7 @@ ARGUMENTS = {
 
 class Cost(NamedTuple):
     wall: float
+    synced: float  # until all that it wrote is on the disk
     cpu: float
     megabytes: float
 
@@ -65,10 +66,12 @@ def measure(command: list[str], folder: Path) -> Cost:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         wall = time.monotonic() - started
+    os.sync()
+    synced = time.monotonic() - started
     if process.returncode:
         raise SystemExit((folder / "log").read_text())
     shutil.rmtree(folder / "out")
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    return Cost(wall, synced, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def compare(commands: dict[str, list[str]], times: int, repeats: int) -> dict[str, Cost]:
@@ -81,11 +84,13 @@ def compare(commands: dict[str, list[str]], times: int, repeats: int) -> dict[st
         key: Cost(*map(statistics.median, zip(*(one[key] for one in rounds), strict=True)))
         for key in commands
     }
-    print(f"{'':22}{'wall s':>8}{'CPU s':>8}{'MB':>8}")
+    print(f"{'':22}{'wall s':>8}{'synced':>8}{'CPU s':>8}{'MB':>8}")
     for key, cost in costs.items():
-        line = f"{key:22}{cost.wall:8.2f}{cost.cpu:8.2f}{cost.megabytes:8.0f}"
+        line = f"{key:22}{cost.wall:8.2f}{cost.synced:8.2f}{cost.cpu:8.2f}{cost.megabytes:8.0f}"
         if usual := costs.get(USUAL):
-            line += f"{usual.wall / cost.wall:8.1f}x by wall{usual.cpu / cost.cpu:6.1f}x by CPU"
+            least = min(one[USUAL].wall / one[key].wall for one in rounds)
+            line += f"{usual.wall / cost.wall:8.1f}x by wall, at least{least:6.1f}x,"
+            line += f"{usual.cpu / cost.cpu:6.1f}x by CPU"
         print(line)
     return costs
 
