@@ -1,6 +1,5 @@
 """manifest.json: how a result folder was made, and the digest of every file in it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ MANIFEST = "manifest.json"
 REPORT = "report.html"  # beside a manifest but not in it, since later steps add to it
 RECEIPT = "receipt.json"  # seals a step's folder under work/, as a manifest seals a result
 FORMAT_VERSION = 1
-_SHA256 = re.compile("[0-9a-f]{64}")
+_HEX_DIGITS = b"0123456789abcdef"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,4 +57,6 @@ class Manifest:
     def _lists_plain_outputs(self) -> bool:
         parts = f"/{'/'.join(self.outputs)}/"
         is_plain = "//" not in parts and "/../" not in parts
-        return is_plain and all(map(_SHA256.fullmatch, self.outputs.values()))
+        digests = self.outputs.values()  # checked all at once, as there may be millions
+        is_hex = not "".join(digests).encode().translate(None, _HEX_DIGITS)
+        return is_plain and is_hex and set(map(len, digests)) <= {64}

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from heapq import nsmallest
 from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,12 +76,12 @@ class Export:
     @cached_property
     def texts(self) -> list[dict[str, Any]]:
         """For each of `originals`, if it has words or a transcript. Else empty."""
-        return self._records(TEXTS)
+        return list(map(json.loads, self._lines(TEXTS)))
 
     @cached_property
     def tokens(self) -> list[dict[str, Any]]:
         """For each of `samples`: where its tokens lie in its text, if a task needs that."""
-        return self._records(TOKENS)
+        return list(map(json.loads, self._lines(TOKENS)))
 
     def __str__(self) -> str:
         shapes = zip(*(one.shapes for one in self.samples), strict=True)
@@ -114,9 +115,8 @@ class Export:
         """The path, inside the result, of the input `name` or of the only one."""
         return f"{BIN}/{tensor_path(sample.stem, name, len(self.dtypes))}"
 
-    def _records(self, name: str) -> list[dict[str, Any]]:
-        lines = self._checked(name).splitlines() if name in self.manifest.outputs else []
-        return list(map(json.loads, lines))
+    def _lines(self, name: str) -> list[bytes]:
+        return self._checked(name).splitlines() if name in self.manifest.outputs else []
 
     def _digests(self) -> Iterator[str]:
         outputs = self.manifest.outputs
@@ -152,5 +152,10 @@ def tensors_in_words(dtypes: Mapping[str, str], shapes: Mapping[str, set[tuple[i
 
 def seeded(samples: Sequence[Sample], count: int | None, seed: int = 0) -> list[Sample]:
     """The same choice on every machine, in the samples' own order. None takes them all."""
-    ranks = sorted(range(len(samples)), key=lambda i: value_digest([seed, samples[i].source]))
-    return [samples[place] for place in sorted(ranks[:count])]
+    if count is None:
+        return list(samples)
+
+    def rank(place: int) -> bytes:
+        return hashlib.sha256(f"[{seed}, {json.dumps(samples[place].source)}]".encode()).digest()
+
+    return [samples[place] for place in sorted(nsmallest(count, range(len(samples)), rank))]

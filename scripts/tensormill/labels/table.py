@@ -83,7 +83,7 @@ def read_delimited(
             [f"line {n} has {len(cells)}: {delimiter.join(cells)[:80]}" for n, cells in odd],
         )
     rows = [(number, cells[:width]) for number, cells in lines]
-    return Table(origin, columns, rows, notes + _quoting_notes(rows, quoted))
+    return Table(origin, columns, rows, notes + _quoting_notes(rows if '"' in text else [], quoted))
 
 
 def read_json(origin: str, text: str) -> Any:
@@ -168,7 +168,10 @@ def _lines(text: str, delimiter: str, quoted: bool, spaced: bool) -> Iterator[Li
 
 def _filled(cells: Sequence[str]) -> int:
     """Spreadsheets add empty cells at the end."""
-    return max((place + 1 for place, cell in enumerate(cells) if cell.strip()), default=0)
+    count = len(cells)
+    while count and not cells[count - 1].strip():
+        count -= 1
+    return count
 
 
 def _quoting_notes(rows: Sequence[Line], quoted: bool) -> list[str]:

@@ -1,11 +1,13 @@
 """An export of any kind, as scores and reports see it."""
 
+import json
 import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tensormill.core.manifest import Manifest
+from tensormill.exports.lists import TEXTS
 from tensormill.exports.result import Export, Sample
 from tensormill.recipes.check import TensorKind
 from tensormill.scoring.geometry import Frame
@@ -39,10 +41,15 @@ class ScoredExport(Export):
 
     def words(self, place: int) -> str:
         """The start of an original's text or transcript."""
-        record = self.texts[place] if self.texts else {}
+        record = json.loads(self._text_lines[place]) if self._text_lines else {}
         parts = record.get("parts") or [record.get("truth", "")]
         text = (" / " if len(parts) == 2 else " ").join(parts)
         return text[:_CAPTION_LENGTH] + "..." * (len(text) > _CAPTION_LENGTH)
+
+    @cached_property
+    def _text_lines(self) -> list[bytes]:
+        """Not parsed, since a report shows only a few."""
+        return self._lines(TEXTS)
 
 
 def _rows_and_columns(shape: tuple[int, ...]) -> tuple[int, int]:
