@@ -1,5 +1,6 @@
 """Turn one shard of a dataset's images into tensors."""
 
+import os
 from typing import Any
 
 from tensormill.exports.jobs import shard_job
@@ -12,4 +13,5 @@ def make_converter(*arguments: Any) -> Converter:
     return convert.make_converter(*arguments)
 
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # shards are the parallelism
 shard_job(make_converter)

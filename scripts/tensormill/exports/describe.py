@@ -7,7 +7,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -102,15 +101,6 @@ class Draft:
         if self.labelling.method != "none":
             lines = (f"{name_of(s)} {s.label}" for s in self.samples() if s.label is not None)
             write_lines(self.folder / name, lines)
-
-    @cached_property
-    def shapes(self) -> dict[str, set[tuple[int, ...]]]:
-        """Those that each input has."""
-        shapes = defaultdict(set)
-        for sample in self.samples():
-            for name, tensor in sample.outcome["tensors"].items():
-                shapes[name].add(tuple(tensor["shape"]))
-        return shapes
 
 
 class Describer:
@@ -220,7 +210,7 @@ def _account(
     total = f"exported {exported:,} of {counted(listing.count, listing.noun)}"
     first = next(draft.samples()).outcome["tensors"]
     tensors = target.tensor_summary or tensors_in_words(
-        {name: one["dtype"] for name, one in first.items()}, draft.shapes
+        {name: one["dtype"] for name, one in first.items()}, draft.gathering.shapes
     )
     return [f"{target.result}: {total} as {tensors}", *(f"  {one}" for one in lines)]
 

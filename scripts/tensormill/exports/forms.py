@@ -59,7 +59,7 @@ class RunnerForms(Describer):
         write_lines(draft.folder / INFO, self.info_lines(draft))
 
     def is_one_shape(self, draft: Draft) -> bool:
-        return all(len(shapes) == 1 for shapes in draft.shapes.values())
+        return all(len(shapes) == 1 for shapes in draft.gathering.shapes.values())
 
     def info_lines(self, draft: Draft) -> Iterator[str]:
         """A sample's index is repeated for each of its inputs."""

@@ -17,7 +17,7 @@ import numpy as np
 from tensormill.core.errors import UnusableSampleError, UserError
 from tensormill.exports import function_worker
 from tensormill.exports.kind import Converted, Converter, Target
-from tensormill.exports.shard import FOLDER_NAME
+from tensormill.exports.maker import FOLDER_NAME
 from tensormill.sources.location import local_path
 
 NOTES = {

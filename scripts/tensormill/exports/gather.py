@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE
@@ -24,11 +24,14 @@ from tensormill.exports.ledger import (
     Outcome,
     is_current,
     move_tensors,
+    rows_of,
     tensor_files,
+    tensor_path,
 )
 from tensormill.exports.listing import Listing, Sample
 from tensormill.exports.lists import BIN
-from tensormill.exports.shard import Task, TensorMaker, new_tensors, shard_outcomes
+from tensormill.exports.maker import Task, TensorMaker
+from tensormill.exports.shard import new_tensors, shard_outcomes
 from tensormill.sources.tree import SourceTree
 
 # Each table and list reads it through again, which takes several times as long from JSON.
@@ -47,6 +50,7 @@ class Gathering:
         self._from_shards = str(new_tensors(shards[0].parent if shards else scratch, target))
         self._paths: dict[str, set[str]] = defaultdict(set)  # in bin/, by where they are for now
         self._batch_sizes: list[int] = []
+        self.shapes: dict[str, set[tuple[int, ...]]] = defaultdict(set)  # those of each input
         self.rejects: list[tuple[str, str]] = []  # source, reason
 
     def collect(self, tree: SourceTree, make_converter: MakeConverter, skip: bool) -> None:
@@ -59,8 +63,10 @@ class Gathering:
                 for outcome, folder in batch:
                     if "rejected" in outcome:
                         self.rejects.append((outcome["source"], outcome["rejected"]))
-                    else:
-                        self._paths[folder].update(path for path, _ in tensor_files(outcome))
+                    for row in rows_of(outcome):
+                        for name, tensor in (tensors := row["tensors"]).items():
+                            self._paths[folder].add(tensor_path(row["stem"], name, len(tensors)))
+                            self.shapes[name].add(tuple(tensor["shape"]))
         origin, noun, count = self._listing.origin, self._listing.noun, self._listing.count
         reasons = [f"{source}: {reason}" for source, reason in self.rejects]
         if len(reasons) == count:
@@ -126,8 +132,7 @@ class Gathering:
             )
 
         def checked_again(sample: Sample, known: Outcome | None, at: str) -> tuple[Outcome, str]:
-            [(_, outcome)] = maker(at).outcomes([Task(**sample, earlier={name: known})])
-            progress.advance()
+            [(_, outcome)] = maker(at).outcomes([Task(**sample, earlier={name: known})], progress)
             outcome = json.loads(json.dumps(outcome))  # as a shard's would be
             return outcome, str(remade) if _has_files(str(remade), outcome) else at
 
@@ -151,7 +156,7 @@ class Gathering:
 
 def _keep_only(paths: set[str], folder: Path) -> None:
     """Each subfolder is looked at after its files, and goes if that has emptied it."""
-    for name in sorted((one for one in entries(folder) if one not in paths), reverse=True):
+    for name in sorted(filterfalse(paths.__contains__, entries(folder)), reverse=True):
         if not (is_litter(name) or (name.endswith("/") and os.listdir(folder / name))):
             discard(folder / name)
 

@@ -75,7 +75,12 @@ class Converted:
 
 
 class Converter(ABC):
-    """From a sample to named tensors. Each method may raise an UnusableSampleError."""
+    """From a sample to named tensors. Each method may raise an UnusableSampleError.
+
+    Several samples may be under way at once, so none may share its memory with another.
+    """
+
+    decodes_lazily = False  # whether what `decode` gives takes hardly more memory than its bytes
 
     def read(self, file: BinaryIO) -> bytes:
         return file.read()

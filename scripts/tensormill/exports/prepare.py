@@ -19,7 +19,8 @@ from tensormill.exports.kind import Target
 from tensormill.exports.ledger import Ledger, Outcome, is_current, is_in, move_tensors, tensor_files
 from tensormill.exports.listing import Listing
 from tensormill.exports.lists import BIN
-from tensormill.exports.shard import SUMMARY, TASKS, TENSORS, Task, new_tensors, shard_outcomes
+from tensormill.exports.maker import Task
+from tensormill.exports.shard import SUMMARY, TASKS, TENSORS, new_tensors, shard_outcomes
 from tensormill.sources.tree import SourceTree
 
 

@@ -1,48 +1,29 @@
-"""One shard's tensors: the earlier ones if they prove unchanged, and else newly converted."""
+"""One shard of an export: which tasks it takes, and where their tensors and outcomes go."""
 
-import hashlib
 import json
 import math
-import os
-import re
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypedDict
 
-from tensormill.core.atomic import FOLDER_MODE, atomic_text
-from tensormill.core.bulk_writer import BulkWriter
-from tensormill.core.errors import UnusableSampleError
-from tensormill.core.file_states import exact_state
+from tensormill.core.atomic import atomic_text
 from tensormill.core.litter import PRIVATE
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
-from tensormill.exports.kind import Converted, Converter, MakeConverter, Target
+from tensormill.exports.kind import MakeConverter, Target
 from tensormill.exports.ledger import (
     OUTCOMES,
     Ledger,
     Outcome,
-    Tensor,
     surviving_outcomes,
-    tensor_files,
-    tensor_path,
-    window_stem,
 )
+from tensormill.exports.maker import TensorMaker
 from tensormill.sources.tree import SourceTree
 
 SUMMARY, TASKS, TENSORS = "tasks.json", "tasks.jsonl", "tensors"
 _WORTH_STARTING_FOR = 200  # loading the libraries takes about as long as this many photos
-_TASKS_AT_ONCE, _READ_AHEAD = 500, 64
-FOLDER_NAME = re.compile(r"\w[\w.:-]*")
-
-
-class Task(TypedDict):
-    source: str
-    stem: str
-    earlier: dict[str, Outcome | None]  # for each target that needs it, what its ledger says
+_TASKS_AT_ONCE = 500
 
 
 def export_shard(
@@ -73,8 +54,8 @@ def export_shard(
             one.name: stack.enter_context(atomic_text(out / part_name(one) / OUTCOMES, False))
             for one in targets
         }
-        tasks = progress.counting(read_records(prepared / TASKS, start, stop))
-        while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE)):
+        tasks = read_records(prepared / TASKS, start, stop)
+        while outcomes := maker.outcomes(islice(tasks, _TASKS_AT_ONCE), progress):
             for target, outcome in outcomes:
                 records[target].write(json.dumps(outcome) + "\n")
 
@@ -103,127 +84,3 @@ def new_tensors(work: Path, target: Target) -> Path:
 def shard_outcomes(target: Target, shards: Sequence[Path]) -> Iterator[Outcome]:
     for shard in shards:
         yield from surviving_outcomes(shard / part_name(target) / OUTCOMES)
-
-
-class TensorMaker:
-    """`earlier` and `new` give each target's folders of tensors."""
-
-    def __init__(
-        self,
-        tree: SourceTree,
-        converter: Converter,
-        earlier: Mapping[str, Path],
-        new: Mapping[str, Path],
-    ) -> None:
-        self._tree, self._converter, self._earlier = tree, converter, earlier
-        self._new = {target: str(folder) for target, folder in new.items()}
-        self._writer = BulkWriter()
-        self._folders: set[str] = set()
-
-    def outcomes(self, tasks: Iterable[Task]) -> list[tuple[str, Outcome]]:
-        """One for each target that each task names."""
-        ready = self._prefetched(tasks)
-        with self._writer:
-            found = [pair for task in ready for pair in self._outcomes_of(task).items()]
-        for target, outcome in found:  # only now are the new files there
-            for name, tensor in tensor_files(outcome):
-                tensor["state"] = tensor["state"] or exact_state(f"{self._new[target]}/{name}")
-        return found
-
-    def _prefetched(self, tasks: Iterable[Task]) -> Iterator[Task]:
-        """A read that starts only when it is needed would queue behind the tensors' writes."""
-        waiting: deque[Task] = deque()
-        for task in tasks:
-            self._tree.prefetch(task["source"])
-            waiting.append(task)
-            if len(waiting) > _READ_AHEAD:
-                yield waiting.popleft()
-        yield from waiting
-
-    def _outcomes_of(self, task: Task) -> dict[str, Outcome]:
-        source, stem = task["source"], task["stem"]
-
-        def rejected(error: Exception) -> Outcome:
-            return Outcome(source=source, stem=stem, rejected=str(error))
-
-        state = self._tree.state(source)  # first, so that an edit during the read shows later
-        outcomes: dict[str, Outcome] = {}
-        try:
-            data = self._tree.read_sample(source, self._converter.read)
-            digest = hashlib.sha256(data).hexdigest()
-            known = Outcome(source=source, stem=stem, source_sha256=digest, source_state=state)
-            for target, earlier in task["earlier"].items():
-                if earlier and (reused := self._reused(target, earlier, known)):
-                    outcomes[target] = reused
-            missing = [target for target in task["earlier"] if target not in outcomes]
-            sample = self._converter.decode(source, data, missing) if missing else None
-        except UnusableSampleError as error:
-            return {target: outcomes.get(target) or rejected(error) for target in task["earlier"]}
-        for target in missing:
-            try:
-                converted = self._converter.convert(sample, target)
-            except UnusableSampleError as error:
-                outcomes[target] = rejected(error)
-            else:
-                outcomes[target] = self._written(target, known, converted)
-        return outcomes
-
-    def _reused(self, target: str, earlier: Outcome, known: Outcome) -> Outcome | None:
-        """The tensors stay where they are, unless the sample has a new stem."""
-        if earlier.get("source_sha256") != known["source_sha256"]:
-            return None
-        is_renamed, contents = earlier["stem"] != known["stem"], []
-        for name, tensor in tensor_files(earlier):
-            path = self._earlier[target] / name
-            state = exact_state(str(path))
-            if is_renamed or state != tensor["state"]:
-                contents.append(
-                    path.read_bytes() if path.is_file() and not path.is_symlink() else b""
-                )
-                if not state or hashlib.sha256(contents[-1]).hexdigest() != tensor["sha256"]:
-                    return None
-                tensor["state"] = state
-        outcome = earlier | known
-        if is_renamed:
-            for (name, tensor), data in zip(tensor_files(outcome), contents, strict=True):
-                self._write(target, name, memoryview(data))
-                tensor["state"] = None
-        return outcome
-
-    def _written(self, target: str, known: Outcome, made: Converted | list[Converted]) -> Outcome:
-        if isinstance(made, Converted):
-            tensors, details = self._saved(target, known["stem"], made), dict(made.details)
-            return {**known, "tensors": tensors, "details": details, "notes": list(made.notes)}
-        stems = (window_stem(known["stem"], number) for number in range(len(made)))
-        windows = [
-            {"tensors": self._saved(target, stem, one), "details": dict(one.details)}
-            for stem, one in zip(stems, made, strict=True)
-        ]
-        notes = dict.fromkeys(note for one in made for note in one.notes)
-        return {**known, "windows": windows, "notes": list(notes)}
-
-    def _saved(self, target: str, stem: str, converted: Converted) -> dict[str, Tensor]:
-        tensors, count = {}, len(converted.tensors)
-        if not count or not all(map(FOLDER_NAME.fullmatch, converted.tensors)):
-            raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
-        for name, array in converted.tensors.items():
-            stored, dtype = _stored_type(array.dtype)
-            array = array.astype(stored, order="C", copy=False)
-            self._write(target, tensor_path(stem, name, count), array.data)
-            digest = hashlib.sha256(array.data).hexdigest()
-            tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=None)
-        return tensors
-
-    def _write(self, target: str, name: str, data: memoryview) -> None:
-        path = f"{self._new[target]}/{name}"
-        if (folder := path.rpartition("/")[0]) not in self._folders:
-            for one in (self._new[target], folder):  # `makedirs` gives only the last its mode
-                os.makedirs(one, FOLDER_MODE, exist_ok=True)
-            self._folders.add(folder)
-        self._writer.write(path, data)
-
-
-@cache
-def _stored_type(dtype: Any) -> tuple[Any, str]:
-    """With its name, which NumPy takes longer to work out than a small tensor takes to hash."""
-    return dtype.newbyteorder("<"), dtype.name

@@ -22,6 +22,8 @@ from tensormill.sources.tree import SourceTree
 
 
 class ImageConverter(Converter):
+    decodes_lazily = True
+
     def __init__(self, targets: Sequence[Target], max_pixels: int) -> None:
         self._max_pixels = max_pixels
         self._pipelines = {one.name: Pipeline(from_json(one.steps), max_pixels) for one in targets}

@@ -105,18 +105,22 @@ class Pipeline:
 
 
 class Picture:
-    """One file, decoded once for all those of `pipelines` that decode alike."""
+    """One file, decoded once for all those of `pipelines` that decode alike.
+
+    Only its header is read until `through` is called.
+    """
 
     def __init__(self, data: bytes, pipelines: Sequence[Pipeline], max_pixels: int) -> None:
         self._data, self._max_pixels = data, max_pixels
         self._whole: dict[Decode, tuple[Pixels, Traits]] = {}
-        self._parts: dict[Pipeline, tuple[SequentialJpeg, Transform, Rgbx]] = {}
+        self._jpeg: SequentialJpeg | None = None
+        self._transforms: dict[Pipeline, Transform] = {}  # of those that need only a part
         with suppress(UnusableImageError):  # decoding it whole will meet it again, and say why
-            self._decode_part([one for one in pipelines if one.rgbx_channels])
+            self._plan_part([one for one in pipelines if one.rgbx_channels])
 
     def through(self, pipeline: Pipeline) -> Prepared:
-        if pipeline.rgbx_channels and pipeline in self._parts:
-            jpeg, transform, part = self._parts[pipeline]
+        if self._jpeg and pipeline.rgbx_channels and pipeline in self._parts:
+            jpeg, transform, part = self._jpeg, self._transforms[pipeline], self._parts[pipeline]
             size, traits = jpeg.size, jpeg.traits
             made = transform.apply_rgbx(part, pipeline.rgbx_channels)
         else:
@@ -131,18 +135,22 @@ class Picture:
         tensor = np.ascontiguousarray(array)
         return Prepared(tensor, transform.size, traits, size, transform.placement)
 
-    def _decode_part(self, pipelines: Sequence[Pipeline]) -> None:
+    def _plan_part(self, pipelines: Sequence[Pipeline]) -> None:
         if not pipelines or not (jpeg := SequentialJpeg.of(self._data, self._max_pixels)):
             return
         if "exif" in jpeg.traits.notes:  # those that rotate it need all of it
             pipelines = [one for one in pipelines if not one.decode.exif]
-        transforms = {one: one.for_size(jpeg.size) for one in pipelines}
-        if not transforms:
-            return
-        box = reduce(Box.union, [transform.needed for transform in transforms.values()])
-        if (part := jpeg.decode(box)) is not None:
-            for pipeline, transform in transforms.items():
-                self._parts[pipeline] = jpeg, transform, transform.needed.of(part, box)
+        self._transforms = {one: one.for_size(jpeg.size) for one in pipelines}
+        self._jpeg = jpeg
+
+    @cached_property
+    def _parts(self) -> dict[Pipeline, Rgbx]:
+        needed = {pipeline: one.needed for pipeline, one in self._transforms.items()}
+        if self._jpeg and needed:
+            box = reduce(Box.union, needed.values())
+            if (part := self._jpeg.decode(box)) is not None:
+                return {pipeline: one.of(part, box) for pipeline, one in needed.items()}
+        return {}
 
 
 def apply(recipe: Recipe, file: BinaryIO, max_pixels: int) -> Prepared:

@@ -16,6 +16,8 @@ _NO_LISTS = {"return_attention_mask": False, "return_token_type_ids": False}  # 
 
 
 class TokenConverter(Converter):
+    decodes_lazily = True
+
     def __init__(self, targets: Sequence[Target]) -> None:
         self._encoders = {
             one.name: Encoder(Path(one.path), one.steps["huggingface"]) for one in targets
