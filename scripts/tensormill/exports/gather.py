@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE
@@ -26,7 +26,6 @@ from tensormill.exports.ledger import (
     move_tensors,
     rows_of,
     tensor_files,
-    tensor_path,
 )
 from tensormill.exports.listing import Listing, Sample
 from tensormill.exports.lists import BIN
@@ -61,12 +60,7 @@ class Gathering:
                 file.write(packed := marshal.dumps(batch))
                 self._batch_sizes.append(len(packed))
                 for outcome, folder in batch:
-                    if "rejected" in outcome:
-                        self.rejects.append((outcome["source"], outcome["rejected"]))
-                    for row in rows_of(outcome):
-                        for name, tensor in (tensors := row["tensors"]).items():
-                            self._paths[folder].add(tensor_path(row["stem"], name, len(tensors)))
-                            self.shapes[name].add(tuple(tensor["shape"]))
+                    self._note(outcome, folder)
         origin, noun, count = self._listing.origin, self._listing.noun, self._listing.count
         reasons = [f"{source}: {reason}" for source, reason in self.rejects]
         if len(reasons) == count:
@@ -118,6 +112,14 @@ class Gathering:
             made = sum(map(len, self._paths.values())) - kept
             say(f"{self._target.result}: {counted(kept, 'tensor')} kept, {made:,} made")
 
+    def _note(self, outcome: Outcome, folder: str) -> None:
+        if "rejected" in outcome:
+            self.rejects.append((outcome["source"], outcome["rejected"]))
+        for row in rows_of(outcome):
+            self._paths[folder].update(path for path, _ in tensor_files(row))
+            for name, tensor in row["tensors"].items():
+                self.shapes[name].add(tuple(tensor["shape"]))
+
     def _found(
         self, tree: SourceTree, make_converter: MakeConverter
     ) -> Iterator[tuple[Outcome, str]]:
@@ -156,7 +158,7 @@ class Gathering:
 
 def _keep_only(paths: set[str], folder: Path) -> None:
     """Each subfolder is looked at after its files, and goes if that has emptied it."""
-    for name in sorted(filterfalse(paths.__contains__, entries(folder)), reverse=True):
+    for name in sorted((one for one in entries(folder) if one not in paths), reverse=True):
         if not (is_litter(name) or (name.endswith("/") and os.listdir(folder / name))):
             discard(folder / name)
 

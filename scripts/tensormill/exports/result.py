@@ -154,8 +154,5 @@ def seeded(samples: Sequence[Sample], count: int | None, seed: int = 0) -> list[
     """The same choice on every machine, in the samples' own order. None takes them all."""
     if count is None:
         return list(samples)
-
-    def rank(place: int) -> bytes:
-        return hashlib.sha256(f"[{seed}, {json.dumps(samples[place].source)}]".encode()).digest()
-
-    return [samples[place] for place in sorted(nsmallest(count, range(len(samples)), rank))]
+    first = nsmallest(count, range(len(samples)), lambda i: value_digest([seed, samples[i].source]))
+    return [samples[place] for place in sorted(first)]

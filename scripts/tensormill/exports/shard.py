@@ -12,12 +12,7 @@ from tensormill.core.litter import PRIVATE
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
 from tensormill.exports.kind import MakeConverter, Target
-from tensormill.exports.ledger import (
-    OUTCOMES,
-    Ledger,
-    Outcome,
-    surviving_outcomes,
-)
+from tensormill.exports.ledger import OUTCOMES, Ledger, Outcome, surviving_outcomes
 from tensormill.exports.maker import TensorMaker
 from tensormill.sources.tree import SourceTree
 

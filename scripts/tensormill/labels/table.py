@@ -83,7 +83,9 @@ def read_delimited(
             [f"line {n} has {len(cells)}: {delimiter.join(cells)[:80]}" for n, cells in odd],
         )
     rows = [(number, cells[:width]) for number, cells in lines]
-    return Table(origin, columns, rows, notes + _quoting_notes(rows if '"' in text else [], quoted))
+    if '"' in text:  # or no cell need be searched
+        notes = notes + _quoting_notes(rows, quoted)
+    return Table(origin, columns, rows, notes)
 
 
 def read_json(origin: str, text: str) -> Any:
