@@ -19,8 +19,8 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest
 from tensormill.core.file_states import state_of_files
-from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.ownership import OwnedFolder
+from tensormill.core.upgrade import ANY_CONTENT
 
 RESULT = Path("results/images/val/tresnet")
 SMALL = 1_000

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.scoring.geometry import Array, Frame
+from tensormill.exports.geometry import Array, Frame
 from tensormill.scoring.image_export import ImageExport
 
 RECIPE = "{steps: [{resize: {rule: fit, size: 640}}, {pad: {size: 640}}, {layout: chw}]}"

@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python =3.11.17
+  - pydantic =2.14.1
   - numpy =2.4.6
   - pillow =12.3.0
   - libjpeg-turbo =3.2.0

@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python =3.11.17
+  - pydantic =2.14.1
   - pip =26.2.1
   - pip:
       - charset-normalizer ==3.5.2

@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python =3.11.17
+  - pydantic =2.14.1
   - botocore =1.43.107
   - certifi =2026.10.18
   - huggingface_hub =1.32.0

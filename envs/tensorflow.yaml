@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python =3.11.17
+  - pydantic =2.14.1
   - pip =26.2.1
   - pip:
       - tensorflow-cpu==2.22.0 ; platform_machine == "x86_64"

@@ -3,6 +3,7 @@ channels:
   - conda-forge
 dependencies:
   - python =3.11.17
+  - pydantic =2.14.1
   - numpy =2.4.6
   - cramjam =2.11.0
   - google-crc32c =1.8.0

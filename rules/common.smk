@@ -19,12 +19,12 @@ from tensormill.plan.resources import doubling
 from tensormill.plan.workflow import Plan, by_name, env, fingerprint, request
 
 plan = Plan(workflow, config, local, ancient)
-marker, users_paths = plan.marker, plan.users_paths
+inputs, marker, users_paths = plan.inputs, plan.marker, plan.users_paths
 
 
 wildcard_constraints:
     kind="|".join(plan.exports.kinds),
-    family="[a-z]+",
+    backend="[a-z]+",
     source=NAME_PATTERN,
     dataset=NAME_PATTERN,
     recipe=NAME_PATTERN,

@@ -79,7 +79,7 @@ rule prepare_export:
     output:
         temp(TASKS),
     log:
-        "logs/{kind}/{dataset}/prepare-{family}.log",
+        "logs/{kind}/{dataset}/prepare-{backend}.log",
     localrule: True
     conda:
         env(exports.tasks)
@@ -102,9 +102,9 @@ rule export_shard:
     output:
         temp(SHARD),
     log:
-        "logs/{kind}/{dataset}/{family}-shard-{shard}-of-{shards}.log",
+        "logs/{kind}/{dataset}/{backend}-shard-{shard}-of-{shards}.log",
     benchmark:
-        "benchmarks/{kind}/{dataset}/{family}-shard-{shard}-of-{shards}.tsv"
+        "benchmarks/{kind}/{dataset}/{backend}-shard-{shard}-of-{shards}.tsv"
     conda:
         env(exports.shard)
     threads: exports.shard_threads

@@ -34,7 +34,7 @@ rule fetch_network:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.network),
-        request=request(plan.meta.network, "timm", "size", "insides", "most_entries"),
+        request=request(plan.meta.network, "timm", "size", "insides", "max_entries"),
     message:
         "Loading the network of {wildcards.name}"
     shell:
@@ -67,7 +67,7 @@ rule read_raw_set:
             "level",
             "class_order",
             "insides",
-            "most_entries",
+            "max_entries",
         ),
     message:
         "Reading {wildcards.name}/{wildcards.set_name}"
@@ -160,7 +160,7 @@ rule adopt_features:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.adopted),
-        request=request(plan.meta.adopted, "name", "insides", "most_entries"),
+        request=request(plan.meta.adopted, "name", "insides", "max_entries"),
     message:
         "Checking the features of {wildcards.name}/{wildcards.set_name}"
     shell:
@@ -187,7 +187,7 @@ rule split_tasks:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.splits),
-        request=request(plan.meta.splits, "role", "split", "beside", "insides", "most_entries"),
+        request=request(plan.meta.splits, "role", "split", "beside", "insides", "max_entries"),
     message:
         "Splitting the {wildcards.role} tasks of {wildcards.name}"
     shell:

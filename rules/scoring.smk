@@ -42,7 +42,7 @@ rule check_parity:
     message:
         "Checking the parity of {wildcards.dataset}/{wildcards.recipe}"
     shell:
-        "{params.python} scoring/check_parity.py --export {input.export:q} "
+        "{params.python} parity/check_parity.py --export {input.export:q} "
         "--source {input.source:q} --answer {input.answer:q} --result {output:q} "
         "--request {params.request:q} --log {log:q}"
 
@@ -101,7 +101,7 @@ rule get_outputs:
             "batch",
             "accept",
             "inside",
-            "most_entries",
+            "max_entries",
             "result",
         ),
     message:
@@ -132,7 +132,7 @@ rule write_score:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.scores.step),
-        request=request(plan.scores.step, "runs", "most_entries", "proofs"),
+        request=request(plan.scores.step, "runs", "max_entries", "proofs"),
     message:
         "Scoring {wildcards.score}"
     shell:

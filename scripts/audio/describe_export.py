@@ -3,9 +3,9 @@
 from tensormill.audio.convert import make_converter, planned_target
 from tensormill.audio.describe import AudioDescriber
 from tensormill.exports.describe_job import describe_job
+from tensormill.reports.page import write_report
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
-from tensormill.scoring.report import write_report
 
 with describe_job(planned_target, make_converter, AudioDescriber) as (args, tree):
     title = "/".join(args.result.parts[-2:])

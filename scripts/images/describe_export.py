@@ -3,9 +3,9 @@
 from tensormill.exports.describe_job import describe_job
 from tensormill.images.convert import make_converter, planned_target
 from tensormill.images.describe import describer
+from tensormill.reports.page import write_report
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
-from tensormill.scoring.report import write_report
 
 with describe_job(planned_target, make_converter, describer) as (args, tree):
     title = "/".join(args.result.parts[-2:])

@@ -6,5 +6,5 @@ from tensormill.meta.features.pack import adopt
 from tensormill.sources.source_files import find
 
 with job("out", path_lists=["sources"]) as args, work_folder(args.out, args.fingerprint) as out:
-    found = find(args.sources, args.settings["insides"], args.settings["most_entries"])
+    found = find(args.sources, args.settings["insides"], args.settings["max_entries"])
     adopt(found.one("*"), out, args.settings["name"])

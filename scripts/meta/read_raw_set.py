@@ -1,9 +1,9 @@
 """Read a dataset as it was downloaded: its labels, and its pixels or image files."""
 
-from tensormill.containers.raw_set import Choices
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
 from tensormill.meta.features.scan import scan
+from tensormill.packed.raw_set import Choices
 from tensormill.sources.source_files import find
 
 with (
@@ -11,8 +11,8 @@ with (
     work_folder(args.out, args.fingerprint) as out,
 ):
     settings, count = args.settings, len(args.sources)
-    found = find(args.sources, settings["insides"][:count], settings["most_entries"])
-    beside = find(args.classmap, settings["insides"][count:], settings["most_entries"])
+    found = find(args.sources, settings["insides"][:count], settings["max_entries"])
+    beside = find(args.classmap, settings["insides"][count:], settings["max_entries"])
     scan(
         found,
         out,

@@ -12,7 +12,7 @@ with (
     work_folder(args.out, args.fingerprint) as out,
 ):
     database, *beside = (
-        find([staged], [inside], args.settings["most_entries"])
+        find([staged], [inside], args.settings["max_entries"])
         for staged, inside in zip(args.sources, args.settings["insides"], strict=True)
     )
     shares = args.settings["split"]

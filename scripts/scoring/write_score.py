@@ -1,9 +1,9 @@
 """Decode a score's outputs, measure them, and compare them with another score's."""
 
 from tensormill.core.job import job
+from tensormill.reports.page import save_report
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
-from tensormill.scoring.report import save_report
 from tensormill.scoring.run import RunInputs
 from tensormill.scoring.score import write_score
 
@@ -13,7 +13,7 @@ with job("result", path_lists=["exports", "outputs", "given"]) as args:
         RunInputs(
             *(own["name"], read_export(export), outputs, own["score"]),
             {key: staged[name] for key, name in own["staged"].items()},
-            settings["most_entries"],
+            settings["max_entries"],
         )
         for own, export, outputs in zip(settings["runs"], args.exports, args.outputs, strict=True)
     )

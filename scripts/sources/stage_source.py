@@ -1,8 +1,8 @@
 """Make one location ready to read: check it, and unpack or index it if it is an archive."""
 
-from tensormill.containers.stage import stage_source
 from tensormill.core.job import job
 from tensormill.core.ownership import work_folder
+from tensormill.packed.stage import stage_source
 from tensormill.sources.limits import SourceLimits
 
 with (

@@ -1,9 +1,9 @@
 """Move an export's tensors into its result, with their lists, tables, manifest and report."""
 
 from tensormill.exports.describe_job import describe_job
+from tensormill.reports.page import write_report
 from tensormill.scoring.image_export import read_export
 from tensormill.scoring.proofs import Proofs
-from tensormill.scoring.report import write_report
 from tensormill.texts.convert import make_converter, planned_target
 from tensormill.texts.describe import TextDescriber
 from tensormill.texts.samples import open_rows_again

@@ -100,7 +100,7 @@ def test_lsf_jobs_are_found_by_their_whole_number():
 def test_needs_grow_with_the_data_and_double_on_a_retry():
     asked = doubling(score_mem_mb), doubling(shard_runtime)
     inputs = {"exports": ["a.json", "b.json"], "tasks": "tasks/receipt.json"}
-    job = SimpleNamespace(family="pillow", shards="4"), inputs
+    job = SimpleNamespace(backend="pillow", shards="4"), inputs
     assert [amount(*job, 1) for amount in asked] == [1000, 10]
 
     write_tree(".", {"a.json": b"", "b.json": b"", "tasks/tasks.json": b'{"tasks": 2000000}'})

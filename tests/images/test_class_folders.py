@@ -4,7 +4,7 @@ import pytest
 
 from support.archives import zip_bytes
 from support.files import jpegs, labels_by_source, read_table, write_tree
-from tensormill.pictures.class_folders import find_class_folders
+from tensormill.image_io.class_folders import find_class_folders
 
 
 def export(cli, files, *flags):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support.files import encoded, noise
-from tensormill.pictures.decode import decode
-from tensormill.pictures.formats import HEAD_BYTES, starts_like_image
-from tensormill.pictures.limits import UnusableImageError
+from tensormill.image_io.decode import decode
+from tensormill.image_io.formats import HEAD_BYTES, starts_like_image
+from tensormill.image_io.limits import UnusableImageError
 
 KINDS = ["JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF"]
 pillow_heif.register_heif_opener()

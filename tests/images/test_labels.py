@@ -10,13 +10,13 @@ from support.archives import devkit, zip_bytes
 from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
 from tensormill.core.errors import UserError
 from tensormill.exports.listing import list_samples
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.images.samples import IMAGES
 from tensormill.labels.assign import label_images
 from tensormill.labels.class_file import read_class_list
 from tensormill.labels.from_file import Labeller
 from tensormill.labels.given import Given
 from tensormill.labels.options import LabelOptions
-from tensormill.pictures.image_finder import ImageFinder
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 from tensormill.sources.tree import open_tree

@@ -13,11 +13,11 @@ from PIL import ExifTags, Image
 
 from support.files import encoded, noise
 from tensormill.cli.rule_env import rule_python
+from tensormill.image_io import partial_jpeg
+from tensormill.image_io.limits import UnusableImageError
+from tensormill.image_io.partial_jpeg import SequentialJpeg
+from tensormill.image_io.pixels import Box
 from tensormill.native import load_kernels
-from tensormill.pictures import partial_jpeg
-from tensormill.pictures.limits import UnusableImageError
-from tensormill.pictures.partial_jpeg import SequentialJpeg
-from tensormill.pictures.pixels import Box
 from tensormill.recipes import opencv
 from tensormill.recipes.apply import Picture, Pipeline
 from tensormill.recipes.presets import PRESETS

@@ -14,7 +14,7 @@ from tensormill.config.load import check_config
 from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.errors import UserError
-from tensormill.pictures.limits import UnusableImageError
+from tensormill.image_io.limits import UnusableImageError
 from tensormill.recipes.apply import apply
 from tensormill.recipes.check import check
 from tensormill.recipes.presets import PRESETS

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from support.files import encoded, noise
-from tensormill.pictures.pixels import Box
+from tensormill.image_io.pixels import Box
 from tensormill.recipes.apply import apply
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.resample import PillowResize

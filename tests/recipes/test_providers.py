@@ -8,10 +8,10 @@ from support.files import jpegs, write_tree
 from tensormill.config.load import check_config
 from tensormill.config.recipes import recipe_spec
 from tensormill.core.manifest import Manifest
+from tensormill.parity.counterpart import counterpart
 from tensormill.recipes.check import check
 from tensormill.recipes.providers import PROVIDERS, provider_of
 from tensormill.recipes.resolve import required_packages, resolve
-from tensormill.scoring.counterpart import counterpart
 
 ANSWER = {
     "input_size": [3, 288, 288],

@@ -14,12 +14,12 @@ import pytest
 
 from support.files import REPOSITORY, encoded, noise, write_tree
 from tensormill.core.errors import UserError
+from tensormill.parity.counterpart import counterpart, reference
 from tensormill.recipes.apply import apply
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.steps import Cast, Decode, Layout, Step, by_name, from_json, to_json
 from tensormill.recipes.steps.base import KeyedStep, ValueStep
 from tensormill.recipes.values import ValueMap
-from tensormill.scoring.counterpart import counterpart, reference
 
 PARTS = ["syntax", "from_json", "to_json", "check", "geometry", "operation"]
 PARTS += ["map_values", "scaled", "torchvision"]
@@ -44,7 +44,7 @@ class Top(KeyedStep, SpatialStep):
         return (self.rows, size[1]), placement
 
     def operation(self, size):
-        from tensormill.pictures.pixels import as_array
+        from tensormill.image_io.pixels import as_array
 
         return lambda pixels: as_array(pixels)[: self.rows]
 
@@ -134,7 +134,7 @@ import tensormill.config.load, tensormill.plan.workflow
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.resolve import required_packages, resolve
 from tensormill.recipes.steps import to_json
-from tensormill.scoring.counterpart import counterpart
+from tensormill.parity.counterpart import counterpart
 
 starts = [{"steps": to_json(one.recipe)} for one in PRESETS.values()] + [{"timm": {"name": "x"}}]
 for start in starts:

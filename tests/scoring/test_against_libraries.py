@@ -4,9 +4,9 @@ from pycocotools import mask as rle
 
 from support.oracle import ask_oracle
 from tensormill.config.scores import Score
+from tensormill.exports.geometry import Frame, Resampler
 from tensormill.recipes.steps import Resize
 from tensormill.recipes.steps.state import TensorKind
-from tensormill.scoring.geometry import Frame, Resampler
 from tensormill.scoring.heads import HEADS
 from tensormill.scoring.heads.base import Expected, Settings
 from tensormill.scoring.tasks.detection import pasted

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tensormill.config.scores import Score
 from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Frame
 from tensormill.recipes.steps.state import TensorKind
-from tensormill.scoring.geometry import Frame
 from tensormill.scoring.heads import HEADS
 from tensormill.scoring.heads.base import Expected, Settings
 from tensormill.scoring.heads.detector import Detections

@@ -8,7 +8,7 @@ from PIL import Image
 
 from support.files import encoded, jpeg, noise, read_table, write_tree
 from support.scoring import RAW, export, refusal, score, write_results
-from tensormill.scoring.geometry import Frame, Resampler
+from tensormill.exports.geometry import Frame, Resampler
 
 SEGMENT = {"task": "segmentation", "truth": "masks"}
 PADDED = "{steps: [{pad: {size: 64, anchor: %s}}, {layout: chw}]}"

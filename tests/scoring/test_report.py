@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from support.files import encoded, jpegs, write_tree
+from tensormill.reports.page import save_report
 from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import Proofs
-from tensormill.scoring.report import save_report
 
 
 class Page(HTMLParser):

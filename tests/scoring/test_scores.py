@@ -65,7 +65,7 @@ def collected(files, name="board", **keys):
     remove(Path(name), staged)
     stage(write_tree(name, files), staged, SourceLimits())
     entry, export = Score(images="val/r", outputs=name, **keys), ImageExport(Path("out"))
-    collect_results(export, staged, work, entry.runner_settings() | {"most_entries": 999})
+    collect_results(export, staged, work, entry.runner_settings() | {"max_entries": 999})
     return RunInputs(name, export, work, entry.model_dump(), {"outputs": staged})
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.s3 import client_environment, free_ports, s3, s3_server  # noqa: F401
 from support.web import passed_on, serving
-from tensormill.containers.anywhere import stage_location
+from tensormill.packed.anywhere import stage_location
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 from tensormill.sources.remote import large_file, retry_policy

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from support.files import encoded, jpeg, noise, write_tree
-from tensormill.containers.raw_set import Choices
 from tensormill.meta.assemble import assemble
 from tensormill.meta.bylabel import write_bylabel
 from tensormill.meta.features.scan import scan
 from tensormill.meta.shuffle import Shares
 from tensormill.meta.tasks.splits import split_database
+from tensormill.packed.raw_set import Choices
 from tensormill.sources.source_files import find
 from tensormill.sources.staged import Staged
 from tensormill.torchfile.values import Tensor

@@ -14,8 +14,8 @@ from tensormill.exports.finish import Exporter
 from tensormill.exports.jobs import open_files
 from tensormill.plan.fingerprints import users_fingerprint
 from tensormill.recipes.providers import ANSWER, provider_of
+from tensormill.reports.page import write_report
 from tensormill.scoring.image_export import read_export
-from tensormill.scoring.report import write_report
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 from tensormill.texts import convert as texts
@@ -56,7 +56,7 @@ def export(kind, source, recipe, dataset):
         write_json(work / ANSWER, provider.ask(question, work))
     record = {"name": "r", "spec": spec, "answer": provider and work, "program": ""}
     target = convert.planned_target(record | {"result": "out"})
-    tree = open_source(work / "source", own.reading() | {"most_entries": 10**6})
+    tree = open_source(work / "source", own.reading() | {"max_entries": 10**6})
     settings, staged = (
         config.export_settings("d", "r"),
         {k: work / k for k in own.label_locations()},

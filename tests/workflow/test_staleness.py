@@ -91,7 +91,7 @@ def test_a_setting_reruns_what_depends_on_it_even_with_no_records(project, setti
     [
         ("scripts/tensormill/recipes/apply.py", EXPORT),
         ("scripts/tensormill/images/describe.py", DESCRIBE),
-        ("scripts/tensormill/scoring/report.j2", DESCRIBE),
+        ("scripts/tensormill/reports/page.j2", DESCRIBE),
         ("scripts/images/describe_export.py", DESCRIBE),
         ("scripts/tensormill/sources/zip_reader.py", EVERYTHING),
         ("scripts/tensormill/cli/main.py", set()),

@@ -22,7 +22,7 @@ from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.errors import UnusableSampleError, UserError
 from tensormill.core.file_states import state_of
 from tensormill.exports.kind import Converted, Converter
-from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
+from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.steps import RecipeError
 
 Recipe = str | Mapping[str, Any]

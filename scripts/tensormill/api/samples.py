@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tensormill.exports.kind import Converter
-from tensormill.pictures.formats import image_suffix
+from tensormill.image_io.formats import image_suffix
 
 Kind = Literal["images", "texts", "audio"]
 Sample = (

@@ -15,11 +15,11 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.text import read_text
 from tensormill.exports.labels import Labels, Row
 from tensormill.exports.listing import Listing
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import cells, table
 from tensormill.labels.given import Given, only_file
 from tensormill.labels.select import selected
 from tensormill.labels.table import Table
-from tensormill.pictures.image_finder import ImageFinder
 from tensormill.sources.tree import SourceTree
 
 _CLIP_COLUMNS = (

@@ -14,7 +14,7 @@ from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT
 from tensormill.exports.finish import Exporter
 from tensormill.images.convert import make_converter, planned_target
@@ -23,8 +23,8 @@ from tensormill.images.samples import IMAGES
 from tensormill.labels.assign import label_images
 from tensormill.plan.fingerprints import code_fingerprint
 from tensormill.recipes.presets import DEFAULT_PRESET
+from tensormill.reports.page import write_report
 from tensormill.scoring.image_export import read_export
-from tensormill.scoring.report import write_report
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.sniff import is_archive_name, is_parquet_name
@@ -93,7 +93,7 @@ def _as_config(args: Namespace) -> Config:
 
 
 def _export(config: Config, out: Path) -> None:
-    dataset, most_entries = config.images[ENTRY], config.limits.entries
+    dataset, max_entries = config.images[ENTRY], config.limits.entries
     [name], locations = dataset.recipes, dict(dataset.locations())
     spec, max_pixels = recipe_spec(name, config.recipes), config.limits.image_pixels
     require_packages(spec)
@@ -101,13 +101,13 @@ def _export(config: Config, out: Path) -> None:
     urls = [part.url for one in locations.values() for part in one.parts]
     for source in (local_path(url) for url in urls if not is_remote(url)):
         require_existing(source)
-        outputs.require_tree_apart(source, most_entries)
+        outputs.require_tree_apart(source, max_entries)
 
     with output_folder(out, IMAGES.name) as work, kept_downloads(out) as kept:
         answer = ask_provider(spec, work / "provider")
         for key, location in locations.items():
             stage_here(location, config, work / key, kept, in_place=config.in_place(ENTRY))
-        tree = open_tree(work / "source", dataset.source.inside, most_entries)
+        tree = open_tree(work / "source", dataset.source.inside, max_entries)
         root = Path(tensormill.__file__).parents[1]
         code = [code_fingerprint(root, one, "tensormill") for one in _MAKE_THE_BYTES]
         record = {"name": name, "spec": spec, "answer": answer, "outputs": dataset.outputs}

@@ -11,7 +11,7 @@ from tensormill.config.model import Config
 from tensormill.config.train import needs_staging
 from tensormill.core.console import ERROR_PREFIX, say
 from tensormill.core.errors import UserError
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.locks import locked
 from tensormill.core.ownership import work_folder
 from tensormill.core.records import write_json
@@ -80,7 +80,7 @@ def _training(config: Config, args: Namespace, seconds: dict[str, float]) -> Tra
         data=data,
         code=labelled_code(code, entry.scripts()),
         not_code=[str(work), *(str(local_path(url)) for url in local)],
-        most_entries=config.limits.entries,
+        max_entries=config.limits.entries,
     )
 
 
@@ -92,7 +92,7 @@ def _staged(location: Location, out: Path, config: Config) -> Given:
 def _lone_archive(path: Path) -> Path | None:
     """Platforms let users pick a folder and not a file, so a zip usually comes inside one."""
     if path.is_dir():
-        names = [name for name in os.listdir(path) if not is_litter(name)]
+        names = [name for name in os.listdir(path) if not is_junk(name)]
         path = path / names[0] if len(names) == 1 else path
     return path if path.is_file() and is_archive_name(path.name) else None
 

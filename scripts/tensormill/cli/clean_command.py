@@ -9,10 +9,10 @@ from pathlib import Path
 from tensormill.config.load import load_config
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.older_records import DOWNLOAD, WORK
 from tensormill.core.ownership import OwnedFolder
 from tensormill.core.phrases import byte_size, examples
 from tensormill.core.run_lock import sole_run
+from tensormill.core.upgrade import DOWNLOAD, WORK
 from tensormill.core.verify import files_in
 from tensormill.ocr.settings import FIXED, FIXED_CONFIG
 from tensormill.plan.ocr import OCR

@@ -17,15 +17,15 @@ from tensormill.core.errors import UserError
 from tensormill.core.home import tools_home, workflow_root
 from tensormill.core.ownership import OwnedFolder, new_files
 from tensormill.core.phrases import counted, printable
+from tensormill.diff.arrays import compare_arrays, input_folders
+from tensormill.diff.backends import write_tensors
+from tensormill.diff.compare import compare
+from tensormill.diff.diagnosis import Diagnosis
+from tensormill.diff.originals import find_originals, model_files
+from tensormill.diff.picture import draw_difference
+from tensormill.diff.size import Difference
 from tensormill.plan.conda_envs import Envs
 from tensormill.recipes.check import PIXEL_VALUES
-from tensormill.scoring.diff.arrays import compare_arrays, input_folders
-from tensormill.scoring.diff.backends import write_tensors
-from tensormill.scoring.diff.compare import compare
-from tensormill.scoring.diff.diagnosis import Diagnosis
-from tensormill.scoring.diff.originals import find_originals, model_files
-from tensormill.scoring.diff.picture import draw_difference
-from tensormill.scoring.diff.size import Difference
 from tensormill.scoring.image_export import ImageExport, read_export
 
 _STAGE = "diff"

@@ -7,8 +7,8 @@ from typing import Any
 
 from tensormill.config.load import check_config
 from tensormill.config.model import Config
-from tensormill.containers.anywhere import stage_location
 from tensormill.core.errors import UserError
+from tensormill.packed.anywhere import stage_location
 from tensormill.sources.location import Location
 
 ENTRY = "command"  # the name of the one entry in such a config

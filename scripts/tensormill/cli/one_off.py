@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.locks import locked
 from tensormill.core.manifest import MANIFEST
 from tensormill.core.ownership import OwnedFolder, discard

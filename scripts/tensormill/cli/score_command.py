@@ -111,7 +111,7 @@ def _run(
     for key, location in score.locations():
         if not staged[key].exists():
             stage_here(location, config, staged[key], kept)
-    settings = {**score.runner_settings(), "most_entries": config.limits.entries}
+    settings = {**score.runner_settings(), "max_entries": config.limits.entries}
     if score.outputs:
         collect_results(export, staged["outputs"], folder, settings)
         if name == ENTRY:

@@ -131,7 +131,7 @@ def _source(
         local_path(location.url),
         location.inside,
         staged if part else None,
-        most_entries=config.limits.entries,
+        max_entries=config.limits.entries,
         is_target=is_target,
     )
 

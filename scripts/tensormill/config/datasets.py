@@ -27,7 +27,7 @@ from tensormill.config.fields import (
     listed,
 )
 from tensormill.exports.lists import fits_a_column
-from tensormill.pictures.formats import IMAGE_SUFFIX
+from tensormill.image_io.formats import IMAGE_SUFFIX
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.sources.location import Location
 

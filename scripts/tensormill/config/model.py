@@ -19,7 +19,7 @@ from tensormill.config.scores import Score, score_problems
 from tensormill.config.storage import StorageSection
 from tensormill.config.train import Train
 from tensormill.config.weights import Conversion
-from tensormill.pictures.limits import DEFAULT_MAX_PIXELS
+from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
 from tensormill.recipes.providers import provider_of
 from tensormill.scoring.catalog import KINDS

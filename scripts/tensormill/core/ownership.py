@@ -20,11 +20,11 @@ from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state_of
-from tensormill.core.litter import PRIVATE, is_litter
+from tensormill.core.junk_files import PRIVATE, is_junk
 from tensormill.core.manifest import MANIFEST, RECEIPT, Manifest
-from tensormill.core.older_records import ANY_CONTENT, WORK, older_record
 from tensormill.core.phrases import examples
 from tensormill.core.records import write_json
+from tensormill.core.upgrade import ANY_CONTENT, WORK, older_record
 
 # Paths inside a folder, each with its SHA-256 or ANY_CONTENT. A subfolder's ends in a slash.
 Files = Mapping[str, str]
@@ -81,11 +81,11 @@ class OwnedFolder:
         for name in strays:
             # It would keep a subfolder alive that is to go, and that may be taken for a class.
             is_orphan = any(one in self.files and one not in names for one in _parents(name))
-            is_allowed = is_litter(name) or (keep_strays and _parents(name)[0] in self.files)
+            is_allowed = is_junk(name) or (keep_strays and _parents(name)[0] in self.files)
             in_the_way += [name] * (is_orphan or not is_allowed)
         if in_the_way:
             raise self.refusal(in_the_way)
-        if kept := sorted(name for name in strays if not is_litter(name)):
+        if kept := sorted(name for name in strays if not is_junk(name)):
             say(f"{self.path} also holds {examples(kept)}, which tensormill did not write.")
 
     def refusal(self, names: Collection[str]) -> UserError:

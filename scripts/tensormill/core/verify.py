@@ -6,7 +6,7 @@ from pathlib import Path
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples

@@ -13,8 +13,8 @@ from tensormill.core.console import say
 from tensormill.core.cores import die_with_parent
 from tensormill.core.locks import locked
 from tensormill.core.manifest import RECEIPT, REPORT
-from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.ownership import PREVIOUS, OwnedFolder, discard
+from tensormill.core.upgrade import ANY_CONTENT
 from tensormill.exports.describe import Describer, Draft, describe
 from tensormill.exports.gather import Gathering
 from tensormill.exports.kind import MakeConverter, SampleKind, Target

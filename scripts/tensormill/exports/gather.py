@@ -14,7 +14,7 @@ from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import StateSum
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.ownership import discard, entries
 from tensormill.core.phrases import counted
 from tensormill.core.progress import Progress
@@ -159,7 +159,7 @@ class Gathering:
 def _keep_only(paths: set[str], folder: Path) -> None:
     """Each subfolder is looked at after its files, and goes if that has emptied it."""
     for name in sorted((one for one in entries(folder) if one not in paths), reverse=True):
-        if not (is_litter(name) or (name.endswith("/") and os.listdir(folder / name))):
+        if not (is_junk(name) or (name.endswith("/") and os.listdir(folder / name))):
             discard(folder / name)
 
 

@@ -23,7 +23,7 @@ MakeConverter = Callable[[SourceTree, Json, Sequence[Target]], Converter]  # wit
 
 
 def open_files(staged: Path, reading: Json) -> SourceTree:
-    return open_tree(staged, reading["inside"], reading["most_entries"])
+    return open_tree(staged, reading["inside"], reading["max_entries"])
 
 
 def list_job(kind: SampleKind, label: Label, open_source: OpenSource = open_files) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NotRequired, TypedDict
 
 from tensormill.core.atomic import move
 from tensormill.core.file_states import StateSum, exact_state, state_of_files
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.natural import natural_key
 from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.exports.listing import Sample

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from tensormill.core.errors import UserError
-from tensormill.core.litter import why_hidden
+from tensormill.core.junk_files import why_hidden
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.core.records import read_json, read_records, write_json, write_records

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from tensormill.core.atomic import atomic_text
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
 from tensormill.exports.kind import MakeConverter, Target

@@ -12,7 +12,7 @@ import PIL.features
 from tensormill.core.errors import UserError
 from tensormill.exports.function import FunctionConverter
 from tensormill.exports.kind import Converted, Converter, Target
-from tensormill.pictures.decode import read_image
+from tensormill.image_io.decode import read_image
 from tensormill.recipes.apply import Picture, Pipeline, Prepared
 from tensormill.recipes.check import check
 from tensormill.recipes.providers import has_steps, read_answer, step_provider_of
@@ -43,7 +43,7 @@ class ImageConverter(Converter):
 def make_converter(
     tree: SourceTree, options: Mapping[str, Any], targets: Sequence[Target]
 ) -> Converter:
-    """The targets are of one family."""
+    """The targets are of one backend."""
     if isinstance(steps := targets[0].steps, list):
         return ImageConverter(targets, **options)
     if "python" in steps:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tensormill.exports.kind import Converted, Converter, Target
+from tensormill.image_io.decode import Decoded, decode, read_image
+from tensormill.image_io.limits import UnusableImageError
 from tensormill.images.convert import converted
-from tensormill.pictures.decode import Decoded, decode, read_image
-from tensormill.pictures.limits import UnusableImageError
 from tensormill.recipes import probing, processors
 from tensormill.recipes.apply import Prepared
 from tensormill.recipes.steps.state import Placement, Size

@@ -1,7 +1,7 @@
 """Which files of a source are images."""
 
 from tensormill.exports.kind import SampleKind
-from tensormill.pictures.formats import HEAD_BYTES, image_suffix, starts_like_image
+from tensormill.image_io.formats import HEAD_BYTES, image_suffix, starts_like_image
 from tensormill.sources.tree import SourceTree
 
 

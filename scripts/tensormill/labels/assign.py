@@ -10,6 +10,7 @@ from typing import Any
 from tensormill.core.errors import UserError
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import from_source
 from tensormill.labels.class_file import read_class_list
 from tensormill.labels.class_list import ClassList
@@ -19,7 +20,6 @@ from tensormill.labels.from_folders import labels_from_folders
 from tensormill.labels.given import Given
 from tensormill.labels.options import LabelOptions
 from tensormill.labels.select import read_ids, selected
-from tensormill.pictures.image_finder import ImageFinder
 from tensormill.sources.tree import SourceTree
 
 _LIKE_A_LABEL_FILE = re.compile(r"(?i).*(metadata|label|class|annot).*\.(csv|tsv|txt|jsonl?|mat)")

@@ -8,9 +8,9 @@ from typing import Any
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.exports.stems import own_stem
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import cells, table
 from tensormill.labels.table import Table
-from tensormill.pictures.image_finder import ImageFinder
 
 
 def is_coco(document: Any) -> bool:

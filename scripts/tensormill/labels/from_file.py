@@ -7,6 +7,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.exports.labels import Labels, Row
 from tensormill.exports.lists import SAMPLES_TABLE, UNMATCHED_TABLE, VAL_LABELS
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import cells
 from tensormill.labels.class_list import ClassList
 from tensormill.labels.devkit import Devkit
@@ -14,7 +15,6 @@ from tensormill.labels.given import Given
 from tensormill.labels.indexes import Indexes, by_class_list, by_own_order
 from tensormill.labels.label_file import NO_RIGHT_LABEL, LabelTable, read_label_table
 from tensormill.labels.options import LabelOptions
-from tensormill.pictures.image_finder import ImageFinder
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing
+from tensormill.image_io.class_folders import ClassFolders, find_class_folders
 from tensormill.labels import cells
 from tensormill.labels.class_list import ClassList
 from tensormill.labels.indexes import Indexes, by_class_list, renumbering_notes
 from tensormill.labels.options import LabelOptions
-from tensormill.pictures.class_folders import ClassFolders, find_class_folders
 
 _METHOD = "class folders"
 

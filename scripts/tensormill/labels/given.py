@@ -9,7 +9,7 @@ from typing import Any
 
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.phrases import examples
 from tensormill.core.text import is_utf8, read_text
 from tensormill.core.verify import files_in
@@ -98,7 +98,7 @@ def only_file(staged: Path, inside: str | None) -> tuple[str, Path]:
 def _only_file(
     origin: str, root: Path, what: str = "neither one file nor ImageNet's devkit"
 ) -> str:
-    names = sorted(name for name in files_in(root) if not is_litter(name))
+    names = sorted(name for name in files_in(root) if not is_junk(name))
     if _SPREADSHEET_PARTS.intersection(names):
         raise UserError(f"{origin} is a workbook. Save the sheet as CSV, and name that.")
     if len(names) != 1:

@@ -7,11 +7,11 @@ from functools import cache
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.exports.labels import Row
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import cells, documents
 from tensormill.labels.given import Given
 from tensormill.labels.sheet import SEVERAL, Sheet, cell, sheet_of_table, sheet_of_text
 from tensormill.labels.splitting import numbered_lines
-from tensormill.pictures.image_finder import ImageFinder
 
 NO_RIGHT_LABEL = SEVERAL  # an empty list, which says that the image is not to be scored
 

@@ -2,10 +2,10 @@
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import cells, documents
 from tensormill.labels.given import Given
 from tensormill.labels.sheet import Sheet, cell, sheet_of_table, sheet_of_text
-from tensormill.pictures.image_finder import ImageFinder
 
 
 def selected(given: Given, finder: ImageFinder, where: str | None) -> tuple[list[bool], list[str]]:

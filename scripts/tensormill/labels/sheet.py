@@ -8,6 +8,8 @@ from typing import Any
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, did_you_mean, examples
+from tensormill.image_io.formats import image_suffix
+from tensormill.image_io.image_finder import ImageFinder
 from tensormill.labels import cells
 from tensormill.labels.splitting import (
     Splitter,
@@ -17,8 +19,6 @@ from tensormill.labels.splitting import (
     splitters,
 )
 from tensormill.labels.table import Table
-from tensormill.pictures.formats import image_suffix
-from tensormill.pictures.image_finder import ImageFinder
 
 SEVERAL = "\x1f"  # between the values of a cell that holds a list
 _TRIAL_LINES = 2000

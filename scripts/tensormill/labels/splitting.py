@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 
 from tensormill.core.errors import UserError
+from tensormill.image_io.formats import IMAGE_SUFFIX
 from tensormill.labels.cells import clean
-from tensormill.pictures.formats import IMAGE_SUFFIX
 
 Splitter = Callable[[str], list[str]]
 MAX_LINE_LENGTH = 4000

@@ -19,7 +19,7 @@ _OWN_INPUTS = {
 _WHOLE_SETTINGS = {
     **dict.fromkeys(("spec", "question"), "the recipe"),
     "runs": "the score's settings",
-    "most_entries": "`limits`",
+    "max_entries": "`limits`",
 }
 
 

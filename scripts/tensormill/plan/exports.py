@@ -27,9 +27,9 @@ from tensormill.scoring.proofs import REPORTED_SCORES
 
 ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
 LISTING = f"work/{{kind}}/{{dataset}}/listing/{RECEIPT}"
-TASKS = f"work/{{kind}}/{{dataset}}/{{family}}/tasks/{RECEIPT}"
-SHARD = f"work/{{kind}}/{{dataset}}/{{family}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
-_NEW_TENSORS = f"work/{{kind}}/{{dataset}}/{{family}}/{TENSORS}/{RECEIPT}"  # never sealed
+TASKS = f"work/{{kind}}/{{dataset}}/{{backend}}/tasks/{RECEIPT}"
+SHARD = f"work/{{kind}}/{{dataset}}/{{backend}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
+_NEW_TENSORS = f"work/{{kind}}/{{dataset}}/{{backend}}/{TENSORS}/{RECEIPT}"  # never sealed
 REPORT_UPDATE = f"work/{{kind}}/{{dataset}}/reports/{{recipe}}/{RECEIPT}"
 RESULT = "results/{kind}/{dataset}/{recipe}"
 _OLDER_FOLDERS = (
@@ -44,14 +44,14 @@ class KindPlan(ABC):
     """A kind of sample. Its scripts are in scripts/<name>/."""
 
     name: str
-    envs: Mapping[str, str]  # by family
+    envs: Mapping[str, str]  # by backend
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self.datasets: Mapping[str, Dataset] = getattr(config, self.name)
 
-    def family(self, spec: Mapping[str, Any]) -> str:
-        """A dataset's recipes of one family share an env and their jobs, so they decode once."""
+    def backend(self, spec: Mapping[str, Any]) -> str:
+        """A dataset's recipes of one backend share an env and their jobs, so they decode once."""
         return next(name for name in self.envs if name in spec)
 
     def options(self) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class ExportPlan(StagePlan):
         self.kinds = {kind.name: kind for kind in kinds}
         # Each is asked for by many jobs, and the last two look at every tensor.
         self.tasks, self.tensors = cache(self._tasks), cache(self._tensors)
-        self._family, self.result = cache(self._family_of), cache(self._result)
+        self._backend, self.result = cache(self._backend_of), cache(self._result)
         self._has_tensors, self.answer = cache(self._is_tallied), cache(self._answer)
 
     def results(self) -> list[str]:
@@ -149,20 +149,20 @@ class ExportPlan(StagePlan):
         is_narrowed = self._dataset(kind, dataset).is_narrowed
         return [LISTING.format(kind=kind, dataset=dataset)] * is_narrowed
 
-    def answers(self, kind: str, dataset: str, family: str = "", recipe: str = "") -> list[str]:
-        recipes = [recipe] if recipe else self._recipes(kind, dataset, family)
+    def answers(self, kind: str, dataset: str, backend: str = "", recipe: str = "") -> list[str]:
+        recipes = [recipe] if recipe else self._recipes(kind, dataset, backend)
         asked = (one for one in recipes if provider_of(self.spec(kind, dataset, one)))
         return [ANSWER.format(recipe=one) for one in asked]
 
     def shards(self, kind: str, dataset: str, recipe: str) -> list[str]:
         """None if the tensors are current, and only the tables or another recipe are not."""
-        family, count = self._family(kind, dataset, recipe), self._dataset(kind, dataset).shards
+        backend, count = self._backend(kind, dataset, recipe), self._dataset(kind, dataset).shards
         if self._has_tensors(kind, dataset, recipe) and not self._host.reruns_for_other_inputs():
-            recipes = self._recipes(kind, dataset, family)
+            recipes = self._recipes(kind, dataset, backend)
             others = (self._has_tensors(kind, dataset, one) for one in recipes)
             if self.result(kind, dataset, recipe).is_stale or not all(others):
                 return []
-        names = {"kind": kind, "dataset": dataset, "family": family, "shards": count}
+        names = {"kind": kind, "dataset": dataset, "backend": backend, "shards": count}
         return [SHARD.format(**names, shard=shard) for shard in range(1, count + 1)]
 
     # The steps.
@@ -195,21 +195,23 @@ class ExportPlan(StagePlan):
             *map(self._sources.step_of, locations),
         )
 
-    def _tasks(self, kind: str, dataset: str, family: str) -> Step:
-        """It sorts the samples into done and to do, for all of a family's recipes."""
-        script, env = f"{kind}/prepare_export.py", self._env(kind, family)
-        output = TASKS.format(kind=kind, dataset=dataset, family=family)
-        recipes = self._recipes(kind, dataset, family)
+    def _tasks(self, kind: str, dataset: str, backend: str) -> Step:
+        """It sorts the samples into done and to do, for all of a backend's recipes."""
+        script, env = f"{kind}/prepare_export.py", self._env(kind, backend)
+        output = TASKS.format(kind=kind, dataset=dataset, backend=backend)
+        recipes = self._recipes(kind, dataset, backend)
         before = (self.tensors(kind, dataset, recipe) for recipe in recipes)
         step = self._step(script, env, output, self._listing_settings(kind, dataset), *before)
         targets = [self._target(kind, dataset, recipe) for recipe in recipes]
         return replace(step, made_from=[*step.made_from, *recipes], job_args={"targets": targets})
 
-    def shard(self, kind: str, dataset: str, family: str, shard: str, shards: str) -> Step:
+    def shard(self, kind: str, dataset: str, backend: str, shard: str, shards: str) -> Step:
         """All shards of an export share a fingerprint, since the bytes never depend on them."""
-        script, env = f"{kind}/export_shard.py", self._env(kind, family)
-        output = SHARD.format(kind=kind, dataset=dataset, family=family, shard=shard, shards=shards)
-        tasks = self.tasks(kind, dataset, family)
+        script, env = f"{kind}/export_shard.py", self._env(kind, backend)
+        output = SHARD.format(
+            kind=kind, dataset=dataset, backend=backend, shard=shard, shards=shards
+        )
+        tasks = self.tasks(kind, dataset, backend)
         step = self._step(script, env, output, self._reading(kind, dataset), tasks)
         share = {"name": dataset, "shard": int(shard), "shards": int(shards)}
         return replace(step, job_args={"share": share})
@@ -277,24 +279,24 @@ class ExportPlan(StagePlan):
         return Ledger(tensors.output).is_tallied(tensors.fingerprint)
 
     def _listing_settings(self, kind: str, dataset: str) -> dict[str, Any]:
-        limit = {"most_entries": self._config.limits.entries}
+        limit = {"max_entries": self._config.limits.entries}
         return {"reading": self._dataset(kind, dataset).reading() | limit}
 
     def _reading(self, kind: str, dataset: str) -> dict[str, Any]:
         return self._listing_settings(kind, dataset) | {"options": self.kinds[kind].options()}
 
-    def _family_of(self, kind: str, dataset: str, recipe: str) -> str:
-        return self.kinds[kind].family(self.spec(kind, dataset, recipe))
+    def _backend_of(self, kind: str, dataset: str, recipe: str) -> str:
+        return self.kinds[kind].backend(self.spec(kind, dataset, recipe))
 
-    def _recipes(self, kind: str, dataset: str, family: str) -> list[str]:
+    def _recipes(self, kind: str, dataset: str, backend: str) -> list[str]:
         recipes = self._dataset(kind, dataset).recipes
-        return sorted(one for one in recipes if self._family(kind, dataset, one) == family)
+        return sorted(one for one in recipes if self._backend(kind, dataset, one) == backend)
 
-    def _env(self, kind: str, family: str) -> str:
-        return self._entry(self.kinds[kind].envs, family)
+    def _env(self, kind: str, backend: str) -> str:
+        return self._entry(self.kinds[kind].envs, backend)
 
     def _env_of(self, kind: str, dataset: str, recipe: str) -> str:
-        return self._env(kind, self._family(kind, dataset, recipe))
+        return self._env(kind, self._backend(kind, dataset, recipe))
 
     def _exports(self) -> list[tuple[str, str, str]]:
         return [self.names(*export) for export in self._config.exports()]

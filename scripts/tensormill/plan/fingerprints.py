@@ -79,7 +79,7 @@ def _imported_names(tree: ast.AST) -> Iterator[str]:
             yield from _imported_names(node)
 
 
-def data_fingerprint(path: Path, most_entries: int, outputs: Outputs | None = None) -> str:
+def data_fingerprint(path: Path, max_entries: int, outputs: Outputs | None = None) -> str:
     """Changes when any file under `path` is added, removed, renamed, edited or replaced.
 
     A link that leads to one of `outputs` is refused.
@@ -87,7 +87,7 @@ def data_fingerprint(path: Path, most_entries: int, outputs: Outputs | None = No
     if not path.is_dir():
         return state_of(path.stat())
     digest = hashlib.sha256()
-    for name, entry in walk(path, most_entries):
+    for name, entry in walk(path, max_entries):
         if outputs:
             outputs.require_no_link(entry)
         try:

@@ -21,9 +21,9 @@ class Images(KindPlan):
         "python": "images",
     }
 
-    def family(self, spec: Mapping[str, Any]) -> str:
+    def backend(self, spec: Mapping[str, Any]) -> str:
         if not (recipe := resolve(spec)):
-            return super().family(spec)
+            return super().backend(spec)
         return next((one for one in ("opencv", "tensorflow") if uses(recipe, one)), "pillow")
 
     def options(self) -> dict[str, Any]:

@@ -159,7 +159,7 @@ class MetaPlan(StagePlan):
     ) -> Step:
         """A step that looks for its files in staged locations."""
         insides = [one.inside for one in locations]
-        settings = settings | {"insides": insides, "most_entries": self._config.limits.entries}
+        settings = settings | {"insides": insides, "max_entries": self._config.limits.entries}
         staging = map(self._sources.step_of, locations)
         return self._step(script, env, output, settings, *staging, *before)
 

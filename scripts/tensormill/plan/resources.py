@@ -27,11 +27,11 @@ def doubling(first: float | Resource) -> Callable[[Any, Any, int], int]:
 
 
 def shard_mem_mb(wildcards: Any, _: Any) -> float:
-    return 1000 if wildcards.family in _LIGHT_FAMILIES else 4000
+    return 1000 if wildcards.backend in _LIGHT_FAMILIES else 4000
 
 
 def shard_runtime(wildcards: Any, inputs: Any) -> float:
-    each = 600 if wildcards.family in _LIGHT_FAMILIES else 6000
+    each = 600 if wildcards.backend in _LIGHT_FAMILIES else 6000
     return 10 + each * millions(inputs["tasks"], "tasks.json", "tasks") / int(wildcards.shards)
 
 

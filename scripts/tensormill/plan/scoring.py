@@ -13,6 +13,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST, RECEIPT
 from tensormill.core.records import read_json
+from tensormill.parity.counterpart import counterpart
 from tensormill.plan.exports import RESULT, ExportPlan
 from tensormill.plan.host import Host
 from tensormill.plan.resources import millions_exported, score_mem_mb
@@ -23,7 +24,6 @@ from tensormill.recipes import huggingface_provider
 from tensormill.recipes.providers import PROVIDERS, has_steps
 from tensormill.recipes.resolve import resolve
 from tensormill.scoring.catalog import TASK_INFO
-from tensormill.scoring.counterpart import counterpart
 from tensormill.scoring.proofs import SCORE, weight_files
 from tensormill.sources.location import Location, is_remote, local_path
 
@@ -102,7 +102,7 @@ class ParityPlan(StagePlan):
         settings: dict[str, Any] = {"spec": spec, "seed": chosen.seed}
         settings["samples"] = None if str(chosen.samples) == "all" else chosen.samples
         step = self._step(
-            *("scoring/check_parity.py", "torch", PARITY.format(dataset=dataset, recipe=recipe)),
+            *("parity/check_parity.py", "torch", PARITY.format(dataset=dataset, recipe=recipe)),
             *(settings, self._exports.result(*names)),
         )
         return replace(step, job_args={"proofs": self._exports.proofs(dataset, recipe)})
@@ -196,7 +196,7 @@ class ScorePlan(StagePlan):
         step = self._step(
             *self._script_and_env(score),
             OUTPUTS.format(score=score),
-            section.runner_settings() | {"most_entries": self._config.limits.entries},
+            section.runner_settings() | {"max_entries": self._config.limits.entries},
             # The tensors and not the whole export, so that new labels run no model again.
             *(self._exports.tensors(*self._names(score)), *map(self._sources.step_of, runner)),
             *([self.model(score)] if section.huggingface else []),
@@ -217,7 +217,7 @@ class ScorePlan(StagePlan):
         given = (self._sources.step_of(one) for name in names for one in self._read(name).values())
         step = self._step(
             *("scoring/write_score.py", "scores", f"{SCORE_RESULT}/{MANIFEST}".format(score=score)),
-            {"runs": runs, "most_entries": self._config.limits.entries},
+            {"runs": runs, "max_entries": self._config.limits.entries},
             *(*exports, *map(self.outputs, names), *given),
         )
         return replace(

@@ -84,6 +84,10 @@ class SourcePlan(StagePlan):
     def staged(self, location: Location) -> str:
         return STAGED.format(source=self._folder_in_use(self.name_of(location)))
 
+    def staged_step(self, location: Location) -> Step:
+        """The step whose folder a job reads: an archive's index, or else the unpacked copy."""
+        return self.step(self._folder_in_use(self.name_of(location)))
+
     def step(self, source: str) -> Step:
         """An index has the fingerprint of the unpacked copy, as later steps may read either."""
         step = self._unpacking(name := source.removesuffix(IN_PLACE))

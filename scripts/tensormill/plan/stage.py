@@ -10,8 +10,9 @@ from typing import Any, ClassVar, TypeVar
 from tensormill.config.model import Config
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.older_records import WORK
 from tensormill.core.phrases import did_you_mean
+from tensormill.core.request import Request
+from tensormill.core.upgrade import WORK
 from tensormill.plan.fingerprints import code_fingerprint
 from tensormill.plan.host import Host
 from tensormill.plan.step import Step
@@ -48,6 +49,45 @@ class StagePlan(ABC):
         raise UserError(
             f"{self.target} has nothing to do. Add the `{self.section}:` section to config.yaml."
         )
+
+    def _job(
+        self,
+        request: Request,
+        *,
+        script: str,
+        env: str | Path,
+        output: str,
+        reads: Sequence[Step] = (),
+        depends_on: Sequence[Step] = (),
+        data: Sequence[str] = (),
+        users_files: Sequence[Path] = (),
+        other_outputs: Sequence[str] = (),
+    ) -> Step:
+        """The step of one job. `script` is a path in scripts/, and `output` is as its rule has it.
+
+        The job waits for the steps that it `reads`, and for `users_files` that other rules make.
+        It is stale when its request, its program, those steps, the steps that it `depends_on`
+        without waiting for them, or one of the fingerprints in `data` has changed.
+        """
+        program = self._program(script, env)
+        before = [*reads, *depends_on]
+        top, name = output.split("/")[:2]
+        return Step(
+            env=self._env_file(env),
+            output=self._host.path(output),
+            settings=request.settings(),
+            made_from=[program, *(step.fingerprint for step in before), *data],
+            stage=name if top == "results" else WORK,
+            other_outputs=other_outputs,
+            program=program,
+            before=before,
+            job_request=request,
+            inputs=[step.output for step in reads] + list(users_files),
+        )
+
+    def _folder(self, output: str) -> Path:
+        """The folder that a job fills, for its request. `output` is as its rule has it."""
+        return self._host.path(output).parent
 
     def _step(
         self, script: str, env: str | Path, output: str, settings: Mapping[str, Any], *before: Step

@@ -11,8 +11,9 @@ from tensormill.core.console import LogOnly
 from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, RECEIPT, Manifest
-from tensormill.core.older_records import WORK
 from tensormill.core.records import read_json
+from tensormill.core.request import Request
+from tensormill.core.upgrade import WORK
 from tensormill.core.verify import files_in
 
 
@@ -31,14 +32,24 @@ class Step:
     # Which of `made_from` are what, so that `tensormill status` can say what has changed.
     program: str = ""
     before: Sequence["Step"] = field(default=(), repr=False)
+    job_request: Request | None = None
+    # What Snakemake must make first: other steps' outputs, and users' files that a rule makes.
+    inputs: Sequence[Path] = ()
 
     @cached_property
     def fingerprint(self) -> str:
         return value_digest([self.settings, self.made_from])
 
+    @property
+    def folder(self) -> Path:
+        """What later jobs read. A rule names it by a file, as Snakemake would delete a folder."""
+        return self.output.parent
+
     def request(self, log_only: LogOnly = None) -> str:
         """The script's --request."""
         request = {"fingerprint": self.fingerprint, "settings": {**self.settings, **self.job_args}}
+        if self.job_request:
+            request = {"fields": self.job_request.as_json() | {"fingerprint": self.fingerprint}}
         return json.dumps(request | {"log_only": log_only} if log_only else request)
 
     @cached_property

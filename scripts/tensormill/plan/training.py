@@ -127,7 +127,7 @@ class TrainPlan(StagePlan):
             code=code,
             inputs={key: given[f"inputs.{key}"] for key in entry.inputs},
             not_code=sorted(not_code),
-            most_entries=self._config.limits.entries,
+            max_entries=self._config.limits.entries,
         )
 
     def _results(self, name: str) -> dict[str, Result]:

@@ -108,6 +108,6 @@ class WeightsPlan(StagePlan):
             local_path(location.url),
             location.inside,
             avoid=[self._host.path(folder) for folder in _OUR_FOLDERS],
-            most_entries=self._config.limits.entries,
+            max_entries=self._config.limits.entries,
             is_target=key == "like",
         )

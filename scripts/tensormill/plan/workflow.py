@@ -64,7 +64,8 @@ def request(step_of: StepOf, *names: str) -> Callable[[Any, Any], str]:
     # that the result depends on.
     def as_json(wildcards: Any, output: Any) -> str:
         step = by_name(step_of)(wildcards)
-        if (given := {*step.settings, *step.job_args}) != set(names):
+        given = {*step.settings, *step.job_args}
+        if not step.job_request and given != set(names):
             raise ValueError(f"the rule names {sorted(names)}, but its step has {sorted(given)}")
         # A training is watched as it goes, so only its error waits for the summary.
         log_only: LogOnly = "errors" if step.stage == "train" else "everything"
@@ -124,6 +125,16 @@ class Plan:
     def marker(self, step_of: StepOf) -> Callable[[Any], str]:
         """For `input`: see plan/markers.py. Snakemake asks for it just before it chooses jobs."""
         return by_name(lambda **wildcards: self._local(self._mark(step_of(**wildcards))))
+
+    def inputs(self, step_of: StepOf) -> Callable[[Any], list[str]]:
+        """For `input`: the job's marker (see plan/markers.py), and all that it waits for."""
+
+        def paths(**wildcards: str) -> list[str]:
+            step = step_of(**wildcards)
+            found = dict.fromkeys([self._mark(step), *map(str, step.inputs)])
+            return [self._local(path) for path in found]
+
+        return by_name(paths)
 
     def users_paths(self, paths: Callable[..., list[str]]) -> Callable[[Any], list[str]]:
         """For `input`: paths from the config, to which a module's prefix does not apply."""

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.pictures.decode import Traits
-from tensormill.pictures.limits import UnusableImageError
-from tensormill.pictures.partial_jpeg import SequentialJpeg
-from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, size_of
+from tensormill.image_io.decode import Traits
+from tensormill.image_io.limits import UnusableImageError
+from tensormill.image_io.partial_jpeg import SequentialJpeg
+from tensormill.image_io.pixels import Box, Pixels, Rgbx, as_array, size_of
 from tensormill.recipes import nv12
 from tensormill.recipes.lookup import LookupTable
 from tensormill.recipes.resample import PillowResize

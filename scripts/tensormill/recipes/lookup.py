@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.image_io.pixels import Pixels, as_array, size_of
 from tensormill.native import load_kernels
-from tensormill.pictures.pixels import Pixels, as_array, size_of
 from tensormill.recipes.steps import Recipe
 from tensormill.recipes.steps.state import Order
 

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.pictures.decode import Traits, decode
-from tensormill.pictures.limits import UnusableImageError
-from tensormill.pictures.partial_jpeg import sequential_header
-from tensormill.pictures.pixels import Pixels, as_array
+from tensormill.image_io.decode import Traits, decode
+from tensormill.image_io.limits import UnusableImageError
+from tensormill.image_io.partial_jpeg import sequential_header
+from tensormill.image_io.pixels import Pixels, as_array
 
 VERSION = cv2.__version__
 _FILTERS = {

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from tensormill.image_io.pixels import Box, Pixels, Rgbx, as_array, as_rgbx, channels_of
 from tensormill.native import FILTERS, PRECISION_BITS, STRIP, load_kernels
-from tensormill.pictures.pixels import Box, Pixels, Rgbx, as_array, as_rgbx, channels_of
 
 _VERY_TALL = 100
 

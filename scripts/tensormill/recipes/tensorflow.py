@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.pictures.decode import Traits, decode
-from tensormill.pictures.limits import UnusableImageError
-from tensormill.pictures.pixels import Pixels, as_array
+from tensormill.image_io.decode import Traits, decode
+from tensormill.image_io.limits import UnusableImageError
+from tensormill.image_io.pixels import Pixels, as_array
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # it is read at the import
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # a GPU rounds differently

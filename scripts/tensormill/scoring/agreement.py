@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.scoring.geometry import Array
+from tensormill.exports.geometry import Array
 from tensormill.scoring.tasks.base import Pairs
 
 _VALUES_AT_ONCE = 1 << 20

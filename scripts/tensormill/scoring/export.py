@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.manifest import Manifest
+from tensormill.exports.geometry import Frame
 from tensormill.exports.lists import TEXTS
 from tensormill.exports.result import Export, Sample
 from tensormill.recipes.check import TensorKind
-from tensormill.scoring.geometry import Frame
 
 _NOUNS = {"images": "image", "texts": "text", "audio": "clip"}
 _CAPTION_LENGTH = 300

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
+from tensormill.exports.geometry import Frame
 from tensormill.exports.result import Sample
 from tensormill.recipes import nv12
 from tensormill.recipes.check import PIXEL_VALUES, TensorKind, recipe_and_kind
 from tensormill.recipes.steps import Size
 from tensormill.recipes.values import ValueMap
 from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.geometry import Frame
 
 
 def read_export(folder: Path) -> ScoredExport:

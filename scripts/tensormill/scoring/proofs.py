@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 
 PARITY, SCORE = "parity.json", "score.json"
 ZOO_SCORE, PREDICTIONS = "result.json", "predictions.tsv"

@@ -26,7 +26,7 @@ class RunInputs:
     outputs: Path  # the folder that its runner wrote
     settings: Mapping[str, Any]  # its entry in the config
     staged: Mapping[str, Path] = field(default_factory=dict)  # its locations, by their keys
-    most_entries: int = 10**7
+    max_entries: int = 10**7
 
 
 class Run:
@@ -35,7 +35,7 @@ class Run:
         self.name, self.export = inputs.name, inputs.export
         self.settings = settings = Settings(inputs.settings)
         given = {
-            key: Truth(inputs.staged[key], settings[key], inputs.most_entries)
+            key: Truth(inputs.staged[key], settings[key], inputs.max_entries)
             for key in ("truth", "dictionary")
             if settings[key]
         }

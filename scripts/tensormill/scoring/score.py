@@ -14,13 +14,13 @@ from tensormill.core.phrases import counted
 from tensormill.core.progress import Progress
 from tensormill.core.records import write_json
 from tensormill.core.tables import path_cell, write_table
+from tensormill.reports.drawing import PANEL_SIDE, data_url, seen_image
+from tensormill.reports.page import score_page
 from tensormill.scoring import verdict
 from tensormill.scoring.catalog import heading, main_measures, shown
 from tensormill.scoring.comparison import Comparison
-from tensormill.scoring.drawing import PANEL_SIDE, data_url, seen_image
 from tensormill.scoring.image_export import ImageExport
 from tensormill.scoring.proofs import SCORE, WORST
-from tensormill.scoring.report import score_page
 from tensormill.scoring.run import Run, RunInputs
 
 CHANGED, LEFT_OUT = "changed.tsv", "left_out.tsv"

@@ -11,14 +11,14 @@ from PIL import Image
 
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.litter import why_hidden
+from tensormill.core.junk_files import why_hidden
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.core.text import read_text
-from tensormill.pictures.decode import read_header
-from tensormill.pictures.formats import image_suffix
-from tensormill.pictures.image_finder import ImageFinder
-from tensormill.pictures.limits import DEFAULT_MAX_PIXELS, UnusableImageError
+from tensormill.image_io.decode import read_header
+from tensormill.image_io.formats import image_suffix
+from tensormill.image_io.image_finder import ImageFinder
+from tensormill.image_io.limits import DEFAULT_MAX_PIXELS, UnusableImageError
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 
@@ -30,11 +30,11 @@ _ROLE = re.compile(
 
 
 class Truth:
-    def __init__(self, staged: Path, location: dict[str, Any], most_entries: int) -> None:
+    def __init__(self, staged: Path, location: dict[str, Any], max_entries: int) -> None:
         self.origin, self._encoding = Staged.read(staged).origin, location["encoding"]
         root = data_root(staged, location["inside"])
         self._folder, self._read = root.parent if root.is_file() else root, set[str]()
-        entries = () if root.is_file() else walk(root, most_entries)
+        entries = () if root.is_file() else walk(root, max_entries)
         names = [name for name, entry in entries if not is_folder(entry)]
         names = [name for name in names if why_hidden(name) is None]
         self.names = [root.name] if root.is_file() else sorted(names, key=natural_key)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tensormill.core.disk import read_ahead
 from tensormill.core.errors import UserError
-from tensormill.core.litter import why_hidden
+from tensormill.core.junk_files import why_hidden
 from tensormill.sources.entries import DamageError, Entry, Span, TruncationError
 
 INDEX = "index.sqlite"

@@ -48,9 +48,9 @@ class Outputs:
                 "Remove the link."
             )
 
-    def require_tree_apart(self, source: Path, most_entries: int) -> None:
+    def require_tree_apart(self, source: Path, max_entries: int) -> None:
         self.require_apart(source)
-        for _, entry in walk(source, most_entries) if source.is_dir() else ():
+        for _, entry in walk(source, max_entries) if source.is_dir() else ():
             self.require_no_link(entry)
 
     def _around(self, real: str) -> Path | None:

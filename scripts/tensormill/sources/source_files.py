@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensormill.core.errors import UserError
-from tensormill.core.litter import why_hidden
+from tensormill.core.junk_files import why_hidden
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.sources.staged import Staged, data_root
@@ -75,7 +75,7 @@ def roots(staged: Sequence[Path], insides: Sequence[str | None]) -> list[Path]:
     return [start if start.is_dir() else start.parent for start in starts]
 
 
-def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: int) -> SourceFiles:
+def find(staged: Sequence[Path], insides: Sequence[str | None], max_entries: int) -> SourceFiles:
     files: list[File] = []
     folders: set[str] = set()
     sources = [Staged.read(folder) for folder in staged]
@@ -85,7 +85,7 @@ def find(staged: Sequence[Path], insides: Sequence[str | None], most_entries: in
         if not start.is_dir():
             files.append(File(start.parent, start.name, place, location, source.origin))
             continue
-        for path, entry in walk(start, most_entries):
+        for path, entry in walk(start, max_entries):
             if is_folder(entry):
                 folders.update([] if why_hidden(f"{path}/") else [path])
             elif not why_hidden(path):

@@ -70,13 +70,13 @@ class FolderTree(SourceTree):
         root: Path,
         origin: str = "",
         sha256: str | None = None,
-        most_entries: int = SourceLimits.entries,
+        max_entries: int = SourceLimits.entries,
     ) -> None:
         super().__init__(origin or str(root), sha256)
-        self._root, self._most_entries = str(root), most_entries
+        self._root, self._max_entries = str(root), max_entries
 
     def list(self) -> Iterator[tuple[str, EntryType]]:
-        for name, entry in walk(Path(self._root), self._most_entries):
+        for name, entry in walk(Path(self._root), self._max_entries):
             is_file = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
             yield name, "file" if is_file else "folder" if is_folder(entry) else "other"
 
@@ -127,11 +127,11 @@ class ArchiveTree(SourceTree):
 
 
 def open_tree(
-    staged: Path, inside: str | None, most_entries: int = SourceLimits.entries
+    staged: Path, inside: str | None, max_entries: int = SourceLimits.entries
 ) -> SourceTree:
     """The data of the location that is staged in the folder `staged`."""
     record, root = Staged.read(staged), samples_root(staged, inside)
-    tree: SourceTree = (files := FolderTree(root, record.origin, record.sha256, most_entries))
+    tree: SourceTree = (files := FolderTree(root, record.origin, record.sha256, max_entries))
     if record.is_indexed:
         prefix = f"{root.relative_to(staged / FILES)}/".removeprefix("./")
         tree = ArchiveTree(ArchiveIndex(staged, record.origin), prefix, files)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import cast
 
 from tensormill.core.atomic import link_or_copy
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.ownership import entries
 from tensormill.core.text import UTF8, read_as
 from tensormill.sources.archive_index import Indexed, IndexWriter, MustUnpackError
@@ -82,7 +82,7 @@ class TreeWriter:
         symlinks = {}
         for one in sorted(self._waiting, key=lambda one: one.kind == "hardlink"):
             path = _joined(decode(one.within), decode(one.name))
-            if one.kind not in ("symlink", "hardlink") or is_litter(path):
+            if one.kind not in ("symlink", "hardlink") or is_junk(path):
                 self._place(path, one.kind, one.held)
             elif one.kind == "hardlink":
                 original = _joined(decode(one.within), decode(one.target))
@@ -124,7 +124,7 @@ class TreeWriter:
         return held
 
     def _place(self, path: str, kind: EntryKind, held: Held) -> None:
-        if is_litter(path):
+        if is_junk(path):
             if kind != "folder":
                 self.left_out["system file"] += 1
         elif kind == "folder":

@@ -8,15 +8,15 @@ from tensormill.core.errors import UserError
 from tensormill.sources.limits import MAX_FOLDER_DEPTH
 
 
-def walk(root: Path, most_entries: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(root: Path, max_entries: int) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Every file and folder under `root` with its path inside it, in a fixed order.
 
     Links to folders are followed, as training loaders do.
     """
     for count, found in enumerate(_walk(str(root), "", (_identity(root.stat()),)), 1):
-        if count > most_entries:
+        if count > max_entries:
             raise UserError(
-                f"{root} holds more than {most_entries:,} files and folders. "
+                f"{root} holds more than {max_entries:,} files and folders. "
                 "If that is as it should be, raise limits.entries."
             )
         yield found

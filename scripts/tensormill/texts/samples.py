@@ -43,7 +43,7 @@ def open_rows(staged: Path, reading: Mapping[str, Any]) -> Rows:
     origin, path = only_file(staged, reading["inside"])
     gc.set_threshold(100_000)  # a job on texts makes millions of small objects, and hardly a cycle
     found = read_texts(path, origin, reading)
-    if not 0 < len(found.texts) <= reading["most_entries"]:
+    if not 0 < len(found.texts) <= reading["max_entries"]:
         raise UserError(
             f"{origin} holds {len(found.texts):,} texts. "
             + ("Raise limits.entries." if found.texts else "Check that it is the right file.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.phrases import byte_size
 from tensormill.sources.location import require_existing
 
@@ -55,7 +55,7 @@ def _files(root: Path, avoided: Collection[str]) -> Iterator[Path]:
         real = os.path.realpath(parent)
 
         def is_code(name: str, real: str = real) -> bool:
-            generated = name.startswith(".") or name == "__pycache__" or is_litter(name)
+            generated = name.startswith(".") or name == "__pycache__" or is_junk(name)
             return not generated and os.path.join(real, name) not in avoided
 
         folders[:] = sorted(

@@ -15,7 +15,7 @@ from typing import Any
 
 from tensormill.core.digests import file_digest
 from tensormill.core.file_states import state_of
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.progress import Progress
 from tensormill.sources.walk import walk
 from tensormill.training.given import Located
@@ -33,10 +33,10 @@ class Changes:
 
 
 class Dataset:
-    def __init__(self, found: Located, most_entries: int) -> None:
+    def __init__(self, found: Located, max_entries: int) -> None:
         self.path = found.path
         self.known_sha256 = found.sha256
-        self._most_entries = most_entries
+        self._max_entries = max_entries
         # Each file as `sha256` read it. Compressed batches take about 50 bytes a file.
         self._as_read: list[bytes] = []
 
@@ -113,9 +113,9 @@ class Dataset:
         if self.path.is_file():
             yield self.path.name, str(self.path)
             return
-        for name, entry in walk(self.path, self._most_entries):
+        for name, entry in walk(self.path, self._max_entries):
             is_file = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
-            if is_file and not is_litter(name):
+            if is_file and not is_junk(name):
                 yield name, entry.path
 
 

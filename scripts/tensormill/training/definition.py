@@ -36,7 +36,7 @@ class Training:
     code: Mapping[str, Given] = field(default_factory=dict)  # the first is {code}
     inputs: Mapping[str, Given] = field(default_factory=dict)
     not_code: list[str] = field(default_factory=list)  # even inside a folder of code
-    most_entries: int = SourceLimits.entries
+    max_entries: int = SourceLimits.entries
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], env: Mapping[str, str]) -> "Training":
@@ -50,7 +50,7 @@ class Training:
 
     @cached_property
     def dataset(self) -> Dataset | None:
-        return Dataset(self.data.find(), self.most_entries) if self.data else None
+        return Dataset(self.data.find(), self.max_entries) if self.data else None
 
     @cached_property
     def code_at_start(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensormill.core.console import ERROR_PREFIX, say, to_log
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.phrases import byte_size, counted, examples
 from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.training import placeholders

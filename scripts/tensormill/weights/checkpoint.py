@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from tensormill.core.errors import UserError
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.text import read_text
 from tensormill.sources.sniff import HEAD_BYTES, failed_download, is_archive_name
 from tensormill.torchfile import OLD_MAGIC
@@ -60,7 +60,7 @@ def checkpoints_in(folder: Path, names: list[str]) -> list[Checkpoint]:
     present = set(names)
     groups: dict[tuple[str, Kind], list[Path]] = defaultdict(list)
     for name in sorted(names):
-        if not is_litter(name) and (owner := _owner(name, present)):
+        if not is_junk(name) and (owner := _owner(name, present)):
             groups[owner].append(folder / name)
     found = [
         Checkpoint(kind, folder / stem, tuple(files)) for (stem, kind), files in groups.items()
@@ -97,7 +97,7 @@ def weight_files_in(folder: Path, names: list[str]) -> list[Checkpoint]:
     wanted = [name for name in _HUB_NAMES if name in names][:1] or [
         name
         for name in sorted(names)
-        if _WEIGHT_FILE.fullmatch(name) and not is_litter(name) and not _map_of(folder / name)
+        if _WEIGHT_FILE.fullmatch(name) and not is_junk(name) and not _map_of(folder / name)
     ]
     return [one_file(folder / name) for name in wanted]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensormill.core.errors import UserError
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.sources.limits import MAX_FOLDER_DEPTH, SourceLimits
@@ -69,7 +69,7 @@ def needs_staging(path: Path, sha256: str | None) -> bool:
 def locate(
     path: Path,
     avoid: Collection[Path] = (),
-    most_entries: int = SourceLimits.entries,
+    max_entries: int = SourceLimits.entries,
     is_target: bool = False,
 ) -> Checkpoint:
     """A search of a folder leaves out those in `avoid`, such as the workflow's own.
@@ -83,9 +83,9 @@ def locate(
             return one
     if path.is_dir():
         listers = [checkpoints_in, weight_files_in]
-        return _only_one_in(path, listers[::-1] if is_target else listers, avoid, most_entries)
+        return _only_one_in(path, listers[::-1] if is_target else listers, avoid, max_entries)
     if path.name in (STATE_FILE, *_SAVED_MODEL) and path.exists():
-        return _only_one_in(path.parent, [checkpoints_in], avoid, most_entries)
+        return _only_one_in(path.parent, [checkpoints_in], avoid, max_entries)
     if not path.exists() and beside:
         names = sorted((one.path.name for one in beside), key=natural_key)
         raise UserError(f"{path} does not exist. Name one that does: {examples(names, 8)}.")
@@ -103,9 +103,9 @@ def _beside(path: Path) -> list[Checkpoint]:
 
 
 def _only_one_in(
-    folder: Path, listers: Sequence[_Lister], avoid: Collection[Path], most_entries: int
+    folder: Path, listers: Sequence[_Lister], avoid: Collection[Path], max_entries: int
 ) -> Checkpoint:
-    searches = (_Search(one, [*avoid, folder], most_entries).under(folder) for one in listers)
+    searches = (_Search(one, [*avoid, folder], max_entries).under(folder) for one in listers)
     found = next(filter(None, searches), [])
     if len(found) > 1:
         shared = [note for note in found[0].notes if all(note in one.notes for one in found)]
@@ -132,17 +132,17 @@ def _only_one_in(
 class _Search:
     """Looks in a folder, and below it only if it has no checkpoint of its own."""
 
-    def __init__(self, lister: _Lister, avoid: Collection[Path], most_entries: int) -> None:
+    def __init__(self, lister: _Lister, avoid: Collection[Path], max_entries: int) -> None:
         self._lister = lister
         self._seen = {os.path.realpath(path) for path in avoid}
-        self._most_entries = most_entries
+        self._max_entries = max_entries
         self._entries = 0
 
     def under(self, folder: Path, depth: int = 0) -> list[Checkpoint]:
         with os.scandir(folder) as listing:
             entries = {entry.name: is_folder(entry) for entry in listing}
         self._entries += len(entries)
-        if self._entries > self._most_entries or depth > MAX_FOLDER_DEPTH:
+        if self._entries > self._max_entries or depth > MAX_FOLDER_DEPTH:
             raise UserError(
                 f"the search for a checkpoint gave up at {folder}. Name its own folder."
             )
@@ -153,7 +153,7 @@ class _Search:
             found += self.under(folder / "variables", depth + 1)
         if not found:
             for name in sorted(entries.keys() - files):
-                if not (name.startswith(".") or is_litter(name)) and self._is_new(folder / name):
+                if not (name.startswith(".") or is_junk(name)) and self._is_new(folder / name):
                     found += self.under(folder / name, depth + 1)
         return _narrowed(found, folder / STATE_FILE) if STATE_FILE in files else found
 

@@ -20,13 +20,13 @@ class Source:
     inside: str | None = None
     staged: Path | None = None
     avoid: Collection[Path] = ()
-    most_entries: int = SourceLimits.entries
+    max_entries: int = SourceLimits.entries
     is_target: bool = False  # whether `like` names it
 
     def as_record(self) -> dict[str, Any]:
         """What a job needs to be told, in JSON's types."""
         paths = {"path": str(self.path), "avoid": [str(folder) for folder in self.avoid]}
-        return paths | {key: getattr(self, key) for key in ("inside", "most_entries", "is_target")}
+        return paths | {key: getattr(self, key) for key in ("inside", "max_entries", "is_target")}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], staged: Path | None) -> "Source":
@@ -45,7 +45,7 @@ class Source:
                 start = self.staged / FILES
         if self.inside and start.is_file():
             raise UserError(f"{start} is no folder or archive, so it has no `inside`. Remove that.")
-        found = locate(start / (self.inside or ""), self.avoid, self.most_entries, self.is_target)
+        found = locate(start / (self.inside or ""), self.avoid, self.max_entries, self.is_target)
         return replace(found, notes=tuple(map(self.as_typed, found.notes)))
 
     @contextmanager

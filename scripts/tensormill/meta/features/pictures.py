@@ -11,9 +11,9 @@ from PIL import Image
 
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.records import read_records
+from tensormill.image_io.decode import decode, read_image
+from tensormill.image_io.limits import UnusableImageError
 from tensormill.meta.features.listing import IMAGES, PIXELS, Listing
-from tensormill.pictures.decode import decode, read_image
-from tensormill.pictures.limits import UnusableImageError
 from tensormill.sources.tree import FolderTree, SourceTree
 
 

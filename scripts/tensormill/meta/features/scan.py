@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.containers.raw_set import Batch, Choices
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
@@ -19,6 +18,7 @@ from tensormill.meta.bylabel import MOST_CLASSES
 from tensormill.meta.features.listing import IMAGES, LABELS, PIXELS, Listing, write_sizes
 from tensormill.meta.raw.class_map import read_class_map
 from tensormill.meta.raw.formats import FORMATS, STATISTICS, detect
+from tensormill.packed.raw_set import Batch, Choices
 from tensormill.sources.source_files import File, SourceFiles
 
 # MetaD2A's files of these names hold the 30 manufacturers; aircraft100 holds the variants.

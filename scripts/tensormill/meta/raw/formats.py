@@ -1,8 +1,8 @@
 """Telling the datasets apart, and the statistics that MetaD2A standardises each with."""
 
-from tensormill.containers.formats import ARRAY_FORMATS, RawFormat
 from tensormill.core.errors import UserError
 from tensormill.meta.raw.photos import read_aircraft, read_folders, read_pets
+from tensormill.packed.formats import ARRAY_FORMATS, RawFormat
 from tensormill.sources.source_files import SourceFiles
 
 FORMATS = {

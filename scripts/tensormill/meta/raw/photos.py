@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from tensormill.containers.raw_set import Choices, RawSet, chosen_level
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
+from tensormill.image_io.class_folders import find_class_folders
+from tensormill.image_io.formats import is_image
 from tensormill.meta.raw.lists import bad_line, numbered_lines
-from tensormill.pictures.class_folders import find_class_folders
-from tensormill.pictures.formats import is_image
+from tensormill.packed.raw_set import Choices, RawSet, chosen_level
 from tensormill.sources.sniff import is_archive_name
 from tensormill.sources.source_files import File, SourceFiles, only
 

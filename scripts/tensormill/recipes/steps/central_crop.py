@@ -35,7 +35,7 @@ class CentralCrop(ScalarStep, SpatialStep):
         return self.new_size(size), placement.moved(-top, -left)
 
     def operation(self, size: Size) -> Operation:
-        from tensormill.pictures.pixels import Box, as_array
+        from tensormill.image_io.pixels import Box, as_array
 
         top, left = self.margins(size)
         box = Box(top, left, size[0] - top, size[1] - left)

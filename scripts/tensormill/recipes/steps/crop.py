@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from tensormill.pictures.limits import UnusableImageError
+from tensormill.image_io.limits import UnusableImageError
 from tensormill.recipes.steps.base import (
     ROUND,
     Geometry,
@@ -49,7 +49,7 @@ class Crop(KeyedStep, SpatialStep):
         return self.size, placement.moved(-top, -left)
 
     def operation(self, size: Size) -> Operation:
-        from tensormill.pictures.pixels import Box, as_array
+        from tensormill.image_io.pixels import Box, as_array
 
         box = Box(*self.box(size))
         return lambda pixels: box.of(as_array(pixels))

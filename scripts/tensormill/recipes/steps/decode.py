@@ -15,8 +15,8 @@ from tensormill.recipes.steps.base import (
 from tensormill.recipes.steps.state import Bounds, Color, Placement, RecipeError, Size
 
 if TYPE_CHECKING:
-    from tensormill.pictures.decode import Traits
-    from tensormill.pictures.pixels import Pixels
+    from tensormill.image_io.decode import Traits
+    from tensormill.image_io.pixels import Pixels
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Decode(KeyedStep, SpatialStep):
             from tensormill.recipes import tensorflow
 
             return tensorflow.read(data, self.color, bool(self.fast), max_pixels)
-        from tensormill.pictures.decode import decode
-        from tensormill.pictures.pixels import as_array
+        from tensormill.image_io.decode import decode
+        from tensormill.image_io.pixels import as_array
 
         mode = "L" if self.color == "grey" else "RGB"
         decoded = decode(io.BytesIO(data), max_pixels, mode, self.exif)

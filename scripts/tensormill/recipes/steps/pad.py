@@ -4,7 +4,7 @@ import operator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from tensormill.pictures.limits import require_within
+from tensormill.image_io.limits import require_within
 from tensormill.recipes.steps.base import Geometry, KeyedStep, Operation, Scale, SpatialStep
 from tensormill.recipes.steps.state import (
     UNBOUNDED,
@@ -58,7 +58,7 @@ class Pad(KeyedStep, SpatialStep):
     def operation(self, size: Size) -> Operation | None:
         import numpy as np
 
-        from tensormill.pictures.pixels import as_array
+        from tensormill.image_io.pixels import as_array
 
         new, (top, left) = self.new_size(size), self.origin(size)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
 
-from tensormill.pictures.limits import require_within
+from tensormill.image_io.limits import require_within
 from tensormill.recipes.steps.base import (
     ROUND,
     Geometry,
@@ -133,7 +133,7 @@ class Resize(KeyedStep, SpatialStep):
             from tensormill.recipes import tensorflow
 
             return partial(tensorflow.resize, size=new, filter_=self.filter)
-        from tensormill.pictures.pixels import Box
+        from tensormill.image_io.pixels import Box
         from tensormill.recipes.resample import PillowResize
 
         return PillowResize(size, new, self.filter, Box(0, 0, *new))

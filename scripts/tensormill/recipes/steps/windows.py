@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from tensormill.pictures.limits import UnusableImageError, require_within
+from tensormill.image_io.limits import UnusableImageError, require_within
 from tensormill.recipes.steps.base import Geometry, KeyedStep, Scale, SpatialStep
 from tensormill.recipes.steps.state import Bounds, Placement, RecipeError, Size
 

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from tensormill.exports.geometry import Array, Frame
 from tensormill.recipes.check import TensorKind
-from tensormill.scoring.geometry import Array, Frame
 from tensormill.scoring.runners.outputs import BadResultError, Layout, Named, in_words, layout_of
 
 FLOATS = ("float32", "float16")

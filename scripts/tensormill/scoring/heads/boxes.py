@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.scoring.geometry import Frame
+from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Guess, is_whole, numbers, softmax, unbatched
 from tensormill.scoring.heads.detector import Detections, Detector, Thresholds
 from tensormill.scoring.runners.outputs import BadResultError, Named, Spec

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensormill.core.errors import UserError
-from tensormill.scoring.geometry import Frame
+from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Guess, Head, is_whole
 from tensormill.scoring.runners.outputs import Named, Spec
 

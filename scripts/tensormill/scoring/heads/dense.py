@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tensormill.exports.geometry import Array, Frame
 from tensormill.recipes.steps import Size
-from tensormill.scoring.geometry import Array, Frame
 from tensormill.scoring.heads.base import FLOATS, Guess, Head, is_whole, unbatched
 from tensormill.scoring.runners.outputs import BadResultError, Named, Spec
 

@@ -4,7 +4,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tensormill.scoring.geometry import Array, Frame, overlaps
+from tensormill.exports.geometry import Array, Frame, overlaps
 from tensormill.scoring.heads.base import Head
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "yxyx")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensormill.scoring.geometry import Frame
+from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Guess, Head, softmax, unbatched
 from tensormill.scoring.heads.detector import Detections, as_corners
 from tensormill.scoring.runners.outputs import Named, Spec

@@ -11,7 +11,7 @@ from typing import Any
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
-from tensormill.scoring.geometry import Frame
+from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Guess, Head
 from tensormill.scoring.runners.outputs import Named, Spec
 from tensormill.sources.location import local_path, require_existing

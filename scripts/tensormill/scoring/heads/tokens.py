@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensormill.scoring.geometry import Array, Frame
+from tensormill.exports.geometry import Array, Frame
 from tensormill.scoring.heads.base import Guess, Head, is_whole, unbatched
 from tensormill.scoring.runners.outputs import Named, Spec
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensormill.scoring.geometry import Array, Frame
+from tensormill.exports.geometry import Array, Frame
 from tensormill.scoring.heads.base import Guess, Head
 from tensormill.scoring.runners.outputs import BadResultError, Named, Spec
 

@@ -9,8 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Array, Frame
 from tensormill.recipes.steps import Size
-from tensormill.scoring.geometry import Array, Frame
 from tensormill.scoring.heads.base import Guess, sigmoid, softmax, unbatched
 from tensormill.scoring.heads.detector import Detections, Detector, Thresholds
 from tensormill.scoring.runners.outputs import Named, Spec

@@ -15,7 +15,7 @@ import numpy as np
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.scoring.geometry import Frame
+from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import FLOATS, Guess, Head
 from tensormill.scoring.runners.device_files import several_outputs
 from tensormill.scoring.runners.device_values import (

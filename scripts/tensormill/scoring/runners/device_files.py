@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tensormill.core.errors import UserError
-from tensormill.core.litter import is_litter
+from tensormill.core.junk_files import is_junk
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.core.progress import Progress
@@ -45,7 +45,7 @@ Runs = dict[_Series, dict[int, str]]  # the path of each sample's file
 def collect_results(export: Export, staged: Path, out: Path, settings: Mapping[str, Any]) -> None:
     """Record which files are whose. They are read where they lie, when they are scored."""
     origin, root = Staged.read(staged).origin, data_root(staged, settings["inside"])
-    names = [name for name, entry in walk(root, settings["most_entries"]) if not is_folder(entry)]
+    names = [name for name, entry in walk(root, settings["max_entries"]) if not is_folder(entry)]
     stems = [one.stem for one in export.samples]
     runs = _runs(origin, names, stems)
     taken = {name for files in runs.values() for name in files.values()}
@@ -95,7 +95,7 @@ def _runs(origin: str, names: Sequence[str], stems: Sequence[str]) -> Runs:
 def _readings(name: str, places: dict[str, int]) -> Iterator[tuple[_Series, int]]:
     folder, file = posixpath.split(name)
     result = _RESULT.fullmatch(file)
-    if not result or is_litter(name):
+    if not result or is_junk(name):
         return
     if (qnn := _QNN.fullmatch(name)) and int(qnn[2]) < len(places):
         yield _Series(qnn[1] or "", qnn[3][:-4], f"Result_N/{qnn[3]}"), int(qnn[2])
@@ -144,6 +144,4 @@ def _is_result_in(name: str, runs: set[str]) -> bool:
     folder, file = posixpath.split(name)
     qnn = _QNN.fullmatch(name)
     in_run = folder in runs or (qnn is not None and (qnn[1] or "") in runs)
-    return (
-        in_run and bool(_RESULT.fullmatch(file)) and not (is_litter(name) or _SUMMARY.search(file))
-    )
+    return in_run and bool(_RESULT.fullmatch(file)) and not (is_junk(name) or _SUMMARY.search(file))

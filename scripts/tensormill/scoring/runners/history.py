@@ -11,7 +11,7 @@ from typing import Any
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import Manifest
 from tensormill.core.records import read_json, read_records, write_records
 from tensormill.exports.result import Export

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensormill.core.disk import require_room
 from tensormill.core.records import write_json
-from tensormill.scoring.geometry import Array
+from tensormill.exports.geometry import Array
 from tensormill.scoring.proofs import OUTPUTS_RECORD
 
 Named = dict[str, Array]

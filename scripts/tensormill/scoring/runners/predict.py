@@ -10,10 +10,10 @@ import numpy as np
 
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
+from tensormill.exports.geometry import Array
 from tensormill.exports.result import Sample
 from tensormill.recipes.hub import usual_name
 from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.geometry import Array
 from tensormill.scoring.runners.outputs import store_outputs
 
 

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Array
 from tensormill.recipes.steps import Size
-from tensormill.scoring.geometry import Array
 from tensormill.scoring.truth import Truth
 
 VOC_CLASSES = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensormill.core.errors import UserError
-from tensormill.scoring.geometry import Array
+from tensormill.exports.geometry import Array
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
 

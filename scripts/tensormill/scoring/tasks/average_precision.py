@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Array, overlaps
 from tensormill.scoring.catalog import COCO_MEASURES
-from tensormill.scoring.geometry import Array, overlaps
 from tensormill.scoring.tasks.annotations import Annotations, Objects
 from tensormill.scoring.tasks.base import Measures
 

@@ -11,8 +11,8 @@ from PIL import Image
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import path_cell, write_table
+from tensormill.exports.geometry import Array, Frame
 from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.geometry import Array, Frame
 from tensormill.scoring.heads import make_head
 from tensormill.scoring.heads.base import Expected, Settings
 from tensormill.scoring.image_export import ImageExport

@@ -10,9 +10,9 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.records import write_json
 from tensormill.core.tables import path_cell, read_table, write_table
+from tensormill.exports.geometry import Array
 from tensormill.exports.lists import CLASSES_TABLE
 from tensormill.exports.result import Export
-from tensormill.scoring.geometry import Array
 from tensormill.scoring.heads.base import Expected, softmax
 from tensormill.scoring.proofs import PREDICTIONS, ZOO_SCORE
 from tensormill.scoring.runners.outputs import BadResultError, Named

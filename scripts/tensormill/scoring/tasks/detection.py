@@ -13,9 +13,9 @@ from PIL import Image
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import write_table
+from tensormill.exports.geometry import Array, Frame, Resampler
 from tensormill.exports.lists import CLASSES_TABLE
-from tensormill.scoring.drawing import with_boxes, with_classes
-from tensormill.scoring.geometry import Array, Frame, Resampler
+from tensormill.reports.drawing import with_boxes, with_classes
 from tensormill.scoring.heads.base import Expected, sigmoid
 from tensormill.scoring.heads.detector import BOX_FORMATS, Detections, nms
 from tensormill.scoring.runners.outputs import BadResultError

@@ -9,9 +9,9 @@ from PIL import Image
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
-from tensormill.pictures.image_finder import ImageFinder
-from tensormill.scoring.drawing import seen_image
-from tensormill.scoring.geometry import Array
+from tensormill.exports.geometry import Array
+from tensormill.image_io.image_finder import ImageFinder
+from tensormill.reports.drawing import seen_image
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.runners.outputs import BadResultError
 from tensormill.scoring.tasks.base import Measures, Parts, Result, Task, joined_vector

@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Array, join_windows
 from tensormill.recipes.values import ValueMap
-from tensormill.scoring.geometry import Array, join_windows
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.runners.outputs import BadResultError
 from tensormill.scoring.tasks.base import Measures, Parts, Result, Task

@@ -9,9 +9,9 @@ from PIL import Image
 
 from tensormill.core.errors import UserError
 from tensormill.core.tables import write_table
+from tensormill.exports.geometry import Array, Resampler, join_windows
 from tensormill.exports.lists import CLASSES_TABLE
-from tensormill.scoring.drawing import with_classes
-from tensormill.scoring.geometry import Array, Resampler, join_windows
+from tensormill.reports.drawing import with_classes
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.runners.outputs import BadResultError
 from tensormill.scoring.tasks.base import Measures, Parts, Result, Task

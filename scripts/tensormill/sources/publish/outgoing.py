@@ -9,7 +9,7 @@ from pathlib import Path
 from tensormill.core.atomic import PARTIAL_SUFFIX
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
-from tensormill.core.litter import PRIVATE
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.phrases import examples
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.remote.checksums import MIB, md5, tag_of_parts

@@ -103,7 +103,7 @@ class Bucket(Store):
         except UserError:
             return {}
 
-    def contents(self, most_entries: int) -> Contents:
+    def contents(self, max_entries: int) -> Contents:
         key, prefix = self.address.key, self.address.folder
         # The object comes first, since reading it may be allowed where listing is not.
         with suppress(errors.MissingError, errors.DeniedError):  # a listing then says which it is
@@ -111,24 +111,24 @@ class Bucket(Store):
                 tag, in_ranges = etag(response.headers), response.status == 206
                 return as_file(key, RemoteObject(key, size, tag, in_ranges))
         listed = ((one.key[len(prefix) :], one) for one in self.objects(prefix))
-        folder = as_folder(str(self.address), listed, most_entries)
+        folder = as_folder(str(self.address), listed, max_entries)
         if folder.files or folder.folders:
             return folder
-        if key != prefix and (found := self._starting_with(key, most_entries)):
+        if key != prefix and (found := self._starting_with(key, max_entries)):
             return found
         raise errors.MissingError(
             f"{self.address} does not exist, or is an empty folder.{self._suggestion()}"
         )
 
-    def _starting_with(self, key: str, most_entries: int) -> Contents | None:
+    def _starting_with(self, key: str, max_entries: int) -> Contents | None:
         """An object that only a listing shows, or the files of a TensorFlow checkpoint."""
         files = []
-        for one in islice(self.objects(key), most_entries):
+        for one in islice(self.objects(key), max_entries):
             if one.key == key:
                 return as_file(key, one)
             if _CHECKPOINT_ENDING.fullmatch(one.key[len(key) :]):
                 files.append((one.key.rpartition("/")[2], one))
-        return as_folder(str(self.address), files, most_entries) if files else None
+        return as_folder(str(self.address), files, max_entries) if files else None
 
     def _suggestion(self) -> str:
         parent, slash, name = self.address.key.rstrip("/").rpartition("/")

@@ -14,9 +14,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tensormill.core.older_records import ANY_CONTENT, DOWNLOAD
 from tensormill.core.ownership import OwnedFolder
 from tensormill.core.records import read_json, write_json
+from tensormill.core.upgrade import ANY_CONTENT, DOWNLOAD
 
 WHOLE = "whole.json"
 

@@ -10,8 +10,8 @@ from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
-from tensormill.core.older_records import ANY_CONTENT
 from tensormill.core.phrases import byte_size, counted, examples
+from tensormill.core.upgrade import ANY_CONTENT
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, checked_digest
 from tensormill.sources.remote.address import BucketAddress, is_bucket, is_web

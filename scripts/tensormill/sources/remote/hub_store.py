@@ -58,8 +58,8 @@ class HubStore(WebClient):
         blob = hashlib.sha1(f"blob {one.size}\0".encode(), usedforsecurity=False)
         return Checksum("Git hash", one.tag, blob)
 
-    def contents(self, most_entries: int) -> Contents:
-        return self.retry_policy.retrying(lambda: self._listed(most_entries), self._url)
+    def contents(self, max_entries: int) -> Contents:
+        return self.retry_policy.retrying(lambda: self._listed(max_entries), self._url)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -83,7 +83,7 @@ class HubStore(WebClient):
         except Exception as error:  # its HTTP library differs between its versions
             raise self.network.explained(error) from None
 
-    def _listed(self, most_entries: int) -> Contents:
+    def _listed(self, max_entries: int) -> Contents:
         with self._explaining():
             commit = self._api.repo_info(**self._repository, timeout=self._timeout).sha
             self._repository["revision"] = commit
@@ -102,7 +102,7 @@ class HubStore(WebClient):
             below = tree(path_in_repo=folder or None, recursive=True)
             files = (_described(one) for one in below if isinstance(one, RepoFile))
             return as_folder(
-                self._url, ((one.key[len(folder) :], one) for one in files), most_entries
+                self._url, ((one.key[len(folder) :], one) for one in files), max_entries
             )
 
     def refusal(self, address: str, status: int) -> Exception:

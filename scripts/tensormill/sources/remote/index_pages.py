@@ -14,7 +14,7 @@ MOST_PAGE_BYTES = 200_000_000
 _LINK = re.compile(r"""(?i)<a\s[^<>]{0,500}?\bhref=(?:"([^"<>]*)"|'([^'<>]*)'|([^\s"'<>]+))""")
 
 
-def linked_files(top: str, page_at: Callable[[str], bytes], most_entries: int) -> list[str]:
+def linked_files(top: str, page_at: Callable[[str], bytes], max_entries: int) -> list[str]:
     """Their paths under `top`, which ends in a slash. Links to anywhere else are not followed."""
     files: list[str] = []
     waiting, entries = [""], 0
@@ -30,8 +30,8 @@ def linked_files(top: str, page_at: Callable[[str], bytes], most_entries: int) -
         for name in sorted(set(_children(address, page))):
             (waiting if name.endswith("/") else files).append(folder + name)
             entries += 1
-        if entries > most_entries:
-            raise too_many(top, most_entries)
+        if entries > max_entries:
+            raise too_many(top, max_entries)
     if not files:
         raise UserError(
             f"{top} links to no files below it. Name a file, or a folder with a plain index page."

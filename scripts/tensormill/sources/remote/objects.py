@@ -50,7 +50,7 @@ class Store(ABC):
     retry_policy: RetryPolicy
 
     @abstractmethod
-    def contents(self, most_entries: int) -> Contents: ...
+    def contents(self, max_entries: int) -> Contents: ...
 
     @abstractmethod
     def address_of(self, key: str) -> str:

@@ -47,7 +47,7 @@ class WebStore(WebClient):
     def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
         return checksum_of(headers, one.size, lambda part: None)
 
-    def contents(self, most_entries: int) -> Contents:
+    def contents(self, max_entries: int) -> Contents:
         key = self._url.path or "/"
         if not key.endswith("/"):
             response, start = self.start_of(key, _START)
@@ -61,10 +61,10 @@ class WebStore(WebClient):
                 return as_file(unquote(key), _described(key, response))
             key += "/"
         top = self.address_of(key)
-        names = linked_files(top, self._page, most_entries)
+        names = linked_files(top, self._page, max_entries)
         keys = [key + quote(name, errors="surrogateescape") for name in names]
         with self.retry_policy.in_parallel(self._object, keys) as objects:
-            return as_folder(top, zip(names, objects, strict=True), most_entries)
+            return as_folder(top, zip(names, objects, strict=True), max_entries)
 
     def _object(self, key: str) -> RemoteObject:
         return _described(key, self.start_of(key)[0])

@@ -1,0 +1,114 @@
+"""Decoding only a part of a JPEG, to the very pixels that Pillow gives.
+
+No Python package offers that, so this calls libjpeg-turbo's TurboJPEG interface.
+"""
+
+import ctypes
+import io
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tensormill.image_io.decode import Traits, read_header
+from tensormill.image_io.pixels import Box, Rgbx
+from tensormill.native import load_kernels
+
+# From turbojpeg.h.
+_DECOMPRESS, _RGBX = 1, 2
+_STOP_ON_WARNING, _SUBSAMPLING, _WIDTH, _HEIGHT, _ARITHMETIC = 0, 4, 5, 6, 14
+_BLOCK_WIDTHS = {0: 8, 1: 16, 2: 16, 3: 8, 4: 8, 5: 32}  # by the kind of subsampling
+# Colour is smoothed across neighbours, so pixels at a part's very edge differ from the whole's.
+_MARGIN = 4
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8\xff", 0xD9
+_NAMES = ("libturbojpeg.so.0", "libturbojpeg.0.dylib")
+
+
+class _Region(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int) for name in "xywh")
+
+
+class TurboJpeg:
+    def __init__(self, library: str | Path) -> None:
+        self._library = api = ctypes.CDLL(str(library))
+        handle, data = ctypes.c_void_p, (ctypes.c_char_p, ctypes.c_size_t)
+        api.tj3Init.restype = handle
+        api.tj3Destroy.argtypes = (handle,)
+        api.tj3Get.argtypes = (handle, ctypes.c_int)
+        api.tj3Set.argtypes = (handle, ctypes.c_int, ctypes.c_int)
+        api.tj3DecompressHeader.argtypes = (handle, *data)
+        api.tj3SetCroppingRegion.argtypes = (handle, _Region)
+        api.tj3Decompress8.argtypes = (handle, *data, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)
+
+    def decode(self, data: bytes, size: tuple[int, int], box: Box) -> Rgbx | None:
+        """`box` as RGB and a spare byte, or None if the library has the least complaint."""
+        api = self._library
+        # A handle remembers tables, and would lend them to a file that lacks its own.
+        handle = api.tj3Init(_DECOMPRESS)
+        try:
+            api.tj3Set(handle, _STOP_ON_WARNING, 1)
+            if api.tj3DecompressHeader(handle, data, len(data)) or api.tj3Get(handle, _ARITHMETIC):
+                return None
+            block = _BLOCK_WIDTHS.get(api.tj3Get(handle, _SUBSAMPLING))
+            if not block or size != (api.tj3Get(handle, _HEIGHT), api.tj3Get(handle, _WIDTH)):
+                return None
+            left = max(box.left - _MARGIN, 0) // block * block
+            # The smoothing also changes its method in a part that is only a few pixels wide.
+            right = min(max(box.right + _MARGIN, left + 2 * block), size[1])
+            left = max(min(left, (right - 2 * block) // block * block), 0)
+            part = Box(box.top, left, box.bottom, right)
+            rgbx = np.empty((*part.size, 4), np.uint8)
+            region = _Region(part.left, part.top, *part.size[::-1])
+            failed = api.tj3SetCroppingRegion(handle, region) or api.tj3Decompress8(
+                handle, data, len(data), rgbx.ctypes.data, 0, _RGBX
+            )
+            return None if failed else box.of(rgbx, part)
+        finally:
+            api.tj3Destroy(handle)
+
+
+@cache
+def turbojpeg() -> TurboJpeg | None:
+    """This env's library, else the system's. None where there is none of version 3 or later."""
+    for name in _NAMES:
+        for library in (Path(sys.prefix, "lib", name), name):
+            with suppress(OSError, AttributeError):
+                return TurboJpeg(library)
+    return None
+
+
+class SequentialJpeg(NamedTuple):
+    """A complete JPEG in colour or grey that is not progressive."""
+
+    data: bytes
+    size: tuple[int, int]  # height, width
+    traits: Traits
+    library: TurboJpeg
+
+    @classmethod
+    def of(cls, data: bytes, max_pixels: int) -> "SequentialJpeg | None":
+        """None for any file that is better left to Pillow."""
+        if (library := turbojpeg()) and (header := sequential_header(data, max_pixels)):
+            return cls(data, *header, library)
+        return None
+
+    def decode(self, box: Box) -> Rgbx | None:
+        return self.library.decode(self.data, self.size, box)
+
+
+def sequential_header(data: bytes, max_pixels: int) -> tuple[tuple[int, int], Traits] | None:
+    """The height, width and traits of a JPEG whose rows Pillow is sure to decode to the end."""
+    if not (data.startswith(_START_OF_IMAGE) and load_kernels()):
+        return None
+    file = io.BytesIO(data)
+    image, traits = read_header(file, max_pixels)
+    if image.format != "JPEG" or image.mode not in ("RGB", "L") or "progressive" in image.info:
+        return None
+    # Only a missing end or a stray marker among the rows makes Pillow refuse them.
+    scan = np.frombuffer(data, np.uint8, offset=file.tell())
+    if load_kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) != _END_OF_IMAGE:
+        return None
+    return (image.height, image.width), traits

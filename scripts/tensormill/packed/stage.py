@@ -1,0 +1,139 @@
+"""Staging a dataset's source, which may be several files, or hold archives in place of images."""
+
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensormill.core.atomic import FOLDER_MODE, link_or_copy
+from tensormill.core.errors import UserError
+from tensormill.core.junk_files import why_hidden
+from tensormill.image_io.formats import is_image
+from tensormill.packed.archives import open_archives, require_one_split
+from tensormill.sources.limits import SourceLimits
+from tensormill.sources.location import checked_digest, require_existing
+from tensormill.sources.parts import parts_of
+from tensormill.sources.remote.download import Download
+from tensormill.sources.source_files import File, SourceFiles
+from tensormill.sources.stage import stage, stage_download
+from tensormill.sources.staged import OPENED, PARTS, ROWS, Staged
+from tensormill.sources.unpack import Budget
+from tensormill.sources.walk import is_folder, walk
+
+
+def stage_source(
+    parts: Sequence[Mapping[str, Any]],
+    out: Path,
+    limits: SourceLimits,
+    sha256: Collection[str] = (),
+    encoding: str | None = None,
+    of_images: bool = False,
+    in_place: str | None = None,
+) -> None:
+    """Each part has its `name`, its `path`, whether that `is_download`, and its `sha256`."""
+    if parts[1:]:
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out) as together:
+            _stage_list(parts, Path(together), out, limits, encoding)
+        return
+    make_ready = stage_download if parts[0]["is_download"] else stage
+    make_ready(Path(parts[0]["path"]), out, limits, sha256, encoding, in_place)
+    if of_images and not Staged.read(out).is_indexed:
+        open_containers(out, limits, encoding)
+
+
+def open_containers(out: Path, limits: SourceLimits, encoding: str | None) -> None:
+    """If the location staged in `out` holds no image, open the containers that it holds."""
+    staged = Staged.read(out)
+    origin = None if staged.kind == "file" else staged.origin
+    files = _files_unless_images(staged.top(out), origin, staged.origin, limits)
+    if files and staged.kind == "folder" and not staged.copy:
+        require_one_split(files, staged.origin)
+    if files:
+        _open(SourceFiles(staged.origin, files, [], []), staged, out, limits, encoding)
+
+
+def _stage_list(
+    parts: Sequence[Mapping[str, Any]],
+    together: Path,
+    out: Path,
+    limits: SourceLimits,
+    encoding: str | None,
+) -> None:
+    """Downloads are linked into `together`, since a split archive's parts must share a folder."""
+    files: dict[Path, File] = {}
+    origins = []
+    for place, part in enumerate(parts):
+        path, origin = _part_file(part, out)
+        origins.append(origin)
+        if part["is_download"] and not (together / path.name).exists():
+            link_or_copy(path, path := together / path.name)
+        for one in [path] if part["is_download"] else parts_of(path):
+            files[one] = File(
+                one.parent, one.name, place, None, origin if one == path else str(one)
+            )
+    more = f" and {len(origins) - 1:,} more"
+    staged = Staged(" + ".join(origins) if len(origins) < 4 else origins[0] + more, "archive", None)
+    found = SourceFiles(staged.origin, list(files.values()), [], [])
+    staged = _open(found, staged, out, limits, encoding)
+    if unread := staged.beside if staged.is_opened else origins:
+        raise UserError(
+            "a list of sources is for archives, or for Parquet, CIFAR or MNIST files, all of one "
+            "kind. Name the folder that holds the images, or remove these:",
+            unread,
+        )
+    replace(staged, splits=[]).write(out)  # they were asked for together
+
+
+def _part_file(part: Mapping[str, Any], out: Path) -> tuple[Path, str]:
+    path, origin, checked = Path(part["path"]), part["path"], None
+    if part["is_download"]:
+        download = Download(path)
+        if (whole := download.whole()) is None:
+            raise UserError(f"{path} is not a finished download. Run the stage target.")
+        path, origin, checked = download.files / (whole.file or ""), whole.origin, whole.sha256
+        Staged(origin, "file", None, whole.version).write(out / PARTS / part["name"])
+    require_existing(path)
+    if not path.is_file():
+        raise UserError(f"{origin} is a folder, and a list of sources takes files. Name it alone.")
+    if part["sha256"] not in (None, checked):
+        checked_digest(path, [part["sha256"]], origin)
+    return path, origin
+
+
+def _files_unless_images(
+    top: Path, location: str | None, origin: str, limits: SourceLimits
+) -> list[File]:
+    files = []
+    for path, entry in walk(top, limits.entries):
+        if not (is_folder(entry) or why_hidden(path)) and entry.is_file():
+            if is_image(Path(entry)):
+                return []
+            files.append(File(top, path, 0, location, origin))
+    return files
+
+
+def _open(
+    found: SourceFiles, staged: Staged, out: Path, limits: SourceLimits, encoding: str | None
+) -> Staged:
+    from tensormill.packed.rows import has_rows, open_rows  # NumPy is slow to load
+
+    budget = Budget(limits, out, f"Unpacking {found.origin}")
+    with tempfile.TemporaryDirectory(dir=out) as holding:
+        (unpacked := Path(holding, OPENED)).mkdir(FOLDER_MODE)
+        used: list[File] = []
+        inner = found
+        if not has_rows(found):
+            if not (used := open_archives(found.files, unpacked, budget, encoding)):
+                return staged
+            files = _files_unless_images(unpacked, found.origin, found.origin, limits)
+            inner = replace(found, files=files)
+        if has_rows(inner):
+            read, splits = open_rows(inner, out / OPENED, out / ROWS, budget)
+            used, staged = used or read, replace(staged, splits=splits if splits[1:] else [])
+        else:
+            unpacked.rename(out / OPENED)
+    beside = sorted(one.inside for one in set(found.files) - set(used))
+    (staged := replace(staged, is_opened=True, beside=beside)).write(out)
+    return staged

@@ -1,0 +1,1 @@
+"""Proving that an export equals what the model's own framework makes."""

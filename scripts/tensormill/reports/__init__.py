@@ -1,0 +1,1 @@
+"""The HTML pages that show an export and its scores."""
