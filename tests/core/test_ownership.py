@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.files import read_tree, write_tree
+from support.power_cut import mounted_disk
 from tensormill.core.errors import UserError
 from tensormill.core.ownership import (
     OwnedFolder,
@@ -141,3 +142,29 @@ def test_whole_folders_are_deleted_only_where_they_are_ours():
     reset_folder(Path("conda"))
     reset_folder(write_tree("conda", {"half": b""}))
     assert (read_tree(OUT), read_tree("conda")) == ({"a": b"1"}, {})
+
+
+@pytest.mark.parametrize("count", [2, 150])
+def test_a_result_is_whole_after_a_power_cut(tmp_path, count):
+    files = {f"sub/{number}": b"x" * 5000 for number in range(count)}
+    with mounted_disk(tmp_path) as disk:
+        with result_folder(disk.path / "out", "scores") as built:
+            write_tree(built, files)
+        (disk.path / "unflushed").write_bytes(b"x" * 5000)
+        disk.cut_power()
+        assert (disk.path / "unflushed").read_bytes() == b""
+        assert read_tree(disk.path / "out") == files
+        with result_folder(disk.path / "out", "scores") as built:
+            write_tree(built, {"a": b"1"})
+        assert read_tree(disk.path / "out") == {"a": b"1"}
+
+
+@pytest.mark.parametrize("garbled", [b"", b"\0" * 20])
+def test_blank_files_are_not_in_the_way_where_a_power_cut_blanked_the_record(garbled):
+    install({"a": b"1", "b": b"1"})
+    write_tree(OUT, {"a": garbled, "b": b"tuned", ".tensormill/scores-files.jsonl": garbled})
+    write_tree(OUT, {"mine": b""})
+    with pytest.raises(UserError, match=r"way: b\."):
+        install({"a": b"2", "b": b"2"})
+    install({"a": b"2"})
+    assert read_tree(OUT) == {"a": b"2", "b": b"tuned", "mine": b""}

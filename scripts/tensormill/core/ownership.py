@@ -3,6 +3,9 @@
 A folder that we write to has a record in its `.tensormill/`. Files are noted there before they
 appear, so the record survives a crash. A name alone never makes a file ours. Only `.tensormill/`
 itself needs no record: all unfinished work is done inside it.
+
+Files are flushed before the manifest or receipt that vouches for them appears, so that a power cut
+leaves a folder either whole or plainly unfinished.
 """
 
 import json
@@ -18,6 +21,7 @@ from pathlib import Path
 from tensormill.core.atomic import FOLDER_MODE, atomic_text, plain_file_opener
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
+from tensormill.core.disk import flush, flush_tree, is_blank
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state_of
 from tensormill.core.junk_files import PRIVATE, is_junk
@@ -43,7 +47,7 @@ class OwnedFolder:
     @cached_property
     def files(self) -> dict[str, str]:
         """While a file is being replaced it has two digests, joined by a space."""
-        if not self._record.exists():
+        if not self._record.exists() or self._has_lost_its_record:
             return older_record(self.path, self._stage)
         files: dict[str, str] = {}
         for line in self._record.read_bytes().splitlines():
@@ -51,17 +55,29 @@ class OwnedFolder:
                 _merge_digests(files, json.loads(line))
         return files
 
+    @cached_property
+    def _has_lost_its_record(self) -> bool:
+        """Earlier releases did not flush it."""
+        return self._record.exists() and is_blank(self._record)
+
     def owns(self, name: str) -> bool:
         """Whether the file is one that we wrote, and has not been edited since."""
         digests = self.files.get(name)
-        if digests is None or digests == ANY_CONTENT:
-            return digests is not None
-        status = os.lstat(path := self.path / name)
+        if digests == ANY_CONTENT:
+            return True
+        if digests is None and not self._has_lost_its_record:
+            return False
+        path = self.path / name
+        status = os.lstat(path)
         if not stat.S_ISREG(status.st_mode):
             return False
-        if (key := (name, exact_state_of(status))) not in self._digests:
-            self._digests[key] = file_digest(path)
-        return self._digests[key] in digests or not status.st_size  # as a power cut may leave it
+        if digests is not None:
+            key = (name, exact_state_of(status))
+            if key not in self._digests:
+                self._digests[key] = file_digest(path)
+            if self._digests[key] in digests:
+                return True
+        return is_blank(path)
 
     def require_free(self, names: Iterable[str], keep_strays: bool = False) -> None:
         """Refuse if another's file has one of these names, or lies in one of these subfolders.
@@ -69,27 +85,34 @@ class OwnedFolder:
         A runner would take such a stray for a sample. `keep_strays` allows them in subfolders that
         we made, for data that a training's command writes caches into.
         """
-        names, strays, in_the_way = set(names), [], []
+        names = set(names)
+        strays, conflicts = [], []
         for top in {name.partition("/")[0] for name in names}:
             for name in entries(self.path, top):
                 if name.endswith("/"):
-                    in_the_way += [name] * (name[:-1] in names)
+                    if name[:-1] in names:
+                        conflicts.append(name)
                 elif name in names or name == top or f"{name}/" in names:
-                    in_the_way += [name] * (not self.owns(name))
+                    if not self.owns(name):
+                        conflicts.append(name)
                 elif not self.owns(name):
                     strays.append(name)
         for name in strays:
             # It would keep a subfolder alive that is to go, and that may be taken for a class.
-            is_orphan = any(one in self.files and one not in names for one in _parents(name))
+            is_orphan = any(
+                folder in self.files and folder not in names for folder in _parents(name)
+            )
             is_allowed = is_junk(name) or (keep_strays and _parents(name)[0] in self.files)
-            in_the_way += [name] * (is_orphan or not is_allowed)
-        if in_the_way:
-            raise self.refusal(in_the_way)
-        if kept := sorted(name for name in strays if not is_junk(name)):
+            if is_orphan or not is_allowed:
+                conflicts.append(name)
+        if conflicts:
+            raise self.refusal(conflicts)
+        kept = sorted(name for name in strays if not is_junk(name))
+        if kept:
             say(f"{self.path} also holds {examples(kept)}, which tensormill did not write.")
 
     def refusal(self, names: Collection[str]) -> UserError:
-        shown = [name + " (edited)" * (name in self.files) for name in sorted(names)]
+        shown = [f"{name} (edited)" if name in self.files else name for name in sorted(names)]
         return UserError(
             f"{self.path} holds files that tensormill did not write, and that are in the way: "
             f"{examples(shown, 6)}. Move them elsewhere or delete them, and run again."
@@ -97,7 +120,8 @@ class OwnedFolder:
 
     def adopt(self) -> None:
         """Start the record from older ones, before Snakemake deletes those as a rule's outputs."""
-        if not self._record.exists() and self.files:
+        is_unrecorded = not self._record.exists() or is_blank(self._record)
+        if is_unrecorded and self.files:
             self._rewrite()
 
     def claim(self, files: Files) -> None:
@@ -107,6 +131,7 @@ class OwnedFolder:
         self.make_private()
         with open(self._record, "a", encoding="ascii", opener=plain_file_opener) as record:
             record.write(f"\n{json.dumps(files)}\n")
+        flush(self._record)
 
     def settle(self, files: Files) -> None:
         """Say that these are now all of our files, so that the record forgets any others."""
@@ -119,24 +144,28 @@ class OwnedFolder:
         if not names:
             return 0
         self.adopt()  # what an older record says must outlive the removal of that record
-        freed, top = 0, os.path.realpath(self.path)
+        freed = 0
+        top = os.path.realpath(self.path)
         is_direct = {  # a link in a subfolder's place leads to somebody else's files
             folder: os.path.realpath(f"{top}/{folder}") == os.path.normpath(f"{top}/{folder}")
             for folder in set(map(posixpath.dirname, names))
         }
         for name in (name for name in names if not name.endswith("/")):
             with suppress(FileNotFoundError, NotADirectoryError):
-                status = os.lstat(path := f"{self.path}/{name}")
+                path = f"{self.path}/{name}"
+                status = os.lstat(path)
                 is_file = is_direct[posixpath.dirname(name)] and not stat.S_ISDIR(status.st_mode)
                 if is_file and self.owns(name):
                     os.unlink(path)
-                    freed += status.st_size * (status.st_nlink == 1)
+                    if status.st_nlink == 1:
+                        freed += status.st_size
                 elif is_file:
                     say(f"{path} has been edited, so it is left alone.")
             del self.files[name]
-        folders = {
-            one for folder in is_direct if is_direct[folder] for one in _parents(f"{folder}/-")
-        }
+        folders = set()
+        for folder in is_direct:
+            if is_direct[folder]:
+                folders.update(_parents(f"{folder}/"))
         for folder in sorted(folders - {"/"}, reverse=True):
             with suppress(OSError):  # it stays unless it is empty
                 os.rmdir(self.path / folder)
@@ -168,11 +197,22 @@ class OwnedFolder:
             discard(scratch)
             self.prune(with_folder=is_new)
 
-    def install(self, built: Path, inputs: Iterable[Path] = (), keep_strays: bool = False) -> None:
-        """Replace all our files with those in `built`. A refusal changes nothing."""
+    def install(
+        self,
+        built: Path,
+        inputs: Iterable[Path] = (),
+        keep_strays: bool = False,
+        durable: bool = True,
+    ) -> None:
+        """Replace all our files with those in `built`. A refusal changes nothing.
+
+        Unless they are `durable`, a power cut may garble them, and their readers must check them.
+        """
         files = self.files_of(built)
         self.require_apart(inputs)
         self.require_free(files, keep_strays)
+        if durable:
+            flush_tree(built)
         self.remove(list(self.files))
         self.claim(files)
         self.move_in(built)
@@ -180,6 +220,7 @@ class OwnedFolder:
     def put(self, file: Path, digest: str | None = None) -> None:
         """Move one file in, beside our others."""
         self.require_free([file.name])
+        flush(file)
         self.claim({file.name: file_digest(file) if digest is None else digest})
         file.replace(self.path / file.name)
 
@@ -187,9 +228,11 @@ class OwnedFolder:
         """What `built` holds. In a result, digests tell later whether a file has been edited."""
         files = dict.fromkeys(entries(built), ANY_CONTENT)
         listed = Manifest.read(built).outputs if MANIFEST in files else {}
-        for name in (
-            files.keys() & {RECEIPT} if self._stage == WORK else files.keys() - listed.keys()
-        ):
+        if self._stage == WORK:
+            to_hash = files.keys() & {RECEIPT}
+        else:
+            to_hash = files.keys() - listed.keys()
+        for name in to_hash:
             files[name] = ANY_CONTENT if name.endswith("/") else file_digest(built / name)
         return files | dict(listed)
 
@@ -215,7 +258,7 @@ class OwnedFolder:
 
     def _rewrite(self) -> None:
         self.make_private()
-        with atomic_text(self._record, durable=False) as record:
+        with atomic_text(self._record) as record:
             record.write(f"{json.dumps(self.files)}\n")
 
     def prune(self, with_folder: bool = True) -> None:
@@ -239,7 +282,9 @@ def result_folder(path: Path, stage: str, inputs: Iterable[Path] = ()) -> Iterat
 
 
 @contextmanager
-def work_folder(path: Path, fingerprint: str | None, keep_strays: bool = False) -> Iterator[Path]:
+def work_folder(
+    path: Path, fingerprint: str | None, keep_strays: bool = False, durable: bool = True
+) -> Iterator[Path]:
     """As `result_folder`, for a step under work/. Its earlier files go first, to make room.
 
     The receipt tells later runs that the folder is whole, and what it was made from.
@@ -249,7 +294,7 @@ def work_folder(path: Path, fingerprint: str | None, keep_strays: bool = False) 
     with folder.scratch() as built:
         yield built
         write_json(built / RECEIPT, {"fingerprint": fingerprint, "noted": True}, durable=False)
-        folder.install(built, keep_strays=keep_strays)
+        folder.install(built, keep_strays=keep_strays, durable=durable)
 
 
 @contextmanager
@@ -258,7 +303,8 @@ def new_files(folder: Path, stage: str) -> Iterator[Path]:
     owned = OwnedFolder(folder, stage)
     with owned.scratch() as built:
         yield built
-        owned.require_free(names := os.listdir(built))
+        names = os.listdir(built)
+        owned.require_free(names)
         for name in sorted(names, key=lambda name: name in _SEALS):
             owned.put(built / name)
 
@@ -289,10 +335,12 @@ def entries(folder: Path, name: str = "") -> Iterator[str]:
     """`name` and all below it, as paths inside `folder`. Links are not followed."""
     path = os.path.join(folder, name)
     if name and (os.path.islink(path) or not os.path.isdir(path)):
-        yield from [name] * os.path.lexists(path)
+        if os.path.lexists(path):
+            yield name
         return
-    prefix = name and f"{name}/"
-    yield from [prefix] * bool(name)
+    prefix = f"{name}/" if name else ""
+    if prefix:
+        yield prefix
     with os.scandir(path) as listing:
         for entry in listing:
             if entry.is_dir(follow_symlinks=False):
@@ -303,7 +351,7 @@ def entries(folder: Path, name: str = "") -> Iterator[str]:
 
 def _parents(name: str) -> list[str]:
     """The outermost first."""
-    return [name[: place + 1] for place, character in enumerate(name) if character == "/"]
+    return [name[: index + 1] for index, character in enumerate(name) if character == "/"]
 
 
 def _merge_digests(files: dict[str, str], more: Files) -> None:
