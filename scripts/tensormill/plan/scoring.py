@@ -1,7 +1,7 @@
 """The steps that prove an export: its parity check and its scores."""
 
-from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tensormill.config.datasets import Parity
@@ -12,7 +12,6 @@ from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST, RECEIPT
-from tensormill.core.records import read_json
 from tensormill.parity.counterpart import counterpart
 from tensormill.plan.exports import RESULT, ExportPlan
 from tensormill.plan.host import Host
@@ -125,7 +124,7 @@ class ScorePlan(StagePlan):
     def results(self) -> list[str]:
         scores = self._config.scores
         results = [f"{SCORE_RESULT}/{MANIFEST}".format(score=name) for name in scores]
-        results += [path for name in scores for path in self._checks(name)]
+        results += [CHECK.format(score=name) for name in scores]
         for export in self._config.exports() if scores else ():
             is_scored = self._exports.scores_of(*export)
             files = self._exports.result_files if is_scored else self._exports.report_updates
@@ -228,22 +227,17 @@ class ScorePlan(StagePlan):
         )
 
     def check(self, score: str) -> Step:
-        """Always due, since it is asked for only then."""
-        step = self._step("scoring/check_score.py", "sources", CHECK.format(score=score), {})
-        return replace(step, is_damaged=lambda: True)
+        """Its receipt exists only if the score has passed. The score's own job cannot fail the
+        run, since Snakemake would then delete the score."""
+        output = CHECK.format(score=score)
+        return self._step("scoring/check_score.py", "sources", output, {}, self.step(score))
 
-    def _checks(self, score: str) -> list[str]:
-        """A job to fail the run. The score's own cannot, or Snakemake would delete the score."""
-        if not (self._score(score).require or self._score(score).against):
-            return []
-        step = self.step(score)
-        with suppress(OSError, ValueError, LookupError):
-            has_passed = (
-                step.output.exists() and not read_json(step.output.with_name(SCORE))["failures"]
-            )
-            if has_passed and not step.is_stale:
-                return []
-        return [CHECK.format(score=score)]
+    def gates(self, score: str) -> list[Path]:
+        """The outputs of the checks that must succeed before anything may use this score.
+
+        A comparison with a score that has failed proves nothing, so that one must pass too.
+        """
+        return [self._host.path(CHECK.format(score=name)) for name in self._with_against(score)]
 
     def _head_code(self, score: str) -> str | None:
         """The fingerprint of a Python head, and of the files beside it that it imports."""
