@@ -18,7 +18,7 @@ from tensormill.plan import resources as needs
 from tensormill.plan.resources import doubling
 from tensormill.plan.workflow import Plan, by_name, env, fingerprint, request
 
-plan = Plan(workflow, config, local, ancient)
+plan = Plan(workflow, Path(str(workflow.current_basedir)).parent, config, local, ancient)
 inputs, marker, users_paths = plan.inputs, plan.marker, plan.users_paths
 
 

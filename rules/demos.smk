@@ -9,7 +9,7 @@ demos = plan.sources.demos
 
 rule make_demo_images:
     input:
-        marker(demos.images),
+        inputs(demos.images),
     output:
         DEMO_IMAGES,
     log:
@@ -24,13 +24,12 @@ rule make_demo_images:
     message:
         "Drawing the demo images"
     shell:
-        "{params.python} images/make_demo.py --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} images/make_demo.py --request {params.request:q} --log {log:q}"
 
 
 rule make_demo_checkpoint:
     input:
-        marker(demos.checkpoint),
+        inputs(demos.checkpoint),
     output:
         DEMO_CHECKPOINT,
     log:
@@ -45,13 +44,12 @@ rule make_demo_checkpoint:
     message:
         "Making the demo checkpoint"
     shell:
-        "{params.python} weights/make_demo.py --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} weights/make_demo.py --request {params.request:q} --log {log:q}"
 
 
 rule make_demo_signs:
     input:
-        marker(demos.signs),
+        inputs(demos.signs),
     output:
         DEMO_SIGNS,
     log:
@@ -66,13 +64,12 @@ rule make_demo_signs:
     message:
         "Drawing the demo's signs"
     shell:
-        "{params.python} ocr/make_demo.py --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} ocr/make_demo.py --request {params.request:q} --log {log:q}"
 
 
 rule make_demo_meta:
     input:
-        marker(demos.meta),
+        inputs(demos.meta),
     output:
         images=DEMO_META[0],
         weights=DEMO_META[1],
@@ -89,6 +86,4 @@ rule make_demo_meta:
     message:
         "Making up the meta demo's inputs"
     shell:
-        "{params.python} meta/make_demo.py --images {output.images:q} "
-        "--weights {output.weights:q} --database {output.database:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} meta/make_demo.py --request {params.request:q} --log {log:q}"

@@ -7,9 +7,11 @@ import gc
 import io
 import re
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stderr
 from logging import LogRecord
+from pathlib import Path
 
 # Starting and ending are a large part of a short run, and most of what they make is never garbage.
 gc.set_threshold(100_000)
@@ -20,15 +22,23 @@ from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent, logger_plugin_module_prefix
 from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 
-from tensormill.core.console import outlive_closed_pipes
+from tensormill.core.console import outlive_closed_pipes, reporting_errors
 from tensormill.core.cores import usable_cores
 
 _PLUGIN = "tensormill"
 _DEFAULT_JOB_RATE = {"max_jobs": 100, "timespan": 1}
 # Whoever gives one of these flags wants Snakemake's own output, or has no jobs to watch.
 _OUTPUT_FLAGS = (
-    *("dryrun", "touch", "verbose", "quiet", "printshellcmds", "show_failed_logs"),
-    *("debug", "debug_dag", "logger", "immediate_submit"),
+    "dryrun",
+    "touch",
+    "verbose",
+    "quiet",
+    "printshellcmds",
+    "show_failed_logs",
+    "debug",
+    "debug_dag",
+    "logger",
+    "immediate_submit",
 )
 
 
@@ -41,7 +51,7 @@ class LogHandler(LogHandlerBase):
 
     writes_to_stream = True
     writes_to_file = has_filter = has_formatter = needs_rulegraph = False
-    gives_way_to_tensormill = True
+    is_in_use = False
     has_display = False  # set by the workflow
     _has_started = False
 
@@ -55,15 +65,18 @@ class LogHandler(LogHandlerBase):
 
 def parse(words: list[str]) -> tuple[ArgumentParser, Namespace]:
     """The first --verbose is ours. A second is Snakemake's, which adds its debugging messages."""
-    if is_verbose := "--verbose" in words:
+    is_verbose = "--verbose" in words
+    if is_verbose:
         words.remove("--verbose")
+    said = io.StringIO()
     try:
-        with redirect_stderr(said := io.StringIO()):
+        with redirect_stderr(said):
             parser, args = cli.parse_args(words)
         if not is_verbose and not any(getattr(args, flag) for flag in _OUTPUT_FLAGS):
             name = logger_plugin_module_prefix + _PLUGIN
             LoggerPluginRegistry().register_plugin(name, sys.modules[__name__])
             args.logger = [_PLUGIN]
+            LogHandler.is_in_use = True
             said.truncate(0)  # which profiles it uses
     finally:  # a mistyped flag's message comes after 140 lines of usage
         sys.stderr.write(re.sub(r"(?ms)^usage: .*^\S+: (?=error: )", "", said.getvalue()))
@@ -77,6 +90,16 @@ def parse(words: list[str]) -> tuple[ArgumentParser, Namespace]:
     return parser, args
 
 
+def require_writable(project: Path) -> None:
+    """Even a dry run writes notes in .snakemake/, and Snakemake's error for that is a traceback."""
+    notes = project / ".snakemake"
+    existing = next(folder for folder in [notes, *notes.absolute().parents] if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(existing)) from None
+
+
 def main() -> int:
     outlive_closed_pipes()
     # A Snakefile imports the library beside its rules, which with -s may be another copy.
@@ -84,6 +107,8 @@ def main() -> int:
         del sys.modules[name]
     try:
         parser, args = parse(sys.argv[1:])
+        with reporting_errors():
+            require_writable(Path(args.directory or "."))
         return 0 if cli.args_to_api(args, parser) else 1
     except KeyboardInterrupt:
         return 130

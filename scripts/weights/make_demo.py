@@ -1,8 +1,9 @@
 """Make the demo checkpoint and zip it."""
 
-from tensormill.core.job import job
-from tensormill.core.ownership import new_files
+from functools import partial
+
+from tensormill.core.demos import DemoRequest, write_demo
+from tensormill.core.job import run_job
 from tensormill.weights.demo import make_demo_zip
 
-with job("out") as args, new_files(args.out.parent, "weights-demo") as out:
-    make_demo_zip(out / args.out.name)
+run_job(DemoRequest, partial(write_demo, make_demo_zip))

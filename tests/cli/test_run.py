@@ -1,11 +1,15 @@
+import os
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from support.files import REPOSITORY
+from support.files import REPOSITORY, write_tree
 from support.live_run import TENSORMILL, into_closed_pipe
+from support.project import run_command
 from tensormill.cli.run_command import snakemake_command
 
 SNAKEFILE = REPOSITORY / "Snakefile"
@@ -61,3 +65,32 @@ def test_a_users_own_workflow_needs_no_config(cli, flags):
 )
 def test_a_closed_pipe_changes_no_exit_status(arguments, status):
     assert into_closed_pipe(TENSORMILL, *arguments) == status
+
+
+@pytest.mark.parametrize("arguments", [["status"], ["run", "prep_bin"]])
+def test_a_read_only_project_gets_one_line(tmp_path, arguments):
+    Path("config.yaml").write_text("images: {val: {source: data}}")
+    without_roots_rights = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    start = without_roots_rights if os.geteuid() == 0 else []
+    tmp_path.chmod(0o555)
+    run = run_command(*start, TENSORMILL, *arguments, status=1)
+    tmp_path.chmod(0o755)
+    assert run.output == f"error: {tmp_path}: Permission denied. Check its permissions.\n"
+
+
+def test_two_first_commands_set_the_tools_up_once(tmp_path):
+    """With a stand-in for the venv, whose pip takes a second and fails if it has been wiped."""
+    shutil.copy(REPOSITORY / "run", "run")
+    pip = b'#!/bin/sh\n[ "$1" = -P ] && exec echo /usr/bin:/bin\necho pip >> calls\n'
+    pip += b"touch .venv/half; sleep 1; [ -e .venv/half ]\n"
+    python = f"""#!/bin/sh
+[ "$2" = venv ] || exec {sys.executable} "$@"
+rm -rf .venv; mkdir -p .venv/bin; cp in-venv .venv/bin/python
+"""
+    write_tree(".", {"pyproject.toml": b"", "in-venv": pip, "tools/python3": python.encode()})
+    for program in ("in-venv", "tools/python3"):
+        Path(program).chmod(0o755)
+    env = {"PATH": f"{tmp_path}/tools:/usr/bin:/bin"}
+    runs = [subprocess.Popen(["./run", "true"], env=env) for _ in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert Path("calls").read_text() == "pip\n"

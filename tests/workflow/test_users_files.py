@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -77,6 +78,25 @@ def test_added_files_stay_and_edited_ones_are_never_lost(project):
     configure(project, info_prefix="/board")
     assert "prep_bin.info (edited)" in project.run("prep_bin", status=1).output
     assert (RESULT / "prep_bin.info").read_bytes() == b"again"
+
+
+def test_a_users_file_under_a_logs_name_is_kept_and_our_own_logs_are_not_copied(project):
+    configure(project)
+    mine = {"logs/images/val/list.log": b"my notes"}
+    mine["benchmarks/images/val/pillow-shard-1-of-1.tsv"] = b"my times"
+    write_tree(".", mine)
+
+    def kept():
+        return sorted(path.read_bytes() for path in Path().glob("*/images/**/*.kept-*"))
+
+    assert "list.log was not written by tensormill" in project.run("prep_bin").output
+    assert kept() == [b"my notes", b"my times"]
+    shutil.rmtree("logs/.tensormill")  # as in a project of an earlier release
+    project.run("prep_bin", "--forceall")
+    shutil.rmtree(".snakemake")
+    write_tree(".", {"logs/images/val/list.log": b"my new notes"})
+    project.run("prep_bin", "--forceall")
+    assert kept() == [b"my new notes", b"my notes", b"my times"]
 
 
 def test_a_refused_export_leaves_the_earlier_result_whole(project):

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from tensormill.core.console import outlive_closed_pipes, reporting_errors
+from tensormill.core.console import outlive_closed_pipes, reporting_errors, say
 from tensormill.version import __version__
 
 # Each is the module cli/<name>_command.py, with `main(parser, arguments)`. Only the one that is
@@ -40,5 +40,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         commands.add_parser(name, help=summary, description=summary)
     name = parser.parse_args(arguments[:1]).command
     with reporting_errors():
-        module = importlib.import_module(f"tensormill.cli.{name}_command")
-        module.main(commands.choices[name], arguments[1:])
+        try:
+            module = importlib.import_module(f"tensormill.cli.{name}_command")
+            module.main(commands.choices[name], arguments[1:])
+        except KeyboardInterrupt:
+            say("Stopped by Ctrl-C.")
+            raise

@@ -1,6 +1,8 @@
-"""What we read of the Snakemake run that we are part of. Nothing here changes it."""
+"""What we read of the Snakemake run that we are part of. Nothing here changes it.
 
-import logging
+Little of this is Snakemake's public interface, so pyproject.toml pins its minor version.
+"""
+
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -17,10 +19,10 @@ T = TypeVar("T")
 
 
 class Host:
-    def __init__(self, workflow: Any) -> None:
+    def __init__(self, workflow: Any, root: Path) -> None:
         self._workflow = workflow
         self._modifier = workflow.modifier  # differs for each `module`, and only while it is parsed
-        self.root = Path(str(workflow.current_basedir)).parent  # we are made in rules/common.smk
+        self.root = root  # the folder of our Snakefile
         self._facts: dict[str, Any] = {}
 
     def config(self, given: Mapping[str, Any]) -> Config:
@@ -62,6 +64,14 @@ class Host:
     def is_made_by_rule(self, path: Path) -> bool:
         return any(rule.is_producer(str(path)) for rule in self._workflow.rules)
 
+    def logs_of(self, output: Path, wildcards: Mapping[str, str]) -> list[Path]:
+        """The log and the benchmark of the job that makes `output`."""
+        patterns = []
+        for rule in self._workflow.rules:
+            if rule.is_producer(str(output)):
+                patterns += [*rule.log, rule.benchmark]
+        return [Path(pattern.apply_wildcards(wildcards)) for pattern in patterns if pattern]
+
     def is_module(self) -> bool:
         return bool(self._modifier.skip_configfile)
 
@@ -86,11 +96,16 @@ class Host:
         return bool(self._workflow.is_main_process)
 
     def is_dry_run(self) -> bool:
-        return bool(self._workflow.dryrun)
+        return self._executor_is("dryrun_exec")
 
     def plans_jobs(self) -> bool:
         """False for --unlock, --report, --dag and their like."""
         return self._workflow.executor_plugin is not None
+
+    def _executor_is(self, setting: str) -> bool:
+        """By the public interface of Snakemake's executor plugins."""
+        plugin = self._workflow.executor_plugin
+        return plugin is not None and bool(getattr(plugin.common_settings, setting))
 
     def starts_jobs(self) -> bool:
         return self.is_submitter() and self.plans_jobs() and not self.is_dry_run()
@@ -111,7 +126,7 @@ class Host:
         return is_ours and not self._workflow.execution_settings.no_hooks
 
     def is_on_cluster(self) -> bool:
-        return not self.is_submitter() or bool(self._workflow.non_local_exec)
+        return not self.is_submitter() or self._executor_is("non_local_exec")
 
     def cores(self) -> int:
         """What --cores says."""
@@ -142,14 +157,11 @@ class Host:
     def only_pretends(self) -> bool:
         """Whether jobs are reported as done though they have not run."""
         at_once = self._workflow.remote_execution_settings.immediate_submit
-        return bool(self._workflow.dryrun or self._workflow.touch or at_once)
+        return self.is_dry_run() or self._executor_is("touch_exec") or bool(at_once)
 
     def is_silenced(self) -> bool:
         """By `--quiet all`."""
         return any(str(one) == "all" for one in self._workflow.output_settings.quiet or ())
-
-    def logger_plugins(self) -> list[logging.Handler]:
-        return list(self._workflow.logger_manager.get_log_handlers())
 
     def outputs_after(self, outputs: Collection[Path]) -> set[Path]:
         """The outputs of this run's job that makes these, and of all that have to wait for it."""

@@ -11,9 +11,10 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tensormill.core.atomic import link_or_copy
+from tensormill.core.atomic import link_or_copy, partial_path
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
+from tensormill.core.disk import flush, is_blank
 from tensormill.core.manifest import RECEIPT
 from tensormill.core.ownership import PREVIOUS, OwnedFolder, discard
 from tensormill.core.records import read_json
@@ -29,7 +30,8 @@ def marker_path(step: Step) -> Path:
 
 
 def set_marker(step: Step) -> None:
-    path, date = marker_path(step), 0
+    path = marker_path(step)
+    date = 0
     if step.is_stale:
         date = time.time_ns()
         with suppress(OSError):  # another machine's clock may have dated it
@@ -61,10 +63,12 @@ def guard_outputs(step: Step, run: ExitStack | None) -> None:
         return
     folder.adopt()
     for name in edited:
-        _keep_a_copy(folder.path / name)
+        # Its job is not due, but may be forced, or follow another that is.
+        keep_a_copy(folder.path / name, "has been edited", "edited")
     if step.survives_failure and step.is_stale:
         if present == names:
-            discard(previous := folder.private / PREVIOUS)
+            previous = folder.private / PREVIOUS
+            discard(previous)
             previous.mkdir()
             for name in names:
                 link_or_copy(folder.path / name, previous / name)
@@ -73,17 +77,19 @@ def guard_outputs(step: Step, run: ExitStack | None) -> None:
 
 def _is_receipt(path: Path) -> bool:
     with suppress(OSError, ValueError, TypeError, RecursionError):
-        is_garbled = not path.read_bytes().strip(b"\0")  # by a power cut
-        return is_garbled or set(read_json(path)) - {"noted"} == {"fingerprint"}
+        return is_blank(path) or set(read_json(path)) - {"noted"} == {"fingerprint"}
     return False
 
 
-def _keep_a_copy(path: Path) -> None:
-    """Its job is not due, but may be forced, or follow another that is."""
-    copy = path.with_name(f"{path.name}.edited-{file_digest(path)[:8]}")
+def keep_a_copy(path: Path, cause: str, label: str) -> None:
+    """Copy a user's file that Snakemake may delete, to `NAME.<label>-<digest>`."""
+    copy = path.with_name(f"{path.name}.{label}-{file_digest(path)[:8]}")
     if not os.path.lexists(copy):
-        shutil.copyfile(path, copy)
-        say(f"{path} has been edited, and a rerun would replace it. A copy is kept: {copy.name}")
+        partial = partial_path(copy)
+        shutil.copyfile(path, partial)
+        flush(partial)
+        partial.rename(copy)
+        say(f"{path} {cause}, and a run of its job would replace it. A copy is kept: {copy.name}")
 
 
 def _put_back(folder: OwnedFolder) -> None:

@@ -1,6 +1,7 @@
 """Following a run through Snakemake's logger, to show its progress and to sum it up."""
 
 import logging
+import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -53,12 +54,12 @@ class _Watcher(logging.Handler):
         self.display: Display | None = None
         self._host, self._jobs = host, Jobs()
         self._started: float | None = None
-        for plugin in host.logger_plugins():  # see scripts/start_snakemake.py
-            if getattr(plugin, "gives_way_to_tensormill", False):
-                from tensormill.plan import display  # plain Snakemake may have no tqdm
+        plugin = getattr(sys.modules["__main__"], "LogHandler", None)  # of start_snakemake.py
+        if plugin and getattr(plugin, "is_in_use", False):
+            from tensormill.plan import display  # plain Snakemake may have no tqdm
 
-                self.display = display.Display(self._jobs)
-                vars(plugin)["has_display"] = True
+            self.display = display.Display(self._jobs)
+            plugin.has_display = True
 
     def emit(self, record: logging.LogRecord) -> None:
         event, text = str(getattr(record, "event", "")), record.getMessage()

@@ -21,6 +21,7 @@ from tensormill.plan.conda_envs import PYTHON, Envs
 from tensormill.plan.exports import ExportPlan
 from tensormill.plan.host import Host
 from tensormill.plan.kinds import Audio, Images, Texts
+from tensormill.plan.logs import LogGuard
 from tensormill.plan.markers import guard_outputs, marker_path, set_marker
 from tensormill.plan.meta import MetaPlan
 from tensormill.plan.ocr import OcrPlan
@@ -81,11 +82,11 @@ def env(step_of: StepOf) -> Callable[[Any], str]:
 
 class Plan:
     def __init__(
-        self, workflow: Any, given_config: Mapping[str, Any], local: Flag, ancient: Flag
+        self, workflow: Any, root: Path, given_config: Mapping[str, Any], local: Flag, ancient: Flag
     ) -> None:
         """`local` and `ancient` are Snakemake's. The first keeps a module's prefix off a path."""
         self._local, self._ancient = local, ancient
-        self._host = host = Host(workflow)
+        self._host = host = Host(workflow, root)
         self.is_own_workflow = host.is_own_workflow()
         self._marked: set[Path] = set()
         self.envs = Envs(host.conda_prefix())
@@ -124,14 +125,14 @@ class Plan:
 
     def marker(self, step_of: StepOf) -> Callable[[Any], str]:
         """For `input`: see plan/markers.py. Snakemake asks for it just before it chooses jobs."""
-        return by_name(lambda **wildcards: self._local(self._mark(step_of(**wildcards))))
+        return by_name(lambda **wildcards: self._local(self._mark(step_of(**wildcards), wildcards)))
 
     def inputs(self, step_of: StepOf) -> Callable[[Any], list[str]]:
         """For `input`: the job's marker (see plan/markers.py), and all that it waits for."""
 
         def paths(**wildcards: str) -> list[str]:
             step = step_of(**wildcards)
-            found = dict.fromkeys([self._mark(step), *map(str, step.inputs)])
+            found = dict.fromkeys([self._mark(step, wildcards), *map(str, step.inputs)])
             return [self._local(path) for path in found]
 
         return by_name(paths)
@@ -201,11 +202,14 @@ class Plan:
                 add(stage, f"results/{stage.section}", step_of, name)
         return found
 
-    def _mark(self, step: Step) -> str:
+    def _mark(self, step: Step, wildcards: Mapping[str, str]) -> str:
         # On a cluster, a job's own Snakemake has nothing to choose.
         if self._host.is_submitter() and step.output not in self._marked:
             self._marked.add(step.output)
             guard_outputs(step, self._run)
+            if self._run is not None:
+                for log in self._host.logs_of(step.output, wildcards):
+                    self._logs.guard(log)
             set_marker(step)
             if step.env and self._host.uses_conda():
                 if self._host.plans_jobs() or self._host.is_given("--conda-create-envs-only"):
@@ -213,6 +217,13 @@ class Plan:
                 if self._host.calls_onstart():
                     self.envs.lock_unless_built(step.env)
         return str(marker_path(step))
+
+    @cached_property
+    def _logs(self) -> LogGuard:
+        logs = LogGuard(self._host.path("logs"))
+        if self._run is not None:
+            self._run.callback(logs.record)
+        return logs
 
     @cached_property
     def _run(self) -> ExitStack | None:
