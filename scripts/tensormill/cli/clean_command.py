@@ -19,7 +19,8 @@ from tensormill.plan.ocr import OCR
 from tensormill.plan.workflow import WORK_FOLDERS
 from tensormill.sources.location import is_remote, local_path
 
-_WORK, _CONFIG = Path("work"), Path("config.yaml")
+_WORK = Path("work")
+_CONFIG = Path("config.yaml")
 _REPAIRED_CONFIGS = f"{OCR.format(name='*')}/{FIXED}/{FIXED_CONFIG}"
 
 
@@ -28,10 +29,12 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     if not _CONFIG.exists() and not Path(".snakemake").exists():
         raise UserError(f"no workflow has run in {Path.cwd()}. Go to the folder of config.yaml.")
     # The patterns only say where to look. What goes is decided by each folder's record.
-    places = {re.sub(r"\{\w+\}", "*", os.path.dirname(one)): WORK for one in WORK_FOLDERS}
-    freed, inputs = 0, _configured_inputs()
+    stages = {re.sub(r"\{\w+\}", "*", os.path.dirname(receipt)): WORK for receipt in WORK_FOLDERS}
+    stages["work/downloads/*"] = DOWNLOAD
+    inputs = _configured_inputs()
+    freed = 0
     with sole_run():
-        for pattern, stage in (places | {"work/downloads/*": DOWNLOAD}).items():
+        for pattern, stage in stages.items():
             for folder in list(filter(Path.is_dir, Path().glob(pattern))):
                 owned = OwnedFolder(folder, stage)
                 is_input = any(path.is_relative_to(folder.resolve()) for path in inputs)
@@ -40,9 +43,13 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
                     with suppress(OSError):
                         os.removedirs(folder.parent)
     say(f"{_WORK}: freed {byte_size(freed)}")
-    if others := sorted(files_in(_WORK)):
+    others = sorted(files_in(_WORK))
+    if others:
         say(f"  left alone: {examples(others)}")
-    if orphans := sorted(map(str, filter(_reads_work, Path().glob(_REPAIRED_CONFIGS)))):
+    orphans = sorted(
+        str(config) for config in Path().glob(_REPAIRED_CONFIGS) if _reads_work(config)
+    )
+    if orphans:
         say(f"  before training with {examples(orphans)}, run the stage target: its data was here")
 
 
@@ -50,8 +57,8 @@ def _configured_inputs() -> list[Path]:
     """Someone may have named an unpacked copy as a source, and thrown the archive away."""
     with suppress(UserError, OSError):
         config = load_config([_CONFIG])
-        urls = [one.url for _, one in config.locations()]
-        urls += [one.source.url for one in config.weights.values()]
+        urls = [location.url for _, location in config.locations()]
+        urls += [conversion.source.url for conversion in config.weights.values()]
         return [local_path(url).resolve() for url in urls if not is_remote(url)]
     return []
 

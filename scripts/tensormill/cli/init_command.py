@@ -11,7 +11,8 @@ from tensormill.core.errors import UserError
 from tensormill.core.home import workflow_root
 from tensormill.core.records import write_json
 
-_CONFIG, _SCHEMA = Path("config.yaml"), Path("config.schema.json")
+_CONFIG = Path("config.yaml")
+_SCHEMA = Path("config.schema.json")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:

@@ -17,7 +17,8 @@ def output_folder(out: Path, stage: str, announce: bool = True) -> Iterator[Path
     """Keep other commands out of `out`, and yield a scratch folder on the same disk."""
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder for the result.")
-    result, is_new = OwnedFolder(out, stage), not out.exists()
+    result = OwnedFolder(out, stage)
+    is_new = not out.exists()
     result.make_private()
     with locked(
         result.private / "lock", f"another tensormill is writing to {out}. Wait for it to end."

@@ -13,8 +13,14 @@ from tensormill.core.home import workflow_root
 from tensormill.core.text import is_utf8
 
 _NEED_NO_CONFIG_HERE = (
-    *("--configfile", "--directory", "-d", "--snakefile", "-s"),
-    *("-h", "--help", "--version"),
+    "--configfile",
+    "--directory",
+    "-d",
+    "--snakefile",
+    "-s",
+    "-h",
+    "--help",
+    "--version",
 )
 _HELP = """\
 usage: tensormill run [TARGET ...] [FLAG ...]
@@ -55,10 +61,10 @@ def snakemake_command(arguments: list[str]) -> list[str]:
     """The arguments are Snakemake's. They come last, so that a --snakefile replaces ours."""
     needs_config = not any(word.startswith(_NEED_NO_CONFIG_HERE) for word in arguments)
     if needs_config and not Path("config.yaml").exists():
-        own = " For your own workflow, add -s Snakefile." * Path("Snakefile").exists()
-        raise UserError(
-            f"there is no config.yaml in {Path.cwd()}. `tensormill init` writes one.{own}"
-        )
+        message = f"there is no config.yaml in {Path.cwd()}. `tensormill init` writes one."
+        if Path("Snakefile").exists():
+            message += " For your own workflow, add -s Snakefile."
+        raise UserError(message)
     _check_config_files(arguments)
     root = workflow_root()
     # -P keeps the folders of scripts/, such as images/, from being imported as packages.

@@ -15,7 +15,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.home import own_conda
 from tensormill.core.phrases import counted, printable
 from tensormill.core.records import read_json
-from tensormill.plan.status import ANSWER_FILE
+from tensormill.plan.status import STATUS_FILE, StatusRow
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -24,40 +24,47 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     parser.add_argument("--config", nargs="+", metavar="KEY=VALUE", help="as for `run`")
     parser.add_argument("-d", "--directory", nargs=1, metavar="DIR", help="the project's folder")
     args = parser.parse_args(arguments)
-    given = ((flag, getattr(args, flag)) for flag in ("configfile", "config", "directory"))
-    answer = _ask([word for flag, values in given if values for word in (f"--{flag}", *values)])
+    flags = []
+    for name in ("configfile", "config", "directory"):
+        if getattr(args, name):
+            flags += [f"--{name}", *getattr(args, name)]
+    report = _dry_run(flags)
     if args.json:
-        print(json.dumps(answer, indent=2))
-    elif results := answer["results"]:
-        width = max(len(one["path"]) for one in results)
-        for one in results:
-            print(printable(f"{one['path']:{width}}  {one['state']:8}  {_words(one)}".rstrip()))
-    else:
+        print(json.dumps(report, indent=2))
+        return
+    rows = [StatusRow(**row) for row in report["results"]]
+    if not rows:
         print("The config describes no result. Add a section such as `images:` to config.yaml.")
+        return
+    width = max(len(row.path) for row in rows)
+    for row in rows:
+        print(printable(f"{row.path:{width}}  {row.state:8}  {_description(row)}".rstrip()))
 
 
-def _ask(flags: list[str]) -> Any:
-    """Snakemake's dry run prints its errors where it prints its plan."""
+def _dry_run(flags: list[str]) -> Any:
     command = snakemake_command(["all", "--dry-run", *flags])
-    # A project that has no result needs no conda, so none is installed for it.
-    path = {"PATH": path_with_conda()} if own_conda().exists() else {}
+    env = dict(os.environ)
+    if own_conda().exists():  # a project that has no result needs no conda, so none is installed
+        env["PATH"] = path_with_conda()
     with tempfile.TemporaryDirectory() as folder:
-        answer = Path(folder, "status.json")
-        env = {**os.environ, **path, ANSWER_FILE: str(answer)}
+        report = Path(folder, "status.json")
+        env[STATUS_FILE] = str(report)
         done = subprocess.run(command, env=env, capture_output=True, errors="replace", check=False)
-        ours = (line for line in done.stderr.splitlines(True) if not line.startswith("Using "))
-        sys.stderr.write(said := "".join(ours))
+        lines = done.stderr.splitlines(keepends=True)
+        messages = "".join(line for line in lines if not line.startswith("Using "))
+        sys.stderr.write(messages)
         if not done.returncode:
-            return read_json(answer)
-    if "error: " in said:
+            return read_json(report)
+    if "error: " in messages:
         raise SystemExit(1)
+    # A dry run prints Snakemake's own errors where it prints its plan.
     raise UserError("Snakemake could not plan a run:", done.stdout.strip().splitlines()[-10:])
 
 
-def _words(result: dict[str, Any]) -> str:
-    figure, warnings = result["headline"] or "", len(result["warnings"])
-    if warnings and "warning" not in figure:
-        figure += f", with {counted(warnings, 'warning')}"
-    if result["reason"]:
-        return str(result["reason"]) + f" (on disk: {figure})" * bool(figure)
-    return figure
+def _description(row: StatusRow) -> str:
+    figure = row.headline or ""
+    if row.warnings and "warning" not in figure:
+        figure += f", with {counted(len(row.warnings), 'warning')}"
+    if row.reason and figure:
+        return f"{row.reason} (on disk: {figure})"
+    return row.reason or figure

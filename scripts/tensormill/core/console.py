@@ -97,7 +97,7 @@ def reporting_errors() -> Iterator[None]:
         yield
     except (UserError, OSError, UnicodeEncodeError) as cause:
         error = _as_user_error(cause)
-        lines = [ERROR_PREFIX + error.message, *(f"  {item}" for item in error.items)]
+        lines = [ERROR_PREFIX + error.message] + [f"  {item}" for item in error.items]
         try:
             to_log(*lines)
         except OSError:  # the log may be on the disk that just filled up

@@ -46,14 +46,17 @@ class StateSum:
 
 def state_of_files(folder: Path, suffix: str) -> str:
     """The `StateSum` of the files that end in `suffix`, in `folder` and its subfolders."""
-    total, prefixes = StateSum(), [""]
+    total = StateSum()
+    prefixes = [""]
     for prefix in prefixes:
         with suppress(FileNotFoundError, NotADirectoryError), ExitStack() as stack:
             # By a descriptor, or the system would look the whole path up for every file.
-            stack.callback(os.close, descriptor := os.open(folder / prefix, os.O_DIRECTORY))
+            descriptor = os.open(folder / prefix, os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
             for entry in stack.enter_context(os.scandir(descriptor)):
+                name = entry.name
                 if entry.is_dir(follow_symlinks=False):
-                    prefixes.append(f"{prefix}{entry.name}/")
-                elif (name := entry.name).endswith(suffix) and name[0] != ".":
+                    prefixes.append(f"{prefix}{name}/")
+                elif name.endswith(suffix) and name[0] != ".":
                     total.add(prefix + name, state_of(entry.stat(follow_symlinks=False)))
     return str(total)

@@ -15,9 +15,9 @@ def byte_size(size: float) -> str:
     return counted(int(size), "byte")
 
 
-def examples(names: Sequence[str], most: int = 3) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def examples(names: Sequence[str], max_shown: int = 3) -> str:
+    more = f" and {len(names) - max_shown:,} more" if len(names) > max_shown else ""
+    return ", ".join(names[:max_shown]) + more
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

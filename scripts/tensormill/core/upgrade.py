@@ -28,11 +28,21 @@ _RUNS_HEADER = b"run\tstate\texit_status\tcommand_seconds\tfiles\tbytes\n"
 
 def older_record(folder: Path, stage: str) -> dict[str, str]:
     files: dict[str, str] = {}
-    readers = {WORK: [_of_step], DOWNLOAD: [_of_download]}.get(stage, [_unlisted, _of_manifest])
+    if stage == WORK:
+        readers = [_of_step]
+    elif stage == DOWNLOAD:
+        readers = [_of_download]
+    else:
+        readers = [_unlisted, _of_manifest]
     for read in readers:
         with suppress(*_UNREADABLE):
             files |= read(folder, stage)
-    return {name: files[name] for name in files if not {"", ".."} & {*name.rstrip("/").split("/")}}
+    return {name: digest for name, digest in files.items() if _stays_inside(name)}
+
+
+def _stays_inside(name: str) -> bool:
+    parts = name.rstrip("/").split("/")
+    return "" not in parts and ".." not in parts
 
 
 def _of_manifest(folder: Path, stage: str) -> dict[str, str]:
@@ -55,17 +65,18 @@ def _unlisted(folder: Path, stage: str) -> dict[str, str]:
     names = []
     if stage == "ocr":
         names = ["report.json", *read_json(folder / "report.json")["files"]]
-    if stage == "parity" and {"on_purpose", "export"} <= {*read_json(folder / "parity.json")}:
+    if stage == "parity" and {"on_purpose", "export"} <= set(read_json(folder / "parity.json")):
         names = ["parity.json"]
     if stage == "train" and (folder / "runs.tsv").read_bytes().startswith(_RUNS_HEADER):
         names = ["runs.tsv"]
     return dict.fromkeys(names, ANY_CONTENT)
 
 
-def _of_step(folder: Path, _: str) -> dict[str, str]:
+def _of_step(folder: Path, stage: str) -> dict[str, str]:
     """Such a folder was emptied before its step, so whatever is older than its end is ours."""
     for name, keys in _LAST_FILES.items():
-        if (last := folder / name).exists():
+        last = folder / name
+        if last.exists():
             if set(read_json(last)) != keys:
                 return {}
             end = last.stat()
@@ -79,7 +90,8 @@ def _of_step(folder: Path, _: str) -> dict[str, str]:
     files = {".snakemake_timestamp": ANY_CONTENT}
     for parent, folders, names in os.walk(folder):
         for name in (*folders, *names):
-            status = os.lstat(path := os.path.join(parent, name))
+            path = os.path.join(parent, name)
+            status = os.lstat(path)
             inside = os.path.relpath(path, folder)
             if tops and inside.partition("/")[0] not in tops:
                 continue
@@ -91,7 +103,7 @@ def _of_step(folder: Path, _: str) -> dict[str, str]:
     return files
 
 
-def _of_download(folder: Path, _: str) -> dict[str, str]:
+def _of_download(folder: Path, stage: str) -> dict[str, str]:
     """Its journal names the files that arrived, and a list of ranges each one that is partial."""
     names = ["fetched.jsonl", "whole.json"]
     for line in (folder / "fetched.jsonl").read_bytes().splitlines(keepends=True):

@@ -33,7 +33,8 @@ def verify(folder: Path) -> int:
     our_folders = tuple({name.split("/")[0] + "/" for name in outputs if "/" in name})
     unlisted = sorted(present - outputs.keys() - {MANIFEST, REPORT}, key=natural_key)
     problems += [f"extra: {name}" for name in unlisted if name.startswith(our_folders)]
-    if others := [name for name in unlisted if not name.startswith(our_folders)]:
+    others = [name for name in unlisted if not name.startswith(our_folders)]
+    if others:
         say(f"{folder}: not in the manifest, so not checked: {examples(others)}")
     if problems:
         raise UserError(

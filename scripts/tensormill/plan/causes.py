@@ -29,18 +29,18 @@ def parts(step: Step, sources: Mapping[str, str]) -> dict[str, str]:
     `sources` has the locations as they were typed, by the names of their folders in work/sources.
     """
     found: dict[str, set[str]] = defaultdict(set)
-    for one in _with_all_before(step, set()):
-        found[_CODE].add(one.program)
-        known = {one.program, *(earlier.fingerprint for earlier in one.before)}
-        own = [digest for digest in one.made_from if digest not in known]
-        stage, name = one.output.parts[-3:-1]
-        if stage == "sources" and "parts" in one.settings:
-            typed = sources.get(name, one.settings["parts"][0]["path"])
-            found[typed].add(value_digest([one.settings, own]))
+    for earlier in _with_all_before(step, set()):
+        found[_CODE].add(earlier.program)
+        known = {earlier.program, *(input_step.fingerprint for input_step in earlier.before)}
+        own = [digest for digest in earlier.made_from if digest not in known]
+        stage, name = earlier.output.parts[-3:-1]
+        if stage == "sources" and "parts" in earlier.settings:
+            typed = sources.get(name, earlier.settings["parts"][0]["path"])
+            found[typed].add(value_digest([earlier.settings, own]))
             continue
         for digest in own:
-            found[_OWN_INPUTS.get(stage if one.program else "train", _CODE)].add(digest)
-        for label, value in _settings(one.settings):
+            found[_OWN_INPUTS.get(stage if earlier.program else "train", _CODE)].add(digest)
+        for label, value in _settings(earlier.settings):
             found[label].add(value_digest(value))
     found[_CODE] = found.pop(_CODE)  # last, as the least likely to be news
     return {label: value_digest(sorted(digests)) for label, digests in found.items()}
@@ -48,7 +48,9 @@ def parts(step: Step, sources: Mapping[str, str]) -> dict[str, str]:
 
 def what_changed(then: Mapping[str, str], now: Mapping[str, str]) -> str | None:
     changed = [label for label in now if then.get(label) != now[label]]
-    if not (changed := changed or [label for label in then if label not in now]):
+    if not changed:
+        changed = [label for label in then if label not in now]
+    if not changed:
         return None
     return f"{examples(changed)} {'has' if len(changed) == 1 else 'have'} changed"
 

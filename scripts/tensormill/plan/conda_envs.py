@@ -42,7 +42,8 @@ _CAUSES = {
     ),
 }
 _LAST_PROGRESS = re.compile(r"(?s)\A.*(?:\.\.\.working\.\.\.(?: failed| done)?|\nOutput:)")
-_LINES_SHOWN, _COLUMNS_SHOWN = 40, 400
+_LINES_SHOWN = 40
+_COLUMNS_SHOWN = 400
 
 
 class Envs:

@@ -31,17 +31,20 @@ def apply(host: Host) -> None:
 
 def _ask_once(conda: Any) -> None:
     """Every run spends two seconds asking conda about itself. Our own conda's answer is kept."""
-    asking, kept = conda.__init__, own_conda().with_name("info.json")
+    original_init = conda.__init__
+    kept = own_conda().with_name("info.json")
 
     def init(self: Any, container_img: Any = None, prefix_path: Any = None, **others: Any) -> None:
         is_ours = not (container_img or prefix_path) and shutil.which("conda") == str(own_conda())
         if self.is_initialized or not is_ours:
-            asking(self, container_img, prefix_path, **others)
+            original_init(self, container_img, prefix_path, **others)
         elif kept.exists():
-            self.container_img, self.info = None, read_json(kept)
-            self.platform, self.prefix_path = self.info["platform"], self.info["conda_prefix"]
+            self.container_img = None
+            self.info = read_json(kept)
+            self.platform = self.info["platform"]
+            self.prefix_path = self.info["conda_prefix"]
         else:
-            asking(self, **others)
+            original_init(self, **others)
             with suppress(OSError), locked(kept.with_suffix(".lock")):
                 write_json(kept, {key: self.info[key] for key in ("platform", "conda_prefix")})
 

@@ -5,11 +5,12 @@ Why one is stale or has failed comes from a record that each run leaves in .snak
 """
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormill.config.model import Config
 from tensormill.core.console import ERROR_PREFIX
@@ -25,89 +26,119 @@ from tensormill.plan.results import Planned
 from tensormill.plan.step import Step
 from tensormill.version import __version__
 
-ANSWER_FILE = "TENSORMILL_STATUS_FILE"  # the variable by which the command asks
-CURRENT, STALE, FAILED, NOT_MADE = "current", "stale", "failed", "not made"
+STATUS_FILE = "TENSORMILL_STATUS_FILE"  # the variable in which the command names a file to write
+CURRENT = "current"
+STALE = "stale"
+FAILED = "failed"
+NOT_MADE = "not made"
 _RECORDS = Path(".snakemake", "tensormill")
 _DAMAGE = {  # what a step's `is_damaged` means, by its target
     "prep_bin": "a file in bin/ was edited, added or deleted",
     "ocr": "a file that its config names has changed",
     "train": "its code has changed",
 }
-State = tuple[str, str | None]  # with its reason
+
+
+class State(NamedTuple):
+    name: str
+    reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusRow:
+    """An entry of `tensormill status --json`."""
+
+    path: str
+    target: str
+    state: str
+    reason: str | None
+    headline: str | None
+    figures: Mapping[str, Any]
+    warnings: Sequence[str]
 
 
 class Status:
     def __init__(self, config: Config, results: Callable[[], list[Planned]]) -> None:
-        self._config, self.results = config, results
-        self.is_asked = ANSWER_FILE in os.environ
+        self._config = config
+        self.results = results
+        self.is_asked = STATUS_FILE in os.environ
         self._states: dict[Path, State] = {}
 
     def seemingly_current(self) -> list[str]:
         """The dry run's targets. Only Snakemake knows whether an input will be made again."""
-        self._states = {one.manifest: self._state(one) for one in self.results()}
-        return [str(path) for path, (state, _) in self._states.items() if state == CURRENT]
+        self._states = {result.manifest: self._state(result) for result in self.results()}
+        return [str(path) for path, state in self._states.items() if state.name == CURRENT]
 
     def answer(self, due: Collection[Path]) -> None:
         """`due` has the outputs of the jobs that the dry run would start."""
         if self.is_asked and len(self._states) == len(self.results()):
-            rows = [self._row(one, one.manifest in due) for one in self.results()]
-            write_json(Path(os.environ[ANSWER_FILE]), {"results": rows}, durable=False)
+            rows = [vars(self._row(result, due)) for result in self.results()]
+            write_json(Path(os.environ[STATUS_FILE]), {"results": rows}, durable=False)
 
     def record(self, asked: Collection[Path], errors: Mapping[Path, str]) -> None:
         """After a run. `errors` has the outputs that a failed job has kept from being made."""
-        for result in (one for one in self.results() if one.manifest in asked):
-            step, before = result.step(), _read_record(result)
+        for result in self.results():
+            if result.manifest not in asked:
+                continue
+            step = result.step()
+            before = _read_record(result)
             record = dict(before)
             if result.manifest in errors:
                 error = errors[result.manifest].removeprefix(ERROR_PREFIX).removesuffix(":")
                 record["failed"] = {"fingerprint": step.fingerprint, "error": error}
-            elif before.get("fingerprint") == step.fingerprint and "failed" not in before:
-                continue  # a manifest may list a million files
-            elif (manifest := _manifest(result)) and manifest.fingerprint == step.fingerprint:
-                record = {"fingerprint": step.fingerprint, "parts": parts(step, self._sources)}
+            elif before.get("fingerprint") != step.fingerprint or "failed" in before:
+                manifest = _manifest(result)  # only now, as it may list a million files
+                if manifest and manifest.fingerprint == step.fingerprint:
+                    record = {"fingerprint": step.fingerprint, "parts": parts(step, self._sources)}
             if record != before:
                 write_json(_record_path(result), record, durable=False)
 
-    def _row(self, result: Planned, is_due: bool) -> dict[str, Any]:
-        (state, reason), found = self._states[result.manifest], headline(result.folder)
-        if state == CURRENT and is_due:
-            state, reason = _failure(result) or (STALE, "one of its inputs will be made again")
-        elif state == CURRENT and found and found.failures:
-            state, reason = FAILED, "; ".join(found.failures)
-        return {
-            "path": str(result.folder),
-            "target": result.target,
-            "state": state,
-            "reason": reason,
-            "headline": found.text if found else None,
-            "figures": found.figures if found else {},
-            "warnings": found.warnings if found else [],
-        }
+    def _row(self, result: Planned, due: Collection[Path]) -> StatusRow:
+        state = self._states[result.manifest]
+        found = headline(result.folder)
+        if state.name == CURRENT and result.manifest in due:
+            state = _failure(result) or State(STALE, "one of its inputs will be made again")
+        elif state.name == CURRENT and found and found.failures:
+            state = State(FAILED, "; ".join(found.failures))
+        return StatusRow(
+            path=str(result.folder),
+            target=result.target,
+            state=state.name,
+            reason=state.reason,
+            headline=found.text if found else None,
+            figures=found.figures if found else {},
+            warnings=found.warnings if found else [],
+        )
 
     def _state(self, result: Planned) -> State:
         try:
             step = result.step()
             guard_outputs(step, None)
             if result.manifest.exists() and not step.is_stale:
-                return CURRENT, None
+                return State(CURRENT)
         except (UserError, OSError) as error:  # it would stop a run, but not the other lines here
-            return FAILED, " ".join(str(error).split())
-        if failure := _failure(result):
+            return State(FAILED, " ".join(str(error).split()))
+        failure = _failure(result)
+        if failure:
             return failure
-        return (STALE, self._why(result, step)) if result.manifest.exists() else (NOT_MADE, None)
+        if result.manifest.exists():
+            return State(STALE, self._why_stale(result, step))
+        return State(NOT_MADE)
 
-    def _why(self, result: Planned, step: Step) -> str:
-        if not (manifest := _manifest(result)):
+    def _why_stale(self, result: Planned, step: Step) -> str:
+        manifest = _manifest(result)
+        if not manifest:
             return f"its {result.manifest.name} cannot be read"
         if manifest.fingerprint == step.fingerprint:
             missing = sorted({*manifest.outputs, *step.other_outputs} - files_in(result.folder))
-            damage = _DAMAGE.get(result.target, "it is damaged")
-            return f"it has lost {examples(missing)}" if missing else damage
+            if missing:
+                return f"it has lost {examples(missing)}"
+            return _DAMAGE.get(result.target, "it is damaged")
         record = _read_record(result)
-        if record.get("fingerprint", "") == manifest.fingerprint and (
-            changed := what_changed(record.get("parts", {}), parts(step, self._sources))
-        ):
-            return changed
+        if record.get("fingerprint", "") == manifest.fingerprint:
+            changed = what_changed(record.get("parts", {}), parts(step, self._sources))
+            if changed:
+                return changed
         if manifest.fingerprint is None:
             return "a one-off command made it, not the workflow"
         if manifest.tensormill != __version__:
@@ -116,7 +147,7 @@ class Status:
 
     @cached_property
     def _sources(self) -> dict[str, str]:
-        return {one.staged_name(): one.url for _, one in self._config.locations()}
+        return {location.staged_name(): location.url for _, location in self._config.locations()}
 
 
 def _failure(result: Planned) -> State | None:
@@ -124,7 +155,7 @@ def _failure(result: Planned) -> State | None:
     with suppress(LookupError, TypeError):
         failed = _read_record(result)["failed"]
         if failed["fingerprint"] == result.step().fingerprint:
-            return FAILED, failed["error"]
+            return State(FAILED, failed["error"])
     return None
 
 

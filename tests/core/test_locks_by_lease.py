@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support.files import write_tree
-from tensormill.core import lease
+from tensormill.core import locks
 from tensormill.core.errors import UserError
 from tensormill.core.locks import locked
 from tensormill.core.run_lock import sole_run
@@ -28,7 +28,7 @@ def failing(code):
 @pytest.fixture(autouse=True)
 def _on_crays_dvs(monkeypatch):
     monkeypatch.setattr(fcntl, "flock", failing(524))
-    monkeypatch.setattr(lease, "_POLL_SECONDS", 0.005)
+    monkeypatch.setattr(locks, "_POLL_SECONDS", 0.005)
 
 
 def count_together(workers, seconds=0.01):
@@ -53,14 +53,14 @@ def test_holders_take_turns(monkeypatch, code):
 
 
 def test_a_dead_holders_lease_is_taken_over_by_one_at_a_time(monkeypatch, capfd):
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1.5)
+    monkeypatch.setattr(locks, "EXPIRY_SECONDS", 1.5)
     write_tree(".lock.lease", {"node7-123-0a1b2c3d": b""})
     assert count_together(8) == 8
     assert "a process that has died" in capfd.readouterr().err
 
 
 def test_a_live_holder_keeps_its_lease_past_the_expiry(monkeypatch, capfd):
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 1.5)
+    monkeypatch.setattr(locks, "EXPIRY_SECONDS", 1.5)
     assert count_together(2, seconds=2) == 2
     assert capfd.readouterr().err == ""
 
