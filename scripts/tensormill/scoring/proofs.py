@@ -1,24 +1,16 @@
 """What the plan, the jobs and the report share about parity checks and scores. No NumPy here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensormill.core.errors import UserError
-from tensormill.core.junk_files import PRIVATE
+from tensormill.reports.checks import PARITY, REPORTED_SCORES, SCORE, WORST, ReportedChecks
 
-PARITY, SCORE = "parity.json", "score.json"
+__all__ = ["PARITY", "REPORTED_SCORES", "SCORE", "WORST", "Proofs"]
 ZOO_SCORE, PREDICTIONS = "result.json", "predictions.tsv"
-WORST = "worst.json"  # a score's pictures, for the reports
 OUTPUTS_RECORD = "outputs.json"  # under work/
-REPORTED_SCORES = f"{PRIVATE}/report.json"  # in an export: the `Proofs` that its report was given
-
-
-class Proofs(NamedTuple):
-    """Where an export's report finds them."""
-
-    results: str  # the folder results/
-    scores: Sequence[str]  # the names that the config has for this export
+Proofs = ReportedChecks
 
 
 def require_passed(result: Path, score: Mapping[str, Any]) -> None:
