@@ -1,0 +1,369 @@
+"""Imports a user's file, and notes what its code reads: files, folders and environment variables.
+
+A recipe's function runs in its own env, which may have only Python 3.7. So this file imports
+nothing of ours. `core/user_code.py` has what the rest of the library uses.
+"""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import io
+import os
+import re
+import stat
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from importlib.util import source_from_cache
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+MISSING = "missing"  # in place of the digest of a file, a folder or a variable
+
+# They tell where, when and on how many cores a job runs. Snakemake, conda, a scheduler or the
+# terminal sets them, so they differ between a job and the next plan even if nothing has changed.
+_SESSION_VARIABLE = re.compile(
+    r"_.*|PATH|(OLD)?PWD|SHLVL|SHELL|HOSTNAME|TMP(DIR)?|TEMP(DIR)?|.*_THREADS|.*_VISIBLE_DEVICES"
+    r"|(CONDA|MAMBA|MKL|KMP|SLURM|PBS|LSB|SGE|SNAKEMAKE|TENSORMILL|SSH|XDG|LC|PYTEST)_.*"
+    r"|(COLOR)?TERM.*|COLUMNS|LINES|(WAYLAND_)?DISPLAY|PYTHONHASHSEED"
+)
+_VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+_CLOCK_TICK_SECONDS = 2  # of the coarsest file systems
+_BLOCK_BYTES = 1 << 20
+
+
+def import_file(path: str) -> ModuleType:
+    """From its source, as a cached .pyc would miss an edit within the same second."""
+    path = os.path.abspath(path)
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec", dont_inherit=True)
+    module = ModuleType(os.path.splitext(os.path.basename(path))[0])
+    module.__file__ = path
+    sys.modules.setdefault(module.__name__, module)  # dataclasses and pickle look for it there
+    exec(code, vars(module))
+    return module
+
+
+def explain(error: BaseException, path: str) -> str:
+    """The error, after the last line of the user's file that led to it."""
+    calls = traceback.extract_tb(error.__traceback__)
+    own = [call for call in calls if call.filename == os.path.abspath(path)]
+    where = f"{path}, line {own[-1].lineno}, `{own[-1].line}`" if own else path
+    return f"{where}: {type(error).__name__}: {error!s:.300}"
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to Python or to an installed package, and not to the user."""
+    if path.startswith((_STANDARD_LIBRARY, "<frozen")):
+        return True
+    return any(f"/{folder}/" in path for folder in _PACKAGE_FOLDERS)
+
+
+def module_files() -> dict[str, str]:
+    """The file of each imported module, by the module's name."""
+    files = {}
+    for name, module in list(sys.modules.items()):
+        with suppress(AttributeError):  # `getattr` would make a lazy module load
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(path, str):
+                files[name] = path
+    return files
+
+
+def file_state(path: str) -> str:
+    """It changes whenever the file does. Empty if the next edit might leave it as it is."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return MISSING
+    if abs(time.time() - status.st_ctime) < _CLOCK_TICK_SECONDS:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def content_digest(path: str) -> str:
+    digest = hashlib.sha256()
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # reading a pipe would take its data away
+            return "not a file"
+        with open(path, "rb") as file:
+            for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
+                digest.update(block)
+    except OSError:
+        return MISSING
+    return digest.hexdigest()
+
+
+def folder_digest(path: str) -> str:
+    """Of the names in it."""
+    try:
+        names = sorted(set(os.listdir(path)) - {"__pycache__"})
+    except OSError:
+        return MISSING
+    return hashlib.sha256(os.fsencode("/".join(names))).hexdigest()
+
+
+def variable_digest(name: str, value: str | None) -> str:
+    """A value may be a secret, so it is never stored."""
+    if value is None:
+        return MISSING
+    return hashlib.sha256(os.fsencode(f"{name}={value}")).hexdigest()
+
+
+class Watcher:
+    """Notes each thing the first time that code reads it inside `watching`.
+
+    Python reports the files that it opens itself. It cannot see those that compiled code or another
+    program opens, as `cv2.imread("mask.png")` does. So a file also counts if a string in the user's
+    code, or an argument of a program that it starts, is that file's name.
+    """
+
+    def __init__(self, script: str) -> None:
+        self._start_folder = os.getcwd()
+        self._script_folder = os.path.dirname(os.path.abspath(script))
+        self._start_variables = dict(os.environ)
+        self._seen: set[tuple[str, str]] = set()
+        self._findings = _no_findings()
+        self._written: set[str] = set()
+        self._strings: set[str] = set()  # in the user's code
+        self._listed_names: dict[str, str] = {}
+        self._modules_before = set(module_files().values())
+        self._module_count = 0
+        self._sample: str | None = None
+        self._is_busy = False
+        _install_hook()
+
+    @contextmanager
+    def watching(self, sample: str | None = None) -> Iterator[None]:
+        """`sample` is a file that the caller keeps track of, which is left out."""
+        self._sample = sample and os.path.abspath(sample)
+        plain_class = type(os.environ)
+        os.environ.__class__ = _WatchedEnviron
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.pop()
+            os.environ.__class__ = plain_class
+            if len(sys.modules) != self._module_count:
+                self._note_modules()
+
+    def take_findings(self) -> dict[str, Any]:
+        """What is new since the last call, as JSON for `user_code.Dependencies`."""
+        findings, self._findings = self._findings, _no_findings()
+        return {kind: found for kind, found in findings.items() if found}
+
+    def note_event(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+        if self._is_busy:  # with reading a file for its digest
+            return
+        self._is_busy = True
+        try:
+            with suppress(OSError, ValueError, TypeError):  # the call itself will say what is wrong
+                self._note_event(event, arguments, caller)
+        finally:
+            self._is_busy = False
+
+    def note_variable(self, name: str) -> None:
+        if not isinstance(name, str) or self._listed_names.get(name) is name:
+            return  # a copy of the whole environment reads them all
+        value = self._start_variables.get(name)
+        env_prefix = self._start_variables.get("CONDA_PREFIX")
+        if value and env_prefix and env_prefix in value:  # set by the env's activation
+            return
+        if not _SESSION_VARIABLE.fullmatch(name) and self._is_new("variable", name):
+            self._findings["variables"][name] = variable_digest(name, value)
+
+    def note_variable_listing(self, names: list[str], caller: FrameType) -> None:
+        """Of a copy of the environment, only the variables that the user's code names count."""
+        if not is_installed(_caller_of_environ(caller).f_code.co_filename):
+            prefixes = tuple(filter(_VARIABLE_NAME.fullmatch, self._strings))
+            self._listed_names = {}
+            for name in [*prefixes, *(name for name in names if name.startswith(prefixes))]:
+                self.note_variable(name)
+        self._listed_names = {name: name for name in names}
+
+    def _note_event(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+        subject = arguments[0]
+        if event == "open":
+            if isinstance(subject, int):  # a descriptor
+                return
+            if arguments[2] & _WRITING:
+                self._note_written(self._absolute(subject))
+            else:
+                self._note_file(_source_of(self._absolute(subject)))
+        elif event == "exec":
+            if isinstance(subject, CodeType) and _is_users_file(subject.co_filename):
+                self._note_strings(subject)
+        elif event in ("os.listdir", "os.scandir"):
+            # Python lists the script's folder to find modules, whatever else lies there.
+            if not _is_import_machinery(caller):
+                self._note_folder(self._absolute(subject or "."))
+        elif event == "subprocess.Popen":
+            words = arguments[1]
+            for word in [words] if isinstance(words, (str, bytes)) else words:
+                for part in {os.fsdecode(word), *os.fsdecode(word).split()}:
+                    self._note_named_file(self._absolute(part))
+        elif event == "os.rename":
+            self._note_written(self._absolute(subject))
+            self._note_written(self._absolute(arguments[1]))
+        elif event in ("os.remove", "tempfile.mkdtemp"):
+            self._note_written(self._absolute(subject))
+        else:  # a database or a shared library
+            self._note_named_file(self._absolute(subject))
+
+    def _note_file(self, path: str, is_guess: bool = False) -> None:
+        if self._is_input(path) and self._is_new("guess" if is_guess else "file", path):
+            state = file_state(path)  # first, so that an edit during the read shows later
+            version = {"state": state, "digest": content_digest(path), "is_guess": is_guess}
+            self._findings["files"][self._portable(path)] = version
+
+    def _note_named_file(self, path: str) -> None:
+        if os.path.isfile(path) and ("file", path) not in self._seen:
+            self._note_file(path, is_guess=True)
+
+    def _note_folder(self, path: str) -> None:
+        if self._is_input(path) and self._is_new("folder", path):
+            self._findings["folders"][self._portable(path)] = folder_digest(path)
+
+    def _note_written(self, path: str) -> None:
+        """What the code writes, such as a log or a scratch file, is no input of it."""
+        if path not in self._written:
+            self._written.add(path)
+            if ("file", path) in self._seen or ("guess", path) in self._seen:
+                self._findings["written"].append(self._portable(path))
+
+    def _note_strings(self, code: CodeType) -> None:
+        folder = os.path.dirname(os.path.abspath(code.co_filename))
+        for text in _strings_in(code):
+            self._strings.add(text)
+            if "\0" not in text:
+                self._note_named_file(self._absolute(text))
+                self._note_named_file(self._absolute(os.path.join(folder, text.lstrip("/"))))
+
+    def _note_modules(self) -> None:
+        """Finds compiled modules, which Python loads without opening them, and the env."""
+        self._module_count = len(sys.modules)
+        for path in module_files().values():
+            if path not in self._modules_before and os.path.isfile(path):
+                self._note_file(self._absolute(path))
+        # Any install or upgrade renames an entry in one of these.
+        package_folders = [path for path in sys.path if str(path).endswith(_PACKAGE_FOLDERS)]
+        for folder in [*package_folders, os.path.join(sys.prefix, "conda-meta")]:
+            self._note_folder(self._absolute(folder))
+        self._note_file(self._absolute(sys.executable))
+
+    def _is_input(self, path: str) -> bool:
+        if path == self._sample or path.startswith(_SYSTEM_FOLDERS):
+            return False
+        while path != os.path.dirname(path):
+            if path in self._written:
+                return False
+            path = os.path.dirname(path)
+        return True
+
+    def _is_new(self, kind: str, name: str) -> bool:
+        is_new = (kind, name) not in self._seen
+        self._seen.add((kind, name))
+        return is_new
+
+    def _absolute(self, path: Any) -> str:
+        name = os.fsdecode(path)
+        if ".." in name.split(os.sep):  # after a link, it leads elsewhere than it seems to
+            name = os.path.join(os.path.realpath(os.path.dirname(name)), os.path.basename(name))
+        return os.path.abspath(name)
+
+    def _portable(self, path: str) -> str:
+        """A project's own files are named from its folder, so that a copy looks at its own."""
+        folders = (self._start_folder + os.sep, self._script_folder + os.sep)
+        if (path + os.sep).startswith(folders):
+            return os.path.relpath(path, self._start_folder)
+        return path
+
+
+def _no_findings() -> dict[str, Any]:
+    return {"files": {}, "folders": {}, "variables": {}, "written": []}
+
+
+def _source_of(path: str) -> str:
+    with suppress(ValueError):
+        if path.endswith(".pyc"):
+            return source_from_cache(path)
+    return path
+
+
+def _is_users_file(path: str) -> bool:
+    return not path.startswith("<") and not is_installed(path)
+
+
+def _strings_in(constant: Any) -> Iterator[str]:
+    if isinstance(constant, str):
+        yield constant
+    elif isinstance(constant, CodeType):
+        yield from _strings_in(constant.co_consts)
+    elif isinstance(constant, (tuple, frozenset)):
+        for item in constant:
+            yield from _strings_in(item)
+
+
+def _is_import_machinery(frame: FrameType) -> bool:
+    name = str(frame.f_globals.get("__name__"))
+    return "importlib" in name or name.startswith("pkg_resources")
+
+
+def _caller_of_environ(frame: FrameType) -> FrameType:
+    while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+        frame = frame.f_back
+    return frame
+
+
+# A hook cannot be removed, so there is one for the process. It is idle outside `watching`.
+_active: list[Watcher] = []
+_EVENTS = {
+    "open", "exec", "os.listdir", "os.scandir", "os.rename", "os.remove", "tempfile.mkdtemp",
+    "subprocess.Popen", "sqlite3.connect", "ctypes.dlopen",
+}  # fmt: skip
+
+
+@lru_cache(maxsize=None)  # noqa: UP033 (`cache` needs Python 3.9)
+def _install_hook() -> None:
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(_audit)
+    else:
+        builtins.open = io.open = _reporting_open
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if _active and event in _EVENTS:
+        _active[-1].note_event(event, arguments, sys._getframe(1))
+
+
+_plain_open = open
+
+
+def _reporting_open(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    """For Python 3.7, which has no audit hooks."""
+    _audit("open", (file, mode, os.O_RDONLY if "r" in mode else os.O_WRONLY))
+    return _plain_open(file, mode, *args, **kwargs)
+
+
+class _WatchedEnviron(type(os.environ)):  # type: ignore[misc]
+    """No audit event tells that a variable was read, so `os.environ` takes this class meanwhile."""
+
+    def __getitem__(self, name: str) -> Any:
+        if _active:
+            _active[-1].note_variable(name)
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        names = list(super().__iter__())
+        if _active:
+            _active[-1].note_variable_listing(names, sys._getframe(1))
+        return iter(names)
