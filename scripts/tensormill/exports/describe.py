@@ -140,11 +140,11 @@ def describe(
     write_table(
         draft.folder / SAMPLES_TABLE, header + ("labels",) * bool(totals.several), totals.rows()
     )
-    ignored = [(one["source"], one["reason"]) for one in listing.ignored()]
+    ignored = ((one["source"], one["reason"]) for one in listing.ignored())
     for name, reasons in ((REJECTS_TABLE, rejects), (IGNORED_TABLE, ignored)):
         rows = ((path_cell(source), reason) for source, reason in reasons)
         write_table(draft.folder / name, ("source", "reason"), rows)
-    others = [source for source, reason in ignored if reason not in listing.left_out]
+    others = [one["source"] for one in listing.ignored() if one["reason"] not in listing.left_out]
     draft.write_labels(VAL_LABELS, describer.listed_name)
     _write_label_files(draft, totals.class_sizes)
 
@@ -166,6 +166,7 @@ def describe(
             "rejected": len(rejects),
             "ignored_files": len(others),
             **({"left_out": sum(listing.left_out.values())} if listing.left_out else {}),
+            **({"missing": labelling.missing} if labelling.missing else {}),
             "classes": labelling.class_count,
             **({"windows": totals.windows} if totals.windows else {}),
             "notes": {note: totals.noted[note] for note in meanings},

@@ -1,6 +1,6 @@
 """A dataset's labels, as later steps read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
@@ -8,7 +8,9 @@ from typing import Any, TypedDict
 from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.exports.lists import TEXTS
 
-SUMMARY, LABELS, UNMATCHED = "labels.json", "labels.jsonl", "unmatched.jsonl"
+SUMMARY = "labels.json"
+LABELS = "labels.jsonl"
+UNMATCHED = "unmatched.jsonl"
 SEVERAL = "several_labels.json"
 
 
@@ -30,19 +32,35 @@ class Labels:
     notes: list[str] = field(default_factory=list)
     unmatched: list[Row] = field(default_factory=list)
     inputs: dict[str, Any] = field(default_factory=dict)
-    texts: list[dict[str, Any]] = field(default_factory=list)  # each sample's words and answers
+    texts: Iterable[dict[str, Any]] = ()  # each sample's words and answers; it is read only once
     selected: list[bool] | None = None  # where `select` leaves some samples out
     several: dict[str, list[int]] = field(default_factory=dict)  # by source, where there are more
+    missing: int = 0  # samples that were asked for and that the source lacks
 
     def write(self, folder: Path) -> "Labelling":
         write_json(folder / SEVERAL, self.several)
         write_records(folder / LABELS, ({"label": label} for label in self.of_samples))
-        write_records(folder / TEXTS, self.texts)
+        has_answers = False
+
+        def texts() -> Iterator[dict[str, Any]]:
+            nonlocal has_answers
+            for text in self.texts:
+                has_answers = has_answers or "truth" in text
+                yield text
+
+        write_records(folder / TEXTS, texts())
         write_records(folder / UNMATCHED, self.unmatched)
-        summary = {key: getattr(self, key) for key in ("method", "classes", "notes", "inputs")}
-        summary["class_count"] = len(self.classes) or len(set(self.of_samples) - {None})
-        summary["has_answers"] = any("truth" in one for one in self.texts)
-        write_json(folder / SUMMARY, summary | {"unmatched_count": len(self.unmatched)})
+        summary = {
+            "method": self.method,
+            "classes": self.classes,
+            "class_count": len(self.classes) or len(set(self.of_samples) - {None}),
+            "notes": self.notes,
+            "unmatched_count": len(self.unmatched),
+            "has_answers": has_answers,
+            "inputs": self.inputs,
+            "missing": self.missing,
+        }
+        write_json(folder / SUMMARY, summary)
         return Labelling.read(folder)
 
 
@@ -56,6 +74,7 @@ class Labelling:
     unmatched_count: int
     has_answers: bool  # such as transcripts, which are no classes
     inputs: dict[str, Any]  # paths and digests, for the manifest
+    missing: int = 0
 
     @classmethod
     def read(cls, folder: Path) -> "Labelling":

@@ -44,10 +44,11 @@ class Listing:
     )  # samples among the ignored, by reason
 
     def write(self, samples: Iterable[Sample], ignored: Iterable[Ignored]) -> "Listing":
+        """Both are in natural order, and may be streams from the files that they replace."""
+        if isinstance(ignored, list):
+            ignored.sort(key=lambda file: natural_key(file["source"]))
+        write_records(self.folder / _IGNORED, ignored)
         count = write_records(self.folder / _SAMPLES, samples)
-        write_records(
-            self.folder / _IGNORED, sorted(ignored, key=lambda one: natural_key(one["source"]))
-        )
         summary = {key: value for key, value in vars(self).items() if key != "folder"}
         write_json(self.folder / SUMMARY, summary | {"count": count})
         return Listing.read(self.folder)
