@@ -13,7 +13,7 @@ from tensormill.plan.remote import storage_command
 from tensormill.plan.results import Result, find_result
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
-from tensormill.plan.training import TRAINING
+from tensormill.plan.training import TRAINING, TrainPlan
 
 PUBLISHED = f"work/publish/{{what}}/{{name}}/{RECEIPT}"
 PUBLISH_LOG = "logs/publish/{what}/{name}.log"
@@ -25,7 +25,9 @@ class PublishPlan(StagePlan):
     target, section = "publish", "publish"
     work_folders = (PUBLISHED,)
 
-    def __init__(self, host: Host, config: Config, envs: Envs) -> None:
+    def __init__(
+        self, host: Host, config: Config, envs: Envs, training: TrainPlan | None = None
+    ) -> None:
         super().__init__(host, config)
         self._envs = envs
         self._destinations = {

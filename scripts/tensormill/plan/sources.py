@@ -1,6 +1,6 @@
 """The steps that make locations ready. One location named twice is staged once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -36,6 +36,7 @@ class SourcePlan(StagePlan):
         self._envs = envs
         self.demos = DemoPlan(host, config)
         self.stages: Sequence[StagePlan] = ()  # the others, once they are planned
+        self.score_gates: Callable[[str], list[Path]] = lambda score: []  # set with `stages`
         self._uses: dict[str, list[tuple[str, Location]]] = {}
         self._lists: dict[str, tuple[str, Location]] = {}  # for a list's download: its list, itself
         self.name_of = cache(Location.staged_name)
