@@ -23,18 +23,23 @@ class Frame(NamedTuple):
     top: float
     left: float
 
+    @classmethod
+    def whole(cls, size: Size) -> "Frame":
+        """Of an image that fills its tensor, at its own size."""
+        return cls(size, size, scale_y=1, scale_x=1, top=0, left=0)
+
     def visible(self) -> tuple[float, float, float, float]:
         """The left, top, right and bottom of the tensor's part that is not padding."""
-        right = self.left + self.source_size[1] * self.scale_x
-        bottom = self.top + self.source_size[0] * self.scale_y
-        return (
-            *(max(self.left, 0), max(self.top, 0)),
-            *(min(right, self.size[1]), min(bottom, self.size[0])),
-        )
+        source_height, source_width = self.source_size
+        right = self.left + source_width * self.scale_x
+        bottom = self.top + source_height * self.scale_y
+        height, width = self.size
+        return max(self.left, 0), max(self.top, 0), min(right, width), min(bottom, height)
 
     def to_source(self, corners: Array) -> Array:
         """Takes rows of x1, y1, x2, y2."""
-        start, scale = [self.left, self.top] * 2, [self.scale_x, self.scale_y] * 2
+        start = [self.left, self.top, self.left, self.top]
+        scale = [self.scale_x, self.scale_y, self.scale_x, self.scale_y]
         moved: Array = (corners - start) / scale
         return moved
 
@@ -45,23 +50,23 @@ class _Axis(NamedTuple):
     high: Array
     weight: Array  # of `high`
 
+    def nearest(self) -> Array:
+        return np.where(self.weight < 0.5, self.low, self.high)
+
 
 class Resampler:
     """Cuts the padding off a grid that spans the tensor, and resizes the rest to `target`."""
 
     def __init__(self, grid: Size, frame: Frame, target: Size, align_corners: bool = False) -> None:
-        starts, scales = (frame.top, frame.left), (frame.scale_y, frame.scale_x)
-        self._rows, self._columns = (
-            _axis(cells, side, start, source * scale, pixels, align_corners)
-            for cells, side, start, source, scale, pixels in zip(
-                grid, frame.size, starts, frame.source_size, scales, target, strict=True
-            )
-        )
+        height = frame.source_size[0] * frame.scale_y
+        width = frame.source_size[1] * frame.scale_x
+        self._rows = _axis(grid[0], frame.size[0], frame.top, height, target[0], align_corners)
+        self._columns = _axis(grid[1], frame.size[1], frame.left, width, target[1], align_corners)
         self.covered = self._rows.covered, self._columns.covered
 
     @classmethod
     def plain(cls, grid: Size, target: Size, align_corners: bool = False) -> "Resampler":
-        return cls(grid, Frame(target, target, 1, 1, 0, 0), target, align_corners)
+        return cls(grid, Frame.whole(target), target, align_corners)
 
     def bilinear(self, plane: Array) -> Array:
         """As PyTorch's `interpolate`, with no antialiasing."""
@@ -74,10 +79,7 @@ class Resampler:
         return plane
 
     def nearest(self, plane: Array) -> Array:
-        rows, columns = (
-            np.where(one.weight < 0.5, one.low, one.high) for one in (self._rows, self._columns)
-        )
-        return plane.take(rows, 0).take(columns, 1)
+        return plane.take(self._rows.nearest(), axis=0).take(self._columns.nearest(), axis=1)
 
 
 def _axis(
@@ -90,11 +92,12 @@ def _axis(
     first = math.floor(max(start, 0) * ratio + _ROUNDING)
     last = max(math.ceil(min(start + length, side) * ratio - _ROUNDING) - 1, first)
     if align_corners:
-        places = np.linspace(first, last, end - begin)
+        positions = np.linspace(first, last, end - begin)
     else:
-        places = (centres[begin:end] * ratio - 0.5).round(9).clip(first, last)
-    low = places.astype(np.intp)
-    return _Axis(slice(begin, end), low, np.minimum(low + 1, last), (places - low).astype("f4"))
+        positions = (centres[begin:end] * ratio - 0.5).round(9).clip(first, last)
+    low = positions.astype(np.intp)
+    high = np.minimum(low + 1, last)
+    return _Axis(slice(begin, end), low, high, weight=(positions - low).astype(np.float32))
 
 
 def join_windows(
@@ -107,8 +110,9 @@ def join_windows(
     zoom = max(planes.shape[1] // first.size[0], 1)  # a model may enlarge
     window = first.size[0] * zoom, first.size[1] * zoom
     resampler = Resampler.plain(planes.shape[1:], window, align_corners)
-    corners = [(round(first.top - one.top), round(first.left - one.left)) for _, one in parts]
-    height, width = (max(one[axis] for one in corners) + first.size[axis] for axis in (0, 1))
+    corners = [(round(first.top - frame.top), round(first.left - frame.left)) for _, frame in parts]
+    height = max(top for top, _ in corners) + first.size[0]
+    width = max(left for _, left in corners) + first.size[1]
     total = np.zeros((len(planes), height * zoom, width * zoom), np.float32)
     counts = np.zeros(total.shape[1:], np.float32)
     for (planes, _), (top, left) in zip(parts, corners, strict=True):
@@ -122,11 +126,11 @@ def join_windows(
 
 def overlaps(first: Array, second: Array) -> Array:
     """Intersection over union, of corners in the last axis. The other axes are broadcast."""
-    ax1, ay1, ax2, ay2, bx1, by1, bx2, by2 = (
-        one[..., k] for one in (first, second) for k in range(4)
-    )
+    ax1, ay1, ax2, ay2 = (first[..., index] for index in range(4))
+    bx1, by1, bx2, by2 = (second[..., index] for index in range(4))
     width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)
-    both = width * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
-    either = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - both
-    shares: Array = both / np.maximum(either, 1e-12)
-    return shares
+    height = np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
+    intersection = width * height
+    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - intersection
+    ious: Array = intersection / np.maximum(union, 1e-12)
+    return ious

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
-from tensormill.exports.geometry import Frame
 from tensormill.exports.result import Sample
 from tensormill.recipes import nv12
 from tensormill.recipes.check import PIXEL_VALUES, TensorKind, recipe_and_kind
@@ -33,9 +32,6 @@ class ImageExport(ScoredExport):
         self.recipe, self.kind = recipe_and_kind(self.manifest.settings["steps"])
         self._input = "input" if self.recipe else PIXEL_VALUES
 
-    def __str__(self) -> str:
-        return str(self.kind) if len(self.dtypes) == 1 else super().__str__()
-
     @cached_property
     def values(self) -> ValueMap:
         if self.recipe:
@@ -56,12 +52,6 @@ class ImageExport(ScoredExport):
         rows = zip(self.samples, self.rows(), strict=True)
         return {one.stem: (int(row["height"]), int(row["width"])) for one, row in rows}
 
-    @cached_property
-    def frames(self) -> list[Frame]:
-        """For each of `samples`."""
-        known: dict[Frame, Frame] = {}  # most are alike, and a million would fill the memory
-        return [known.setdefault(frame, frame) for frame in map(_frame, self.rows())]
-
     def tensor(self, sample: Sample) -> NDArray[Any]:
         return self.tensors(sample)[self._input]
 
@@ -70,19 +60,3 @@ class ImageExport(ScoredExport):
         if self.kind.order == "nv12":
             return nv12.to_rgb(tensor)[..., :: -1 if self.kind.color == "bgr" else 1]
         return tensor.transpose(1, 2, 0) if self.kind.order == "chw" else tensor
-
-    def _shapes(self, row: dict[str, str]) -> tuple[tuple[int, ...], ...]:
-        if "shapes" in row:
-            return super()._shapes(row)
-        return (self.kind.shape((int(row["tensor_height"]), int(row["tensor_width"]))),)
-
-
-def _frame(row: dict[str, str]) -> Frame:
-    return Frame(
-        (int(row["tensor_height"]), int(row["tensor_width"])),
-        (int(row["height"]), int(row["width"])),
-        float(row["scale_y"]),
-        float(row["scale_x"]),
-        float(row["pad_top"]) - float(row["crop_top"]),
-        float(row["pad_left"]) - float(row["crop_left"]),
-    )
