@@ -49,8 +49,7 @@ class Cost(NamedTuple):
 
 def write_checkpoint(prefix: Path, times: int) -> None:
     # Imported in a child: on Linux, a command's peak memory starts from its parent's.
-    from tensormill.weights.bundle_writer import write_bundle
-    from tensormill.weights.demo import random_bert
+    from tensormill.weights.demo import random_bert, write_bundle
 
     write_bundle(prefix, random_bert(layers=12 * times, hidden=768, words=30_522 * times))
 

@@ -16,10 +16,7 @@ rule weights:
 # good ones before knowing whether the new ones succeed. The plan watches them instead.
 rule convert_weights:
     input:
-        marker(plan.weights.step),
-        users_paths(plan.weights.made_by_rule),
-        staged=by_name(plan.weights.staged),
-        staged_like=by_name(plan.weights.staged_like),
+        inputs(plan.weights.step),
     output:
         manifest=Path(WEIGHTS, "manifest.json"),
         tensors=report(
@@ -37,10 +34,8 @@ rule convert_weights:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.weights.step),
-        request=request(plan.weights.step, "conversion", "source", "like"),
+        request=request(plan.weights.step),
     message:
         "Converting {wildcards.conversion}"
     shell:
-        "{params.python} weights/convert_weights.py --staged {input.staged:q} "
-        "--staged_like {input.staged_like:q} --out {output.manifest:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} weights/convert_weights.py --request {params.request:q} --log {log:q}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from oracles.tensor_facts import facts
 from support.files import read_table
-from tensormill.weights.bundle_writer import write_bundle
+from tensormill.weights.demo import write_bundle
 
 DATA = ".data-00000-of-00001"
 

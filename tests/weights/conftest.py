@@ -6,8 +6,7 @@ import pytest
 from support.files import REPOSITORY
 from support.project import run_command
 from tensormill.cli.rule_env import rule_python
-from tensormill.weights.bundle_writer import write_bundle
-from tensormill.weights.demo import random_bert
+from tensormill.weights.demo import random_bert, write_bundle
 
 
 @pytest.fixture(scope="session")

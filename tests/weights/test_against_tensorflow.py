@@ -7,7 +7,7 @@ from support.checkpoints import all_facts, flip, listed_facts, pickled, reasons_
 from support.files import read_table, read_tree
 from tensormill.core.errors import UserError
 from tensormill.weights import load_pickled_tf_checkpoint, load_tf_checkpoint
-from tensormill.weights.readers.index import read_index
+from tensormill.weights.readers.bundle import read_index
 
 pytestmark = pytest.mark.oracle
 

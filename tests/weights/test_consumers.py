@@ -18,8 +18,7 @@ from support.checkpoints import (
 from support.oracle import ask_oracle
 from tensormill.cli.main import main
 from tensormill.weights import load_pickled_tf_checkpoint, load_tf_checkpoint
-from tensormill.weights.bundle_writer import write_bundle
-from tensormill.weights.demo import random_bert
+from tensormill.weights.demo import random_bert, write_bundle
 
 pytestmark = pytest.mark.oracle
 

@@ -15,10 +15,9 @@ from support.checkpoints import DATA, all_facts, flip, floats, save
 from support.files import read_tree
 from tensormill.core.errors import UserError
 from tensormill.weights import load_tf_checkpoint
-from tensormill.weights.bundle_writer import number, part, table_bytes
-from tensormill.weights.readers import index
-from tensormill.weights.readers.table import open_table
-from tensormill.weights.readers.wire import extend_crc, masked
+from tensormill.weights.demo import number, part, table_bytes
+from tensormill.weights.readers import bundle
+from tensormill.weights.readers.wire import extend_crc, masked, open_table
 
 HEADER = {b"": number(1, 1)}
 ALL_FORMATS = [f"--format={name}" for name in ("pickle", "npz", "safetensors", "pdparams")]
@@ -35,7 +34,7 @@ def save_in_slices(array, boxes):
         piece = array[tuple(slice(start, start + length) for start, length in box)]
         crc = struct.pack("<BI", 0x35, masked(extend_crc(0, piece.tobytes())))
         place = number(4, len(data)), number(5, piece.nbytes)
-        rows[index.slice_key(b"w", box)] = entry(piece.shape, *place, crc)
+        rows[bundle.slice_key(b"w", box)] = entry(piece.shape, *place, crc)
         data += piece.tobytes()
     extents = (b"".join(part(1, number(1, a) + number(2, b)) for a, b in box) for box in boxes)
     rows[b"w"] = entry(array.shape, *(part(7, one) for one in extents))
@@ -185,7 +184,7 @@ def test_numbers_of_an_unknown_type_are_left_out_only_on_request(cli):
 
 def test_an_index_past_the_limits(cli, monkeypatch):
     save("m")
-    monkeypatch.setattr(index, "MAX_ENTRIES", 2)
+    monkeypatch.setattr(bundle, "MAX_ENTRIES", 2)
     assert "that an index may have" in cli.refuses("weights", "m", "out")
 
 

@@ -16,9 +16,9 @@ from support.checkpoints import all_facts, floats, pickled, reasons_skipped, sav
 from support.files import read_tree
 from tensormill.config.weights import Conversion
 from tensormill.core.errors import UserError
-from tensormill.weights.convert import convert
-from tensormill.weights.like.renames import rename_rules
-from tensormill.weights.source import Source
+from tensormill.weights.convert import convert_weights
+from tensormill.weights.guesses import rename_rules
+from tensormill.weights.requests import ConvertRequest
 
 RULES = ["--rename", "/", ".", "--rename", "kernel", "weight"]
 
@@ -69,8 +69,8 @@ def test_the_remedies_mend_it_square_matrices_included(cli, arrays):
 
 def test_in_the_workflow_the_remedies_are_config(arrays):
     def run(**keys):
-        settings = Conversion(source="m", **keys).model_dump()
-        convert(Source(Path("m")), Path("out"), settings, "job", Source(Path("target.safetensors")))
+        options = Conversion(source="m", like="target.safetensors", **keys).options()
+        convert_weights(ConvertRequest(options=options, out=Path("out"), fingerprint="job"))
 
     with pytest.raises(UserError) as refusal:
         run()
@@ -112,6 +112,14 @@ def test_missing_extra_and_resized_tensors(cli):
     assert "2 of the target's not written, as allowed: head, new" in message
     assert "1 float16, where the target has float32" in message
     assert "allow_missing needs like" in cli.refuses("weights", "m", "out", "--allow-missing=a")
+
+
+def test_an_allowance_that_matches_no_missing_tensor_is_refused(cli):
+    save("m", numbered({"body": (3,), "head": (2, 3)}))
+    save_file(numbered({"body": (3,), "head": (2, 3)}, seed=9), "target.safetensors")
+    assert "Did you mean 'head'?" in cli.refuses(*like("--allow-missing=haed"))
+    assert "as the result has head" in cli.refuses(*like("--allow-missing=head"))
+    assert not Path("out").exists()
 
 
 def test_names_that_could_go_either_way_are_not_guessed(cli):

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import h5py
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from safetensors.numpy import load_file
 
 from support.checkpoints import all_facts, floats, listed_facts, pickled, reasons_skipped, save
 from support.files import read_table, read_tree, write_tree
+from support.power_cut import mounted_disk
 from tensormill.config.load import load_config
 from tensormill.core.errors import UserError
+from tensormill.weights import load_tf_checkpoint
 
 
 @pytest.fixture
@@ -24,7 +27,7 @@ def arrays():
 
 
 def test_every_entry_is_converted_or_listed_with_its_reason(cli, arrays):
-    flags = ["--include=*/kernel*", "--include=b[0]", "--exclude=conv/*", "--exclude=typo"]
+    flags = ["--include=*/kernel*", "--include=b[0]", "--exclude=conv/*"]
     message = cli("weights", "m", "out", *flags, "--drop-optimizer")
     assert list(pickled("out")) == ["b[0]", "fc/kernel"]
     assert reasons_skipped("out") == {
@@ -32,8 +35,44 @@ def test_every_entry_is_converted_or_listed_with_its_reason(cli, arrays):
         "fc/kernel/Adam": "optimizer state",
         "n": "not included",
     }
-    assert "'typo' matches no tensor" in message
     assert "1 skipped, optimizer state: fc/kernel/Adam" in message
+
+
+def test_an_exclude_may_name_what_is_left_out_anyway(cli, arrays):
+    flags = ["--drop-optimizer", "--exclude=*/Adam", "--include=fc/*", "--exclude=conv/*"]
+    cli("weights", "m", "out", *flags)
+    assert list(pickled("out")) == ["fc/kernel"]
+
+
+def test_an_exclude_of_old_names_is_not_satisfied_by_dropped_slots(cli):
+    with h5py.File("m.h5", "w") as file:
+        file["model_weights/body/body/kernel:0"] = floats(2, 2)
+        file["model_weights/head/head/kernel:0"] = floats(2, 2)
+        file["optimizer_weights/Adam/head/kernel/m:0"] = floats(2, 2)
+    command = ["weights", "m.h5", "out", "--layer-names", "--drop-optimizer"]
+    assert "is called head/kernel by then" in cli.refuses(*command, "--exclude=*/head/*")
+    cli(*command, "--exclude=head/*")
+    assert list(pickled("out")) == ["body/kernel"]
+
+
+def test_a_setting_that_cannot_change_the_result_is_said_to_be_unused(cli):
+    np.savez("m.npz", w=floats(2))
+    message = cli("weights", "m.npz", "out.pt", "--protocol=4", "--drop-optimizer")
+    assert "`protocol` is not used" in message
+    assert "drop_optimizer: no tensor is named as an optimiser's state" in message
+    assert "not used" not in cli("weights", "m.npz", "out.pickle", "--protocol=4")
+
+
+def test_single_files_survive_a_power_cut(cli, arrays, tmp_path):
+    cli("weights", "m", "expected.pickle")
+    with mounted_disk(tmp_path) as disk:
+        cli("weights", "m", disk.path / "command/m.pickle")
+        disk.cut_power()
+        load_tf_checkpoint("m", disk.path / "api/m.pickle")
+        disk.cut_power()
+        for folder in ("command", "api"):
+            saved = disk.path / folder / "m.pickle"
+            assert saved.read_bytes() == Path("expected.pickle").read_bytes()
 
 
 def test_rename_transpose_and_cast_together(cli, arrays):
@@ -78,6 +117,12 @@ def test_a_cast_never_makes_an_infinity(cli):
         (["--transpose=fc/*", "--transpose=fc/kernel"], "transposes too"),
         (["--transpose=fc/kernel=1,1"], "each axis once"),
         (["--include=fc/kernal"], "Did you mean 'fc/kernel'?"),
+        (["--include=*/Adam", "--drop-optimizer"], "only what is left out already"),
+        (["--exclude=conv/*", "--exclude=typo"], "exclude: 'typo' matches no tensor"),
+        (["--exclude=conv"], "The nearest names are: conv/kernel"),
+        (["--exclude=fc.kernel", "--rename", "/", "."], "Did you mean 'fc/kernel'?"),
+        (["--transpose=fc/kernal"], "Did you mean 'fc/kernel'?"),
+        (["--include=n", "--cast=float16"], "there is none, only n (int64)"),
         (["--exclude=*"], "no tensor is left"),
         (["--preset=bert-paddle"], "knows none of these names"),
         (["--format=npz", "--format=npz"], "listed twice"),

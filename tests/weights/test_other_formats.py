@@ -18,7 +18,7 @@ from support.files import sha256, write_tree
 from tensormill.core.errors import UserError
 from tensormill.torchfile import writer
 from tensormill.weights import load_tf_checkpoint
-from tensormill.weights.bundle_writer import number, part
+from tensormill.weights.demo import number, part
 from tensormill.weights.locate import needs_staging
 
 ARRAYS = {"a": floats(3, 4), "b": np.arange(5, dtype=np.int16), "n": np.array(7)}
@@ -116,6 +116,9 @@ def test_a_hugging_face_folder_of_shards(cli, files):
         assert listed_facts("out/tensors.tsv") == all_facts(ARRAYS)
     os.remove(f"hub/{shards['n']}")
     assert f"{shards['n']} is missing" in cli.refuses("weights", "hub", "out")
+    os.remove("hub/model.safetensors.index.json")
+    for source in ("hub", f"hub/{shards['b']}"):
+        assert "is one of 3 shards" in cli.refuses("weights", source, "out")
 
 
 def test_a_folder_leads_to_its_tensorflow_checkpoint_first(cli, files):

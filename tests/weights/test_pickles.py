@@ -20,7 +20,7 @@ from tensormill.weights import (
     save_pickled_tf_checkpoint,
 )
 from tensormill.weights.writers import pickles
-from tensormill.weights.writers.latin1 import latin1_as_utf8
+from tensormill.weights.writers.pickles import latin1_as_utf8
 
 NUMBERS = st.sampled_from(["?", "u1", "<i2", ">i4", "u8", "f2", ">f4", "f8", "c8"])
 SHAPES = arrays_of.array_shapes(min_dims=0, min_side=0)

@@ -1,23 +1,26 @@
 """`tensormill weights`: one conversion, with no config file."""
 
-import importlib.util
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any, get_args
 
 from tensormill.cli.flags import ENTRY, add_source_flags, as_config, stage_here
 from tensormill.cli.one_off import kept_downloads, output_folder
-from tensormill.cli.rule_env import run_script
+from tensormill.cli.packages import missing_packages, run_in_rule_env
 from tensormill.config.model import Config
-from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.ownership import OwnedFolder
-from tensormill.sources.location import Location, local_path
-from tensormill.weights.convert import convert, convert_to_file, require_new
-from tensormill.weights.locate import part_to_stage
-from tensormill.weights.options import WEIGHT_FILES, Cast, Preset, Reader
-from tensormill.weights.source import Source
+from tensormill.sources.location import Location
+from tensormill.weights.convert import convert_weights, require_new, scratch_name
+from tensormill.weights.locate import part_to_stage, sources_of
+from tensormill.weights.requests import (
+    WEIGHT_FILES,
+    Cast,
+    ConvertRequest,
+    OutputKind,
+    Preset,
+    Reader,
+)
 
 _SUFFIXES = {f".{form}": form for form in WEIGHT_FILES} | {
     ".pkl": "pickle",
@@ -36,9 +39,19 @@ _NOT_WRITTEN = (
     ".tflite",
     ".zip",
 )
+# The flags that give the config's key of the same name as it is
 _SAME_KEYS = (
-    *("protocol", "reader", "include", "exclude", "drop_optimizer", "moving_averages"),
-    *("layer_names", "preset", "cast", "like", "allow_missing"),
+    "protocol",
+    "reader",
+    "include",
+    "exclude",
+    "drop_optimizer",
+    "moving_averages",
+    "layer_names",
+    "preset",
+    "cast",
+    "like",
+    "allow_missing",
 )
 
 
@@ -70,15 +83,15 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     config = as_config("weights", "weights", args, _keys(args, only_format))
     if only_format is None:
         with output_folder(args.out, "weights") as work, kept_downloads(args.out) as downloads:
-            _convert(config, args.out, work, downloads, is_one_file=False)
+            _convert(config, args.out, work, downloads, output_kind="folder")
         return
     require_new(args.out)
-    name = value_digest(args.out.name)[:16]  # others may be writing beside it
+    name = scratch_name(args.out)
     with (
         OwnedFolder(args.out.parent, "command").scratch(name) as work,
         kept_downloads(args.out.parent, name) as downloads,
     ):
-        _convert(config, args.out, work, downloads, is_one_file=True)
+        _convert(config, args.out, work, downloads, output_kind="file")
 
 
 def _only_format(out: Path) -> str | None:
@@ -94,55 +107,47 @@ def _only_format(out: Path) -> str | None:
 
 
 def _keys(args: Namespace, only_format: str | None) -> dict[str, Any]:
+    """The config entry that the flags stand for."""
     if only_format and args.format not in (None, [only_format]):
         raise UserError(f"{args.out} is one {only_format} file. Drop --format, or name a folder.")
-    transposes = (rule.partition("=") for rule in args.transpose or ())
-    return {key: getattr(args, key) for key in _SAME_KEYS} | {
-        "formats": [only_format] if only_format else args.format,
-        "rename": [{"pattern": pattern, "to": to} for pattern, to in args.rename or ()],
-        "transpose": [
-            {"match": match, "axes": axes.split(",") if axes else None}
-            for match, _, axes in transposes
-        ],
-    }
+    keys = {key: getattr(args, key) for key in _SAME_KEYS}
+    keys["formats"] = [only_format] if only_format else args.format
+    keys["rename"] = [{"pattern": pattern, "to": to} for pattern, to in args.rename or ()]
+    keys["transpose"] = []
+    for rule in args.transpose or ():
+        match, _, axes = rule.partition("=")
+        keys["transpose"].append({"match": match, "axes": axes.split(",") if axes else None})
+    return keys
 
 
-def _convert(config: Config, out: Path, work: Path, downloads: Path, is_one_file: bool) -> None:
-    entry = config.weights[ENTRY]
-    settings, like = entry.model_dump(), None
-    source = _source(entry.source.plain(), config, work / "source", downloads)
-    if entry.like:
-        like = _source(entry.like.plain(), config, work / "like", downloads, is_target=True)
-    if entry.reader == "tensorflow" and importlib.util.find_spec("tensorflow") is None:
-        request = {"conversion": settings, "is_one_file": is_one_file}
-        _convert_in_tensorflow_env(source, like, out, request, work)
-    elif is_one_file:
-        convert_to_file(source, out, settings, like)
-    else:
-        convert(source, out, settings, like=like)
-
-
-def _source(
-    location: Location, config: Config, staged: Path, downloads: Path, is_target: bool = False
-) -> Source:
-    if part := part_to_stage(location):
-        stage_here(part, config, staged, downloads)
-    return Source(
-        local_path(location.url),
-        location.inside,
-        staged if part else None,
-        max_entries=config.limits.entries,
-        is_target=is_target,
-    )
-
-
-def _convert_in_tensorflow_env(
-    source: Source, like: Source | None, out: Path, settings: dict[str, Any], work: Path
+def _convert(
+    config: Config, out: Path, work: Path, downloads: Path, output_kind: OutputKind
 ) -> None:
-    flags = ["--out", os.path.join(".", out)]
-    for key, flag, one in (("source", "--staged", source), ("like", "--staged_like", like)):
-        flags += [flag, os.path.join(".", one.staged)] if one and one.staged else [flag]
-        if one:
-            one.checkpoint()  # a wrong path should not wait for a download
-            settings = settings | {key: one.as_record()}
-    run_script("weights/convert_weights.py", "tensorflow", settings, flags, work)
+    entry = config.weights[ENTRY]
+    staged_source = _stage(entry.source.plain(), config, work / "source", downloads)
+    staged_like = None
+    if entry.like:
+        staged_like = _stage(entry.like.plain(), config, work / "like", downloads)
+    request = ConvertRequest(
+        options=entry.options(),
+        out=out,
+        output_kind=output_kind,
+        staged_source=staged_source,
+        staged_like=staged_like,
+        max_entries=config.limits.entries,
+    )
+    if entry.reader == "tensorflow" and missing_packages({"tensorflow": "tensorflow"}):
+        for source in filter(None, sources_of(request)):
+            source.checkpoint()  # a wrong path should not wait for the env to be built
+        run_in_rule_env(request, script="weights/convert_weights.py", env="tensorflow", work=work)
+    else:
+        convert_weights(request)
+
+
+def _stage(location: Location, config: Config, folder: Path, downloads: Path) -> Path | None:
+    """Return `folder`, or None for a checkpoint that is read where it is."""
+    part = part_to_stage(location)
+    if part is None:
+        return None
+    stage_here(part, config, folder, downloads)
+    return folder

@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tensormill.config.fields import ANY_CASE, AnyLocation, Section
-from tensormill.weights.options import Cast, Format, Preset, Reader
+from tensormill.weights.requests import (
+    Cast,
+    ConvertOptions,
+    Format,
+    Preset,
+    Reader,
+    Rename,
+    Transpose,
+    WeightsLocation,
+)
 
 
 def _protocol(value: Any) -> Any:
@@ -100,3 +109,12 @@ class Conversion(Section):
         if self.allow_missing and self.like is None:
             raise ValueError("allow_missing needs like; add that, or remove this")
         return self
+
+    def options(self) -> ConvertOptions:
+        values = self.model_dump()
+        values["source"] = WeightsLocation(**values["source"])
+        if self.like:
+            values["like"] = WeightsLocation(**values["like"])
+        values["rename"] = [Rename(rule.pattern, rule.to) for rule in self.rename]
+        values["transpose"] = [Transpose(rule.match, rule.axes) for rule in self.transpose]
+        return ConvertOptions(**values)

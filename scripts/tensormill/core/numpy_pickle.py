@@ -93,10 +93,12 @@ class _Budget:
 
 class _Type:
     def __init__(self, dtype: np.dtype[Any], budget: _Budget) -> None:
-        self.dtype, self.budget = dtype, budget
+        self.dtype = dtype
+        self.budget = budget
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if state[1] == ">":
+        _version, byte_order, *_ = state
+        if byte_order == ">":
             self.dtype = self.dtype.newbyteorder(">")
 
 
@@ -104,14 +106,15 @@ class _Array(np.ndarray[Any, Any]):
     is_filled = False
 
     def __setstate__(self, state: Any) -> None:
-        shape, kind, is_fortran, data = state[-4:]
+        shape, kind, is_fortran, data = state[-4:]  # a version number may come first
         if type(kind) is not _Type or self.is_filled:
             raise TypeError(kind)
         kind.budget.spend(len(data))
         if kind.dtype.hasobject:
-            if not all(isinstance(one, bytes | str) for one in data):
+            if not all(isinstance(item, bytes | str) for item in data):
                 raise ValueError("objects other than text")
-            data, item_size = list(data), 1
+            data = list(data)
+            item_size = 1
         else:
             data = data.encode("latin1") if isinstance(data, str) else bytes(data)  # Python 2, 3
             item_size = kind.dtype.itemsize

@@ -1,9 +1,15 @@
-"""Loading a .pt file, zip or old format. Tensors stay on the disk, in a memory map."""
+"""Loading a .pt file, zip or old format. Tensors stay on the disk, in a memory map.
 
+The pickle inside it is loaded with stand-ins for everything that could run code.
+"""
+
+import gc
 import io
 import mmap
 import struct
 import zipfile
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -11,16 +17,19 @@ from typing import IO, Any
 import numpy as np
 
 from tensormill.core.errors import UserError
+from tensormill.core.numpy_pickle import plain_data_allow_list
 from tensormill.core.phrases import byte_size
+from tensormill.core.unpickle import Allowed, AllowListUnpickler
 from tensormill.sources.sniff import HEAD_BYTES, failed_download
 from tensormill.torchfile import OLD_MAGIC
-from tensormill.torchfile.unpickler import TorchUnpickler, TypeMaker
-from tensormill.torchfile.values import Storage
+from tensormill.torchfile.values import STORAGE_CLASSES, UNTYPED, Graph, Inert, Storage, Tensor
 
-MOST_PICKLE_BYTES = 10**9  # of all that is not tensor data
+MAX_PICKLE_BYTES = 10**9  # of all that is not tensor data
 _NOT_TORCHS = "was not written by torch.save. Check that it is the right file."
-_LOCAL_HEADER = struct.Struct("<26xHH")
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a name and an extra field
 _COUNT = struct.Struct("<q")
+
+TypeMaker = Callable[[str], np.dtype[Any]]
 
 
 def load(
@@ -82,11 +91,9 @@ def _load_zip(
     file = np.frombuffer(mapped, np.uint8)
     for key, storage in unpickler.storages.items():
         entry = entries[f"data/{key}"]
-        header_size = _LOCAL_HEADER.size + sum(
-            _LOCAL_HEADER.unpack_from(mapped, entry.header_offset)
-        )
-        start = entry.header_offset + header_size
-        _place(storage, file, start, min(start + entry.file_size, len(file)))
+        name_size, extra_size = _LOCAL_HEADER.unpack_from(mapped, entry.header_offset)
+        start = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
+        _attach(storage, file, start, min(start + entry.file_size, len(file)))
     return content
 
 
@@ -101,26 +108,135 @@ def _load_old(
     keys = TorchUnpickler(stream, origin, len(mapped)).load()
     if set(keys) != unpickler.storages.keys():
         raise ValueError(keys)
-    file, position = np.frombuffer(mapped, np.uint8), stream.tell()
+    file = np.frombuffer(mapped, np.uint8)
+    position = stream.tell()
     for key in keys:
         storage = unpickler.storages[key]
         if _COUNT.unpack_from(mapped, position) != (storage.count,):
             raise ValueError(key)
-        position = _place(storage, file, position + _COUNT.size, len(file))
+        position = _attach(storage, file, position + _COUNT.size, len(file))
     return content
 
 
-def _place(storage: Storage, file: Any, start: int, limit: int) -> int:
+def _attach(storage: Storage, file: Any, start: int, limit: int) -> int:
+    """Say where in the file a storage lies. Return its end."""
     end = start + storage.nbytes
     if end > limit:
         raise EOFError
-    storage.file, storage.position = file, start
+    storage.file = file
+    storage.position = start
     return end
 
 
 def _require_small(size: int, origin: str) -> None:
-    if size > MOST_PICKLE_BYTES:
+    if size > MAX_PICKLE_BYTES:
         raise UserError(
             f"{origin} holds {byte_size(size)} besides its tensors, over the limit of "
-            f"{byte_size(MOST_PICKLE_BYTES)}. Save only the fields that are needed."
+            f"{byte_size(MAX_PICKLE_BYTES)}. Save only the fields that are needed."
         )
+
+
+# Task databases hold transforms; training checkpoints hold their command line and its paths.
+_INERT_MODULES = ("torchvision.transforms.", "PIL.Image.", "argparse.", "pathlib.")
+_TYPE_NAMES = {
+    **{("torch", storage): dtype for dtype, storage in STORAGE_CLASSES.items()},
+    **{("torch", dtype): dtype for dtype in (*STORAGE_CLASSES, *UNTYPED)},
+    ("torch.storage", "UntypedStorage"): "uint8",
+}
+
+
+def _tensor(
+    storage: Storage,
+    offset: int,
+    shape: Any,
+    strides: Any,
+    requires_grad: Any = False,
+    hooks: Any = None,
+    metadata: Any = None,
+) -> Tensor:
+    if type(storage) is not Storage or metadata:  # it holds flags that would negate the values
+        raise TypeError(storage)
+    return Tensor(storage, offset, shape, strides)
+
+
+_ALLOWED: Allowed = {
+    **_TYPE_NAMES,
+    ("collections", "Counter"): Counter,  # a scheduler's milestones
+    ("torch", "Size"): tuple,
+    ("torch", "device"): Inert,
+    ("torch", "Tensor"): Inert,
+    ("torch._tensor", "_rebuild_from_type_v2"): lambda build, _, given, *__: build(*given),
+    ("torch._utils", "_rebuild_tensor"): _tensor,
+    ("torch._utils", "_rebuild_tensor_v2"): _tensor,
+    ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
+    ("torch._utils", "_rebuild_parameter_with_state"): lambda tensor, *_: tensor,
+    ("igraph", "Graph"): Graph,
+    # Some Pythons pickle an enum, such as an interpolation mode, as a call of getattr.
+    ("builtins", "getattr"): Inert,
+    ("__builtin__", "getattr"): Inert,
+}
+
+
+class TorchUnpickler(AllowListUnpickler):
+    """`storages` collects what the tensors refer to. The caller then says where each one lies."""
+
+    def __init__(
+        self, file: IO[bytes], origin: str, size: int, type_named: TypeMaker | None = None
+    ) -> None:
+        def type_of(name: str) -> np.dtype[Any]:
+            if name not in _TYPE_NAMES.values():
+                raise TypeError(name)
+            if type_named is None and name.startswith(("bfloat", "float8")):
+                raise UserError(f"{origin} holds {name} tensors. Save them as float32.")
+            return (type_named or np.dtype)(name)
+
+        def untyped(
+            storage: Storage,
+            offset: int,
+            shape: Any,
+            strides: Any,
+            requires_grad: Any,
+            hooks: Any,
+            dtype: str,
+            metadata: Any = None,
+        ) -> Tensor:
+            tensor = _tensor(storage, offset, shape, strides, requires_grad, hooks, metadata)
+            tensor.dtype = type_of(dtype)
+            return tensor
+
+        rebuild = {("torch._utils", "_rebuild_tensor_v3"): untyped}
+        super().__init__(file, origin, {**plain_data_allow_list(size), **_ALLOWED, **rebuild})
+        self._type_of = type_of
+        self.storages: dict[str, Storage] = {}
+
+    def load(self) -> Any:
+        # Nothing here is garbage, and looking for it takes longer than the loading.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().load()
+        finally:
+            if was_enabled:
+                gc.enable()
+
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.".startswith(_INERT_MODULES):
+            return Inert
+        if module.startswith(("torch.nn.modules.", "torchvision.models.")):
+            raise UserError(
+                f"{self._origin} holds a whole model ({module}.{name}), and loading that could "
+                "run code. Save its `state_dict()` instead."
+            )
+        return super().find_class(module, name)
+
+    def persistent_load(self, saved: Any) -> Any:
+        if saved[0] == "module":  # the old format keeps a layer's source code beside its class
+            return Inert
+        _, kind, key, _device, count, *view = saved
+        storage = self.storages.get(key)
+        if storage is None:
+            if any(view) or type(count) is not int or count < 0:
+                raise ValueError(saved)
+            storage = Storage(self._type_of(kind), count)
+            self.storages[key] = storage
+        return storage

@@ -59,12 +59,8 @@ class Tensor:
     def lazy(cls, shape: tuple[int, ...], dtype: Any, make: Callable[[], NDArray[Any]]) -> "Tensor":
         """One whose numbers are fetched as it is written, so a file can outgrow the memory."""
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(
-            Storage(np.dtype(dtype).newbyteorder("<"), math.prod(shape), make=make),
-            0,
-            shape,
-            strides,
-        )
+        storage = Storage(np.dtype(dtype).newbyteorder("<"), math.prod(shape), make=make)
+        return cls(storage, offset=0, shape=shape, strides=strides)
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Tensor":
@@ -74,7 +70,8 @@ class Tensor:
         """A view. Raises ValueError if the tensor reaches outside its storage."""
         flat = self.storage.array()
         try:
-            flat = flat if self.dtype is None else flat.view(self.dtype)
+            if self.dtype is not None:
+                flat = flat.view(self.dtype)
             # Zero strides would let a few bytes pose as any amount of data.
             if self.offset >= 0 and math.prod(self.shape) <= len(flat):
                 strides = [stride * flat.itemsize for stride in self.strides]

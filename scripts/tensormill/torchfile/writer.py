@@ -17,7 +17,10 @@ from tensormill.core.disk import require_room
 from tensormill.torchfile.values import STORAGE_CLASSES, UNTYPED, Graph, Inert, Storage, Tensor
 
 _ALIGNMENT = 64  # as torch's, so that a memory map's rows start on cache lines
-_FIXED_HEADER, _ZIP64_FIELD, _FIELD_HEADER = 30, 20, 4
+# The sizes of the parts of a zip entry's header
+_FIXED_HEADER = 30
+_FIELD_HEADER = 4
+_ZIP64_FIELD = 20
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class _Global:
         raise NotImplementedError
 
 
-_REBUILD, _GRAPH = _Global("torch._utils", "_rebuild_tensor_v2"), _Global("igraph", "Graph")
+_GRAPH = _Global("igraph", "Graph")
+_REBUILD = _Global("torch._utils", "_rebuild_tensor_v2")
 _REBUILD_UNTYPED = _Global("torch._utils", "_rebuild_tensor_v3")
 _UNTYPED_STORAGE = _Global("torch.storage", "UntypedStorage")
 
@@ -54,14 +58,22 @@ class _Pickler(pickle._Pickler):  # the C one can only write names that it can i
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            given = value.storage, value.offset, value.shape, value.strides, False, self._no_hooks
-            if (
-                dtype := value.storage.dtype if value.dtype is None else value.dtype
-            ).name in UNTYPED:
+            requires_grad = False
+            given = (
+                value.storage,
+                value.offset,
+                value.shape,
+                value.strides,
+                requires_grad,
+                self._no_hooks,
+            )
+            dtype = value.storage.dtype if value.dtype is None else value.dtype
+            if dtype.name in UNTYPED:
                 return _REBUILD_UNTYPED, (*given, _Global("torch", dtype.name))
             return _REBUILD, given
         if isinstance(value, Graph):
-            return _GRAPH, *value.__reduce__()[1:]
+            _, arguments, state = value.__reduce__()
+            return _GRAPH, arguments, state
         if isinstance(value, np.ndarray):  # torch.load refuses NumPy's arrays by default
             return self.reducer_override(Tensor.of(value))
         if isinstance(value, dict) and type(value) not in (dict, OrderedDict):
@@ -131,7 +143,9 @@ class Archive:
         entry = zipfile.ZipInfo(f"archive/{name}")
         entry.create_system = 3  # it would follow the machine
         large = size > zipfile.ZIP64_LIMIT
-        header = _FIXED_HEADER + len(entry.filename) + _FIELD_HEADER + _ZIP64_FIELD * large
+        header = _FIXED_HEADER + len(entry.filename) + _FIELD_HEADER
+        if large:
+            header += _ZIP64_FIELD
         padding = -(self._file.tell() + header) % _ALIGNMENT
         entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
         return self._zip.open(entry, "w", force_zip64=large)

@@ -1,10 +1,14 @@
-"""TensorFlow checkpoints to files that need no TensorFlow."""
+"""Converting checkpoints to the files that other frameworks load. See docs/weights.md."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:  # relative, so that the jobs' fingerprints leave out code that they never run
-    from .api import load_pickled_tf_checkpoint, load_tf_checkpoint, save_pickled_tf_checkpoint
+if TYPE_CHECKING:
+    from tensormill.weights.api import (
+        load_pickled_tf_checkpoint,
+        load_tf_checkpoint,
+        save_pickled_tf_checkpoint,
+    )
 
 __all__ = ["load_pickled_tf_checkpoint", "load_tf_checkpoint", "save_pickled_tf_checkpoint"]
 

@@ -25,7 +25,7 @@ _KERAS_SUFFIXES = (".h5", ".hdf5", ".keras", KERAS_MAP)
 _KERAS_SHARD = re.compile(r"(?s)(.+)_\d{5}\.weights\.h5")
 # Only these are opened to look for V1's magic, so a folder of images costs one listing.
 _MAYBE_V1 = re.compile(r"(?s)[^.]+|.*ckpt.*|.*\d")
-_MOST_MAP_BYTES = 50_000_000
+_MAX_MAP_BYTES = 50_000_000
 
 Kind = Literal["bundle", "v1", "keras", "graph", "safetensors", "torch", "paddle", "pickle", "npz"]
 
@@ -36,13 +36,16 @@ _WEIGHT_FILE = re.compile(
     r"|.+\.(safetensors|bin)\.index\.json"
 )
 SHARD_MAPS: dict[str, Kind] = {".safetensors.index.json": "safetensors", ".bin.index.json": "torch"}
-_HUB_SHARD = re.compile(r"(?s)(.+)-\d{5}-of-\d{5}(\.safetensors|\.bin)")
+_HUB_SHARD = re.compile(
+    r"(?s)(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})(?P<ending>\.safetensors|\.bin)"
+)
 # In the order in which from_pretrained looks. Beside them lie optimizer.pt and the like.
-_HUB_NAMES = [
-    f"{name}{ending}"
-    for name in ("model.safetensors", "pytorch_model.bin")
-    for ending in ("", ".index.json")
-]
+_HUB_NAMES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 _SAFETENSORS_START = re.compile(rb"(?s).{4}\0{4}\{")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\(dp\d")
 
@@ -60,20 +63,23 @@ def checkpoints_in(folder: Path, names: list[str]) -> list[Checkpoint]:
     present = set(names)
     groups: dict[tuple[str, Kind], list[Path]] = defaultdict(list)
     for name in sorted(names):
-        if not is_junk(name) and (owner := _owner(name, present)):
+        owner = _owner(name, present)
+        if owner and not is_junk(name):
             groups[owner].append(folder / name)
     found = [
         Checkpoint(kind, folder / stem, tuple(files)) for (stem, kind), files in groups.items()
     ]
-    return [one for one in found if _is_genuine(one, present)]
+    return [checkpoint for checkpoint in found if _is_genuine(checkpoint, present)]
 
 
 def _owner(name: str, present: set[str]) -> tuple[str, Kind] | None:
+    """The name and the kind of the checkpoint that a file of this name would belong to."""
     if shard := DATA_SHARD.fullmatch(name):
         return shard[1], "bundle"
     if name.endswith(INDEX) and name != INDEX:
         return name.removesuffix(INDEX), "bundle"
-    if (shard := _KERAS_SHARD.fullmatch(name)) and shard[1] + KERAS_MAP in present:
+    shard = _KERAS_SHARD.fullmatch(name)
+    if shard and shard[1] + KERAS_MAP in present:
         return shard[1] + KERAS_MAP, "keras"
     if name.lower().endswith(_KERAS_SUFFIXES):
         return name, "keras"
@@ -94,12 +100,14 @@ def _is_genuine(checkpoint: Checkpoint, present: set[str]) -> bool:
 
 def weight_files_in(folder: Path, names: list[str]) -> list[Checkpoint]:
     """Those of the kinds that `checkpoints_in` leaves out."""
-    wanted = [name for name in _HUB_NAMES if name in names][:1] or [
-        name
+    for name in _HUB_NAMES:
+        if name in names:
+            return [one_file(folder / name)]
+    return [
+        one_file(folder / name)
         for name in sorted(names)
         if _WEIGHT_FILE.fullmatch(name) and not is_junk(name) and not _map_of(folder / name)
     ]
-    return [one_file(folder / name) for name in wanted]
 
 
 def one_file(path: Path) -> Checkpoint:
@@ -108,6 +116,13 @@ def one_file(path: Path) -> Checkpoint:
     for ending, sharded in SHARD_MAPS.items():
         if path.name.endswith(ending):
             return Checkpoint(sharded, path, (path, *filter(Path.is_file, shards_of(path))))
+    shard = _HUB_SHARD.fullmatch(path.name)
+    if shard and int(shard["count"]) > 1:
+        raise UserError(
+            f"{path} is one of {int(shard['count']):,} shards, and {shard['stem']}{shard['ending']}"
+            ".index.json is not beside it. Copy that and the other shards there, and name their "
+            "folder. To convert this part alone, give it another name."
+        )
     if kind := kind_of(path):
         return Checkpoint(kind, path, (path,))
     if path.suffix == ".meta":
@@ -123,9 +138,11 @@ def one_file(path: Path) -> Checkpoint:
 
 
 def _map_of(shard: Path) -> Path | None:
-    found = _HUB_SHARD.fullmatch(shard.name)
-    weight_map = shard.with_name(f"{found[1]}{found[2]}.index.json") if found else None
-    return weight_map if weight_map and weight_map.is_file() else None
+    match = _HUB_SHARD.fullmatch(shard.name)
+    if not match:
+        return None
+    weight_map = shard.with_name(f"{match['stem']}{match['ending']}.index.json")
+    return weight_map if weight_map.is_file() else None
 
 
 def kind_of(path: Path) -> Kind | None:
@@ -152,7 +169,9 @@ def _kind_of_zip(path: Path, head: bytes) -> Kind | None:
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError):  # its reader will say so
-        return "torch" if b"/data.pkl" in head else "npz" if b".npy" in head else None
+        if b"/data.pkl" in head:
+            return "torch"
+        return "npz" if b".npy" in head else None
     if {"data.pkl", "version"} <= {name.partition("/")[2] for name in names}:
         return "torch"
     is_npz = names and all(name.endswith(".npy") for name in names)
@@ -170,8 +189,10 @@ def is_table(path: Path) -> bool:
 def shards_of(weight_map: Path) -> list[Path]:
     """The files that Keras's `.weights.json` or Hugging Face's `.index.json` lists."""
     try:
-        listed = json.loads(read_text(weight_map, _MOST_MAP_BYTES))["weight_map"].values()
-        names = {name for one in listed for name in ([one] if isinstance(one, str) else one)}
+        listed = json.loads(read_text(weight_map, _MAX_MAP_BYTES))["weight_map"].values()
+        names: set[str] = set()
+        for shards in listed:  # Keras may list several for one layer
+            names.update([shards] if isinstance(shards, str) else shards)
         return [weight_map.with_name(name) for name in sorted(names)]
     except json.JSONDecodeError as error:
         raise UserError(
@@ -182,7 +203,8 @@ def shards_of(weight_map: Path) -> list[Path]:
 
 
 def require_files(checkpoint: Path, files: list[Path]) -> None:
-    if missing := [file for file in files if not file.is_file()]:
+    missing = [file for file in files if not file.is_file()]
+    if missing:
         others = f", and so are {len(missing) - 1:,} more" if len(missing) > 1 else ""
         raise UserError(
             f"{missing[0]} is missing{others}. Copy every file of {checkpoint.name} there."

@@ -1,22 +1,104 @@
-"""Transposing, casting and renaming tensors. Nothing is read until it is written."""
+"""Renaming, transposing and casting, by rules or by a preset. Nothing is read yet."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.weights.options import Options, Preset, Rename
-from tensormill.weights.presets import Counterpart, counterpart
+from tensormill.weights.requests import ConvertOptions, Preset, Rename
 from tensormill.weights.selection import matches_nothing, matching
-from tensormill.weights.tensor import FLOATS, Array, Tensor, blocks_of, numpy_type
+from tensormill.weights.tensor import FLOATS, Array, LazyTensor, blocks_of, numpy_type
+
+_LAYER = re.compile(r"bert/encoder/layer_(?P<number>\d+)/(?P<scope>.+)")
+_LEAVES = {"kernel": "weight", "gamma": "weight", "beta": "bias", "bias": "bias"}
 
 
-def edited(tensors: Sequence[Tensor], options: Options) -> list[Tensor]:
-    """In the same order."""
+class _Names(NamedTuple):
+    huggingface: str
+    paddle: str
+
+
+# The scopes of Google's BERT, and what the other libraries call them
+_SCOPES = {
+    "bert/embeddings/LayerNorm": _Names("bert.embeddings.LayerNorm", "bert.embeddings.layer_norm"),
+    "bert/pooler/dense": _Names("bert.pooler.dense", "bert.pooler.dense"),
+    "cls/predictions/transform/dense": _Names(
+        "cls.predictions.transform.dense", "cls.predictions.transform"
+    ),
+    "cls/predictions/transform/LayerNorm": _Names(
+        "cls.predictions.transform.LayerNorm", "cls.predictions.layer_norm"
+    ),
+}
+# Those inside an encoder layer, in PaddleNLP. Hugging Face keeps Google's, with dots for slashes.
+_PADDLE_LAYER_SCOPES = {
+    "attention/self/query": "self_attn.q_proj",
+    "attention/self/key": "self_attn.k_proj",
+    "attention/self/value": "self_attn.v_proj",
+    "attention/output/dense": "self_attn.out_proj",
+    "attention/output/LayerNorm": "norm1",
+    "intermediate/dense": "linear1",
+    "output/dense": "linear2",
+    "output/LayerNorm": "norm2",
+}
+_WHOLE_NAMES = {
+    "cls/predictions/output_bias": _Names("cls.predictions.bias", "cls.predictions.decoder_bias"),
+    "cls/squad/output_weights": _Names("qa_outputs.weight", "classifier.weight"),
+    "cls/squad/output_bias": _Names("qa_outputs.bias", "classifier.bias"),
+}
+_WHOLE_NAMES_IN_BOTH = {
+    "bert/embeddings/word_embeddings": "bert.embeddings.word_embeddings.weight",
+    "bert/embeddings/position_embeddings": "bert.embeddings.position_embeddings.weight",
+    "bert/embeddings/token_type_embeddings": "bert.embeddings.token_type_embeddings.weight",
+    "cls/seq_relationship/output_weights": "cls.seq_relationship.weight",
+    "cls/seq_relationship/output_bias": "cls.seq_relationship.bias",
+    "output_weights": "classifier.weight",
+    "output_bias": "classifier.bias",
+}
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """What a preset makes of one of BERT's tensors."""
+
+    name: str
+    is_transposed: bool
+
+
+def counterpart(name: str, preset: Preset) -> Counterpart | None:
+    """PyTorch keeps a matrix as [out, in], as BERT's heads do. Its kernels and Paddle do not."""
+    for_paddle = preset == "bert-paddle"
+    scope, _, leaf = name.rpartition("/")
+    is_transposed = leaf == ("output_weights" if for_paddle else "kernel")
+    if name in _WHOLE_NAMES_IN_BOTH:
+        return Counterpart(_WHOLE_NAMES_IN_BOTH[name], is_transposed)
+    if name in _WHOLE_NAMES:
+        names = _WHOLE_NAMES[name]
+        return Counterpart(names.paddle if for_paddle else names.huggingface, is_transposed)
+    modules = _modules_of(scope)
+    if modules is None or leaf not in _LEAVES:
+        return None
+    module = modules.paddle if for_paddle else modules.huggingface
+    return Counterpart(f"{module}.{_LEAVES[leaf]}", is_transposed)
+
+
+def _modules_of(scope: str) -> _Names | None:
+    layer = _LAYER.fullmatch(scope)
+    if not layer or layer["scope"] not in _PADDLE_LAYER_SCOPES:
+        return _SCOPES.get(scope)
+    return _Names(
+        huggingface=f"bert.encoder.layer.{layer['number']}.{layer['scope'].replace('/', '.')}",
+        paddle=f"bert.encoder.layers.{layer['number']}.{_PADDLE_LAYER_SCOPES[layer['scope']]}",
+    )
+
+
+def edited(tensors: Sequence[LazyTensor], options: ConvertOptions) -> list[LazyTensor]:
+    """Return the tensors in the same order, with the edits that reading them will apply."""
     names = {tensor.name: tensor.name for tensor in tensors}
     known: dict[str, Counterpart] = {}
     rules = options.rename
@@ -25,8 +107,10 @@ def edited(tensors: Sequence[Tensor], options: Options) -> list[Tensor]:
         names = _renamed(names, early)
         known = _counterparts(names, options.preset)
     axes = _axes_by_name(list(names), known, options)
-    names = _renamed(names | {old: one.name for old, one in known.items()}, rules)
+    names = _renamed(names | {old: new.name for old, new in known.items()}, rules)
     _require_distinct(names)
+    if options.cast:
+        _require_floats(tensors)
     result = []
     for tensor in tensors:
         if tensor.name in axes:
@@ -41,23 +125,44 @@ def _around_preset(
     names: dict[str, str], rules: Sequence[Rename], preset: Preset
 ) -> tuple[list[Rename], list[Rename]]:
     """The rules to apply before it and after it. Before it go the fewest that help it the most."""
+
+    def count_known(names: list[str]) -> int:
+        return sum(counterpart(name, preset) is not None for name in names)
+
     current = list(names.values())
-    useful: list[int] = []
+    best = count_known(current)
+    tried: list[int] = []  # the indexes of the rules that have matched so far
     early: list[int] = []
-    best = sum(counterpart(name, preset) is not None for name in current)
-    for place, rule in enumerate(rules):
+    for index, rule in enumerate(rules):
         if any(re.search(rule.pattern, name) for name in current):
-            useful.append(place)
+            tried.append(index)
             current = [re.sub(rule.pattern, rule.to, name) for name in current]
-            if (count := sum(counterpart(name, preset) is not None for name in current)) > best:
-                best, early = count, useful.copy()
-    if early:
-        say(f"rename: applied before the preset: {examples([rules[n].pattern for n in early])}")
-    return [rules[n] for n in early], [rule for n, rule in enumerate(rules) if n not in early]
+            known = count_known(current)
+            if known > best:
+                best = known
+                early = tried.copy()
+    before = [rules[index] for index in early]
+    after = [rule for index, rule in enumerate(rules) if index not in early]
+    if before:
+        say(f"rename: applied before the preset: {examples([rule.pattern for rule in before])}")
+    return before, after
+
+
+def _require_floats(tensors: Sequence[LazyTensor]) -> None:
+    if not any(tensor.dtype in FLOATS for tensor in tensors):
+        raise UserError(
+            "cast: it changes floating-point tensors, and there is none, only "
+            f"{examples([f'{tensor.name} ({tensor.dtype})' for tensor in tensors])}. "
+            "Remove the setting."
+        )
 
 
 def _counterparts(names: dict[str, str], preset: Preset) -> dict[str, Counterpart]:
-    known = {old: found for old, name in names.items() if (found := counterpart(name, preset))}
+    known = {}
+    for old, name in names.items():
+        found = counterpart(name, preset)
+        if found:
+            known[old] = found
     others = [name for old, name in names.items() if old not in known]
     if not known:
         scopes = [name.partition("/bert/")[0] for name in others if "/bert/" in name]
@@ -76,13 +181,15 @@ def _counterparts(names: dict[str, str], preset: Preset) -> dict[str, Counterpar
 
 
 def _axes_by_name(
-    names: list[str], known: dict[str, Counterpart], options: Options
+    names: list[str], known: dict[str, Counterpart], options: ConvertOptions
 ) -> dict[str, Sequence[int]]:
-    axes: dict[str, Sequence[int]] = {n: (1, 0) for n, one in known.items() if one.is_transposed}
+    axes: dict[str, Sequence[int]] = {name: (1, 0) for name in known if known[name].is_transposed}
     for rule in options.transpose:
-        if not (found := matching(rule.match, names)):
+        found = matching(rule.match, names)
+        if not found:
             raise matches_nothing("transpose", rule.match, names)
-        if twice := sorted(found & axes.keys()):
+        twice = sorted(found & axes.keys())
+        if twice:
             raise UserError(
                 f"transpose: '{rule.match}' matches {examples(twice)}, which the preset or an "
                 "earlier rule transposes too. Narrow the pattern."
@@ -104,16 +211,17 @@ def _require_distinct(names: dict[str, str]) -> None:
     owners = defaultdict(list)
     for old, new in names.items():
         owners[new].append(old)
-    if "" in owners:
+    if any(owners.get("", ())):
         raise UserError(f"rename leaves {examples(owners[''])} with no name. Correct the rule.")
-    if shared := [f"{new}: {examples(old)}" for new, old in owners.items() if len(old) > 1]:
+    shared = [f"{new}: {examples(old)}" for new, old in owners.items() if len(old) > 1]
+    if shared:
         raise UserError(
             "renaming would give several tensors one name. Change the rules, or exclude some:",
             shared,
         )
 
 
-def _transposed(tensor: Tensor, axes: Sequence[int]) -> Tensor:
+def _transposed(tensor: LazyTensor, axes: Sequence[int]) -> LazyTensor:
     if len(axes) != len(tensor.shape):
         raise UserError(
             f"{tensor.name} has the shape {list(tensor.shape)}, which the axes {list(axes)} cannot "
@@ -127,7 +235,7 @@ def _transposed(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     )
 
 
-def _cast(tensor: Tensor, dtype: str) -> Tensor:
+def _cast(tensor: LazyTensor, dtype: str) -> LazyTensor:
     def blocks() -> Iterator[Array]:
         for block in tensor.blocks():
             with np.errstate(all="ignore"):

@@ -2,18 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import is_junk
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
+from tensormill.core.text import read_text
 from tensormill.sources.limits import MAX_FOLDER_DEPTH, SourceLimits
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.remote.address import is_bucket
 from tensormill.sources.sniff import HEAD_BYTES, archive_kind, is_archive_name
+from tensormill.sources.staged import FILES, Staged, data_root
 from tensormill.sources.walk import is_folder
 from tensormill.weights.checkpoint import (
     DATA_SHARD,
@@ -24,7 +28,7 @@ from tensormill.weights.checkpoint import (
     one_file,
     weight_files_in,
 )
-from tensormill.weights.state_file import STATE_FILE, latest_in
+from tensormill.weights.requests import ConvertRequest, WeightsLocation
 
 _Lister = Callable[[Path, list[str]], list[Checkpoint]]
 
@@ -36,13 +40,13 @@ def part_to_stage(location: Location) -> Location | None:
     """None for a checkpoint that is read where it is. One file in a bucket stands for them all."""
     if not is_remote(location.url):
         return location if needs_staging(local_path(location.url), location.sha256) else None
-    one_file = _ONE_OF_ITS_FILES.fullmatch(location.url)
-    if one_file and (location.sha256 or not is_bucket(location.url)):
+    match = _ONE_OF_ITS_FILES.fullmatch(location.url)
+    if match and (location.sha256 or not is_bucket(location.url)):
         raise UserError(
             f"{location.url} is only one of a checkpoint's files. Name their folder, with no "
             "sha256, or an archive."
         )
-    return replace(location, url=one_file[1]) if one_file else location
+    return replace(location, url=match[1]) if match else location
 
 
 def needs_staging(path: Path, sha256: str | None) -> bool:
@@ -78,16 +82,19 @@ def locate(
     a target is of another kind if there is one.
     """
     beside = _beside(path)
-    for one in beside:
-        if path in (one.path, *one.files) or path.name == f"{one.path.name}.meta":
-            return one
+    for checkpoint in beside:
+        is_its_graph = path.name == f"{checkpoint.path.name}.meta"
+        if path == checkpoint.path or path in checkpoint.files or is_its_graph:
+            return checkpoint
     if path.is_dir():
         listers = [checkpoints_in, weight_files_in]
-        return _only_one_in(path, listers[::-1] if is_target else listers, avoid, max_entries)
+        if is_target:
+            listers.reverse()
+        return _only_one_in(path, listers, avoid, max_entries)
     if path.name in (STATE_FILE, *_SAVED_MODEL) and path.exists():
         return _only_one_in(path.parent, [checkpoints_in], avoid, max_entries)
     if not path.exists() and beside:
-        names = sorted((one.path.name for one in beside), key=natural_key)
+        names = sorted((checkpoint.path.name for checkpoint in beside), key=natural_key)
         raise UserError(f"{path} does not exist. Name one that does: {examples(names, 8)}.")
     require_existing(path)
     if not path.is_file():
@@ -99,21 +106,26 @@ def _beside(path: Path) -> list[Checkpoint]:
     if not path.parent.is_dir() or (path.is_dir() and not os.path.exists(f"{path}{INDEX}")):
         return []
     with os.scandir(path.parent) as entries:
-        return checkpoints_in(path.parent, [one.name for one in entries if not is_folder(one)])
+        names = [entry.name for entry in entries if not is_folder(entry)]
+    return checkpoints_in(path.parent, names)
 
 
 def _only_one_in(
     folder: Path, listers: Sequence[_Lister], avoid: Collection[Path], max_entries: int
 ) -> Checkpoint:
-    searches = (_Search(one, [*avoid, folder], max_entries).under(folder) for one in listers)
-    found = next(filter(None, searches), [])
+    found: list[Checkpoint] = []
+    for lister in listers:
+        found = _FolderSearch(lister, [*avoid, folder], max_entries).under(folder)
+        if found:
+            break
     if len(found) > 1:
-        shared = [note for note in found[0].notes if all(note in one.notes for one in found)]
+        shared = [note for note in found[0].notes if all(note in other.notes for other in found)]
+        names = [str(checkpoint.path.relative_to(folder)) for checkpoint in found]
         raise UserError(
             f"{folder} holds {counted(len(found), 'checkpoint')}. "
             + "".join(f"{note} " for note in shared)
             + "Name one of these, as the source or with `inside`:",
-            sorted((str(one.path.relative_to(folder)) for one in found), key=natural_key),
+            sorted(names, key=natural_key),
         )
     if found:
         return found[0]
@@ -129,7 +141,7 @@ def _only_one_in(
     )
 
 
-class _Search:
+class _FolderSearch:
     """Looks in a folder, and below it only if it has no checkpoint of its own."""
 
     def __init__(self, lister: _Lister, avoid: Collection[Path], max_entries: int) -> None:
@@ -167,24 +179,133 @@ class _Search:
 
 def _narrowed(found: list[Checkpoint], state: Path) -> list[Checkpoint]:
     """The one that `state` names, among those here. Its path may be of another machine."""
-    if any(one.path == state for one in found):  # a V1 file may have that name
+    if any(checkpoint.path == state for checkpoint in found):  # a V1 file may have that name
         return found
     try:
-        named = latest_in(state)
+        named = _latest_in(state)
     except UserError as error:
-        return [replace(one, notes=(error.message,)) for one in found]
-    agreement = [_shared_ending(named, one.path.parts) for one in found]
-    best = max(agreement, default=0)
+        return [replace(checkpoint, notes=(error.message,)) for checkpoint in found]
+    agreement = {checkpoint: _shared_ending(named, checkpoint.path.parts) for checkpoint in found}
+    best = max(agreement.values(), default=0)
     if not best:
-        note = f"{state} names {''.join(named[-1:]) or 'nothing'}, which is not there."
-        return [replace(one, notes=(note,)) for one in found]
-    chosen = [one for one, parts in zip(found, agreement, strict=True) if parts == best]
+        note = f"{state} names {named[-1] if named else 'nothing'}, which is not there."
+        return [replace(checkpoint, notes=(note,)) for checkpoint in found]
+    chosen = [checkpoint for checkpoint in found if agreement[checkpoint] == best]
     if len(chosen) == 1 and len(found) > 1:
         note = f"{state} names {named[-1]}, so of {len(found):,} checkpoints that one is taken."
         return [replace(chosen[0], notes=(note,))]
     return chosen
 
 
-def _shared_ending(first: list[str], second: tuple[str, ...]) -> int:
-    pairs = list(zip(reversed(first), reversed(second), strict=False))
-    return next((place for place, (a, b) in enumerate(pairs) if a != b), len(pairs))
+def _shared_ending(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many of their last parts two paths share."""
+    count = 0
+    for ours, theirs in zip(reversed(first), reversed(second), strict=False):
+        if ours != theirs:
+            break
+        count += 1
+    return count
+
+
+STATE_FILE = "checkpoint"  # the text file in which TensorFlow notes its latest save
+_MAX_STATE_BYTES = 10_000_000
+_LATEST = re.compile(
+    r"(?m)^[^\S\n]*model_checkpoint_path[^\S\n]*[:\uff1a][^\S\n]*"
+    r"""(?:"((?:\\.|[^"\\\n])*+)"|'((?:\\.|[^'\\\n])*+)'|\u201c([^\u201d\n]*+)\u201d|(\S+))"""
+)
+_ESCAPE = re.compile(rb"""\\(?:([23][0-7]{2})|([\\"']))""")
+
+
+def _latest_in(path: Path) -> list[str]:
+    """The parts of the prefix that a state file names."""
+    named = {"".join(forms) for forms in _LATEST.findall(read_text(path, _MAX_STATE_BYTES))}
+    if len(named) != 1:
+        count = "more than one" if named else "no"
+        raise UserError(f"{path} has {count} model_checkpoint_path line.")
+    text = named.pop()
+    # Only what TensorFlow itself escapes in a path: after an edit, `\n` may start a folder's name.
+    plain = _ESCAPE.sub(_unescaped, text.encode())
+    try:
+        text = plain.decode()
+    except UnicodeDecodeError:
+        if "\\\\" in text or "/" in text:  # otherwise it is a Windows path, as a person typed it
+            text = plain.decode(errors="surrogateescape")
+    return [part for part in re.split(r"[/\\]", text.strip()) if part not in ("", ".")]
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    octal, character = escape.groups()
+    return character or bytes([int(octal, 8)])
+
+
+@dataclass(frozen=True)
+class CheckpointSource:
+    """A checkpoint where it is, or in an archive or a download that was staged."""
+
+    path: Path
+    inside: str | None = None
+    staged: Path | None = None
+    avoid: Collection[Path] = ()
+    max_entries: int = SourceLimits.entries
+    is_target: bool = False  # whether `like` names it
+
+    def checkpoint(self) -> Checkpoint:
+        start = self.path
+        if self.staged and Staged.read(self.staged).kind == "file":
+            [start] = (self.staged / FILES).iterdir()
+        elif self.staged:
+            start = data_root(self.staged)
+            # `inside` may be a prefix, which is no file, and may start with the top folder.
+            first = (self.inside or "").partition("/")[0]
+            if first and (self.staged / FILES / first).exists():
+                start = self.staged / FILES
+        if self.inside and start.is_file():
+            raise UserError(f"{start} is no folder or archive, so it has no `inside`. Remove that.")
+        found = locate(start / (self.inside or ""), self.avoid, self.max_entries, self.is_target)
+        return replace(found, notes=tuple(map(self.as_typed, found.notes)))
+
+    @contextmanager
+    def opened(self) -> Iterator[Checkpoint]:
+        """Errors in the block name an archive's files by the archive, not by their copies."""
+        try:
+            checkpoint = self.checkpoint()
+            say(*checkpoint.notes)
+            yield checkpoint
+        except UserError as error:
+            raise UserError(self.as_typed(error.message), error.items) from None
+
+    def as_typed(self, text: str) -> str:
+        if self.staged is None:
+            return text
+        staged = Staged.read(self.staged)
+        copy = staged.top(self.staged)
+        if staged.kind == "file":
+            [copy] = copy.iterdir()
+        elif staged.copy and (copy / f"{staged.origin.rpartition('/')[2]}{INDEX}").exists():
+            return text.replace(str(copy), staged.origin.rpartition("/")[0])  # it named a prefix
+        return text.replace(str(copy), staged.origin.rstrip("/"))
+
+    def origin(self) -> str:
+        return Staged.read(self.staged).origin if self.staged else str(self.path)
+
+    def sha256(self) -> str | None:
+        return Staged.read(self.staged).sha256 if self.staged else None
+
+
+def sources_of(request: ConvertRequest) -> tuple[CheckpointSource, CheckpointSource | None]:
+    """Where to find the checkpoint to convert, and the target's if `like` is given."""
+
+    def source(location: WeightsLocation, staged: Path | None, is_target: bool) -> CheckpointSource:
+        return CheckpointSource(
+            path=local_path(location.url),
+            inside=location.inside,
+            staged=staged,
+            avoid=request.avoid,
+            max_entries=request.max_entries,
+            is_target=is_target,
+        )
+
+    ours = source(request.options.source, request.staged_source, is_target=False)
+    if request.options.like is None:
+        return ours, None
+    return ours, source(request.options.like, request.staged_like, is_target=True)

@@ -25,6 +25,18 @@ _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 3
 DTYPES = frozenset((*FLOATS, *_INTEGERS, "bool", "complex64", "complex128", STRING))
 
 
+SAFETENSORS_CODES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "complex64": "C64",
+    "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fn": "F8_E4M3",
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
 @cache
 def numpy_type(dtype: str) -> np.dtype[Any]:
     if dtype in EXTENDED_FLOATS:
@@ -35,9 +47,9 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class LazyTensor:
     name: str
-    dtype: str  # one of DTYPES, once Contents has checked it
+    dtype: str  # one of DTYPES, once CheckpointContents has checked it
     shape: tuple[int, ...]
     # Flat, contiguous runs of the values in row-major order. A string is a `bytes` object.
     # Checksums are compared as the last block is read, so always read them all.
@@ -45,7 +57,7 @@ class Tensor:
     source_name: str = ""  # set once it is renamed
     changes: tuple[str, ...] = ()
     axes: tuple[int, ...] | None = None  # set once it is transposed
-    place: Hashable = None  # where its values lie, if another name may share them
+    address: Hashable = None  # where its values lie in memory, if another name may share them
 
     @property
     def size(self) -> int:
@@ -56,26 +68,27 @@ class Tensor:
         return self.size * numpy_type(self.dtype).itemsize
 
     def whole(self) -> Array:
-        values, filled = np.empty(self.size, numpy_type(self.dtype)), 0
+        values = np.empty(self.size, numpy_type(self.dtype))
+        filled = 0
         for block in self.blocks():
             values[filled : filled + len(block)] = block
             filled += len(block)
         return values.reshape(self.shape)
 
-    def renamed(self, name: str) -> "Tensor":
+    def renamed(self, name: str) -> "LazyTensor":
         return replace(self, name=name, source_name=self.source_name or self.name)
 
-    def changed(self, change: str, **fields: Any) -> "Tensor":
+    def changed(self, change: str, **fields: Any) -> "LazyTensor":
         return replace(self, changes=(*self.changes, change), **fields)
 
 
 @dataclass
-class Contents:
-    tensors: list[Tensor] = field(default_factory=list)
+class CheckpointContents:
+    tensors: list[LazyTensor] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # the checkpoint's own name -> why
     layer_names: Callable[[], dict[str, str]] = dict  # as far as a Keras file has them
 
-    def add(self, tensor: Tensor) -> None:
+    def add(self, tensor: LazyTensor) -> None:
         if tensor.dtype in _NO_ARRAY_FORM:
             self.skipped[tensor.name] = f"no array form ({tensor.dtype})"
         else:
@@ -83,13 +96,23 @@ class Contents:
 
     def require_known_types(self) -> None:
         """Such a tensor holds numbers, so it is left out only on request."""
-        if unknown := [f"{t.name}: {t.dtype}" for t in self.tensors if t.dtype not in DTYPES]:
+        unknown = [
+            f"{tensor.name}: {tensor.dtype}"
+            for tensor in self.tensors
+            if tensor.dtype not in DTYPES
+        ]
+        if unknown:
             raise UserError("these tensors' types cannot be converted. `exclude` them:", unknown)
 
     def keep(self, wanted: Callable[[str], bool], otherwise: str) -> None:
-        others = (one for one in self.tensors if not wanted(one.name))
-        self.skipped |= {one.source_name or one.name: otherwise for one in others}
-        self.tensors = [one for one in self.tensors if wanted(one.name)]
+        """Skip the tensors whose names are not wanted, for the reason `otherwise`."""
+        kept = []
+        for tensor in self.tensors:
+            if wanted(tensor.name):
+                kept.append(tensor)
+            else:
+                self.skipped[tensor.source_name or tensor.name] = otherwise
+        self.tensors = kept
 
 
 def blocks_of(array: Any, dtype: str) -> Iterator[Array]:
@@ -103,13 +126,13 @@ def blocks_of(array: Any, dtype: str) -> Iterator[Array]:
             yield np.ascontiguousarray(array[start : start + rows], kind).reshape(-1)
 
 
-def from_array(name: str, array: Array) -> Tensor:
+def from_array(name: str, array: Array) -> LazyTensor:
     """Text becomes `bytes`, in UTF-8."""
     dtype = STRING if array.dtype.kind in "OSU" else array.dtype.name
     if dtype == STRING:  # NumPy's own bytes_ would not do
-        texts = [one.encode() if isinstance(one, str) else bytes(one) for one in array.flat]
+        texts = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
         array = np.array(texts, object).reshape(array.shape)
-    return Tensor(name, dtype, array.shape, partial(blocks_of, array, dtype))
+    return LazyTensor(name, dtype, array.shape, partial(blocks_of, array, dtype))
 
 
 def raw_bytes(block: Array) -> memoryview:

@@ -15,13 +15,12 @@ import tensorflow as tf
 
 from tensormill.core.errors import UserError
 from tensormill.weights.checkpoint import DATA_SHARD, INDEX, V1_SHARD, Checkpoint, require_files
-from tensormill.weights.readers.index import TYPE_NAMES
-from tensormill.weights.readers.table import open_table
-from tensormill.weights.tensor import Array, Contents, Tensor, blocks_of, numpy_type
+from tensormill.weights.readers.wire import TYPE_NAMES, open_table
+from tensormill.weights.tensor import Array, CheckpointContents, LazyTensor, blocks_of, numpy_type
 
 
 @contextmanager
-def open_with_tensorflow(checkpoint: Checkpoint) -> Iterator[Contents]:
+def open_with_tensorflow(checkpoint: Checkpoint) -> Iterator[CheckpointContents]:
     _require_sound(checkpoint)
     # TensorFlow takes a path for a glob pattern, so it is shown links with plain names.
     with tempfile.TemporaryDirectory() as folder:
@@ -32,7 +31,8 @@ def open_with_tensorflow(checkpoint: Checkpoint) -> Iterator[Contents]:
         blaming = partial(_blaming, checkpoint.path, alias)
         with blaming("it"):
             reader = tf.train.load_checkpoint(pattern)
-            shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+            shapes = reader.get_variable_to_shape_map()
+            dtypes = reader.get_variable_to_dtype_map()
 
         def blocks(name: str, dtype: str) -> Iterator[Array]:
             # The op reads V1's partitioned variables, which the reader's get_tensor refuses.
@@ -45,26 +45,29 @@ def open_with_tensorflow(checkpoint: Checkpoint) -> Iterator[Contents]:
                 )
             yield from blocks_of(np.asarray(value.numpy(), numpy_type(dtype)), dtype)
 
-        contents = Contents()
+        contents = CheckpointContents()
         for name, shape in shapes.items():
             dtype = TYPE_NAMES.get(dtypes[name].as_datatype_enum, dtypes[name].name)
-            contents.add(Tensor(name, dtype, tuple(shape), partial(blocks, name, dtype)))
+            contents.add(LazyTensor(name, dtype, tuple(shape), partial(blocks, name, dtype)))
         yield contents
 
 
 def _require_sound(checkpoint: Checkpoint) -> None:
     """TensorFlow passes over a missing V1 shard, and may abort on a damaged table."""
-    prefix, is_v1 = checkpoint.path, checkpoint.kind == "v1"
+    prefix = checkpoint.path
+    is_v1 = checkpoint.kind == "v1"
     tables = list(checkpoint.files) if is_v1 else [Path(f"{prefix}{INDEX}")]
     require_files(prefix, tables)
-    for file in checkpoint.files[:1]:
-        if shard := (V1_SHARD if is_v1 else DATA_SHARD).fullmatch(file.name):
-            start = file.name[: shard.start(2)]
-            names = (f"{start}{n:05}-of-{shard[3]}" for n in range(int(shard[3])))
-            require_files(prefix, [file.with_name(name) for name in names])
+    first = checkpoint.files[0]
+    shard_name = V1_SHARD if is_v1 else DATA_SHARD
+    if shard := shard_name.fullmatch(first.name):
+        start = first.name[: shard.start(2)]
+        count = shard[3]
+        names = (f"{start}{number:05}-of-{count}" for number in range(int(count)))
+        require_files(prefix, [first.with_name(name) for name in names])
     for path in tables:
         with open_table(path, "a checkpoint") as table:
-            for _ in table.blocks():
+            for _ in table.blocks():  # reading them compares their checksums
                 pass
 
 

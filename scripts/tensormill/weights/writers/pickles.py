@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.weights.tensor import STRING, Array, Tensor, numpy_type, raw_bytes
-from tensormill.weights.writers.latin1 import latin1_as_utf8
-from tensormill.weights.writers.output_file import OutputFile
-from tensormill.weights.writers.writer import Writer, in_type
+from tensormill.weights.tensor import STRING, Array, LazyTensor, numpy_type, raw_bytes
+from tensormill.weights.writers.base import OutputFile, Writer, in_type
 
 MAX_TEXT_BYTES = 2**32 - 1
 _PIECE_BYTES = 1 << 18
@@ -49,11 +49,11 @@ _AFTER_TEXT = _text("latin1") + pickle.TUPLE2 + pickle.REDUCE
 class Protocol4Writer(Writer):
     protocol = 4
 
-    def __init__(self, output: OutputFile, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, output: OutputFile, tensors: Sequence[LazyTensor]) -> None:
         super().__init__(output, tensors)
         self._file.write(pickle.PROTO + bytes([self.protocol]) + pickle.EMPTY_DICT)
 
-    def begin(self, tensor: Tensor) -> None:
+    def begin(self, tensor: LazyTensor) -> None:
         self._tensor = tensor
         self._stored = numpy_type(self.stored_type(tensor.dtype) or tensor.dtype)
         shape = _tuple(*map(_number, tensor.shape))
@@ -104,7 +104,7 @@ class Protocol2Writer(Protocol4Writer):
 
     protocol = 2
 
-    def __init__(self, output: OutputFile, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, output: OutputFile, tensors: Sequence[LazyTensor]) -> None:
         super().__init__(output, tensors)
         for tensor in tensors:
             self._require_fit(tensor, tensor.nbytes)
@@ -142,7 +142,7 @@ class Protocol2Writer(Protocol4Writer):
         self._file.seek(end)
         self._file.write(_AFTER_TEXT)
 
-    def _require_fit(self, tensor: Tensor, text_bytes: int) -> None:
+    def _require_fit(self, tensor: LazyTensor, text_bytes: int) -> None:
         if text_bytes > MAX_TEXT_BYTES:
             raise UserError(
                 f"the tensor {tensor.name}, of {byte_size(tensor.nbytes)}, is too large for pickle "
@@ -162,3 +162,31 @@ class PaddleWriter(Protocol4Writer):
 
     def _type_code(self) -> str:
         return "<u2" if self._tensor.dtype == "bfloat16" else self._stored.str
+
+
+_ENCODED_AT_ONCE = 1 << 16  # small enough for the work to stay in the processor's cache
+
+
+def latin1_as_utf8(data: memoryview) -> Array:
+    """`str(data, "latin1").encode()`, but quicker on weights, and with the GIL released.
+
+    Python's encoder branches on each byte's top bit, which in floats is a coin toss. This makes
+    both bytes of the long form for every byte, and drops the first where it is not needed.
+    """
+    values = np.frombuffer(data, np.uint8).astype("<u2")
+    is_high = values >> 7
+    pairs = values & ~(is_high << 6)
+    pairs <<= 8
+    values >>= 6
+    pairs |= values
+    pairs |= 0xC0
+    is_high |= 0x100
+    both = pairs.view(np.uint8)
+    wanted = is_high.view(bool)  # two for each byte: whether it is high, then always true
+    text = np.empty(len(both), np.uint8)
+    size = 0
+    for start in range(0, len(both), _ENCODED_AT_ONCE):
+        indexes = wanted[start : start + _ENCODED_AT_ONCE].nonzero()[0]
+        both[start:].take(indexes, mode="clip", out=text[size : size + len(indexes)])
+        size += len(indexes)
+    return text[:size]
