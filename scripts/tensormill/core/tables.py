@@ -25,7 +25,8 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 def read_table(path: Path) -> Iterator[dict[str, str]]:
     """One of our own tables, a row at a time."""
     with path.open(encoding="utf-8", newline="") as file:
-        yield from csv.DictReader(file, delimiter="\t")
+        for row in csv.DictReader(file, delimiter="\t"):
+            yield {name: _text_of(cell) for name, cell in row.items()}
 
 
 def path_of_cell(cell: str) -> str:
@@ -44,7 +45,13 @@ def _cell(value: object) -> str:
         return "" if value is None else str(value)
     if value.isascii() and value[:1].isalnum():  # as nearly all are
         return value
-    return escape_raw_bytes(f"'{value}" if _is_formula(value) else value)
+    # A value that has quotes before a formula gets one more too, so that it can be read back.
+    return escape_raw_bytes(f"'{value}" if _is_formula(value.lstrip("'")) else value)
+
+
+def _text_of(cell: str) -> str:
+    """Without the quote that `_cell` puts before a formula."""
+    return cell[1:] if cell and cell[0] == "'" and _is_formula(cell.lstrip("'")) else cell
 
 
 def _is_formula(text: str) -> bool:

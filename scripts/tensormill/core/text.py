@@ -1,7 +1,9 @@
 """Text as people save it: in UTF-8 or another encoding, with a BOM, with any line ends."""
 
 import codecs
+import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,12 +12,13 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
 
 UTF8, WESTERN = "utf-8", "cp1252"
+_BLOCK = 2**20
 _WORD = re.compile(r"(?:\w|[^\0-\x7f])+")
 
 
 def read_text(
     path: Path,
-    most_bytes: int,
+    max_bytes: int,
     origin: str = "",
     encoding: str | None = None,
     remedy: str = "save it as UTF-8",
@@ -23,26 +26,82 @@ def read_text(
     """The file's text. Messages call it `origin`, and offer `remedy` for a wrong encoding."""
     origin = origin or str(path)
     with path.open("rb") as file:
-        data = file.read(most_bytes + 1)
-    if len(data) > most_bytes:
-        raise UserError(
-            f"{origin} is over the {byte_size(most_bytes)} that a file of this kind may have. "
-            "Check that it is the right file."
-        )
+        data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise _too_large(origin, max_bytes)
     used = encoding or detect_encoding(data)
     try:
         text = decode(data, used)
     except UnicodeError:
-        tried = encoding or "UTF-8, UTF-16, GBK or cp1252"
-        raise UserError(
-            f"{origin} is not text in {tried}. If it is the right file, {remedy}."
-        ) from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise UserError(f"{origin} has a NUL byte on line {line}. Save it as plain text.")
-    if used != UTF8:
-        say(f"{origin} was {read_as(used, text)}. If that is wrong, {remedy}.")
+        raise _not_text(origin, encoding, remedy) from None
+    _refuse_nul(origin, text, first_line=1)
+    _announce(origin, used, text, remedy)
     return text
+
+
+def checked_encoding(
+    path: Path, max_bytes: int, origin: str, encoding: str | None, remedy: str
+) -> str:
+    """For `read_lines`. It checks the file as `read_text` does, but holds only a block of it."""
+    if path.stat().st_size > max_bytes:
+        raise _too_large(origin, max_bytes)
+    used = encoding or detect_encoding(_telling_bytes(path))
+    line, example = 1, ""
+    try:
+        with path.open(encoding=used) as file:
+            while block := file.read(_BLOCK):
+                _refuse_nul(origin, block, first_line=line)
+                line += block.count("\n")
+                if not example or (example.isascii() and not block.isascii()):
+                    example = block
+    except UnicodeError:
+        raise _not_text(origin, encoding, remedy) from None
+    _announce(origin, used, example, remedy)
+    return used
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """The lines of the text that `decode` would give, each with its line end."""
+    with path.open(encoding=encoding) as file:
+        for line in file:
+            yield line.replace("\ufeff", "").rstrip("\x1a")
+
+
+def _telling_bytes(path: Path) -> bytes:
+    """The start of a file in UTF-16, and of any other the first part that is not ASCII."""
+    with path.open("rb") as file:
+        head = file.read(_BLOCK)
+        if 0 in head:
+            return head
+        file.seek(0)
+        while block := file.read(_BLOCK):
+            if not block.isascii():
+                file.seek(-len(block), os.SEEK_CUR)
+                return b"".join(file.readlines(2 * _BLOCK))  # whole lines cut no character
+    return b""
+
+
+def _too_large(origin: str, max_bytes: int) -> UserError:
+    return UserError(
+        f"{origin} is over the {byte_size(max_bytes)} that a file of this kind may have. "
+        "Check that it is the right file."
+    )
+
+
+def _not_text(origin: str, encoding: str | None, remedy: str) -> UserError:
+    tried = encoding or "UTF-8, UTF-16, GBK or cp1252"
+    return UserError(f"{origin} is not text in {tried}. If it is the right file, {remedy}.")
+
+
+def _refuse_nul(origin: str, text: str, first_line: int) -> None:
+    if "\0" in text:
+        line = first_line + text.count("\n", 0, text.index("\0"))
+        raise UserError(f"{origin} has a NUL byte on line {line}. Save it as plain text.")
+
+
+def _announce(origin: str, encoding: str, text: str, remedy: str) -> None:
+    if encoding != UTF8:
+        say(f"{origin} was {read_as(encoding, text)}. If that is wrong, {remedy}.")
 
 
 def decode(data: bytes, encoding: str) -> str:

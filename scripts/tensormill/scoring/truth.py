@@ -1,7 +1,5 @@
 """A score's `truth` or `dictionary`: its files, and which image each of its names means."""
 
-import posixpath
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,33 +15,36 @@ from tensormill.core.phrases import examples
 from tensormill.core.text import read_text
 from tensormill.image_io.decode import read_header
 from tensormill.image_io.formats import image_suffix
-from tensormill.image_io.image_finder import ImageFinder
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS, UnusableImageError
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
+from tensormill.tables.dialects import TextFile
+from tensormill.tables.names import closest_matcher, ever_looser_matchers
+from tensormill.tables.transcripts import Transcripts, match_transcripts, read_transcripts
 
-_MOST_TEXT_BYTES = 600 * 10**6  # COCO's annotations of its training set have 470 MB
-# What published datasets put after a shared name, to tell an input from its truth.
-_ROLE = re.compile(
-    r"(?i)(_leftImg8bit|_gt(Fine|Coarse)_label(Train)?Ids|_?x[2-8]|[_-](lr|hr|gt|mask|label|seg))$"
-)
+_MAX_TEXT_BYTES = 600 * 10**6  # COCO's annotations of its training set have 470 MB
 
 
 class Truth:
     def __init__(self, staged: Path, location: dict[str, Any], max_entries: int) -> None:
-        self.origin, self._encoding = Staged.read(staged).origin, location["encoding"]
+        self.origin = Staged.read(staged).origin
+        self._encoding = location["encoding"]
+        self._read: set[str] = set()
         root = data_root(staged, location["inside"])
-        self._folder, self._read = root.parent if root.is_file() else root, set[str]()
-        entries = () if root.is_file() else walk(root, max_entries)
-        names = [name for name, entry in entries if not is_folder(entry)]
-        names = [name for name in names if why_hidden(name) is None]
-        self.names = [root.name] if root.is_file() else sorted(names, key=natural_key)
+        if root.is_file():
+            self._folder = root.parent
+            self.names = [root.name]
+        else:
+            self._folder = root
+            files = (name for name, entry in walk(root, max_entries) if not is_folder(entry))
+            self.names = sorted((name for name in files if not why_hidden(name)), key=natural_key)
 
     def ending_in(self, *suffixes: str) -> list[str]:
         return [name for name in self.names if name.lower().endswith(suffixes)]
 
     def images(self) -> list[str]:
-        if not (names := [name for name in self.names if image_suffix(name)]):
+        names = [name for name in self.names if image_suffix(name)]
+        if not names:
             raise UserError(f"{self.origin} holds no image. Name a folder of them as `truth`.")
         return names
 
@@ -61,8 +62,9 @@ class Truth:
 
     def text(self, name: str) -> str:
         self._read.add(name)
-        path, remedy = self._folder / name, "set its `encoding`"
-        return read_text(path, _MOST_TEXT_BYTES, self.shown(name), self._encoding, remedy)
+        path = self._folder / name
+        remedy = "set its `encoding`"
+        return read_text(path, _MAX_TEXT_BYTES, self.shown(name), self._encoding, remedy)
 
     def image(self, name: str) -> Image.Image:
         """In the file's own mode, since a mask's values are no colours."""
@@ -80,33 +82,43 @@ class Truth:
         return value_digest({name: file_digest(self._folder / name) for name in sorted(self._read)})
 
     def pair(self, names: Sequence[str], sources: Sequence[str]) -> dict[int, int]:
-        """For each source that has one, its place in `names`. They may differ in their folders,
-        and in a suffix such as _LR and _HR, if that pairs more of them."""
-        best: dict[int, list[int]] = {}
-        for plain in (str, _base_name, _without_role, lambda one: _without_role(_base_name(one))):
-            finder, found = ImageFinder(list(map(plain, sources))), defaultdict(list)
-            for place, name in enumerate(names):
-                if (match := finder.find(plain(name))) and len(match.samples) == 1:
-                    found[match.samples[0]].append(place)
-            if len(best := max(best, found, key=len)) == len(sources):
-                break
-        if not best:
-            raise UserError(
-                f"{self.origin} is about {examples(names) or 'nothing'}, and the export holds "
-                f"{examples(sources)}. Give the truth of these images."
-            )
-        if twice := {image: places for image, places in best.items() if places[1:]}:
+        """For each source that has a truth, the index of that in `names`."""
+        matcher = closest_matcher(names, sources)
+        found: dict[int, list[int]] = defaultdict(list)
+        for index, name in enumerate(names):
+            match = matcher.find(name)
+            if match and len(match.samples) == 1:
+                found[match.samples[0]].append(index)
+        if not found:
+            raise self._about_other_images(names, sources)
+        repeated = [
+            f"{sources[sample]}: {examples([names[index] for index in indexes])}"
+            for sample, indexes in found.items()
+            if len(indexes) > 1
+        ]
+        if repeated:
             raise UserError(
                 f"{self.origin} has several truths for one image. Keep one, or choose a folder "
                 "with `inside`:",
-                [f"{sources[i]}: {examples([names[one] for one in twice[i]])}" for i in twice],
+                repeated,
             )
-        return {image: place for image, [place] in best.items()}
+        return {sample: index for sample, [index] in found.items()}
 
+    def transcripts(self, sources: Sequence[str]) -> Transcripts:
+        """The text in each of these images, from a table of names and texts."""
+        name = self.only()
+        self._read.add(name)
+        file = TextFile.open(self._folder / name, self.shown(name), self._encoding)
+        remedy = "Give the column of texts the heading `text`"
+        for matcher in ever_looser_matchers(sources):
+            if found := read_transcripts(file, matcher, None, remedy):
+                rows, notes = found
+                closest = closest_matcher([row["image"] for row in rows], sources)
+                return match_transcripts(file.origin, rows, closest, notes)
+        raise self._about_other_images([line[:40] for _, line in file.filled_lines()], sources)
 
-def _base_name(name: str) -> str:
-    return posixpath.basename(name.replace("\\", "/"))
-
-
-def _without_role(name: str) -> str:
-    return _ROLE.sub("", name.removesuffix(image_suffix(name)))
+    def _about_other_images(self, names: Sequence[str], sources: Sequence[str]) -> UserError:
+        return UserError(
+            f"{self.origin} is about {examples(names) or 'nothing'}, and the export holds "
+            f"{examples(sources)}. Give the truth of these images."
+        )

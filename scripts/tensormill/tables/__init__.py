@@ -1,0 +1,1 @@
+"""Reading users' tables, and matching the names in them to samples."""
