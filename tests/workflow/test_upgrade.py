@@ -1,10 +1,13 @@
-"""A project that the first release made, with every stage, under today's code."""
+"""Projects that earlier releases made, with every stage, under today's code."""
 
 import json
 import shutil
 import subprocess
+import sys
 
+import numpy as np
 import pytest
+import soundfile
 
 from support import ocr_data
 from support.files import REPOSITORY, jpegs, read_tree, write_tree
@@ -16,16 +19,20 @@ from tensormill.core.home import tools_home
 from tensormill.training.runs import run_folders
 
 pytestmark = pytest.mark.workflow
-RELEASE = "315f25c"
+FIRST_RELEASE, SECOND_RELEASE = "315f25c", "15be30e"
 SCORE, ADDED = "results/scores/s/score.json", ("report.html", "worst.json")
 PROCESSED, WITH_A_VERDICT = "results/meta/a/predictor/processed/", ("report.json", "summary.txt")
 
 
 @pytest.fixture
 def release(tmp_path):
+    return snakefile_of(FIRST_RELEASE, tmp_path)
+
+
+def snakefile_of(commit, tmp_path):
     archive = tmp_path / "release.tar"
-    if subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=REPOSITORY).returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+    if subprocess.run(["git", "archive", "-o", archive, commit], cwd=REPOSITORY).returncode:
+        pytest.skip(f"this checkout lacks the commit {commit}")
     shutil.unpack_archive(archive, tmp_path / "release")
     # Today's other envs hold all that its own do, so they need not be built twice.
     others = shutil.ignore_patterns("sources.yaml")
@@ -132,3 +139,77 @@ def test_what_it_left_of_a_failure_is_replaced_or_named(release, tmp_path):
     assert read_tree(new.result() / "bin") == tensors
     shutil.rmtree(new.result() / "bin")
     new.run("prep_bin")
+
+
+def with_texts_audio_and_users_code(config, inputs, project):
+    words = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ngood\nbad\n"
+    write_tree(inputs, {"vocab.txt": words, "t.csv": b"text,label\ngood,1\nbad,0\n"})
+    (inputs / "clips").mkdir()
+    soundfile.write(inputs / "clips/a.wav", np.sin(np.arange(1600) / 9), 16000)
+    function = b"import os, numpy\ndef f(path): return numpy.int64([os.path.getsize(path)])\n"
+    script = b"import sys, net; open(sys.argv[2] + '/model', 'w').write(net.NAME)\n"
+    write_tree(project, {"prep.py": function, "fit.py": script})
+    write_tree(project, {"net.py": b"NAME = 'a'\n", "hp.yaml": b"lr: 1\n"})
+    config["images"]["val"]["recipes"].append("mine")
+    config["texts"] = {"words": {"source": f"{inputs}/t.csv", "recipes": ["bert"], "shards": 1}}
+    config["audio"] = {"clips": {"source": f"{inputs}/clips", "shards": 1}}
+    config["recipes"] = {
+        "mine": {"python": "prep.py:f"},
+        "bert": {"vocab": f"{inputs}/vocab.txt", "length": 8},
+    }
+    command = [sys.executable, "-B", "fit.py", "hp.yaml", "{out}"]
+    config["train"]["fit"] = {"command": command, "after": "results/scores/s"}
+
+
+def test_the_second_releases_project_keeps_its_tensors_trainings_and_uploads(tmp_path, cli):
+    (inputs := tmp_path / "inputs").mkdir()
+    old, new = Project("project", snakefile_of(SECOND_RELEASE, tmp_path)), Project("project")
+    folder, targets = new.folder, (*TARGETS, "parity", "scores")
+    config = write_version(inputs, 0)
+    with_texts_audio_and_users_code(config, inputs, folder)
+    rows = (b"0.5 0.2 0.1", b"0.2 0.5 0.1", b"0.1 0.2 0.5")
+    npu = write_tree(inputs / "npu", {f"{n}_0.txt": rows[n % 3] for n in range(60)})
+    config["scores"] = {"s": {"images": "val/aipp", "outputs": str(npu), "require": {"top1": 0.9}}}
+    config["train"]["t"] |= {"publish": "published-runs", "data": str(npu)}
+    published = ("scores/s", "images/val/mine", "texts/words/bert", "ocr/signs", "meta/a")
+    for number, result in enumerate(published):
+        config["publish"][f"p{number}"] = {
+            "result": f"results/{result}",
+            "to": f"published-{number}",
+        }
+
+    def outside_the_results():
+        runs = [run_folders(folder / "results/train" / name) for name in config["train"]]
+        return runs, {path.name: read_tree(path) for path in folder.glob("published*")}
+
+    with serving(lambda request: file_answer(request, (inputs / "val.zip").read_bytes())) as server:
+        config["images"]["val"]["source"] = f"{server.url}/val.zip"
+        old.configure(**config)
+        old.run("all")
+        old.run(*targets)
+        before, kept = without_manifests(result_digests(folder)), outside_the_results()
+        score = json.loads((folder / SCORE).read_text())
+        results = [path.parent for path in folder.glob("results/**/manifest.json")]
+        assert (
+            len({json.loads((one / "manifest.json").read_text())["stage"] for one in results}) == 9
+        )
+        for result in results:
+            cli("verify", result)
+
+        run = new.run(*targets)
+
+        assert "fetched" not in run.output.replace("/fetched/", "")
+        assert outside_the_results() == kept
+        after = result_digests(folder)
+        changed = {name for name in before if after[name] != before[name]}
+        assert {name for name in changed if not name.endswith("report.html")} <= {SCORE}
+        assert score.items() <= json.loads((folder / SCORE).read_text()).items()
+        assert not list(folder.glob("*/**/*.kept-*"))
+        for result in results:
+            cli("verify", result)
+        assert new.planned("all") == set()
+
+        write_tree(folder, {"net.py": b"NAME = 'b'\n"})
+        new.run("train")
+        models = [run / "out/model" for run in run_folders(folder / "results/train/fit")]
+        assert [model.read_text() for model in models] == ["a", "b"]
