@@ -3,6 +3,7 @@
 import codecs
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -15,6 +16,7 @@ from pydantic import (
     PrivateAttr,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from tensormill.sources.location import Location
 from tensormill.sources.remote.address import checked_address, is_bucket, is_remote, public_form
@@ -28,6 +30,11 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
     )
+
+    @classmethod
+    def all_fields(cls) -> Mapping[str, FieldInfo]:
+        """Every key that it may have. A section that is composed of parts adds theirs."""
+        return cls.model_fields
 
     @model_validator(mode="before")
     @classmethod

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tensormill.config.fields import Section
 from tensormill.core.phrases import did_you_mean
 
 _EXPECTED = {
@@ -99,7 +100,8 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> list[st
     kind: Any = model
     for part in location:
         if isinstance(kind, type) and issubclass(kind, BaseModel):
-            kind = _bare(kind.model_fields[str(part)].annotation)
+            fields = kind.all_fields() if issubclass(kind, Section) else kind.model_fields
+            kind = _bare(fields[str(part)].annotation)
         else:  # a name in a mapping, or a place in a list
             kind = _bare(typing.get_args(kind)[-1])
     return list(kind.model_fields)

@@ -35,7 +35,6 @@ _RECORDS = Path(".snakemake", "tensormill")
 _DAMAGE = {  # what a step's `is_damaged` means, by its target
     "prep_bin": "a file in bin/ was edited, added or deleted",
     "ocr": "a file that its config names has changed",
-    "train": "its code has changed",
 }
 
 
@@ -133,7 +132,7 @@ class Status:
             missing = sorted({*manifest.outputs, *step.other_outputs} - files_in(result.folder))
             if missing:
                 return f"it has lost {examples(missing)}"
-            return _DAMAGE.get(result.target, "it is damaged")
+            return step.why_damaged() or _DAMAGE.get(result.target, "it is damaged")
         record = _read_record(result)
         if record.get("fingerprint", "") == manifest.fingerprint:
             changed = what_changed(record.get("parts", {}), parts(step, self._sources))

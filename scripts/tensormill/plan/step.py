@@ -26,6 +26,7 @@ class Step:
     # What the script needs but the result does not depend on, such as where results/ is.
     job_args: Mapping[str, Any] = field(default_factory=dict)
     is_damaged: Callable[[], bool] = lambda: False
+    why_damaged: Callable[[], str | None] = lambda: None  # for `tensormill status`
     stage: str = WORK  # whose record lists its files: see core/ownership.py
     other_outputs: Sequence[str] = ()  # the names of its rule's other outputs, beside `output`
     survives_failure: bool = False  # whether a failed job leaves the earlier outputs in place

@@ -102,9 +102,10 @@ class Plan:
             self.meta = MetaPlan(host, config, self.sources)
             self.ocr = OcrPlan(host, config, self.sources)
             self.training = TrainPlan(host, config, self.sources)
-            self.publishing = PublishPlan(host, config, self.envs)
+            self.publishing = PublishPlan(host, config, self.envs, self.training)
         self._stages = [self.exports, self.parity, self.scores, self.weights, self.meta, self.ocr]
         self.sources.stages = [*self._stages, self.training, self.publishing]
+        self.sources.score_gates = self.scores.gates
         self._status = Status(config, lambda: self._planned)
         if host.is_submitter():
             watch(host, self._status, self._marked)
