@@ -56,13 +56,15 @@ def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add("--select-where", metavar="[COLUMN=]VALUE", help="only the rows of it with this value")
     add("--limit", metavar="N", help="the first N, or a balanced N: '{count: 100, seed: 0}'")
     add = parser.add_argument_group("labels").add_argument
-    labels_help = "a label file, a devkit, `folders` or `none`; default: the source's own labels"
+    labels_help = "a label file, a devkit, `folders`, `cls` or `none`; default: the source's own"
     add("--labels", metavar="FILE", help=labels_help)
     add("--classes", metavar="FILE", help="a class list or a devkit, which fixes the indexes")
     add("--labels-encoding", metavar="NAME", help="such as shift_jis, if it is not found right")
     add("--classes-encoding", metavar="NAME", help="likewise, for the class list")
     add("--label-column", metavar="NAME", help="where several could be meant")
     add("--unlabelled", choices=("fail", "keep"), help="for images with no label; default: fail")
+    missing_help = "for samples that --select or --labels names and the source lacks; default: fail"
+    add("--missing", choices=("fail", "skip"), help=missing_help)
     add("--first-label", metavar="N", help="1 where the files count classes from 1")
     add("--multi-label", action="store_true", help="an image may have several right labels")
     add("--class-order", choices=("timm", "torchvision"), help="of class folders; default: timm")
