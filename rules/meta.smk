@@ -22,8 +22,7 @@ rule meta:
 
 rule fetch_network:
     input:
-        marker(plan.meta.network),
-        weights=by_name(plan.meta.staged_weights),
+        inputs(plan.meta.network),
     output:
         NETWORK,
     log:
@@ -34,55 +33,39 @@ rule fetch_network:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.network),
-        request=request(plan.meta.network, "timm", "size", "insides", "max_entries"),
+        request=request(plan.meta.network),
     message:
         "Loading the network of {wildcards.name}"
     shell:
-        "{params.python} meta/fetch_network.py --weights {input.weights:q} --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} meta/fetch_network.py --request {params.request:q} --log {log:q}"
 
 
 rule read_raw_set:
     input:
-        marker(plan.meta.listing),
-        sources=by_name(plan.meta.staged_set),
-        class_map=by_name(plan.meta.staged_class_map),
+        inputs(plan.meta.listing),
     output:
         SET_LISTING,
     log:
         "logs/meta/{name}/{set_name}/read.log",
     conda:
-        "../envs/meta.yaml"
+        env(plan.meta.listing)
     resources:
         mem_mb=doubling(4000),
         runtime=doubling(30),
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.listing),
-        request=request(
-            plan.meta.listing,
-            "name",
-            "format",
-            "part",
-            "level",
-            "class_order",
-            "insides",
-            "max_entries",
-        ),
+        request=request(plan.meta.listing),
     message:
         "Reading {wildcards.name}/{wildcards.set_name}"
     shell:
-        "{params.python} meta/read_raw_set.py --sources {input.sources:q} "
-        "--classmap {input.class_map:q} --out {output:q} --request {params.request:q} "
-        "--log {log:q}"
+        "{params.python} meta/read_raw_set.py --request {params.request:q} --log {log:q}"
 
 
 rule extract_features:
     input:
-        marker(plan.meta.shard),
-        sources=by_name(plan.meta.staged_set),
-        listing=SET_LISTING,
-        network=NETWORK,
+        inputs(plan.meta.shard),
+        listing=SET_LISTING,  # its size decides the resources
     output:
         temp(SET_SHARD),
     log:
@@ -97,82 +80,62 @@ rule extract_features:
         gpu=by_name(plan.meta.gpus),
     params:
         python=plan.python,
-        request=request(
-            plan.meta.shard,
-            "name",
-            "mean",
-            "std",
-            "insides",
-            "batch_size",
-            "device",
-            "max_pixels",
-            "shard",
-            "shards",
-        ),
+        request=request(plan.meta.shard),
     message:
         "Features of {wildcards.name}/{wildcards.set_name}, shard {wildcards.shard}/{wildcards.shards}"
     shell:
-        "{params.python} meta/extract_features.py --sources {input.sources:q} "
-        "--listing {input.listing:q} --network {input.network:q} --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} meta/extract_features.py --request {params.request:q} --log {log:q}"
 
 
 rule pack_features:
     input:
-        marker(plan.meta.packed),
-        listing=SET_LISTING,
-        network=NETWORK,
+        inputs(plan.meta.packed),
+        listing=SET_LISTING,  # its size decides the resources
         shards=by_name(plan.meta.shards),
     output:
         PACKED,
     log:
         "logs/meta/{name}/{set_name}/pack.log",
     conda:
-        "../envs/meta.yaml"
+        env(plan.meta.packed)
     resources:
         mem_mb=doubling(needs.pack_mem_mb),
         runtime=doubling(needs.pack_runtime),
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.packed),
-        request=request(plan.meta.packed, "name", "skip"),
+        request=request(plan.meta.packed),
     message:
         "Packing {wildcards.name}/{wildcards.set_name}"
     shell:
-        "{params.python} meta/pack_features.py --listing {input.listing:q} "
-        "--network {input.network:q} --shards {input.shards:q} --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} meta/pack_features.py --request {params.request:q} --log {log:q}"
 
 
 rule adopt_features:
     input:
-        marker(plan.meta.adopted),
-        sources=by_name(plan.meta.staged_set),
+        inputs(plan.meta.adopted),
     output:
         ADOPTED,
     log:
         "logs/meta/{name}/{set_name}/adopt.log",
     conda:
-        "../envs/meta.yaml"
+        env(plan.meta.adopted)
     resources:
         mem_mb=doubling(5000),
         runtime=doubling(15),
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.adopted),
-        request=request(plan.meta.adopted, "name", "insides", "max_entries"),
+        request=request(plan.meta.adopted),
     message:
         "Checking the features of {wildcards.name}/{wildcards.set_name}"
     shell:
-        "{params.python} meta/adopt_features.py --sources {input.sources:q} --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} meta/adopt_features.py --request {params.request:q} --log {log:q}"
 
 
 rule split_tasks:
     input:
-        marker(plan.meta.splits),
-        sources=by_name(plan.meta.staged_database),
-        classes=by_name(plan.meta.task_classes),
+        inputs(plan.meta.splits),
     output:
         SPLITS,
     log:
@@ -180,40 +143,38 @@ rule split_tasks:
     # A mistake in the database should show before hours of features are computed.
     priority: 1
     conda:
-        "../envs/meta.yaml"
+        env(plan.meta.splits)
     resources:
         mem_mb=doubling(2000),
         runtime=doubling(15),
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.splits),
-        request=request(plan.meta.splits, "role", "split", "beside", "insides", "max_entries"),
+        request=request(plan.meta.splits),
     message:
         "Splitting the {wildcards.role} tasks of {wildcards.name}"
     shell:
-        "{params.python} meta/split_tasks.py --sources {input.sources:q} "
-        "--classes {input.classes:q} --out {output:q} --request {params.request:q} --log {log:q}"
+        "{params.python} meta/split_tasks.py --request {params.request:q} --log {log:q}"
 
 
 rule assemble_meta:
     input:
-        marker(plan.meta.result),
-        pieces=by_name(plan.meta.pieces),
+        inputs(plan.meta.result),
+        pieces=users_paths(plan.meta.pieces),  # their sizes decide the resources
     output:
         report(META_MANIFEST, category="Meta-datasets", labels={"name": "{name}"}),
     log:
         "logs/meta/{name}/assemble.log",
     conda:
-        "../envs/meta.yaml"
+        env(plan.meta.result)
     resources:
         mem_mb=doubling(needs.assemble_mem_mb),
         runtime=doubling(needs.assemble_runtime),
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.meta.result),
-        request=request(plan.meta.result, "entry"),
+        request=request(plan.meta.result),
     message:
         "Assembling {wildcards.name}"
     shell:
-        "{params.python} meta/assemble_meta.py --pieces {input.pieces:q} --result {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} meta/assemble_meta.py --request {params.request:q} --log {log:q}"

@@ -1,7 +1,7 @@
 """Put features and splits in their result folder, and write its manifest."""
 
-from tensormill.core.job import job
-from tensormill.meta.assemble import assemble
+from tensormill.core.job import run_job
+from tensormill.meta.assemble import assemble_meta
+from tensormill.meta.requests import AssembleMetaRequest
 
-with job("result", path_lists=["pieces"]) as args:
-    assemble(args.pieces, args.result, args.settings["entry"], args.fingerprint)
+run_job(AssembleMetaRequest, assemble_meta)

@@ -1,13 +1,7 @@
 """Compute the features of one shard of a dataset."""
 
-from tensormill.core.job import job
-from tensormill.core.ownership import work_folder
-from tensormill.meta.features.extract import Extraction, extract
-from tensormill.sources.source_files import roots
+from tensormill.core.job import run_job
+from tensormill.meta.extract import extract_features
+from tensormill.meta.requests import ExtractFeaturesRequest
 
-with (
-    job("listing", "network", "out", path_lists=["sources"]) as args,
-    work_folder(args.out, args.fingerprint) as out,
-):
-    folders = roots(args.sources, args.settings.pop("insides"))
-    extract(args.listing, folders, args.network, out, Extraction(**args.settings))
+run_job(ExtractFeaturesRequest, extract_features)

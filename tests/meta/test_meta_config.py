@@ -32,6 +32,9 @@ def test_a_model_is_a_name_a_file_or_both(model, timm, weights):
         ({"features": {"a": {"url": "a", "insde": "b"}}}, "Did you mean 'inside'"),
         ({"features": {"a": {"source": "a", "class_order": "wordnet"}}}, "needs `class_map`"),
         ({"features": {"a": {"source": "a.pt", "part": "test"}}}, "used as it is; remove part"),
+        ({"features": {"a": "a.pt"}, "model": "resnet50"}, "used as it is; remove model"),
+        ({"features": {"a": "a"}, "split": {"seed": 1}}, "give the set a `class_split`"),
+        ({"features": {"a": "a"}, "task_list": "b.pt"}, "`task_list` needs"),
     ],
 )
 def test_mistakes_are_explained(entry, message):

@@ -8,8 +8,7 @@ from support import meta_data
 from support.files import read_table, write_tree
 from support.meta_data import assembled, split_into, write_nas_bench_201
 from tensormill.core.errors import UserError
-from tensormill.meta.features.pack import adopt
-from tensormill.meta.piece import Piece
+from tensormill.meta.records import Piece
 from tensormill.torchfile.reader import load
 from tensormill.torchfile.writer import save
 
@@ -109,8 +108,8 @@ def test_mobilenet_files_also_get_the_names_that_their_loaders_open(cli):
     save(Path("in/db.pt"), meta_data.records())
     split_into("split", "in")
     meta_data.write_features("old/features.pt", [9] * 6)
-    adopt(meta_data.found("old").one("*"), Path("set"), "imagenet32")
-    result = assembled("set", "split", features=["imagenet32"])
+    meta_data.adopted("old", "set", "imagenet32")
+    result = assembled("set", "split")
     cli("verify", result)
     holds = {row["file"]: row["holds"] for row in read_table(result / "contents.tsv")}
     folder = "predictor/processed"

@@ -8,27 +8,30 @@ from hypothesis import strategies as st
 
 from support import meta_data
 from support.files import jpegs, write_tree
-from support.meta_data import found, listed, pixels
+from support.meta_data import listed, pixels
 from tensormill.core.errors import UserError
-from tensormill.meta.features.listing import Listing, read_labels
+from tensormill.meta.records import SetListing, read_labels
 
 
 def test_imagenet32s_class_order_is_a_recorded_choice():
     devkit = listed("a", meta_data.imagenet32())
-    class_map = found(write_tree("map", {"map.txt": meta_data.class_map()})).one("*")
+    class_map = meta_data.staged(write_tree("map", {"map.txt": meta_data.class_map()}))
     wordnet = listed("b", meta_data.imagenet32(), class_order="wordnet", class_map=class_map)
     assert read_labels(devkit)[:4].tolist() == [1, 2, 3, 0]
     assert read_labels(wordnet)[:4].tolist() == [3, 4, 5, 2]
-    assert Listing.read(wordnet).class_names[2] == "n00000002"
-    orders = [Listing.read(one).choices["class_order"] for one in (devkit, wordnet)]
+    assert SetListing.read(wordnet).class_names[2] == "n00000002"
+    orders = [SetListing.read(one).choices["class_order"] for one in (devkit, wordnet)]
     assert orders == ["devkit", "wordnet"]
 
 
 def test_what_is_missing_or_left_out_is_said():
     files = meta_data.imagenet32()
     del files["train_data_batch_4"]
-    assert Listing.read(listed("a", files)).notes == ["incomplete: it lacks train_data_batch_4"]
-    [note] = Listing.read(listed("b", jpegs("a/1.jpg", "b/1.jpg", "loose.jpg"))).notes
+    with pytest.raises(UserError, match="a is incomplete: it lacks train_data_batch_4"):
+        listed("a", files)
+    [note] = SetListing.read(listed("a", files, inside="train_data_batch_1")).notes
+    assert note.startswith("incomplete: it lacks train_data_batch_2")
+    [note] = SetListing.read(listed("b", jpegs("a/1.jpg", "b/1.jpg", "loose.jpg"))).notes
     assert note.endswith("loose.jpg")
 
 

@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.files import read_tree, write_tree
-from support.meta_data import records, split_into
+from support.meta_data import adopted, records, split_into
+from support.power_cut import mounted_disk
 from tensormill.core.errors import UserError
-from tensormill.meta.loading.sampling import draw
+from tensormill.meta.loading.bank import draw
 from tensormill.meta.shuffle import Shares, split, split_classes
 from tensormill.torchfile.reader import load
 from tensormill.torchfile.values import Tensor
@@ -123,3 +124,19 @@ def test_a_damaged_file_is_refused_or_read_right(data):
     except UserError:
         return
     assert content["x"].array().tolist() == list(range(40))
+
+
+def test_existing_features_must_fit_in_float32():
+    save(Path("in/old.pt"), {0: [np.array([[1.0, 1e60]])]})
+    with pytest.raises(UserError, match="class 0 has NaN or infinity"):
+        adopted("in", "out", "set")
+
+
+def test_a_work_folder_with_a_receipt_survives_a_power_cut(tmp_path):
+    save(Path("in/db.pt"), records())
+    expected = read_tree(split_into("expected", "in"))
+    with mounted_disk(tmp_path) as disk:
+        files = split_into(disk.path / "split", "in")
+        disk.cut_power()
+        assert (disk.path / "split/receipt.json").exists()
+        assert read_tree(files) == expected

@@ -9,12 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from support.files import encoded, jpeg, noise, write_tree
-from tensormill.meta.assemble import assemble
-from tensormill.meta.bylabel import write_bylabel
-from tensormill.meta.features.scan import scan
+from tensormill.meta.assemble import assemble_meta
+from tensormill.meta.bylabel import adopt_features, write_bylabel
+from tensormill.meta.raw_sets import read_raw_set
+from tensormill.meta.records import write_sizes
+from tensormill.meta.requests import (
+    AdoptFeaturesRequest,
+    AssembleMetaRequest,
+    ReadRawSetRequest,
+    SplitTasksRequest,
+)
 from tensormill.meta.shuffle import Shares
-from tensormill.meta.tasks.splits import split_database
-from tensormill.packed.raw_set import Choices
+from tensormill.meta.tasks.splits import split_tasks
 from tensormill.sources.source_files import find
 from tensormill.sources.staged import Staged
 from tensormill.torchfile.values import Tensor
@@ -112,16 +118,32 @@ def class_map():
     return "".join(f"n{(n + 1) % 1000:08} {n} kind_{n}\n" for n in range(1, 1001)).encode()
 
 
+def staged(folder):
+    record = Path(f"{folder}.staged")
+    Staged(str(folder), "folder", None).write(record)
+    return record
+
+
 def found(folder, inside=None):
-    staged = Path(f"{folder}.staged")
-    Staged(str(folder), "folder", None).write(staged)
-    return find([staged], [inside], 10_000)
+    return find([staged(folder)], [inside], 10_000)
 
 
-def listed(folder, files, name="set", part="train", level=None, **options):
+def listed(folder, files, name="set", inside=None, **options):
     out = Path(f"{folder}.listing")
-    scan(found(write_tree(folder, files)), out, name, Choices(part, level), **options)
+    sources = [staged(write_tree(folder, files))]
+    read_raw_set(
+        ReadRawSetRequest(
+            name=name, sources=sources, inside=[inside], max_entries=10_000, out=out, **options
+        )
+    )
     return out
+
+
+def adopted(folder, out, name):
+    request = AdoptFeaturesRequest(
+        name=name, source=staged(folder), max_entries=10_000, out=Path(out)
+    )
+    adopt_features(request)
 
 
 def write_features(path, sizes, width=4):
@@ -145,15 +167,28 @@ def records(count=20, classes=6):
 
 
 def split_into(out, folder, class_sizes=None, role="predictor", **shares):
-    given = Shares(**shares) if shares else None
-    split_database(found(folder), {}, Path(out), role, given, class_sizes)
+    classes = None
+    if class_sizes:
+        classes = Path(f"{out}.classes")
+        write_sizes(classes, class_sizes)
+    request = SplitTasksRequest(
+        role=role,
+        split=Shares(**shares) if shares else None,
+        database=staged(folder),
+        max_entries=10_000,
+        classes=classes,
+        out=Path(out),
+    )
+    split_tasks(request)
     return Path(out, "files")
 
 
-def assembled(*pieces, features=()):
-    settings = {"features": {name: {"class_split": None} for name in features}}
-    assemble(list(map(Path, pieces)), Path("result"), settings, None)
-    return Path("result")
+def assembled(*pieces):
+    out = Path("result")
+    assemble_meta(
+        AssembleMetaRequest(entry={}, class_splits={}, pieces=list(map(Path, pieces)), out=out)
+    )
+    return out
 
 
 def write_nas_bench_201(folder, role="predictor", count=500, order=None, task_list=([1, 6], [2])):

@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tensormill.config.fields import ANY_CASE, AnyLocation, Count, LongLocation, Name, Section
+from tensormill.config.fields import (
+    ANY_CASE,
+    AnyLocation,
+    Count,
+    LongLocation,
+    Name,
+    Section,
+    listed,
+)
 from tensormill.meta.names import (
     DEFAULT_MODEL,
     NB201_PREFIX,
@@ -15,8 +23,10 @@ from tensormill.meta.names import (
     NB201_TASK_LIST,
     ROLES,
     Format,
+    Role,
     order_file,
 )
+from tensormill.meta.shuffle import Shares
 from tensormill.sources.location import Location, local_path
 
 _WEIGHTS_FILE = re.compile(r"(?i)[/\\]|\.(pt|pth|bin|ckpt|safetensors|tar|zip)\Z")
@@ -24,7 +34,7 @@ _Share = Annotated[float, Field(ge=0, lt=1)]
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
-class Split(Section):
+class SplitShares(Section):
     """What is neither valid nor test is for training."""
 
     valid: _Share = 0.15
@@ -37,8 +47,11 @@ class Split(Section):
             raise ValueError("valid and test leave nothing for training; lower them")
         return self
 
+    def plain(self) -> Shares:
+        return Shares(self.valid, self.test, self.seed)
 
-class Network(Section):
+
+class FeatureNetwork(Section):
     """The network whose pooled output is an image's features."""
 
     timm: str = DEFAULT_MODEL
@@ -50,11 +63,8 @@ class Network(Section):
 def _network(value: Any) -> Any:
     if isinstance(value, str):
         return {"weights" if _WEIGHTS_FILE.search(value) else "timm": value}
-    return {"weights": value} if isinstance(value, dict) and "url" in value else value
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+    is_location = isinstance(value, dict) and "url" in value
+    return {"weights": value} if is_location else value
 
 
 class FeatureSet(Section):
@@ -63,7 +73,7 @@ class FeatureSet(Section):
     source: Annotated[
         list[AnyLocation],
         Field(min_length=1),
-        BeforeValidator(_listed, json_schema_input_type=AnyLocation | list[AnyLocation]),
+        BeforeValidator(listed, json_schema_input_type=AnyLocation | list[AnyLocation]),
     ]
     """The raw download, in one piece or several; class folders; or an existing bylabel.pt."""
     format: Annotated[Format, ANY_CASE] | None = None
@@ -84,17 +94,19 @@ class FeatureSet(Section):
     """Likewise."""
     on_error: Annotated[Literal["fail", "skip"], ANY_CASE] = "fail"
     """Whether an unusable image fails the run or goes to <set>_rejects.tsv."""
-    class_split: Split | None = None
+    class_split: SplitShares | None = None
     """Divides the classes themselves, for few-shot episodes."""
 
     @property
     def is_ready_made(self) -> bool:
         [first, *others] = self.source
-        return not others and (first.inside or first.url).lower().endswith((".pt", ".pth"))
+        name = first.inside or first.url
+        return not others and name.lower().endswith((".pt", ".pth"))
 
     @model_validator(mode="after")
     def _settings_apply(self) -> Self:
-        if self.is_ready_made and (idle := self.model_fields_set - {"source", "class_split"}):
+        idle = self.model_fields_set - {"source", "class_split"}
+        if self.is_ready_made and idle:
             raise ValueError(f"a bylabel.pt is used as it is; remove {', '.join(sorted(idle))}")
         if self.class_order == "wordnet" and self.class_map is None:
             raise ValueError("the wordnet order needs `class_map`: ImageNet's map_clsloc.txt")
@@ -125,11 +137,12 @@ class MetaDataset(Section):
     """The generator's task database."""
     task_list: AnyLocation | None = None
     """NAS-Bench-201's meta_train_task_lst.pt, if it is not beside the database."""
-    split: Split | None = None
+    split: SplitShares | None = None
     """Of each database's records. By default a published _idx.pt split is kept, if there is one."""
     model: Annotated[
-        Network, BeforeValidator(_network, json_schema_input_type=str | LongLocation | Network)
-    ] = Network()
+        FeatureNetwork,
+        BeforeValidator(_network, json_schema_input_type=str | LongLocation | FeatureNetwork),
+    ] = FeatureNetwork()
     """A timm name, a file of ResNet-18 weights, or both."""
     size: Annotated[Count, Field(le=1024, json_schema_extra={"maximum": 1024})] = 32
     """The width and height that images are resized to."""
@@ -146,25 +159,49 @@ class MetaDataset(Section):
             raise ValueError("has nothing to make; add `features`, `predictor` or `generator`")
         return self
 
-    def databases(self) -> dict[str, Location]:
-        return {role: one.plain() for role in ROLES if (one := getattr(self, role))}
+    @model_validator(mode="after")
+    def _settings_apply(self) -> Self:
+        if self.split and not self.databases():
+            raise ValueError(
+                "`split` divides a task database, and there is none; remove it. To divide a "
+                "set's classes, give the set a `class_split`"
+            )
+        if self.task_list and not self.databases():
+            raise ValueError("`task_list` needs `predictor` or `generator`; add one, or remove it")
+        idle = self.model_fields_set & {"model", "size"}
+        is_ready_made = [feature_set.is_ready_made for feature_set in self.features.values()]
+        if idle and is_ready_made and all(is_ready_made):
+            raise ValueError(
+                f"every set is a bylabel.pt, used as it is; remove {', '.join(sorted(idle))}"
+            )
+        return self
 
-    def beside(self, role: str) -> dict[str, Location]:
+    def databases(self) -> dict[Role, Location]:
+        given = {role: getattr(self, role) for role in ROLES}
+        return {role: location.plain() for role, location in given.items() if location}
+
+    def beside(self, role: Role) -> dict[str, Location]:
         """A lone file is staged without its neighbours, so those that it needs are named here."""
         database = self.databases()[role]
-        folder, name = posixpath.split(database.url.replace("\\", "/"))
-        names = [order_file(posixpath.splitext(name)[0])]
-        if name.startswith(NB201_PREFIX) or self.task_list:
+        folder, database_name = posixpath.split(database.url.replace("\\", "/"))
+        stem, _ = posixpath.splitext(database_name)
+        names = [order_file(stem)]
+        if database_name.startswith(NB201_PREFIX) or self.task_list:
             names += [NB201_TASK_LIST, *NB201_TABLES]
-        paths = {one: posixpath.join(folder, one) for one in names}
-        found = {one: Location(path) for one, path in paths.items() if local_path(path).is_file()}
-        return found | ({NB201_TASK_LIST: self.task_list.plain()} if self.task_list else {})
+        found = {}
+        for name in names:
+            path = posixpath.join(folder, name)
+            if local_path(path).is_file():
+                found[name] = Location(path)
+        if self.task_list:
+            found[NB201_TASK_LIST] = self.task_list.plain()
+        return found
 
     def locations(self) -> Iterator[tuple[str, Location]]:
-        for name, one in self.features.items():
-            yield from ((f"features.{name}", source.plain()) for source in one.source)
-            if one.class_map:
-                yield f"features.{name}.class_map", one.class_map.plain()
+        for name, feature_set in self.features.items():
+            yield from ((f"features.{name}", source.plain()) for source in feature_set.source)
+            if feature_set.class_map:
+                yield f"features.{name}.class_map", feature_set.class_map.plain()
         for role, database in self.databases().items():
             yield role, database
             for name, neighbour in self.beside(role).items():

@@ -8,10 +8,10 @@ _HOMES = {
     "FewShotEpisodes": "few_shot",
     "MetaTestDataset": "datasets",
     "MetaTrainDatabase": "datasets",
-    "collate_fn": "loaders",
-    "get_episode_loader": "loaders",
-    "get_meta_test_loader": "loaders",
-    "get_meta_train_loader": "loaders",
+    "collate_fn": "datasets",
+    "get_episode_loader": "datasets",
+    "get_meta_test_loader": "datasets",
+    "get_meta_train_loader": "datasets",
 }
 __all__ = list(_HOMES)
 

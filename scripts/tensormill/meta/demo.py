@@ -9,22 +9,24 @@ import numpy as np
 import timm
 import torch
 
-_CLASSES, _IMAGES_A_CLASS, _TASKS = 40, 30, 300
+_CLASSES = 40
+_IMAGES_A_CLASS = 30
+_TASKS = 300
 
 
 def make_demo(images: Path, weights: Path, database: Path) -> None:
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     torch.manual_seed(0)
-    _write_imagenet32(images, chance)
+    _write_imagenet32(images, rng)
     torch.save(timm.create_model("test_resnet").state_dict(), weights)
-    torch.save([_task(chance) for _ in range(_TASKS)], database)
+    torch.save([_task(rng) for _ in range(_TASKS)], database)
 
 
-def _write_imagenet32(path: Path, chance: np.random.Generator) -> None:
-    labels = chance.permutation(np.repeat(np.arange(_CLASSES), _IMAGES_A_CLASS))
-    colours = chance.uniform(60, 200, (_CLASSES, 3, 1, 1))
-    stripes = 40 * np.sin(chance.uniform(0.2, 2, (_CLASSES, 1, 1, 1)) * np.arange(32))
-    noise = chance.normal(0, 12, (len(labels), 3, 32, 32))
+def _write_imagenet32(path: Path, rng: np.random.Generator) -> None:
+    labels = rng.permutation(np.repeat(np.arange(_CLASSES), _IMAGES_A_CLASS))
+    colours = rng.uniform(60, 200, (_CLASSES, 3, 1, 1))
+    stripes = 40 * np.sin(rng.uniform(0.2, 2, (_CLASSES, 1, 1, 1)) * np.arange(32))
+    noise = rng.normal(0, 12, (len(labels), 3, 32, 32))
     pixels = ((colours + stripes)[labels] + noise).clip(0, 255).astype(np.uint8)
     with zipfile.ZipFile(path, "w") as archive:
         for number, rows in enumerate(np.array_split(np.arange(len(labels)), 10), 1):
@@ -33,13 +35,17 @@ def _write_imagenet32(path: Path, chance: np.random.Generator) -> None:
             archive.writestr(zipfile.ZipInfo(f"train_data_batch_{number}.npz"), batch.getvalue())
 
 
-def _task(chance: np.random.Generator) -> dict[str, Any]:
+def _task(rng: np.random.Generator) -> dict[str, Any]:
     """Deeper and wider networks score more, and tasks with more classes less."""
-    classes = np.sort(chance.choice(_CLASSES, chance.choice([5, 10, 15, 20]), replace=False))
-    ks, e, d = (chance.choice(*how) for how in (([3, 5, 7], 20), ([3, 4, 6], 20), ([2, 3, 4], 5)))
+    classes = np.sort(rng.choice(_CLASSES, rng.choice([5, 10, 15, 20]), replace=False))
+    kernels = rng.choice([3, 5, 7], 20)
+    expansions = rng.choice([3, 4, 6], 20)
+    depths = rng.choice([2, 3, 4], 5)
     return {
-        "top1": float(40 + 8 * d.mean() + 4 * e.mean() - 0.6 * len(classes) + chance.normal()),
-        "net": {"ks": ks.tolist(), "e": e.tolist(), "d": d.tolist()},
+        "top1": float(
+            40 + 8 * depths.mean() + 4 * expansions.mean() - 0.6 * len(classes) + rng.normal()
+        ),
+        "net": {"ks": kernels.tolist(), "e": expansions.tolist(), "d": depths.tolist()},
         "class": torch.from_numpy(classes),
-        "flops": float(20 * d.mean() * e.mean()),
+        "flops": float(20 * depths.mean() * expansions.mean()),
     }

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 Part = Literal["train", "valid", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
+Parts = dict[Part, list[int]]  # the indexes of the records or classes in each part
 Role = Literal["predictor", "generator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 Format = Literal[
@@ -11,14 +12,19 @@ Format = Literal[
 ]
 
 # The set that tasks' class ids count in. MetaD2A's feature script writes the second name.
-TASK_SETS = ("imgnet32", "imagenet32")
+TASK_SET = "imgnet32"
+TASK_SETS = (TASK_SET, "imagenet32")
 NB201_PREFIX = "meta_train_tasks_"
 NB201_TASK_LIST = "meta_train_task_lst.pt"
 # The predictors read these tables of architectures from their data folder too.
-NB201_TABLES = ("nasbench201.pt", "nasbench201_info.pt", "ridx.pt")
+NB201_ARCHITECTURES = "nasbench201.pt"
+NB201_TABLES = (NB201_ARCHITECTURES, "nasbench201_info.pt", "ridx.pt")
 NB201_VARIANT = "nas-bench-201"
-# The MobileNetV3 loaders open split files only by these names: MetaD2A's, and DiffusionNAG's.
-OFA_DATABASES = ("collected_database", "database_219152_14.0K")
+NB201_VALID = 400  # their loaders validate on the first so many of an order, and train on the rest
+# The MobileNetV3 loaders open split files only by these names.
+METAD2A_DATABASE = "collected_database"
+DIFFUSIONNAG_DATABASE = "database_219152_14.0K"
+MAX_CLASSES = 100_000
 DEFAULT_MODEL = "resnet18.tv_in1k"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from tensormill.meta.loading import datasets, loaders
+from tensormill.meta.loading import datasets
 from tensormill.meta.loading.datasets import MetaTrainDatabase
 
 __all__ = [
@@ -17,8 +17,8 @@ __all__ = [
     "get_meta_train_loader",
 ]
 
-collate_fn = loaders.stack
-get_meta_train_loader = partial(loaders.get_meta_train_loader, stacked=True)
+collate_fn = datasets.stack
+get_meta_train_loader = partial(datasets.get_meta_train_loader, stacked=True)
 
 
 class MetaTestDataset(datasets.MetaTestDataset):
@@ -36,4 +36,4 @@ def get_meta_test_loader(
     num_workers: int = 0,
 ) -> torch.utils.data.DataLoader:
     dataset = MetaTestDataset(data_path, data_name, num_sample, num_class, seed=seed)
-    return loaders.get_episode_loader(dataset, 100, num_workers=num_workers)
+    return datasets.get_episode_loader(dataset, 100, num_workers=num_workers)

@@ -12,7 +12,6 @@ from support import meta_data
 from support.files import read_tree
 from tensormill.core.errors import UserError
 from tensormill.meta import MetaTestDataset, MetaTrainDatabase, get_meta_train_loader, nas_bench_201
-from tensormill.meta.features.pack import adopt
 from tensormill.meta.names import PARTS
 
 both_formats = pytest.mark.parametrize("zipped", [True, False])
@@ -151,7 +150,7 @@ def test_odd_feature_files_keep_their_values(zipped):
     rows = torch.rand(4, 12)
     content = {0: [rows.T[2:5]], 1: [rows[:3, :4].half()], 2: [rows[0, 4:8]], 3: []}
     save(content, "in/oddbylabel.pt", zipped)
-    adopt(meta_data.found("in").one("*"), Path("out"), "odd")
+    meta_data.adopted("in", "out", "odd")
     adopted = torch.load("out/files/oddbylabel.pt", mmap=True)
     expected = [rows.T[2:5], rows[:3, :4].half().float(), rows[:1, 4:8], torch.empty(0, 4)]
     torch.testing.assert_close([one for [one] in adopted.values()], expected, atol=0, rtol=0)

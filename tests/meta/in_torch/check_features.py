@@ -3,6 +3,7 @@
 import gzip
 import io
 import pickle
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,24 @@ from torchvision import datasets, models, transforms
 from support import meta_data
 from support.files import jpeg, jpegs, read_table, write_tree
 from tensormill.core.errors import UserError
-from tensormill.meta.features.extract import Extraction, extract
-from tensormill.meta.features.network import fetch_model
-from tensormill.meta.features.pack import pack
+from tensormill.meta.bylabel import pack_features
+from tensormill.meta.extract import extract_features
+from tensormill.meta.network import fetch_network
+from tensormill.meta.requests import (
+    ExtractFeaturesRequest,
+    FetchNetworkRequest,
+    PackFeaturesRequest,
+)
 
 IMAGENET = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+
+
+def fetch_model(out, name, weights=None, size=32):
+    staged = weights and meta_data.staged(weights)
+    request = FetchNetworkRequest(
+        timm=name, size=size, weights=staged, max_entries=100, result=Path("result"), out=out
+    )
+    fetch_network(request)
 
 
 @pytest.fixture(scope="module")
@@ -32,18 +46,33 @@ def model(tmp_path_factory):
     (folder / "in").mkdir()
     state = torch.nn.DataParallel(network).state_dict()
     torch.save({"epoch": 3, "state_dict": state}, folder / "in/r18.pth")
-    fetch_model(folder, "resnet18.tv_in1k", meta_data.found(folder / "in").one("*"), 32)
+    fetch_model(folder, "resnet18.tv_in1k", folder / "in")
     return folder, torch.nn.Sequential(*list(network.children())[:-1])
 
 
 def ours(model, files, shards=1, skip=False, out="out", **options):
-    listing = meta_data.listed("raw", files, **options)
-    folders = [Path(f"{out}.{shard}") for shard in range(1, shards + 1)]
-    for shard, folder in enumerate(folders, 1):
-        how = {"batch_size": 16, "device": "cpu", "max_pixels": 10**6}
-        how = Extraction(name="set", shard=shard, shards=shards, **how)
-        extract(listing, [Path("raw")], model[0], folder, how)
-    pack(listing, model[0], folders, Path(out), "set", skip)
+    shared = {
+        "listing": meta_data.listed("raw", files, **options),
+        "network": model[0],
+        "shards": shards,
+    }
+    packing = PackFeaturesRequest(
+        name="set", on_error="skip" if skip else "fail", out=Path(out), **shared
+    )
+    for shard, folder in enumerate(packing.shard_folders(), 1):
+        request = ExtractFeaturesRequest(
+            title="set",
+            sources=[meta_data.staged("raw")],
+            inside=[None],
+            shard=shard,
+            batch_size=16,
+            device="cpu",
+            max_pixels=10**6,
+            out=folder,
+            **shared,
+        )
+        extract_features(request)
+    pack_features(packing)
     return torch.load(f"{out}/files/setbylabel.pt")
 
 
@@ -135,14 +164,36 @@ def test_an_unusable_image_fails_the_set_or_is_listed(model):
 
 
 def test_a_timm_name_is_downloaded():
-    fetch_model(Path("model"), "resnet18.a1_in1k", None, 32)
+    fetch_model(Path("model"), "resnet18.a1_in1k")
     model = Path("model"), timm.create_model("resnet18.a1_in1k", True, num_classes=0).eval()
     found = ours(model, jpegs("a/1.jpg", "b/1.jpg"))
     assert_equal_features(found, model, datasets.ImageFolder("raw"), *IMAGENET)
 
 
+def test_downloaded_weights_stay_when_the_hubs_change(monkeypatch):
+    create = timm.create_model  # each "download" gives other weights
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, pretrained=False, **keys: create(name, **keys)
+    )
+    folder = Path("model")
+    fetch_model(folder, "test_resnet")
+    first = (folder / "weights.safetensors").read_bytes()
+    ours([folder], jpegs("a/1.jpg", "b/1.jpg"))
+    result = meta_data.assembled("out")
+    for size in (64, 32):
+        fetch_model(folder, "test_resnet", size=size)
+        assert (folder / "weights.safetensors").read_bytes() == first
+
+    shutil.rmtree(folder)
+    with pytest.raises(UserError, match="no longer those that result was made with"):
+        fetch_model(folder, "test_resnet")
+    (result / "manifest.json").unlink()
+    fetch_model(folder, "test_resnet")
+    assert (folder / "weights.safetensors").read_bytes() != first
+
+
 def test_a_wrong_model_is_explained(model):
     with pytest.raises(UserError, match=r"Did you mean 'resnet18\.tv_in1k'"):
-        fetch_model(Path("model"), "resnet18.tv_1k", None, 32)
+        fetch_model(Path("model"), "resnet18.tv_1k")
     with pytest.raises(UserError, match="does not fit resnet34"):
-        fetch_model(Path("model"), "resnet34", meta_data.found(model[0] / "in").one("*"), 32)
+        fetch_model(Path("model"), "resnet34", model[0] / "in")

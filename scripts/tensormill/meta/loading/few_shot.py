@@ -10,7 +10,7 @@ import torch
 from tensormill.core.errors import UserError
 from tensormill.core.records import read_json
 from tensormill.meta.loading.bank import FeatureBank
-from tensormill.meta.loading.seeded import SeededDataset, whole_number
+from tensormill.meta.loading.datasets import SeededDataset, whole_number
 from tensormill.meta.names import PARTS, class_split_file
 
 
@@ -38,7 +38,8 @@ class FewShotEpisodes(SeededDataset):
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
-        self.ways, self.shots = whole_number("ways", ways), whole_number("shots", shots)
+        self.ways = whole_number("ways", ways)
+        self.shots = whole_number("shots", shots)
         self.queries = whole_number("queries", queries)
         self._episodes = whole_number("episodes", episodes)
         self._bank = FeatureBank.find(data_path, data_name)
@@ -58,17 +59,17 @@ class FewShotEpisodes(SeededDataset):
         return self._episodes
 
     def __getitem__(self, index: Any) -> Episode:
-        _, chance = self._resolve(index)
-        classes = chance.choice(self.classes, self.ways, replace=False)
-        rows = torch.from_numpy(self._bank.sample(classes, self.shots + self.queries, chance))
+        _, rng = self._resolve(index)
+        classes = rng.choice(self.classes, self.ways, replace=False)
+        rows = torch.from_numpy(self._bank.sample(classes, self.shots + self.queries, rng))
         support, query = rows.unflatten(0, (self.ways, -1)).split([self.shots, self.queries], 1)
         labels = torch.arange(self.ways)
         return Episode(
-            support.flatten(0, 1).contiguous(),
-            labels.repeat_interleave(self.shots),
-            query.flatten(0, 1).contiguous(),
-            labels.repeat_interleave(self.queries),
-            torch.from_numpy(classes),
+            support=support.flatten(0, 1).contiguous(),
+            support_labels=labels.repeat_interleave(self.shots),
+            query=query.flatten(0, 1).contiguous(),
+            query_labels=labels.repeat_interleave(self.queries),
+            classes=torch.from_numpy(classes),
         )
 
 
@@ -77,7 +78,7 @@ def _class_part(path: Path, part: str) -> Any:
         raise UserError(f"there is no part '{part}'. Use train, valid or test.")
     try:
         ids = read_json(path)[part]
-        if all(type(one) is int and one >= 0 for one in ids):
+        if all(type(label) is int and label >= 0 for label in ids):
             return np.unique(np.array(ids, np.int64))
     except (FileNotFoundError, ValueError, LookupError, TypeError, OverflowError):
         pass

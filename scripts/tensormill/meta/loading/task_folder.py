@@ -17,9 +17,7 @@ from tensormill.meta.names import (
     split_file,
 )
 from tensormill.meta.shuffle import Shares, split
-from tensormill.meta.tasks.database import read_database
-from tensormill.meta.tasks.published import read_order
-from tensormill.meta.tasks.table import Tasks
+from tensormill.meta.tasks.table import Tasks, read_database, read_order
 from tensormill.torchfile.reader import load
 
 
@@ -35,13 +33,16 @@ class TaskFolder:
     """Never writes: a database with no split files is split in memory."""
 
     def __init__(self, folder: Path, role: str, database: str | None) -> None:
-        self._folder, self._role = folder, role
+        self._folder = folder
+        self._role = role
         self._parts: dict[str, TaskPart] = {}
         processed = folder / processed_folder(role)
         stems = sorted(path.stem for path in processed.glob("[!.]*.pt"))
         names = [stem.removesuffix("_train") for stem in stems if stem.endswith("_train")]
         whole = [stem for stem in stems if stem.rpartition("_")[2] not in PARTS]
-        choices = [database] if database else names or whole
+        choices = names or whole
+        if database:
+            choices = [database]
         if len(choices) > 1 and not (names and _are_alike(folder, role, names)):
             raise UserError(f"{processed} holds {examples(choices)}. Choose one with database=.")
         self._name = choices[0] if choices else f"{NB201_PREFIX}{role}"
@@ -69,14 +70,16 @@ class TaskFolder:
     def _split_in_memory(self, path: Path) -> None:
         tasks = read_database(path, str(path), self._folder / NB201_TASK_LIST).tasks
         parts: dict[Any, list[int]]
-        if (order := path.with_name(order_file(path.stem))).is_file():
+        order = path.with_name(order_file(path.stem))
+        if order.is_file():
             parts = read_order(order, str(order), path.name, len(tasks))
         else:
-            parts = split(len(tasks), Shares(), f"{path} has {counted(len(tasks), 'record')}", 2)
+            what = f"{path} has {counted(len(tasks), 'record')}"
+            parts = split(len(tasks), Shares(), what, min_train=2)
             say(f"{path} has no split files, so it is split 70/15/15 in memory, with seed 0.")
-        spread = tasks.rows(parts["train"]).spread(str(path))
+        mean, std = tasks.rows(parts["train"]).spread(str(path))
         self._parts = {
-            part: TaskPart(str(path), tasks.rows(rows), *spread) for part, rows in parts.items()
+            part: TaskPart(str(path), tasks.rows(rows), mean, std) for part, rows in parts.items()
         }
 
 
@@ -86,7 +89,7 @@ def _are_alike(folder: Path, role: str, databases: list[str]) -> bool:
     for name in databases:
         try:
             with zipfile.ZipFile(folder / split_file(role, name, "train")) as archive:
-                checksums.add(tuple((one.CRC, one.file_size) for one in archive.infolist()))
+                checksums.add(tuple((entry.CRC, entry.file_size) for entry in archive.infolist()))
         except zipfile.BadZipFile:
             return False
     return len(checksums) == 1
@@ -95,7 +98,9 @@ def _are_alike(folder: Path, role: str, databases: list[str]) -> bool:
 def _read_split_file(path: Path) -> TaskPart:
     content = load(path)
     try:
-        acc, classes, net = content["acc"], content["class"], content["net"]
+        acc = content["acc"]
+        classes = content["class"]
+        net = content["net"]
         tasks = Tasks(acc, classes, net, content.get("flops", [None] * len(acc)))
         if len(acc) == len(classes) == len(net) and content["std"] > 0:
             return TaskPart(str(path), tasks, float(content["mean"]), float(content["std"]))

@@ -11,44 +11,98 @@ import torch
 
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
+from tensormill.core.manifest import Manifest
+from tensormill.core.ownership import work_folder
 from tensormill.core.phrases import did_you_mean, examples
-from tensormill.core.records import write_json
-from tensormill.meta.features.shards import MODEL
-from tensormill.sources.source_files import File
+from tensormill.meta.records import StoredNetwork
+from tensormill.meta.requests import FetchNetworkRequest
+from tensormill.sources.source_files import File, find
 from tensormill.torchfile.reader import load
 from tensormill.torchfile.values import Tensor
 
 _WEIGHTS = "weights.safetensors"
+_WEIGHT_FILES = ("*.safetensors", "*.pt", "*.pth", "*.bin", "*")  # the first that there is
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net")
 
 
-def fetch_model(out: Path, name: str, weights: File | None, size: int) -> None:
-    """Load the network, try it at `size`, and keep its weights without the classifier."""
+def fetch_network(request: FetchNetworkRequest) -> None:
+    """Load the network, try it at its size, and keep its weights without the classifier."""
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    name = request.timm
     _require_known(name)
-    network = _from_file(name, size, weights) if weights else _downloaded(name, size)
+    file = None
+    if request.weights:
+        file = find([request.weights], [request.inside], request.max_entries).one(*_WEIGHT_FILES)
+        network = _from_file(name, request.size, file)
+    else:
+        network = _downloaded_before(request)
+        if network is None:
+            network = _downloaded(name, request.size)
+    width = _feature_width(network, name, request.size)
+
+    with work_folder(request.out, request.fingerprint) as out:
+        tensors = {key: value.contiguous().clone() for key, value in network.state_dict().items()}
+        safetensors.torch.save_file(tensors, out / _WEIGHTS)
+        digest = file_digest(out / _WEIGHTS)
+        if file is None:
+            _require_recorded_weights(request, digest)
+        StoredNetwork(
+            timm=name,
+            size=request.size,
+            features=width,
+            weights_sha256=digest,
+            file={"path": file.origin, "sha256": file_digest(file.path)} if file else None,
+            mean=list(network.pretrained_cfg.get("mean", timm.data.IMAGENET_DEFAULT_MEAN)),
+            std=list(network.pretrained_cfg.get("std", timm.data.IMAGENET_DEFAULT_STD)),
+            versions={"torch": str(torch.__version__), "timm": timm.__version__},
+        ).write(out)
+
+
+def _feature_width(network: Any, name: str, size: int) -> int:
     try:
         with torch.inference_mode():
-            width = network(torch.zeros(2, 3, size, size)).flatten(1).shape[1]
+            return int(network(torch.zeros(2, 3, size, size)).flatten(1).shape[1])
     except (RuntimeError, AssertionError, ValueError) as error:
         raise UserError(
             f"{name} cannot take {size}x{size} images ({_briefly(error)}). Raise `size`."
         ) from None
 
-    out.mkdir(parents=True, exist_ok=True)
-    tensors = {key: one.contiguous().clone() for key, one in network.state_dict().items()}
-    safetensors.torch.save_file(tensors, out / _WEIGHTS)
-    record = {
-        "timm": name,
-        "size": size,
-        "features": width,
-        "weights_sha256": file_digest(out / _WEIGHTS),
-        "file": weights and {"path": weights.origin, "sha256": file_digest(weights.path)},
-        "mean": list(network.pretrained_cfg.get("mean", timm.data.IMAGENET_DEFAULT_MEAN)),
-        "std": list(network.pretrained_cfg.get("std", timm.data.IMAGENET_DEFAULT_STD)),
-        "versions": {"torch": str(torch.__version__), "timm": timm.__version__},
-    }
-    write_json(out / MODEL, record)
+
+def _downloaded_before(request: FetchNetworkRequest) -> Any | None:
+    """The network with the weights of an earlier run, since the hub's may have changed."""
+    try:
+        stored = StoredNetwork.read(request.out)
+        is_whole = file_digest(request.out / _WEIGHTS) == stored.weights_sha256
+    except (OSError, ValueError, TypeError):
+        return None
+    if not is_whole or stored.file or stored.timm != request.timm:
+        return None
+    try:
+        return open_network(request.out, request.timm, request.size, "cpu")
+    except RuntimeError:  # its shapes depend on `size`, which has changed
+        return None
+
+
+def _require_recorded_weights(request: FetchNetworkRequest, digest: str) -> None:
+    """After work/ was cleaned, a download must bring what the result was made with."""
+    try:
+        sets = Manifest.read(request.result).inputs["features"].values()
+    except UserError:  # there is no earlier result
+        return
+    for inputs in sets:
+        model = inputs.get("model")  # a set of existing features has none
+        if (
+            not model
+            or model["file"]
+            or (model["timm"], model["size"]) != (request.timm, request.size)
+        ):
+            continue
+        if model["weights_sha256"] != digest:
+            raise UserError(
+                f"the weights of {request.timm} are no longer those that {request.result} was made "
+                "with. Give the earlier ones as `model`, or delete that folder's manifest.json to "
+                "compute all its features with the new ones."
+            )
 
 
 def open_network(folder: Path, name: str, size: int, device: str) -> Any:
@@ -81,8 +135,10 @@ def _downloaded(name: str, size: int) -> Any:
 def _from_file(name: str, size: int, file: File) -> Any:
     """timm's own loading, once the classifier is dropped, leaves missing layers random."""
     network = _create(name, size)
-    heads = network.pretrained_cfg.get("classifier") or ()
-    heads = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    classifiers = network.pretrained_cfg.get("classifier") or ()
+    if isinstance(classifiers, str):
+        classifiers = [classifiers]
+    heads = tuple(f"{classifier}." for classifier in classifiers)
     try:
         outcome = network.load_state_dict(_state_dict(file), strict=False)
     except RuntimeError as error:

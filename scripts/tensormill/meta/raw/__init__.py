@@ -1,1 +1,0 @@
-"""Readers of datasets as they are downloaded."""
