@@ -7,7 +7,9 @@ min_version("9.27")
 
 include: "rules/common.smk"
 include: "rules/sources.smk"
+include: "rules/providers.smk"
 include: "rules/exports.smk"
+include: "rules/parity.smk"
 include: "rules/scoring.smk"
 include: "rules/weights.smk"
 include: "rules/meta.smk"

@@ -5,7 +5,7 @@
 # In:  a staged source, and any label file and class list
 # Out: results/{kind}/{dataset}/{recipe}/
 
-from tensormill.plan.exports import ANSWER, LISTING, RESULT, SHARD, TASKS
+from tensormill.plan.exports import LISTING, RESULT, SHARD, TASKS
 
 exports = plan.exports
 
@@ -14,28 +14,6 @@ rule prep_bin:
     """Export every dataset under `images`, `texts` and `audio` with each of its recipes."""
     input:
         by_name(exports.targets),
-
-
-rule ask_provider:
-    input:
-        marker(exports.answer),
-    output:
-        ANSWER,
-    log:
-        "logs/providers/{recipe}.log",
-    priority: 1
-    localrule: True
-    conda:
-        env(exports.answer)
-    params:
-        python=plan.python_for(exports.answer),
-        fingerprint=fingerprint(exports.answer),
-        request=request(exports.answer, "provider", "question"),
-    message:
-        "Asking for the recipe {wildcards.recipe}"
-    shell:
-        "{params.python} recipes/ask_provider.py --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
 
 
 rule list_samples:

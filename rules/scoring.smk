@@ -1,72 +1,16 @@
 # Proves an export.
 #
 # In:  results/{kind}/{dataset}/{recipe}/, and a model or a device's results
-# Out: results/parity/{dataset}/{recipe}/ and results/scores/{score}/
+# Out: results/scores/{score}/
 
 from tensormill.plan.exports import REPORT_UPDATE, RESULT
-from tensormill.plan.scoring import CHECK, MODEL, OUTPUTS, PARITY, SCORE_RESULT
-
-
-rule parity:
-    """Compare each export with what timm, torchvision or transformers make."""
-    input:
-        by_name(plan.parity.targets),
+from tensormill.plan.scoring import CHECK, OUTPUTS, SCORE_RESULT
 
 
 rule scores:
     """Work out every entry under `scores`."""
     input:
         by_name(plan.scores.targets),
-
-
-# parity.json is not an output, or Snakemake would delete the account of a failure.
-rule check_parity:
-    input:
-        marker(plan.parity.step),
-        export=by_name(plan.parity.export),
-        answer=by_name(plan.parity.answers),
-        source=by_name(plan.parity.source),
-    output:
-        PARITY,
-    log:
-        "logs/parity/{dataset}/{recipe}.log",
-    conda:
-        "../envs/torch.yaml"
-    resources:
-        mem_mb=doubling(needs.parity_mem_mb),
-        runtime=doubling(plan.parity.runtime),
-    params:
-        python=plan.python,
-        fingerprint=fingerprint(plan.parity.step),
-        request=request(plan.parity.step, "spec", "samples", "seed", "proofs"),
-    message:
-        "Checking the parity of {wildcards.dataset}/{wildcards.recipe}"
-    shell:
-        "{params.python} parity/check_parity.py --export {input.export:q} "
-        "--source {input.source:q} --answer {input.answer:q} --result {output:q} "
-        "--request {params.request:q} --log {log:q}"
-
-
-# Apart from get_outputs, whose node may have no network.
-rule fetch_model:
-    input:
-        marker(plan.scores.model),
-    output:
-        MODEL,
-    log:
-        "logs/scores/{score}/model.log",
-    localrule: True
-    conda:
-        "../envs/torch.yaml"
-    params:
-        python=plan.python,
-        fingerprint=fingerprint(plan.scores.model),
-        request=request(plan.scores.model, "provider", "question"),
-    message:
-        "Fetching the model of {wildcards.score}"
-    shell:
-        "{params.python} recipes/ask_provider.py --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
 
 
 rule get_outputs:

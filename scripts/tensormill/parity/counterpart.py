@@ -22,7 +22,8 @@ def counterpart(spec: Json, recipe: Recipe) -> str | None:
     """The name of the framework that has this recipe's transform."""
     if not recipe:
         return "transformers" if "huggingface" in spec else None
-    if (provider := step_provider_of(spec)) and provider.has_transform(spec):
+    provider = step_provider_of(spec)
+    if provider and provider.has_transform(spec):
         return provider.name
     if recipe == PRESETS["tresnet"].recipe:
         return "timm"
@@ -34,7 +35,8 @@ def reference(spec: Json, recipe: Recipe) -> Callable[[BinaryIO], Any]:
     from PIL import Image
 
     Image.MAX_IMAGE_PIXELS = None  # the export has applied limits.image_pixels
-    if (framework := counterpart(spec, recipe)) == "torchvision":
+    framework = counterpart(spec, recipe)
+    if framework == "torchvision":
         operations = _torchvision_operations(recipe)
     elif provider := step_provider_of(spec):
         operations = [provider.transform(spec)]
@@ -61,10 +63,13 @@ def _torchvision_operations(recipe: Recipe) -> list[Operation]:
     operations: list[Operation] = []
     is_tensor = False
     for step in recipe:
-        operation, on_values = step.torchvision(), isinstance(step, ValueStep)
+        operation = step.torchvision()
+        on_values = isinstance(step, ValueStep)
         if operation is None or (is_tensor and not on_values):
             return []
-        operations += [_to_tensor, operation] if on_values and not is_tensor else [operation]
+        if on_values and not is_tensor:
+            operations.append(_to_tensor)
+        operations.append(operation)
         is_tensor = on_values
     return operations
 

@@ -9,89 +9,92 @@ import soundfile
 import soxr
 from PIL import Image
 
+from tensormill.exports.result import Export
 from tensormill.recipes import hub, processors
-from tensormill.recipes.providers import read_answer
-from tensormill.scoring.export import ScoredExport
+from tensormill.recipes.providers import Json, read_resolved
 from tensormill.sources.tree import SourceTree
 
 Windows = list[Mapping[str, Any]]
+Reference = Callable[[int], Windows]  # from the index of an original to each window's tensors
+_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
-def reference(export: ScoredExport, tree: SourceTree, asked: Path) -> Callable[[int], Windows]:
-    """From the place of an original to the tensors of each of its windows."""
-    recipe, folder = export.provided["huggingface"], hub.files_of(read_answer(asked), asked)
-    kind = {"images": _images, "texts": _texts, "audio": _audio}[export.manifest.stage]
-    make = kind(export, tree, folder, recipe)
+def reference(export: Export, tree: SourceTree, resolved: Path) -> Reference:
+    """`resolved` is the provider's folder. The tensors get the export's names and types."""
+    model_files = hub.files_of(read_resolved(resolved), resolved)
+    reference_for = {"images": _images, "texts": _texts, "audio": _audio}[export.manifest.stage]
+    their_windows = reference_for(export, tree, model_files, export.provided["huggingface"])
 
-    def tensors(place: int) -> Windows:
-        return [
-            {name: np.asarray(one[hub.usual_name(name)], t) for name, t in export.dtypes.items()}
-            for one in make(place)
-        ]
+    def as_exported(window: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {
+            name: np.asarray(window[hub.usual_name(name)], dtype)
+            for name, dtype in export.dtypes.items()
+        }
 
-    return tensors
+    return lambda index: [as_exported(window) for window in their_windows(index)]
 
 
-def _images(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -> Any:
-    process, Image.MAX_IMAGE_PIXELS = processors.image_processor(folder, recipe), None
+def _images(export: Export, tree: SourceTree, model_files: Path, recipe: Json) -> Reference:
+    Image.MAX_IMAGE_PIXELS = None  # the export has applied limits.image_pixels
+    process = processors.image_processor(model_files, recipe)
 
-    def make(place: int) -> Windows:
-        with tree.open(export.originals[place].source) as file:
+    def windows(index: int) -> Windows:
+        with tree.open(export.originals[index].source) as file:
             return [process(Image.open(file).convert("RGB"))]
 
-    return make
+    return windows
 
 
-def _texts(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -> Any:
-    tokenizer = processors.tokenizer(folder, recipe)
-    masks = {"return_attention_mask": True, "return_token_type_ids": True}
+def _texts(export: Export, tree: SourceTree, model_files: Path, recipe: Json) -> Reference:
+    tokenizer = processors.tokenizer(model_files, recipe)
 
-    def make(place: int) -> Windows:
-        record = export.texts[place]
-        parts, form = record["parts"], record["form"]
+    def windows(index: int) -> Windows:
+        parts, form = export.texts[index]["parts"], export.texts[index]["form"]
         overlap = processors.overlap_of(recipe, form)
-        is_pair = form != "words" and len(parts) == 2
-        found = tokenizer(
-            *([[parts]] if form == "words" else [[part] for part in parts]),
+        # A batch of one text, or one batch for each half of a pair.
+        batches = [[parts]] if form == "words" else [[part] for part in parts]
+        is_pair = len(batches) == 2
+        encoded = tokenizer(
+            *batches,
             is_split_into_words=form == "words",
             truncation="only_second" if is_pair and overlap is not None else True,
             max_length=processors.longest_of(recipe),
             stride=overlap or 0,
             return_overflowing_tokens=overlap is not None,
-            **masks,
+            return_attention_mask=True,
+            return_token_type_ids=True,
         )
-        names = ("input_ids", "attention_mask", "token_type_ids")
-        windows = [
-            dict(zip(names, row, strict=True)) for row in zip(*map(found.get, names), strict=True)
-        ]
-        return [
-            tokenizer.pad(
-                one, padding="max_length", max_length=_fitting(recipe, len(one["input_ids"]))
-            )
-            if "length" in recipe
-            else one
-            for one in windows
-        ]
+        found: Windows = []
+        for row, token_ids in enumerate(encoded["input_ids"]):
+            window = {name: encoded[name][row] for name in _TOKEN_INPUTS}
+            if "length" in recipe:
+                length = _fitting_length(recipe, len(token_ids))
+                window = tokenizer.pad(window, padding="max_length", max_length=length)
+            found.append(window)
+        return found
 
-    return make
+    return windows
 
 
-def _audio(export: ScoredExport, tree: SourceTree, folder: Path, recipe: Any) -> Any:
-    extractor = processors.feature_extractor(folder, recipe)
+def _audio(export: Export, tree: SourceTree, model_files: Path, recipe: Json) -> Reference:
+    extractor = processors.feature_extractor(model_files, recipe)
 
-    def make(place: int) -> Windows:
-        with tree.open(export.originals[place].source) as file:
+    def windows(index: int) -> Windows:
+        with tree.open(export.originals[index].source) as file:
             channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
         wave = channels.mean(axis=1)
-        wave = wave if rate == recipe["rate"] else soxr.resample(wave, rate, recipe["rate"])
-        step = max(recipe.get("length", [len(wave)]))
+        if rate != recipe["rate"]:
+            wave = soxr.resample(wave, rate, recipe["rate"])
+        longest = max(recipe.get("length", [len(wave)]))
         return [
-            processors.features(extractor, one, _fitting(recipe, len(one)), recipe["inputs"])
-            for one in np.split(wave, range(step, len(wave), step))
+            processors.features(
+                extractor, clip, _fitting_length(recipe, len(clip)), recipe["inputs"]
+            )
+            for clip in np.split(wave, range(longest, len(wave), longest))
         ]
 
-    return make
+    return windows
 
 
-def _fitting(recipe: Mapping[str, Any], count: int) -> int | None:
-    return min((one for one in recipe.get("length", ()) if one >= count), default=None)
+def _fitting_length(recipe: Json, count: int) -> int | None:
+    return min((length for length in recipe.get("length", ()) if length >= count), default=None)

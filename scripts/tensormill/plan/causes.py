@@ -17,7 +17,7 @@ _OWN_INPUTS = {
     "train": "`env` or an input",
 }
 _WHOLE_SETTINGS = {
-    **dict.fromkeys(("spec", "question"), "the recipe"),
+    **dict.fromkeys(("spec", "watched"), "the recipe"),
     "runs": "the score's settings",
     "max_entries": "`limits`",
 }

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from tensormill.config.datasets import Dataset
@@ -19,13 +18,13 @@ from tensormill.exports.ledger import Ledger
 from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
 from tensormill.exports.shard import TENSORS
 from tensormill.plan.host import Host
+from tensormill.plan.providers import RESOLVED, ProviderPlan
 from tensormill.plan.sources import SourcePlan
-from tensormill.plan.stage import StagePlan, blaming
+from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
-from tensormill.recipes.providers import Provider, provider_of, read_answer
+from tensormill.recipes.providers import provider_of
 from tensormill.scoring.proofs import REPORTED_SCORES
 
-ANSWER = f"work/providers/{{recipe}}/{RECEIPT}"
 LISTING = f"work/{{kind}}/{{dataset}}/listing/{RECEIPT}"
 TASKS = f"work/{{kind}}/{{dataset}}/{{backend}}/tasks/{RECEIPT}"
 SHARD = f"work/{{kind}}/{{dataset}}/{{backend}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
@@ -65,20 +64,26 @@ class KindPlan(ABC):
 class ExportPlan(StagePlan):
     target, section = "prep_bin", "images"
     work_folders = (
-        *(ANSWER, LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE),
+        *(LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE),
         *(f"work/{folder}/{RECEIPT}" for folder in _OLDER_FOLDERS),
     )
 
     def __init__(
-        self, host: Host, config: Config, sources: SourcePlan, kinds: Sequence[KindPlan]
+        self,
+        host: Host,
+        config: Config,
+        sources: SourcePlan,
+        kinds: Sequence[KindPlan],
+        providers: ProviderPlan,
     ) -> None:
         super().__init__(host, config)
         self._sources = sources
+        self._providers = providers
         self.kinds = {kind.name: kind for kind in kinds}
         # Each is asked for by many jobs, and the last two look at every tensor.
         self.tasks, self.tensors = cache(self._tasks), cache(self._tensors)
         self._backend, self.result = cache(self._backend_of), cache(self._result)
-        self._has_tensors, self.answer = cache(self._is_tallied), cache(self._answer)
+        self._has_tensors = cache(self._is_tallied)
 
     def results(self) -> list[str]:
         return [path for names in self._exports() for path in self.result_files(*names)]
@@ -99,17 +104,12 @@ class ExportPlan(StagePlan):
                 return [REPORT_UPDATE.format(**names)]
         return []
 
-    def downloads(self) -> list[str]:
-        recipes = dict.fromkeys(recipe for _, recipe in self._config.exports())
-        on_the_hub = (one for one in recipes if "huggingface" in self._config.spec(one))
-        return [ANSWER.format(recipe=one) for one in on_the_hub]
-
     def output_folders(self) -> list[str]:
         folders = []
         for kind, dataset, recipe in self._exports():
             steps = ("listing", "reports", *self.kinds[kind].envs)
             folders += [f"work/{kind}/{dataset}/{step}" for step in steps]
-            folders += [f"results/{kind}/{dataset}/{recipe}", f"work/providers/{recipe}"]
+            folders += [f"results/{kind}/{dataset}/{recipe}"]
         return folders
 
     def names(self, dataset: str, recipe: str) -> tuple[str, str, str]:
@@ -152,7 +152,7 @@ class ExportPlan(StagePlan):
     def answers(self, kind: str, dataset: str, backend: str = "", recipe: str = "") -> list[str]:
         recipes = [recipe] if recipe else self._recipes(kind, dataset, backend)
         asked = (one for one in recipes if provider_of(self.spec(kind, dataset, one)))
-        return [ANSWER.format(recipe=one) for one in asked]
+        return [RESOLVED.format(recipe=one) for one in asked]
 
     def shards(self, kind: str, dataset: str, recipe: str) -> list[str]:
         """None if the tensors are current, and only the tables or another recipe are not."""
@@ -166,23 +166,6 @@ class ExportPlan(StagePlan):
         return [SHARD.format(**names, shard=shard) for shard in range(1, count + 1)]
 
     # The steps.
-
-    def _answer(self, recipe: str) -> Step:
-        if not any(recipe == one for _, one in self._config.exports()):
-            raise UserError(f"no dataset uses the recipe {recipe}. Add it to one.")
-        if not (provider := provider_of(spec := self._config.spec(recipe))):
-            raise UserError(f"the recipe {recipe} has its own steps, so there is no one to ask.")
-        return self.asking(provider, spec, ANSWER.format(recipe=recipe), f"recipes.{recipe}")
-
-    def asking(self, provider: Provider, spec: Mapping[str, Any], output: str, key: str) -> Step:
-        """`key` is that of the config, for messages."""
-        question = provider.request(spec)
-        with blaming(key):
-            if watched := list(map(self._sources.watch, provider.watched(question))):
-                question["watched"] = value_digest(watched)
-        settings = {"provider": provider.name, "question": question}
-        step = self._step("recipes/ask_provider.py", provider.env(spec), output, settings)
-        return replace(step, is_damaged=lambda: _has_lost_its_path(step.output.parent))
 
     def listing(self, kind: str, dataset: str) -> Step:
         section = self._dataset(kind, dataset)
@@ -221,7 +204,7 @@ class ExportPlan(StagePlan):
         spec, env = self.spec(kind, dataset, recipe), self._env_of(kind, dataset, recipe)
         result = RESULT.format(kind=kind, dataset=dataset, recipe=recipe)
         before = [self._sources.step_of(self._dataset(kind, dataset).source.plain())]
-        before += [self.answer(recipe)] if provider_of(spec) else []
+        before += self._providers.steps_for(recipe)
         before += [self.listing(kind, dataset)] if self.narrowed_listing(kind, dataset) else []
         settings = {"spec": spec, **self._reading(kind, dataset)}
         step = self._step(f"{kind}/export_shard.py", env, result, settings, *before)
@@ -303,10 +286,3 @@ class ExportPlan(StagePlan):
 
     def _dataset(self, kind: str, name: str) -> Dataset:
         return self._entry(self.kinds[kind].datasets, name, kind)
-
-
-def _has_lost_its_path(folder: Path) -> bool:
-    """Conda's envs can be cleaned away."""
-    with suppress(OSError, ValueError):
-        return not Path(read_answer(folder).get("path") or ".").exists()
-    return False

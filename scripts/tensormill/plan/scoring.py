@@ -4,31 +4,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensormill.config.datasets import Parity
 from tensormill.config.model import Config
 from tensormill.config.scores import Score
-from tensormill.core.console import say
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST, RECEIPT
-from tensormill.parity.counterpart import counterpart
 from tensormill.plan.exports import RESULT, ExportPlan
 from tensormill.plan.host import Host
+from tensormill.plan.providers import MODEL, ProviderPlan
 from tensormill.plan.resources import millions_exported, score_mem_mb
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
-from tensormill.recipes import huggingface_provider
-from tensormill.recipes.providers import PROVIDERS, has_steps
-from tensormill.recipes.resolve import resolve
 from tensormill.scoring.catalog import TASK_INFO
 from tensormill.scoring.proofs import SCORE, weight_files
 from tensormill.sources.location import Location, is_remote, local_path
 
 EXPORT = f"{RESULT}/{MANIFEST}"
-MODEL = f"work/models/{{score}}/{RECEIPT}"
-PARITY = f"results/parity/{{dataset}}/{{recipe}}/{MANIFEST}"
 OUTPUTS = f"work/scores/{{score}}/{RECEIPT}"
 CHECK = f"work/checks/{{score}}/{RECEIPT}"
 SCORE_RESULT = "results/scores/{score}"
@@ -41,85 +34,22 @@ _RUNNERS = {  # by their keys in the config
 _MOST_THREADS, _THREADS_ON_A_CLUSTER = 16, 4
 
 
-class ParityPlan(StagePlan):
-    target, section = "parity", "images"
-
-    def __init__(self, host: Host, config: Config, exports: ExportPlan) -> None:
-        super().__init__(host, config)
-        self._exports = exports
-
-    def results(self) -> list[str]:
-        results = []
-        for dataset, recipe in self._config.exports():
-            spec = self._config.spec(recipe)
-            if self.can_check(recipe):
-                results.append(PARITY.format(dataset=dataset, recipe=recipe))
-                results += self._exports.result_files(*self._exports.names(dataset, recipe))
-            else:
-                cause = (
-                    "torchvision lacks its steps" if has_steps(spec) else "it has no counterpart"
-                )
-                say(f"parity: {dataset}/{recipe} is left out: {cause}")
-        return results
-
-    def can_check(self, recipe: str) -> bool:
-        spec = self._config.spec(recipe)
-        return counterpart(spec, resolve(spec)) is not None
-
-    def output_folders(self) -> list[str]:
-        return [f"results/parity/{dataset}/{recipe}" for dataset, recipe in self._config.exports()]
-
-    def targets(self) -> list[str]:
-        if not self._config.exports():
-            return super().targets()
-        if results := self.results():
-            return results
-        raise UserError(
-            "parity has no recipe that it can check. `tensormill diff` can take its place."
-        )
-
-    def export(self, dataset: str, recipe: str) -> str:
-        return EXPORT.format(kind=self._config.kind_of(dataset), dataset=dataset, recipe=recipe)
-
-    def source(self, dataset: str, recipe: str) -> str:
-        return self._exports.source(self._config.kind_of(dataset), dataset)
-
-    def answers(self, dataset: str, recipe: str) -> list[str]:
-        return self._exports.answers(self._config.kind_of(dataset), dataset, recipe=recipe)
-
-    def runtime(self, wildcards: Any, inputs: Any) -> float:
-        is_all = str(self._chosen(wildcards.dataset).samples) == "all"
-        return 15 + (400 if is_all else 5) * millions_exported(inputs["export"])
-
-    def step(self, dataset: str, recipe: str) -> Step:
-        names = self._exports.names(dataset, recipe)
-        spec, chosen = self._exports.spec(*names), self._chosen(dataset)
-        if not self.can_check(recipe):
-            raise UserError(
-                f"timm and torchvision lack the steps of {recipe}. Use `tensormill diff`."
-            )
-        settings: dict[str, Any] = {"spec": spec, "seed": chosen.seed}
-        settings["samples"] = None if str(chosen.samples) == "all" else chosen.samples
-        step = self._step(
-            *("parity/check_parity.py", "torch", PARITY.format(dataset=dataset, recipe=recipe)),
-            *(settings, self._exports.result(*names)),
-        )
-        return replace(step, job_args={"proofs": self._exports.proofs(dataset, recipe)})
-
-    def _chosen(self, dataset: str) -> Parity:
-        return self._exports.kinds[self._config.kind_of(dataset)].datasets[dataset].parity
-
-
 class ScorePlan(StagePlan):
     target, section = "scores", "scores"
-    work_folders = (OUTPUTS, CHECK, MODEL)
+    work_folders = (OUTPUTS, CHECK)
 
     def __init__(
-        self, host: Host, config: Config, sources: SourcePlan, exports: ExportPlan
+        self,
+        host: Host,
+        config: Config,
+        sources: SourcePlan,
+        exports: ExportPlan,
+        providers: ProviderPlan,
     ) -> None:
         super().__init__(host, config)
         self._sources = sources
         self._exports = exports
+        self._providers = providers
 
     def results(self) -> list[str]:
         scores = self._config.scores
@@ -136,7 +66,7 @@ class ScorePlan(StagePlan):
         return [MODEL.format(score=name) for name in scores if scores[name].huggingface]
 
     def output_folders(self) -> list[str]:
-        tops = ("work/scores", "work/checks", "work/models", "results/scores")
+        tops = ("work/scores", "work/checks", "results/scores")
         return [f"{top}/{name}" for top in tops for name in self._config.scores]
 
     def export(self, score: str) -> str:
@@ -186,9 +116,7 @@ class ScorePlan(StagePlan):
     def model(self, score: str) -> Step:
         if not (name := self._score(score).huggingface):
             raise UserError(f"scores.{score} has no `huggingface`, so there is no model to fetch.")
-        output = MODEL.format(score=score)
-        spec = {"huggingface": {"name": name, "kind": huggingface_provider.MODEL}, "options": {}}
-        return self._exports.asking(PROVIDERS["huggingface"], spec, output, f"scores.{score}")
+        return self._providers.model(score, name)
 
     def outputs(self, score: str) -> Step:
         section, runner = self._score(score), self._runner(score)

@@ -25,10 +25,12 @@ from tensormill.plan.logs import LogGuard
 from tensormill.plan.markers import guard_outputs, marker_path, set_marker
 from tensormill.plan.meta import MetaPlan
 from tensormill.plan.ocr import OcrPlan
+from tensormill.plan.parity import ParityPlan
+from tensormill.plan.providers import ProviderPlan
 from tensormill.plan.publishing import PublishPlan
 from tensormill.plan.report_page import write_page
 from tensormill.plan.results import Planned
-from tensormill.plan.scoring import ParityPlan, ScorePlan
+from tensormill.plan.scoring import ScorePlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.status import Status
@@ -95,16 +97,17 @@ class Plan:
             self._config = config = host.config(given_config)
             self.sources = SourcePlan(host, config, self.envs)
             kinds = [Images(config), Texts(config), Audio(config)]
-            self.exports = ExportPlan(host, config, self.sources, kinds)
-            self.parity = ParityPlan(host, config, self.exports)
-            self.scores = ScorePlan(host, config, self.sources, self.exports)
+            self.providers = ProviderPlan(host, config, self.sources)
+            self.exports = ExportPlan(host, config, self.sources, kinds, self.providers)
+            self.parity = ParityPlan(host, config, self.sources, self.exports, self.providers)
+            self.scores = ScorePlan(host, config, self.sources, self.exports, self.providers)
             self.weights = WeightsPlan(host, config, self.sources)
             self.meta = MetaPlan(host, config, self.sources)
             self.ocr = OcrPlan(host, config, self.sources)
             self.training = TrainPlan(host, config, self.sources)
             self.publishing = PublishPlan(host, config, self.envs, self.training)
         self._stages = [self.exports, self.parity, self.scores, self.weights, self.meta, self.ocr]
-        self.sources.stages = [*self._stages, self.training, self.publishing]
+        self.sources.stages = [*self._stages, self.providers, self.training, self.publishing]
         self.sources.score_gates = self.scores.gates
         self._status = Status(config, lambda: self._planned)
         if host.is_submitter():

@@ -1,16 +1,22 @@
-"""A Hugging Face model's files: in a local folder, or fetched from the hub once."""
+"""A Hugging Face model's files: in a local folder, or fetched from the hub.
+
+A result records the commit that it was made with. Later runs use that commit again, for as long
+as the config has the same name, so that a change on the hub changes no tensor and no score.
+"""
 
 import fnmatch
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormill.core.atomic import link_or_copy
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
+from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.sources.location import local_path
 from tensormill.sources.staged import FILES
 
@@ -18,49 +24,98 @@ from tensormill.sources.staged import FILES
 SYNONYMS = {"input_mask": "attention_mask", "segment_ids": "token_type_ids"}
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 _SETTINGS = (".json", ".txt", ".model")  # never .py, so that there is no remote code to run
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the older only if the newer is missing
+_RESULT_PATTERNS = ("images/*/*", "texts/*/*", "audio/*/*", "scores/*")
+
+
+class RecordedModel(NamedTuple):
+    result: Path  # the folder whose manifest names the model
+    revision: str | None  # earlier releases recorded none for timm's models
+    sha256: str
 
 
 def usual_name(name: str) -> str:
     """Of an input. A model that came from TensorFlow has :0 after it."""
-    return SYNONYMS.get(name := name.removesuffix(":0"), name)
+    name = name.removesuffix(":0")
+    return SYNONYMS.get(name, name)
 
 
 def local_model(name: str) -> Path | None:
     """None for a name on the hub. As in transformers, a folder of that name comes first."""
     path = local_path(name)
-    return path if path.exists() or name.endswith(".txt") or not _HUB_NAME.fullmatch(name) else None
+    is_on_hub = _HUB_NAME.fullmatch(name) and not name.endswith(".txt") and not path.exists()
+    return None if is_on_hub else path
 
 
-def fetch(name: str, out: Path, with_weights: bool) -> dict[str, Any]:
+def results_in(results: Path, first: Sequence[Path] = ()) -> list[Path]:
+    """A project's exports and scores, as `earlier_results`. A job's own come `first`."""
+    manifests = [
+        path for pattern in _RESULT_PATTERNS for path in results.glob(f"{pattern}/{MANIFEST}")
+    ]
+    return list(dict.fromkeys([*first, *sorted(path.parent for path in manifests)]))
+
+
+def recorded_models(name: str, earlier_results: Iterable[Path]) -> Iterator[RecordedModel]:
+    """What each of those results that was made with this model says of it."""
+    for result in earlier_results:
+        try:
+            manifest = Manifest.read(result)
+        except UserError:  # not made yet, or about to be made again
+            continue
+        if manifest.stage == "scores":
+            model = manifest.inputs.get("outputs", {})
+            if model.get("path") == name:
+                yield RecordedModel(result, manifest.versions.get("revision"), model["sha256"])
+        elif isinstance(manifest.settings.get("steps"), dict):
+            model = manifest.settings["steps"].get("huggingface", {})
+            if model.get("name") == name:
+                yield RecordedModel(result, model["revision"], model["sha256"])
+
+
+def fetch(
+    name: str, out: Path, *, with_weights: bool, earlier_results: Sequence[Path] = ()
+) -> dict[str, Any]:
     """What a manifest records of the files, and their `path` unless they are in `out`."""
-    if path := local_model(name):
-        revision = None
-    else:
-        snapshot, names = _download(name, with_weights)
+    local = local_model(name)
+    revision = None
+    if not local:
+        records = recorded_models(name, earlier_results)
+        recorded = next((record for record in records if record.revision), None)
+        snapshot = _download(name, recorded, with_weights)
         revision = snapshot.name
         (out / FILES).mkdir()
-        for one in names:  # links, so that they outlive the hub's cache and take no more room
-            link_or_copy((snapshot / one).resolve(), out / FILES / one)
-    top = path or out / FILES
-    files = [top / one for one in _chosen(os.listdir(top), with_weights)] if top.is_dir() else [top]
-    digest = value_digest({one.name: file_digest(one) for one in files if one.is_file()})
-    return {"name": name, "revision": revision, "sha256": digest, "path": path and str(path)}
+        # Links, so that they outlive the hub's cache and take no more room.
+        for file_name in _needed_files(snapshot, with_weights):
+            link_or_copy((snapshot / file_name).resolve(), out / FILES / file_name)
+    top = local or out / FILES
+    files = [top]  # a vocabulary alone
+    if top.is_dir():
+        files = [top / file_name for file_name in _needed_files(top, with_weights)]
+    digest = value_digest({file.name: file_digest(file) for file in files if file.is_file()})
+    path = str(local) if local else None
+    return {"name": name, "revision": revision, "sha256": digest, "path": path}
 
 
-def files_of(answer: Mapping[str, Any], folder: Path) -> Path:
-    """`folder` holds the answer."""
-    return Path(answer["path"] or folder / FILES)
+def files_of(fetched: Mapping[str, Any], out: Path) -> Path:
+    """Where the files lie, given what `fetch` returned and its `out`."""
+    return Path(fetched["path"] or out / FILES)
+
+
+def how_to_move(name: str) -> str:
+    return f"To use another revision, write it after the name, as in {name.partition('@')[0]}@main."
 
 
 def model_facts(folder: Path) -> dict[str, Any]:
     """What scores need to read its outputs: the names of its classes, and a CTC model's letters."""
     config = _settings(folder / "config.json")
-    facts: dict[str, Any] = {"architecture": (config.get("architectures") or [None])[0]}
-    labels = config.get("id2label") or {}
-    if names := [labels.get(str(index)) for index in range(len(labels))]:
+    architectures = config.get("architectures")
+    architecture = architectures[0] if architectures else None
+    facts: dict[str, Any] = {"architecture": architecture}
+    labels = config.get("id2label")
+    if labels:
+        names = [labels.get(str(index)) for index in range(len(labels))]
         facts["classes"] = names if all(names) and names[0] != "LABEL_0" else None
-    if (facts["architecture"] or "").endswith("ForCTC"):
+    if architecture and architecture.endswith("ForCTC"):
         indexes = _settings(folder / "vocab.json")
         if indexes and all(isinstance(index, int) for index in indexes.values()):
             tokens = {index: token for token, index in indexes.items()}
@@ -71,7 +126,9 @@ def model_facts(folder: Path) -> dict[str, Any]:
 
 def _letter(token: str) -> str:
     """The blank and the other special tokens write nothing."""
-    return " " if token == "|" else "" if re.fullmatch(r"<.+>|\[.+\]", token) else token
+    if token == "|":
+        return " "
+    return "" if re.fullmatch(r"<.+>|\[.+\]", token) else token
 
 
 def _settings(path: Path) -> dict[str, Any]:
@@ -81,37 +138,66 @@ def _settings(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged. Download or save the model again.") from None
 
 
-def _chosen(names: list[str], with_weights: bool) -> list[str]:
+def _needed_files(folder: Path, with_weights: bool) -> list[str]:
+    names = os.listdir(folder)
     settings = [name for name in names if name.endswith(_SETTINGS)]
-    forms = (fnmatch.filter(names, form) for form in _WEIGHTS if with_weights)
-    return sorted(settings + next(filter(None, forms), []))
+    if with_weights:
+        for pattern in _WEIGHTS:
+            if weights := fnmatch.filter(names, pattern):
+                return sorted(settings + weights)
+    return sorted(settings)
 
 
-def _download(name: str, with_weights: bool) -> tuple[Path, list[str]]:
+def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> Path:
+    """Returns the commit's folder in the hub's cache, which is named after the commit."""
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
 
-    disable_progress_bars()
-    repository, _, revision = name.partition("@")
-    try:
-        for form in (
-            _WEIGHTS if with_weights else [""]
-        ):  # the older form only if the newer is missing
-            wanted = [*(f"*{suffix}" for suffix in _SETTINGS), *filter(None, [form])]
-            snapshot = Path(
-                snapshot_download(
-                    repository,
-                    revision=revision or None,
-                    allow_patterns=wanted,
-                    ignore_patterns=["*/*"],
-                )
+    repository, _, named_revision = name.partition("@")
+    revision = recorded.revision if recorded else named_revision or None
+
+    def download(*weights: str) -> Path:
+        wanted = [f"*{suffix}" for suffix in _SETTINGS] + list(weights)
+        return Path(
+            snapshot_download(
+                repository, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]
             )
-            if form and any(snapshot.glob(form)):
-                break
+        )
+
+    try:
+        with _no_progress_bars():
+            snapshot = download(_WEIGHTS[0]) if with_weights else download()
+            if with_weights and not any(snapshot.glob(_WEIGHTS[0])):
+                snapshot = download(_WEIGHTS[1])
     except Exception as error:  # its errors can hold addresses with tokens, so only the kind
+        cause = type(error).__name__
+        if recorded:
+            raise _unavailable(name, recorded, cause) from None
         raise UserError(
-            f"{name} is no folder here, and could not be fetched from Hugging Face "
-            f"({type(error).__name__}). Check the name and the network, set HF_ENDPOINT to a "
-            "mirror or HF_TOKEN for a private model, or name a folder that holds it."
+            f"{name} is no folder here, and could not be fetched from Hugging Face ({cause}). "
+            "Check the name and the network, set HF_ENDPOINT to a mirror or HF_TOKEN for a "
+            "private model, or name a folder that holds it."
         ) from None
-    return snapshot, _chosen(os.listdir(snapshot), with_weights)
+    if recorded and snapshot.name != revision:
+        raise _unavailable(name, recorded, f"it gave {snapshot.name}")
+    return snapshot
+
+
+def _unavailable(name: str, recorded: RecordedModel, cause: str) -> UserError:
+    return UserError(
+        f"{recorded.result} was made with {name} at revision {recorded.revision}, which could not "
+        f"be fetched from Hugging Face ({cause}). Check the network, HF_ENDPOINT and HF_TOKEN. "
+        + how_to_move(name)
+    )
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    from huggingface_hub import utils
+
+    were_shown = not utils.are_progress_bars_disabled()
+    utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        if were_shown:
+            utils.enable_progress_bars()

@@ -11,6 +11,7 @@ from typing import Any
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
 from tensormill.recipes.presets import TO_UNIT, normalise
+from tensormill.recipes.requests import ResolveRequest
 from tensormill.recipes.steps import Crop, Decode, Layout, Pad, Recipe, RecipeError, Resize, Step
 from tensormill.recipes.steps.base import as_tuples
 from tensormill.recipes.steps.tensor import IMAGENET_MEAN, IMAGENET_STD
@@ -41,21 +42,23 @@ class Timm:
     def request(self, spec: Json) -> dict[str, Any]:
         return dict(spec[self.name])
 
-    def watched(self, request: Json) -> list[Path]:
+    def watched(self, spec: Json) -> list[Path]:
         return []
 
-    def ask(self, request: Json, out: Path) -> dict[str, Any]:
-        asked = {key: request[key] for key in ("name", "test_size")}
-        return data_config(**asked) | {"request": asked}  # `tensormill recipes` looks for it
+    def resolve(self, request: ResolveRequest, folder: Path) -> dict[str, Any]:
+        """With the request in it, by which `tensormill recipes` finds it again."""
+        return data_config(**request.spec) | {"request": request.spec}
 
-    def versions(self, answer: Json) -> dict[str, str]:
-        return {self.name: answer["timm"]}
+    def versions(self, resolved_recipe: Json) -> dict[str, str]:
+        return {self.name: resolved_recipe["timm"]}
 
     def model(self, spec: Json) -> str:
         return str(self.request(spec)["name"])
 
-    def recipe(self, spec: Json, answer: Json | None) -> tuple[Recipe, list[dict[str, Any]]]:
-        config, left = _with_changes(answer or _DEFAULTS, spec)
+    def recipe(
+        self, spec: Json, resolved_recipe: Json | None
+    ) -> tuple[Recipe, list[dict[str, Any]]]:
+        config, left = _with_changes(resolved_recipe or _DEFAULTS, spec)
         if min(config["input_size"][1:]) < config["crop_pct"]:
             raise RecipeError("crop_pct leaves no pixel at that size")
         return timm_recipe(config), left
@@ -80,8 +83,10 @@ def data_config(name: str, test_size: bool) -> dict[str, Any]:
 
 
 def pretrained_config(name: str) -> dict[str, Any]:
+    """The name may end in a revision of the weights, as in `resnet18.a1_in1k@main`."""
     import timm.models
 
+    name = name.partition("@")[0]
     try:
         found = timm.models.get_pretrained_cfg(name)
     except RuntimeError:  # a known architecture with an unknown tag
@@ -95,13 +100,15 @@ def pretrained_config(name: str) -> dict[str, Any]:
 def timm_transform(config: Json) -> Callable[[Any], Any]:
     from timm.data import create_transform
 
-    transform = create_transform(**{key: config.get(key, one) for key, one in _DEFAULTS.items()})
+    settings = {key: config.get(key, default) for key, default in _DEFAULTS.items()}
+    transform = create_transform(**settings)
     return lambda image: transform(image.convert("RGB"))
 
 
 def timm_recipe(config: Json) -> Recipe:
     channels, height, width = config["input_size"]
-    size, mean, std = (height, width), tuple(config["mean"]), tuple(config["std"])
+    size = (height, width)
+    mean, std = tuple(config["mean"]), tuple(config["std"])
     box = (math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"]))
     filter_ = config["interpolation"]
     steps: list[Step] = [Decode(color="rgb" if channels == 3 else "grey")]
@@ -120,9 +127,10 @@ def timm_recipe(config: Json) -> Recipe:
     return (*steps, Crop(size), *TO_UNIT, *normalise(mean, std), Layout("chw"))
 
 
-def _with_changes(answer: Json, spec: Json) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+def _with_changes(own_config: Json, spec: Json) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The data config after the changes that are its own, and the changes that are left."""
-    config, left = dict(answer), [as_tuples(changes) for changes in spec["changes"]]
+    config = dict(own_config)
+    left = [as_tuples(changes) for changes in spec["changes"]]
     for changes in left:
         config |= {new: changes.pop(key) for key, new in _CONFIG_KEYS.items() if key in changes}
         if "size" in changes:
