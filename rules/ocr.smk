@@ -16,8 +16,7 @@ rule ocr:
 # which is when they are needed. The plan watches them instead.
 rule preflight_ocr:
     input:
-        marker(plan.ocr.step),
-        staged=by_name(plan.ocr.staged),
+        inputs(plan.ocr.step),
     output:
         manifest=OCR_MANIFEST,
         summary=report(
@@ -36,9 +35,8 @@ rule preflight_ocr:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.ocr.step),
-        request=request(plan.ocr.step, "preflight", "insides"),
+        request=request(plan.ocr.step),
     message:
         "Checking the fine-tuning {wildcards.name}"
     shell:
-        "{params.python} ocr/preflight_ocr.py --staged {input.staged:q} "
-        "--result {output.manifest:q} --request {params.request:q} --log {log:q}"
+        "{params.python} ocr/preflight_ocr.py --request {params.request:q} --log {log:q}"

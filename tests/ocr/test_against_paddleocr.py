@@ -27,12 +27,12 @@ from support.ocr_data import (
 from support.project import run_command
 from tensormill.cli import ocr_command
 from tensormill.core.errors import UserError
-from tensormill.ocr.batches import batch_count, batches_of
-from tensormill.ocr.data.boxes import uncrossed_order
-from tensormill.ocr.model.reading import decoded
-from tensormill.ocr.model.word_images import WordImages
-from tensormill.ocr.time_steps import time_steps
+from tensormill.ocr.architectures import time_steps
+from tensormill.ocr.data.label_rules import uncrossed_order
+from tensormill.ocr.model.preparation import WordImages
+from tensormill.ocr.splits import batch_count, batches_of
 from tensormill.ocr.weights.files import write_params
+from tensormill.ocr.weights.loading import greedy_ctc
 
 pytestmark = pytest.mark.oracle
 
@@ -159,7 +159,8 @@ def test_paddle_loads_our_weight_files(real):
 def test_the_crnn_gives_the_golden_softmax(real, public_data):
     assert real.golden_error < 1e-3
     words = sorted((public_data / "ocr/upstream/imgs_words_en").iterdir())
-    ours = np.stack([WordImages(32, 320, False, True).tensor(path) for path in words])
+    images = WordImages(height=32, width=320, is_rgb=False, keeps_ratio=True)
+    ours = np.stack([images.tensor(path) for path in words])
     assert np.array_equal(ours, np.load(public_data / "ocr/golden/input_10x3x32x320.npy"))
 
 
@@ -169,7 +170,7 @@ def ten_words(public_data):
     data = public_data / "ocr"
     characters = (data / "upstream/en_dict.txt").read_text().splitlines()
     scores = np.load(data / "golden/upstream_softmax_10x80x97.npy")
-    words = [decoded(one.argmax(1), one.max(1), ["", *characters, " "])[0] for one in scores]
+    words = [greedy_ctc(one.argmax(1), one.max(1), ["", *characters, " "])[0] for one in scores]
     images = sorted((data / "upstream/imgs_words_en").iterdir())
     labels = lines_of(f"{image}\t{word or '?'}" for image, word in zip(images, words, strict=True))
     files = {
@@ -314,7 +315,7 @@ def test_a_checkout_gives_its_own_time_steps_and_a_zero_loss_fails(cli, tiny):
 
 
 def test_a_model_that_cannot_run_fails_also_without_the_ocr_extra(cli, monkeypatch):
-    monkeypatch.setattr(ocr_command, "_IN_THE_EXTRA", ("no_such_package",))
+    monkeypatch.setattr(ocr_command, "_PACKAGES", {"no_such_package": "no-such-package"})
     make_project()
     strides = "Architecture.Backbone.small_stride=[1, 1, 2, 2]"
     assert "the neck needs 1" in cli.refuses("ocr", "-c", "rec.yml", "--out", "out", "-o", strides)

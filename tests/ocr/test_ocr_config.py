@@ -18,18 +18,15 @@ from support.ocr_data import (
 )
 from tensormill.config.load import check_config
 from tensormill.core.errors import UserError
-from tensormill.ocr.batches import batches_of
-from tensormill.ocr.configs.document import assign, texts
-from tensormill.ocr.configs.load import load_config
-from tensormill.ocr.configs.splits import transforms_of
-from tensormill.ocr.findings import Findings
-from tensormill.ocr.settings import Settings
+from tensormill.ocr.config import load_config
+from tensormill.ocr.context import Findings
+from tensormill.ocr.document import assign, texts
+from tensormill.ocr.splits import batches_of, transforms_of
 
 
 def loaded(path="rec.yml", overrides=()):
     findings = Findings()
-    settings = Settings(root=Path(), config=Path(path), overrides=[list(overrides)])
-    return load_config(settings, findings).document, findings
+    return load_config(Path(path), [list(overrides)], findings).document, findings
 
 
 def edit(old, new):

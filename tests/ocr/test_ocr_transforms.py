@@ -25,12 +25,11 @@ from support.ocr_data import (
     steps_of,
     v5_config,
 )
-from tensormill.ocr.backbones import heights_taken
-from tensormill.ocr.configs.load import load_config
-from tensormill.ocr.data.boxes import uncrossed_order
-from tensormill.ocr.findings import Findings
-from tensormill.ocr.settings import Settings
-from tensormill.ocr.transforms.check import check_transforms
+from tensormill.ocr.architectures import heights_taken
+from tensormill.ocr.config import load_config
+from tensormill.ocr.context import Findings
+from tensormill.ocr.data.label_rules import uncrossed_order
+from tensormill.ocr.preflight import check_transforms
 
 ONE_AT_A_TIME = ("-o", "Eval.loader.batch_size_per_card=1")
 CROSSED = [SQUARE[place] for place in (0, 1, 3, 2)]
@@ -40,7 +39,7 @@ def test_of_the_upstream_configs_only_the_broken_one_is_faulted(public_data):
     faulted = []
     for path in (public_data / "ocr/upstream").rglob("*.y*ml"):
         findings = Findings()
-        document = load_config(Settings(root=Path(), config=path), findings).document
+        document = load_config(path, [], findings).document
         doubts = check_transforms(document, findings)
         faulted += [path.name] * len(findings.errors)
         assert not (doubts and path.name.startswith(("PP-OCRv4", "PP-OCRv5"))), path

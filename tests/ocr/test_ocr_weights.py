@@ -2,6 +2,7 @@ import os
 import pickle
 import re
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,10 @@ from support.ocr_data import (
     v5_config,
 )
 from tensormill.ocr.dictionary import Dictionary
+from tensormill.ocr.trial.protocol import ModelTensor
 from tensormill.ocr.weights.files import read_params
-from tensormill.ocr.weights.fit import Slot, fit_of
-from tensormill.ocr.weights.heads import remapped
+from tensormill.ocr.weights.inspection import remapped
+from tensormill.ocr.weights.loading import fit_of
 
 CLASSES = len(ALPHABET) + 2
 PRETRAINED = ("-o", "Global.pretrained_model=pre/best")
@@ -173,8 +175,12 @@ def test_repeated_characters_and_the_other_heads_are_remapped():
 
 
 def test_a_tensor_with_two_names_counts_once():
-    slots = {"neck.a": Slot((3,), 1), "neck.alias": Slot((3,), 1), "neck.b": Slot((1,), 2)}
-    fit = fit_of(slots, {"neck.a": (3,), "neck.b": (2,), "other": (1,)})
+    slots = {
+        "neck.a": ModelTensor((3,), 1),
+        "neck.alias": ModelTensor((3,), 1),
+        "neck.b": ModelTensor((1,), 2),
+    }
+    fit = asdict(fit_of(slots, {"neck.a": (3,), "neck.b": (2,), "other": (1,)}))
     assert fit["parts"] == {"neck": {"loaded": 1, "of": 3, "share": 0.75}}
     problems = [fit[key]["first"] for key in ("other_shape", "only_in_model", "only_in_file")]
     assert problems == [["neck.b"], [], ["other"]]

@@ -18,7 +18,7 @@ sys.path[:0] = [question["package"], question["library"]]
 from ppocr import data as real  # noqa: E402
 from ppocr.data.imaug import MakeShrinkMap  # noqa: E402
 
-from tensormill.ocr.model.family import crnn_spec  # noqa: E402
+from tensormill.ocr.architectures import crnn_spec  # noqa: E402
 from tensormill.ocr.trial.crnn import Crnn  # noqa: E402
 
 QUIET = logging.getLogger("quiet")

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
 from pydantic import AfterValidator, Field
 
 from tensormill.config.fields import AnyLocation, Count, Section, TypedPath
+from tensormill.ocr.requests import PreflightRequest
 from tensormill.sources.location import Location
 
 _SIGNED_ADDRESS = re.compile(r"://([^/]*@|.*\?)")
@@ -63,6 +65,28 @@ class Preflight(Section):
         if self.checkout and self.check_model:
             yield "checkout", self.checkout.plain()
 
+    def request(
+        self, *, out: Path, source: Path, checkout: Path | None, are_staged: bool
+    ) -> PreflightRequest:
+        """`source` and `checkout` are where those locations are on the disk."""
+        return PreflightRequest(
+            out=out,
+            source=source,
+            checkout=checkout,
+            are_staged=are_staged,
+            inside=self.source.plain().inside,
+            checkout_inside=self.checkout.plain().inside if self.checkout else None,
+            config=self.config,
+            overrides=[self.override_words()],
+            ranks=self.ranks,
+            steps=self.steps,
+            check_model=self.check_model,
+            python=self.python,
+            strict=self.strict,
+            pretrained_dict=self.pretrained_dict,
+            label_encoding=self.label_encoding,
+        )
+
     def override_words(self) -> list[str]:
         """As -o takes them."""
         return [f"{key}={_as_yaml(key, value)}" for key, value in self.overrides.items()]
@@ -72,9 +96,11 @@ def _as_yaml(key: str, value: Any) -> str:
     if isinstance(value, str) and value.startswith(("[", "{")):
         return value
     # config.yaml's values are all read as text, and classes named 0 and 180 must stay text.
-    typed = value if key.endswith("label_list") else _typed(value)
-    text = yaml.safe_dump([typed], default_flow_style=True, allow_unicode=True, width=10**9)
-    return text.strip()[1:-1]
+    if not key.endswith("label_list"):
+        value = _typed(value)
+    # As an item of a list, any value is written on one line, with no marker of a document's end.
+    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**9)
+    return text.strip().removeprefix("[").removesuffix("]")
 
 
 def _typed(value: Any) -> Any:

@@ -56,20 +56,22 @@ Eval:
 
 
 def make_demo_zip(path: Path) -> None:
-    chance = random.Random(0)
-    labels = [f"{_WORDS[place % len(_WORDS)]} {place % 7 + 1}" for place in range(48)]
-    labels[5], labels[9] = "Fish & Chips", "Call 0000000000000000"
+    generator = random.Random(0)
+    labels = [f"{_WORDS[index % len(_WORDS)]} {index % 7 + 1}" for index in range(48)]
+    labels[5] = "Fish & Chips"  # the dictionary has no &
+    labels[9] = "Call 0000000000000000"  # it needs too many time steps
     entries = {
-        f"images/{place}.png": _draw(label, chance, is_transparent=place == 13)
-        for place, label in enumerate(labels)
+        f"images/{index}.png": _draw(label, generator, is_transparent=index == 13)
+        for index, label in enumerate(labels)
     }
     del entries["images/17.png"]
-    lines = [f"images/{place}.png\t{label}\n" for place, label in enumerate(labels)]
+    lines = [f"images/{index}.png\t{label}\n" for index, label in enumerate(labels)]
     lines[20] = lines[20].replace("/", "\\")
+    characters = string.digits + string.ascii_letters
     entries |= {
         "train.txt": "".join(lines[:40]).encode("utf-8-sig"),
         "val.txt": "".join(lines[40:]).encode(),
-        "dict.txt": "".join(f"{one}\n" for one in string.digits + string.ascii_letters).encode(),
+        "dict.txt": "".join(f"{char}\n" for char in characters).encode(),
         "rec.yml": CONFIG.encode(),
     }
     with zipfile.ZipFile(path, "w") as archive:
@@ -77,10 +79,14 @@ def make_demo_zip(path: Path) -> None:
             archive.writestr(zipfile.ZipInfo(f"signs/{name}", _FIXED_TIME), data)
 
 
-def _draw(text: str, chance: random.Random, is_transparent: bool) -> bytes:
+def _draw(text: str, generator: random.Random, is_transparent: bool) -> bytes:
     font = ImageFont.load_default(22)
-    ground = (0, 0, 0, 0) if is_transparent else (*(chance.randrange(170, 256) for _ in "rgb"), 255)
+    ground = (0, 0, 0, 0)
+    if not is_transparent:
+        red, green, blue = (generator.randrange(170, 256) for _ in range(3))
+        ground = (red, green, blue, 255)
     image = Image.new("RGBA", (round(font.getlength(text)) + 8, 32), ground)
     ImageDraw.Draw(image).text((4, 2), text, "black", font)
-    image.save(encoded := io.BytesIO(), "PNG")
+    encoded = io.BytesIO()
+    image.save(encoded, "PNG")
     return encoded.getvalue()

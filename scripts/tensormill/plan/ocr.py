@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from tensormill.config.model import Config
-from tensormill.config.ocr import Preflight
 from tensormill.core.manifest import MANIFEST
-from tensormill.ocr.outside import has_changed
-from tensormill.ocr.settings import SUMMARY, env_name
+from tensormill.core.request import Request
+from tensormill.ocr.result import SUMMARY, outside_has_changed
 from tensormill.plan.host import Host
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
@@ -17,7 +16,8 @@ OCR_MANIFEST = f"{OCR}/{MANIFEST}"
 
 
 class OcrPlan(StagePlan):
-    target, section = "ocr", "ocr"
+    target = "ocr"
+    section = "ocr"
 
     def __init__(self, host: Host, config: Config, sources: SourcePlan) -> None:
         super().__init__(host, config)
@@ -26,29 +26,29 @@ class OcrPlan(StagePlan):
     def results(self) -> list[str]:
         return [OCR_MANIFEST.format(name=name) for name in self._config.ocr]
 
-    def staged(self, name: str) -> list[str]:
-        """The source, and then the checkout if there is one."""
-        return [self._sources.staged(one) for _, one in self._preflight(name).locations()]
-
     def step(self, name: str) -> Step:
-        entry, output = self._preflight(name), OCR_MANIFEST.format(name=name)
-        record = entry.model_dump(exclude={"source", "checkout"})
-        settings = {
-            "preflight": record | {"overrides": [entry.override_words()]},
-            "insides": [location.inside for _, location in entry.locations()],
-        }
-        env = env_name(record)
-        before = [self._sources.step_of(location) for _, location in entry.locations()]
+        entry = self._entry(self._config.ocr, name)
+        output = OCR_MANIFEST.format(name=name)
+        staged = {key: self._sources.staged_step(location) for key, location in entry.locations()}
+        request = entry.request(
+            out=self._folder(output),
+            source=staged["source"].folder,
+            checkout=staged["checkout"].folder if "checkout" in staged else None,
+            are_staged=True,
+        )
+        env = request.env()
+        trial = []
         if entry.check_model:  # the preflight starts this script, so no import leads to it
-            before.append(self._step("ocr/try_model.py", env, output, {}))
-        step = self._step("ocr/preflight_ocr.py", env, output, settings, *before)
-        return replace(
-            step,
+            trial.append(self._job(Request(), script="ocr/try_model.py", env=env, output=output))
+        step = self._job(
+            request,
+            script="ocr/preflight_ocr.py",
+            env=env,
+            output=output,
+            reads=list(staged.values()),
+            depends_on=trial,
             # fixed/ holds absolute paths, so a project that has moved needs a new one.
-            made_from=[*step.made_from, str(step.output.absolute())],
-            is_damaged=lambda: has_changed(step.output.parent),
+            data=[str(request.out.absolute())],
             other_outputs=[SUMMARY],
         )
-
-    def _preflight(self, name: str) -> Preflight:
-        return self._entry(self._config.ocr, name)
+        return replace(step, is_damaged=lambda: outside_has_changed(step.folder))

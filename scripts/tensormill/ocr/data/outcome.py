@@ -1,9 +1,15 @@
-"""The verdict on one line, and the reasons that it can have."""
+"""The verdict on one line, the reasons that it can have, and a split's tally of them."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import hashlib
+import random
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-USED, ALTERED, IMPOSSIBLE, DROPPED = "used", "altered", "impossible", "dropped"
+USED = "used"
+ALTERED = "altered"
+IMPOSSIBLE = "impossible"
+DROPPED = "dropped"
 VERDICTS = (USED, ALTERED, IMPOSSIBLE, DROPPED)  # from best to worst
 
 # Of the line
@@ -44,8 +50,9 @@ NO_AREA = "no box has an area"
 CROSSED = "crossed corners"
 ALL_CROSSED = "crossed corners in every box"
 
-# Though training takes the line.
-TEACH_NOTHING = frozenset((TRANSPARENT, FLAT, ALL_IGNORED, NO_AREA, ALL_CROSSED))
+# Training takes a line with one of these, but learns nothing from it.
+_TEACH_NOTHING = frozenset((TRANSPARENT, FLAT, ALL_IGNORED, NO_AREA, ALL_CROSSED))
+_SAMPLE_COUNT = 48  # for the model check
 
 
 class Flaw(NamedTuple):
@@ -55,7 +62,7 @@ class Flaw(NamedTuple):
     is_fatal: bool = False  # training stops here, and does not swap the line for another
 
 
-class Kept(NamedTuple):
+class KeptLine(NamedTuple):
     """A line as fixed/ has it."""
 
     label: str
@@ -64,15 +71,15 @@ class Kept(NamedTuple):
     size: tuple[int, int] = (0, 0)
 
 
-class Outcome(NamedTuple):
+class LineOutcome(NamedTuple):
     line: int
     flaws: tuple[Flaw, ...]
     image: str = ""  # as written
     label: str = ""  # as meant
     trained_as: str = ""
-    kept: Kept | None = None
-    digests: tuple[bytes, ...] = ()
-    looked_at: tuple[str, ...] = ()
+    digests: tuple[bytes, ...] = ()  # of its images
+    looked_at: tuple[str, ...] = ()  # the paths that its verdict depends on
+    kept: KeptLine | None = None
 
     @property
     def verdict(self) -> str:
@@ -81,11 +88,79 @@ class Outcome(NamedTuple):
         return max((flaw.verdict for flaw in self.flaws), key=VERDICTS.index)
 
 
-def packed(check: Callable[[list[Any]], list[Outcome]], chunk: list[Any]) -> list[Any]:
-    """A chunk's outcomes as plain tuples, which pass between processes several times quicker."""
-    return [(one[:5], one.kept and one.kept[:], one[6:]) for one in check(chunk)]
+@dataclass
+class FlawedLines:
+    """The lines that share one flaw."""
+
+    example: Flaw  # the first, or the first that is fatal
+    where: str  # of the example
+    lines: int = 0
+    repaired: int = 0
 
 
-def unpacked(rows: list[Any]) -> list[Outcome]:
-    new = tuple.__new__
-    return [new(Outcome, (*head, kept and new(Kept, kept), *tail)) for head, kept, tail in rows]
+@dataclass
+class SplitTally:
+    verdicts: Counter[str] = field(default_factory=Counter)
+    flawed: dict[tuple[str, str], FlawedLines] = field(default_factory=dict)  # by verdict, reason
+    characters: Counter[str] = field(default_factory=Counter)  # of the lines that fixed/ keeps
+    teaching: int = 0  # lines that training learns something from
+    teaching_once_fixed: int = 0
+    kept: int = 0
+    longest_label: int = 0
+    longest_dropped_run: int = 0
+    samples: list[KeptLine] = field(default_factory=list)  # drawn evenly from the lines kept
+    images: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+    _dropped_run: int = 0
+    _random: random.Random = field(default_factory=lambda: random.Random(0))
+
+    def has_reason(self, *reasons: str) -> bool:
+        return any(reason in reasons for _, reason in self.flawed)
+
+    def add(self, file: str, outcomes: list[LineOutcome], count_characters: bool) -> None:
+        for outcome in outcomes:
+            verdict = outcome.verdict
+            self.verdicts[verdict] += 1
+            self._dropped_run = self._dropped_run + 1 if verdict == DROPPED else 0
+            if outcome.flaws:
+                self._add_flawed(file, outcome, verdict)
+            else:
+                self.teaching += 1
+                self.teaching_once_fixed += 1
+            if outcome.kept:
+                self._add_kept(outcome.kept)
+        self.images.update(b"".join(digest for outcome in outcomes for digest in outcome.digests))
+        if count_characters and outcomes:
+            labels = [outcome.kept.label for outcome in outcomes if outcome.kept]
+            self.characters.update("".join(labels))
+            longest = max(len(outcome.label) for outcome in outcomes)
+            self.longest_label = max(self.longest_label, longest)
+
+    def _add_flawed(self, file: str, outcome: LineOutcome, verdict: str) -> None:
+        self.longest_dropped_run = max(self.longest_dropped_run, self._dropped_run)
+        useless = [flaw for flaw in outcome.flaws if flaw.reason in _TEACH_NOTHING]
+        if verdict in (USED, ALTERED) and not useless:
+            self.teaching += 1
+        # fixed/ repairs such a flaw unless it is a mere note.
+        if outcome.kept and all(flaw.verdict != USED for flaw in useless):
+            self.teaching_once_fixed += 1
+        for flaw in outcome.flaws:
+            key = (flaw.verdict, flaw.reason)
+            if key not in self.flawed:
+                self.flawed[key] = FlawedLines(flaw, f"{file}:{outcome.line}")
+            group = self.flawed[key]
+            if flaw.is_fatal and not group.example.is_fatal:
+                group.example = flaw
+                group.where = f"{file}:{outcome.line}"
+            group.lines += 1
+            if outcome.kept:
+                group.repaired += 1
+
+    def _add_kept(self, kept: KeptLine) -> None:
+        """Reservoir sampling."""
+        self.kept += 1
+        if len(self.samples) < _SAMPLE_COUNT:
+            self.samples.append(kept)
+            return
+        index = int(self._random.random() * self.kept)
+        if index < _SAMPLE_COUNT:
+            self.samples[index] = kept

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import paddle
 
-from tensormill.ocr.trial.errors import TrialError, explained
-from tensormill.ocr.trial.request import Variant
+from tensormill.ocr.trial.protocol import ModelVariant, TrialError, explained
 
-_MOST_SWAPS = 50  # for one batch, of samples that are known to be sound
+_MAX_SWAPS = 50  # for one batch, of samples that are known to be sound
 
 
 def import_checkout(folder: str) -> None:
@@ -26,8 +25,8 @@ def import_checkout(folder: str) -> None:
     import ppocr.postprocess  # noqa: F401
 
 
-class FromCheckout:
-    def __init__(self, variant: Variant) -> None:
+class CheckoutTrainer:
+    def __init__(self, variant: ModelVariant) -> None:
         from ppocr.losses import build_loss
         from ppocr.modeling.architectures import build_model
 
@@ -39,11 +38,12 @@ class FromCheckout:
     def loader(self, split: str = "Train") -> Any:
         from ppocr.data import build_dataloader
 
-        swaps, logger = _Swaps(split), logging.Logger(split, logging.ERROR)
+        swaps = _SwapCounter(split)
+        logger = logging.Logger(split, logging.ERROR)
         logger.addHandler(swaps)
         loader = build_dataloader(self._document, split, paddle.CPUPlace(), logger, 0)
         # The loader's thread would hide the cause of a failure, so one batch is first made here.
-        samples = [loader.dataset[place] for place in next(iter(loader.batch_sampler))]
+        samples = [loader.dataset[index] for index in next(iter(loader.batch_sampler))]
         logger.removeHandler(swaps)
         logger.disabled = True
         if "collate_fn" not in self._document[split]["loader"]:
@@ -57,18 +57,22 @@ class FromCheckout:
         return build_optimizer(self._document["Optimizer"], epochs, batches, self.model)[0]
 
     def forward(self, model: Any, batch: list[Any]) -> tuple[Any, Any]:
-        outputs = model(batch[0], data=batch[1:])
+        images, *targets = batch
+        outputs = model(images, data=targets)
         return outputs, self._loss(outputs, batch)["loss"]
 
     def evaluate(self) -> None:
         from ppocr.metrics import build_metric
 
-        decoder, metric = _decoder(self._document), build_metric(self._document["Metric"])
+        decoder = _decoder(self._document)
+        metric = build_metric(self._document["Metric"])
         batch = next(iter(self.loader("Eval")))
+        images, *targets = batch
         self.model.eval()
         with paddle.no_grad():
-            outputs = self.model(batch[0], data=batch[1:])
-        arrays = [one.numpy() if isinstance(one, paddle.Tensor) else one for one in batch]
+            outputs = self.model(images, data=targets)
+        arrays = [entry.numpy() if isinstance(entry, paddle.Tensor) else entry for entry in batch]
+        # After the images come a recogniser's labels, or a detector's page sizes.
         metric(decoder(outputs, arrays[1]), arrays)
         metrics = metric.get_metric()
         if metric.main_indicator not in metrics:
@@ -78,27 +82,29 @@ class FromCheckout:
             )
 
 
-class _Swaps(logging.Handler):
+class _SwapCounter(logging.Handler):
     """A dataset logs a transform's error and takes another sample, until the recursion runs out."""
 
     def __init__(self, split: str) -> None:
         super().__init__()
-        self._split, self._count = split, 0
+        self._split = split
+        self._count = 0
 
     def emit(self, record: logging.LogRecord) -> None:
         self._count += 1
-        if self._count >= _MOST_SWAPS:
-            error = sys.exc_info()[1]
+        if self._count >= _MAX_SWAPS:
+            _, error, _ = sys.exc_info()
             cause = explained(error) if error else record.getMessage()[:300]
             raise TrialError(f"{self._split}'s transforms fail on every sample, with {cause}")
 
 
 def _require_alike(samples: list[Any], split: str) -> None:
-    for place in range(len(samples[0])):
-        shapes = sorted({one[place].shape for one in samples if isinstance(one[place], np.ndarray)})
+    for index in range(len(samples[0])):
+        entries = [sample[index] for sample in samples]
+        shapes = sorted({entry.shape for entry in entries if isinstance(entry, np.ndarray)})
         if len(shapes) > 1:
             raise TrialError(
-                f"{split}'s samples do not stack into a batch: entry {place + 1} of keep_keys has "
+                f"{split}'s samples do not stack into a batch: entry {index + 1} of keep_keys has "
                 f"the shapes {shapes[0]} and {shapes[1]}. Resize them, or use a batch size of 1."
             )
 
@@ -112,15 +118,23 @@ def _decoder(document: dict[str, Any]) -> Any:
 def _set_class_counts(document: dict[str, Any]) -> None:
     """tools/train.py does this between reading the config and building the model."""
     architecture = document["Architecture"]
-    networks = list((architecture.get("Models") or {"": architecture}).values())
-    kinds = [one.get("model_type") for one in (architecture, *networks)]
-    decoder = _decoder(document) if any(one in ("rec", "table", "e2e") for one in kinds) else None
-    if decoder is None or not hasattr(decoder, "character"):
+    models = architecture.get("Models")
+    networks = list(models.values()) if models else [architecture]
+    kinds = [network.get("model_type") for network in [architecture, *networks]]
+    if not any(kind in ("rec", "table", "e2e") for kind in kinds):
         return
-    classes, name = len(decoder.character), document["PostProcess"]["name"]
-    if name == "SARLabelDecode":
+    decoder = _decoder(document)
+    if not hasattr(decoder, "character"):
+        return
+    classes = len(decoder.character)
+    decoder_name = document["PostProcess"]["name"]
+    if decoder_name == "SARLabelDecode":
         document["Loss"]["ignore_index"] = classes - 1
-    ctc = classes - 2 * ("SARLabel" in name) - 3 * ("NRTRLabel" in name)
+    ctc = classes  # the other decoders have more special classes than CTC's blank
+    if "SARLabel" in decoder_name:
+        ctc -= 2
+    if "NRTRLabel" in decoder_name:
+        ctc -= 3
     for network in networks:
         if network["Head"]["name"] == "MultiHead":
             sizes = {"CTCLabelDecode": ctc, "SARLabelDecode": ctc + 2, "NRTRLabelDecode": ctc + 3}

@@ -1,4 +1,4 @@
-"""One rank's process, which leaves an answer whatever goes wrong."""
+"""One rank's process, which leaves an answer whatever goes wrong, even if Paddle is missing."""
 
 from __future__ import annotations
 
@@ -7,28 +7,27 @@ import os
 import pickle
 import threading
 import traceback
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from tensormill.ocr.trial.errors import explained
-from tensormill.ocr.trial.request import REQUEST, answer_path
+from tensormill.ocr.trial.protocol import REQUEST_FILE, TrialAnswer, answer_path, explained
 
 
 def run_trial(folder: Path, rank: int, ranks: int) -> None:
-    """The answer holds all that was learnt before a failure, and the phase in which it came."""
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    answer: dict[str, Any] = {"phase": "start"}
+    answer = TrialAnswer()
     try:
-        from tensormill.ocr.trial.attempt import attempt  # the env may lack Paddle
+        from tensormill.ocr.trial.attempt import attempt
 
-        attempt(pickle.loads((folder / REQUEST).read_bytes()), rank, ranks, answer)
+        request = pickle.loads((folder / REQUEST_FILE).read_bytes())
+        attempt(request, rank, ranks, answer)
     except (Exception, SystemExit) as error:  # a checkout can raise anything, or exit
         traceback.print_exc()
-        answer["failure"] = explained(error)
-        if isinstance(error, ModuleNotFoundError) and answer["phase"] != "start":
-            answer["phase"] = "import"  # a checkout imports some modules only as it needs them
+        answer.failure = explained(error)
+        if isinstance(error, ModuleNotFoundError) and answer.phase != "start":
+            answer.phase = "import"  # a checkout imports some modules only as it needs them
     unfinished = folder / f"unfinished-{rank}.json"
-    unfinished.write_text(json.dumps(answer))
+    unfinished.write_text(json.dumps(asdict(answer)))
     unfinished.replace(answer_path(folder, rank))
 
 

@@ -1,1 +1,0 @@
-"""PaddleOCR's config files and overrides."""

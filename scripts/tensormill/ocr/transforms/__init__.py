@@ -1,1 +1,0 @@
-"""Whether a split's transforms make batches that the model and its loss can take."""
