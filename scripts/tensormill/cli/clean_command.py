@@ -14,7 +14,7 @@ from tensormill.core.phrases import byte_size, examples
 from tensormill.core.run_lock import sole_run
 from tensormill.core.upgrade import DOWNLOAD, WORK
 from tensormill.core.verify import files_in
-from tensormill.ocr.settings import FIXED, FIXED_CONFIG
+from tensormill.ocr.result import FIXED, FIXED_CONFIG
 from tensormill.plan.ocr import OCR
 from tensormill.plan.workflow import WORK_FOLDERS
 from tensormill.sources.location import is_remote, local_path
