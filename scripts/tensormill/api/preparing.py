@@ -9,20 +9,24 @@ from collections.abc import Mapping
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
+from tensormill.api.reading import Tensors, one_or_all
 from tensormill.api.samples import Kind, Sample, data_of, function_argument, kind_of, name_of
-from tensormill.api.tensors import Tensors, one_or_all
-from tensormill.cli.providers import ask_provider, require_packages, watched_digest
+from tensormill.cli.packages import require_packages
+from tensormill.cli.providers import resolve_here, watched_digest
 from tensormill.config.load import check_config, load_config
 from tensormill.config.recipes import recipe_spec, why_unfit
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.errors import UnusableSampleError, UserError
 from tensormill.core.file_states import state_of
+from tensormill.core.guest import as_guest
 from tensormill.exports.kind import Converted, Converter
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
+from tensormill.recipes import hub
+from tensormill.recipes.resolve import required_packages
 from tensormill.recipes.steps import RecipeError
 
 Recipe = str | Mapping[str, Any]
@@ -33,6 +37,13 @@ _WARNINGS = {
     "truncated": "the text was truncated to fit `length`",
     "shortened": "the question, or first text, was truncated to leave room in its windows",
 }
+
+
+class _CheckedRecipe(NamedTuple):
+    spec_json: str  # as text, so that it can be the key of a cache
+    kind: Kind
+    max_pixels: int
+    results: Path | None  # those of the config's project, which record hub models' revisions
 
 
 @overload
@@ -81,31 +92,43 @@ def prepare(
     Raises:
         UserError: The recipe is wrong, or the sample cannot be used.
     """
-    looks_like = kind or kind_of(sample)
-    path = Path(config).expanduser() if config else None
+    with as_guest():
+        windows_made, name = _convert(recipe, sample, config, kind or kind_of(sample))
+    for note in windows_made[0].notes:
+        if note in _WARNINGS:
+            warnings.warn(_WARNINGS[note], stacklevel=2)
+    if windows:
+        return [_tensors(window) for window in windows_made]
+    if len(windows_made) > 1:
+        raise UserError(
+            f"the recipe cuts {name} into {len(windows_made):,} windows. "
+            "Pass windows=True for a list."
+        )
+    return _tensors(windows_made[0])
+
+
+def _convert(
+    recipe: Recipe, sample: Sample, config: ConfigFile, kind: Kind
+) -> tuple[list[Converted], str]:
+    """The sample's windows, and what messages call it."""
     if not isinstance(recipe, str):  # JSON is YAML too
         recipe = json.dumps(recipe, default=_plain, ensure_ascii=False)
-    spec, kind, max_pixels = _resolved(recipe, looks_like, path, path and state_of(path.stat()))
+    path = Path(config).expanduser().absolute() if config else None
+    checked = _checked_recipe(recipe, kind, path, state_of(path.stat()) if path else None)
+    spec = json.loads(checked.spec_json)
     # A tokenizer or a function's process cannot be shared with other threads or after a fork.
-    owner = os.getpid(), threading.get_ident(), os.getcwd()
-    converter = _converter(spec, kind, max_pixels, watched_digest(json.loads(spec)), owner)
-    name = name_of(sample, kind)
+    caller = os.getpid(), threading.get_ident(), os.getcwd()
+    converter = _converter(checked, watched_digest(spec), caller)
+    name = name_of(sample, checked.kind)
     try:
-        if "python" in json.loads(spec):
+        if "python" in spec:
             decoded = function_argument(sample)
         else:
-            decoded = converter.decode(name, data_of(sample, kind, converter), [_NAME])
+            decoded = converter.decode(name, data_of(sample, checked.kind, converter), [_NAME])
         made = converter.convert(decoded, _NAME)
     except UnusableSampleError as error:
         raise UserError(f"{name} cannot be prepared: {error}.") from None
-    parts = made if isinstance(made, list) else [made]
-    for note in _WARNINGS.keys() & set(parts[0].notes):
-        warnings.warn(_WARNINGS[note], stacklevel=2)
-    if len(parts) > 1 and not windows:
-        raise UserError(
-            f"the recipe cuts {name} into {len(parts):,} windows. Pass windows=True for a list."
-        )
-    return list(map(_tensors, parts)) if windows else _tensors(parts[0])
+    return (made if isinstance(made, list) else [made]), name
 
 
 def _plain(value: Any) -> Any:
@@ -116,41 +139,53 @@ def _plain(value: Any) -> Any:
 
 
 def _tensors(made: Converted) -> Tensors:
-    return one_or_all({name: np.array(one, order="C") for name, one in made.tensors.items()})
+    return one_or_all({name: np.array(array, order="C") for name, array in made.tensors.items()})
 
 
 @lru_cache(_RECIPES_KEPT)
-def _resolved(recipe: str, kind: Kind, config: Path | None, _: object) -> tuple[str, Kind, int]:
-    """The spec as JSON, the kind of sample and the most pixels. `_` keys the cache."""
-    loaded = load_config([config]) if config else None
-    recipes, name = dict(loaded.recipes) if loaded else {}, recipe
+def _checked_recipe(
+    recipe: str, kind: Kind, config_file: Path | None, config_state: str | None
+) -> _CheckedRecipe:
+    """`recipe` is a name or YAML. `config_state` is only for the cache, to notice an edit."""
+    config = load_config([config_file]) if config_file else None
+    recipes = config.recipes if config else {}
+    name = recipe
     if ":" in recipe or recipe.startswith("{"):
-        name = _NAME + "_" * (_NAME in recipes)
-        known = {key: one.model_dump(exclude_none=True) for key, one in recipes.items()}
-        written = parse_yaml(recipe, "the recipe")
-        recipes = check_config({"recipes": known | {name: written}}, "tensormill.prepare").recipes
+        name = f"{_NAME}_" if _NAME in recipes else _NAME
+        section = {key: known.model_dump(exclude_none=True) for key, known in recipes.items()}
+        section[name] = parse_yaml(recipe, "the recipe")
+        recipes = check_config({"recipes": section}, "tensormill.prepare").recipes
     try:
         spec = recipe_spec(name, recipes, kind)
     except RecipeError as error:
-        raise UserError(str(error) + "." * (not str(error).endswith("?"))) from None
+        message = str(error)
+        raise UserError(message if message.endswith("?") else f"{message}.") from None
     if "huggingface" not in spec:  # a function is called alike for every kind
         kind = "audio" if "audio" in spec else "images"
     elif spec["huggingface"]["name"].endswith(".txt"):  # a vocabulary
-        spec = recipe_spec(name, recipes, kind := "texts")
+        kind = "texts"
+        spec = recipe_spec(name, recipes, kind)
     if cause := why_unfit(spec, kind):
         raise UserError(f"the recipe {cause}.")
-    return json.dumps(spec), kind, loaded.limits.image_pixels if loaded else DEFAULT_MAX_PIXELS
+    return _CheckedRecipe(
+        json.dumps(spec),
+        kind,
+        max_pixels=config.limits.image_pixels if config else DEFAULT_MAX_PIXELS,
+        results=config_file.with_name("results") if config_file else None,
+    )
 
 
 @lru_cache(_RECIPES_KEPT)
-def _converter(spec_json: str, kind: Kind, max_pixels: int, *_: object) -> Converter:
-    """The one that an export's shards would use. It reads all of its files as it is made."""
-    spec = json.loads(spec_json)
-    require_packages(spec)
-    module = import_module(f"tensormill.{kind}.convert")
-    with tempfile.TemporaryDirectory() as scratch:
-        answer = ask_provider(spec, Path(scratch, "provider"))
-        record = {"name": _NAME, "spec": spec, "answer": answer, "outputs": ()}
+def _converter(recipe: _CheckedRecipe, watched: str | None, caller: object) -> Converter:
+    """The one that an export's shards would use. `watched` and `caller` are only for the cache."""
+    spec = json.loads(recipe.spec_json)
+    require_packages(required_packages(spec), "this recipe")
+    module = import_module(f"tensormill.{recipe.kind}.convert")
+    earlier = hub.results_in(recipe.results) if recipe.results else []
+    with tempfile.TemporaryDirectory() as scratch:  # a converter reads its files as it is made
+        resolved = resolve_here(spec, Path(scratch), earlier)
+        record = {"name": _NAME, "spec": spec, "answer": resolved, "outputs": ()}
         target = module.planned_target(record | {"result": "", "program": ""})
-        converter: Converter = module.make_converter(None, {"max_pixels": max_pixels}, [target])
+        options = {"max_pixels": recipe.max_pixels}
+        converter: Converter = module.make_converter(None, options, [target])
     return converter

@@ -24,9 +24,11 @@ _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 def kind_of(sample: Sample) -> Kind:
     """A string is a text unless it ends like an image's or a clip's name. The disk is not asked."""
     if isinstance(sample, bytes):
-        return "audio" if sample[:4] == b"fLaC" or sample[8:12] == b"WAVE" else "images"
+        is_audio = sample.startswith(b"fLaC") or sample[8:12] == b"WAVE"
+        return "audio" if is_audio else "images"
     if isinstance(sample, str | os.PathLike):
-        if (name := os.fspath(sample)).lower().endswith((".wav", ".flac")):
+        name = os.fspath(sample)
+        if name.lower().endswith((".wav", ".flac")):
             return "audio"
         return "texts" if isinstance(sample, str) and not image_suffix(name) else "images"
     return "texts" if isinstance(sample, Sequence | Mapping) else "images"
@@ -72,7 +74,8 @@ def _as_file(sample: Sample, kind: Kind) -> BinaryIO:
         raise _wrong_type(sample, "an image is a path, a file's bytes, a Pillow image or an array")
     # Through a lossless file, so that each decoder converts its mode as it would in an export.
     file = io.BytesIO()
-    sample = sample.convert("RGB") if sample.mode in ("YCbCr", "HSV", "LAB") else sample
+    if sample.mode in ("YCbCr", "HSV", "LAB"):
+        sample = sample.convert("RGB")
     if sample.mode in _PNG_MODES:
         sample.save(file, "PNG", compress_level=0, exif=sample.getexif())
     else:
@@ -89,7 +92,7 @@ def _text_record(sample: Sample) -> bytes:
         form, parts = "words", sample["words"]
     elif isinstance(sample, Mapping):
         form, parts = "questions", [sample.get("question"), sample.get("context")]
-    is_text = isinstance(parts, list | tuple) and all(isinstance(one, str) for one in parts)
+    is_text = isinstance(parts, list | tuple) and all(isinstance(part, str) for part in parts)
     if not (is_text and (form == "words" or len(parts) in (1, 2))):
         raise _wrong_type(
             sample,

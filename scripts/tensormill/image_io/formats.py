@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 # Pillow's names. It knows many more, some by starting other programs, so these are an allow-list.
-READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+# HEIC is read too, by a plugin that is never registered with Pillow.
+READABLE = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 HEAD_BYTES = 32
 
 _READABLE_SUFFIXES = "jpe?g|jpe|jfif|mpo|a?png|bmp|webp|tiff?|gif|p[bgpn]m|jp2|j2k|avif|hei[cf]"

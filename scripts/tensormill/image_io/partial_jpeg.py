@@ -18,12 +18,18 @@ from tensormill.image_io.pixels import Box, Rgbx
 from tensormill.native import load_kernels
 
 # From turbojpeg.h.
-_DECOMPRESS, _RGBX = 1, 2
-_STOP_ON_WARNING, _SUBSAMPLING, _WIDTH, _HEIGHT, _ARITHMETIC = 0, 4, 5, 6, 14
+_DECOMPRESS = 1
+_RGBX = 2
+_STOP_ON_WARNING = 0
+_SUBSAMPLING = 4
+_WIDTH = 5
+_HEIGHT = 6
+_ARITHMETIC = 14
 _BLOCK_WIDTHS = {0: 8, 1: 16, 2: 16, 3: 8, 4: 8, 5: 32}  # by the kind of subsampling
 # Colour is smoothed across neighbours, so pixels at a part's very edge differ from the whole's.
 _MARGIN = 4
-_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8\xff", 0xD9
+_START_OF_IMAGE = b"\xff\xd8\xff"
+_END_OF_IMAGE = 0xD9
 _NAMES = ("libturbojpeg.so.0", "libturbojpeg.0.dylib")
 
 
@@ -34,7 +40,8 @@ class _Region(ctypes.Structure):
 class TurboJpeg:
     def __init__(self, library: str | Path) -> None:
         self._library = api = ctypes.CDLL(str(library))
-        handle, data = ctypes.c_void_p, (ctypes.c_char_p, ctypes.c_size_t)
+        handle = ctypes.c_void_p
+        data = (ctypes.c_char_p, ctypes.c_size_t)  # and its length
         api.tj3Init.restype = handle
         api.tj3Destroy.argtypes = (handle,)
         api.tj3Get.argtypes = (handle, ctypes.c_int)
@@ -61,7 +68,8 @@ class TurboJpeg:
             left = max(min(left, (right - 2 * block) // block * block), 0)
             part = Box(box.top, left, box.bottom, right)
             rgbx = np.empty((*part.size, 4), np.uint8)
-            region = _Region(part.left, part.top, *part.size[::-1])
+            height, width = part.size
+            region = _Region(part.left, part.top, width, height)
             failed = api.tj3SetCroppingRegion(handle, region) or api.tj3Decompress8(
                 handle, data, len(data), rgbx.ctypes.data, 0, _RGBX
             )
@@ -91,16 +99,23 @@ class SequentialJpeg(NamedTuple):
     @classmethod
     def of(cls, data: bytes, max_pixels: int) -> "SequentialJpeg | None":
         """None for any file that is better left to Pillow."""
-        if (library := turbojpeg()) and (header := sequential_header(data, max_pixels)):
-            return cls(data, *header, library)
-        return None
+        library = turbojpeg()
+        if not library:
+            return None
+        header = sequential_header(data, max_pixels)
+        return cls(data, header.size, header.traits, library) if header else None
 
     def decode(self, box: Box) -> Rgbx | None:
         return self.library.decode(self.data, self.size, box)
 
 
-def sequential_header(data: bytes, max_pixels: int) -> tuple[tuple[int, int], Traits] | None:
-    """The height, width and traits of a JPEG whose rows Pillow is sure to decode to the end."""
+class JpegHeader(NamedTuple):
+    size: tuple[int, int]  # height, width
+    traits: Traits
+
+
+def sequential_header(data: bytes, max_pixels: int) -> JpegHeader | None:
+    """The header of a JPEG whose rows Pillow is sure to decode to the end."""
     if not (data.startswith(_START_OF_IMAGE) and load_kernels()):
         return None
     file = io.BytesIO(data)
@@ -111,4 +126,4 @@ def sequential_header(data: bytes, max_pixels: int) -> tuple[tuple[int, int], Tr
     scan = np.frombuffer(data, np.uint8, offset=file.tell())
     if load_kernels()["first_jpeg_marker"](scan.ctypes.data, len(scan)) != _END_OF_IMAGE:
         return None
-    return (image.height, image.width), traits
+    return JpegHeader((image.height, image.width), traits)

@@ -24,12 +24,19 @@ class Box(NamedTuple):
 
     def union(self, other: "Box") -> "Box":
         """The least box that holds both."""
-        return Box(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+        return Box(
+            min(self.top, other.top),
+            min(self.left, other.left),
+            max(self.bottom, other.bottom),
+            max(self.right, other.right),
+        )
 
     def of(self, array: NDArray[Any], origin: "Box | None" = None) -> NDArray[Any]:
         """This part of an image, of which `array` holds the part `origin`, or all."""
-        top, left = (self.top - origin.top, self.left - origin.left) if origin else self[:2]
-        return array[top : top + self.bottom - self.top, left : left + self.right - self.left]
+        top = self.top - origin.top if origin else self.top
+        left = self.left - origin.left if origin else self.left
+        height, width = self.size
+        return array[top : top + height, left : left + width]
 
 
 def as_array(pixels: Pixels) -> NDArray[Any]:
@@ -54,8 +61,13 @@ def as_rgbx(pixels: Pixels, box: Box) -> Rgbx:
         rgbx[..., : pixels.shape[2]] = box.of(pixels)
         return rgbx
     for top in range(box.top, box.bottom, _ROWS_AT_ONCE):
-        band = pixels.crop((box.left, top, box.right, min(top + _ROWS_AT_ONCE, box.bottom)))
-        data = (band if band.mode == "RGB" else band.convert("RGB")).tobytes("raw", "RGBX")
+        # Not `crop`, which applies the process's limit on pixels.
+        size = box.right - box.left, min(_ROWS_AT_ONCE, box.bottom - top)
+        band = Image.new(pixels.mode, size, color=None)
+        band.paste(pixels, (-box.left, -top))
+        if band.mode != "RGB":
+            band = band.convert("RGB")
+        data = band.tobytes("raw", "RGBX")
         rows = np.frombuffer(data, np.uint8).reshape(band.height, band.width, 4)
         rgbx[top - box.top :][:_ROWS_AT_ONCE] = rows
     return rgbx

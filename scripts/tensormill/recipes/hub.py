@@ -9,13 +9,13 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensormill.core.atomic import link_or_copy
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
+from tensormill.core.guest import owns_process
 from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.sources.location import local_path
 from tensormill.sources.staged import FILES
@@ -151,7 +151,10 @@ def _needed_files(folder: Path, with_weights: bool) -> list[str]:
 def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> Path:
     """Returns the commit's folder in the hub's cache, which is named after the commit."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
+    if owns_process():
+        disable_progress_bars()
     repository, _, named_revision = name.partition("@")
     revision = recorded.revision if recorded else named_revision or None
 
@@ -164,10 +167,9 @@ def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> 
         )
 
     try:
-        with _no_progress_bars():
-            snapshot = download(_WEIGHTS[0]) if with_weights else download()
-            if with_weights and not any(snapshot.glob(_WEIGHTS[0])):
-                snapshot = download(_WEIGHTS[1])
+        snapshot = download(_WEIGHTS[0]) if with_weights else download()
+        if with_weights and not any(snapshot.glob(_WEIGHTS[0])):
+            snapshot = download(_WEIGHTS[1])
     except Exception as error:  # its errors can hold addresses with tokens, so only the kind
         cause = type(error).__name__
         if recorded:
@@ -188,16 +190,3 @@ def _unavailable(name: str, recorded: RecordedModel, cause: str) -> UserError:
         f"be fetched from Hugging Face ({cause}). Check the network, HF_ENDPOINT and HF_TOKEN. "
         + how_to_move(name)
     )
-
-
-@contextmanager
-def _no_progress_bars() -> Iterator[None]:
-    from huggingface_hub import utils
-
-    were_shown = not utils.are_progress_bars_disabled()
-    utils.disable_progress_bars()
-    try:
-        yield
-    finally:
-        if were_shown:
-            utils.enable_progress_bars()

@@ -2,12 +2,14 @@
 
 import io
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.core.guest import owns_process
 from tensormill.image_io.decode import Traits, decode
 from tensormill.image_io.limits import UnusableImageError
 from tensormill.image_io.partial_jpeg import sequential_header
@@ -22,16 +24,14 @@ _FILTERS = {
     "area": cv2.INTER_AREA,
 }
 
-cv2.setNumThreads(0)  # shards are the parallelism
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-
 
 def read(data: bytes, color: str, exif: bool, max_pixels: int) -> tuple[Pixels, Traits]:
     # OpenCV fills the missing part of a damaged image with grey, so Pillow vouches for it first,
     # unless it is plainly whole.
     with suppress(UnusableImageError):  # Pillow says why
-        if (header := sequential_header(data, max_pixels)) and not header[1].notes:
-            return _imdecode(data, color, exif), header[1]
+        header = sequential_header(data, max_pixels)
+        if header and not header.traits.notes:
+            return _imdecode(data, color, exif), header.traits
     traits = decode(io.BytesIO(data), max_pixels, exif=exif, draft=True)
     pixels = _imdecode(data, color, exif)
     # It also passes over the EXIF data of some formats, WebP among them.
@@ -42,6 +42,8 @@ def read(data: bytes, color: str, exif: bool, max_pixels: int) -> tuple[Pixels, 
 
 
 def _imdecode(data: bytes, color: str, exif: bool) -> NDArray[Any]:
+    if owns_process():
+        _set_up_process()
     flags = cv2.IMREAD_GRAYSCALE if color == "grey" else cv2.IMREAD_COLOR
     if not exif:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
@@ -51,9 +53,19 @@ def _imdecode(data: bytes, color: str, exif: bool) -> NDArray[Any]:
         pixels = None
     if pixels is None:
         raise UnusableImageError("OpenCV cannot decode it, though Pillow can")
-    return np.atleast_3d(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if color == "rgb" else pixels)
+    if color == "rgb":
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
+    return np.atleast_3d(pixels)
 
 
 def resize(pixels: Pixels, size: tuple[int, int], filter_: str) -> NDArray[Any]:
+    if owns_process():
+        _set_up_process()
     source = np.ascontiguousarray(as_array(pixels))
     return np.atleast_3d(cv2.resize(source, size[::-1], interpolation=_FILTERS[filter_]))
+
+
+@cache
+def _set_up_process() -> None:
+    cv2.setNumThreads(0)  # shards are the parallelism
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)

@@ -15,38 +15,47 @@ from PIL import Image
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.guest import owns_process
 from tensormill.core.phrases import did_you_mean
 from tensormill.core.text import read_text
 from tensormill.recipes.hub import SYNONYMS, model_facts
 from tensormill.recipes.probing import picture_facts
 
-os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it is read at the import
+if owns_process():
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it is read at the import
 
 import transformers
 
 Json = Mapping[str, Any]
 OFFLINE = {"local_files_only": True, "trust_remote_code": False}
 _TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", *SYNONYMS)
-_USUAL_LENGTH, _NO_LIMIT = 512, 10**6
+_USUAL_LENGTH = 512
+_NO_LIMIT = 10**6  # a tokenizer that has none gives a huge number
 _USUAL_OVERLAP = 128  # of a question's windows
-_MOST_VOCABULARY_BYTES = 50 * 10**6
-
-transformers.logging.set_verbosity_error()  # in case it was imported before
-transformers.logging.disable_progress_bar()
+_MAX_VOCABULARY_BYTES = 50 * 10**6
+_PACKAGES = {  # whose versions may change the bytes, by the kind of sample
+    "images": ("transformers", "torch", "torchvision", "pillow"),
+    "texts": ("transformers", "tokenizers"),
+    "audio": ("transformers", "torch"),
+}
 
 
 def settle(kind: str, folder: Path, recipe: Json) -> dict[str, Any]:
     """The recipe with its defaults filled in, once it has been tried on a made-up sample."""
-    return {"images": _for_images, "texts": _for_texts, "audio": _for_audio}[kind](folder, recipe)
+    settle_kind = {"images": _for_images, "texts": _for_texts, "audio": _for_audio}[kind]
+    return settle_kind(folder, recipe)
 
 
 def versions(kind: str) -> dict[str, str]:
-    more = {"images": ("torch", "torchvision", "pillow"), "texts": ("tokenizers",)}
-    return {name: version(name) for name in ("transformers", *more.get(kind, ("torch",)))}
+    return {name: version(name) for name in _PACKAGES[kind]}
 
 
 @contextmanager
 def loading(name: str, what: str) -> Iterator[None]:
+    """Turns a failure to load the model `name` into a message."""
+    if owns_process():
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
     try:
         yield
     except UserError:
@@ -74,7 +83,8 @@ def image_processor(folder: Path, recipe: Json) -> Callable[[Image.Image], dict[
 def tokenizer(folder: Path, recipe: Json) -> Any:
     keys = {"do_lower_case": recipe["lower_case"]} if "lower_case" in recipe else {}
     with loading(recipe["name"], "tokenizer"):
-        if vocabulary := _bare_vocabulary(folder):
+        vocabulary = _bare_vocabulary(folder)
+        if vocabulary:
             indexes = {token: index for index, token in enumerate(vocabulary)}
             loaded = transformers.BertTokenizer(vocab=indexes, **keys)
         else:
@@ -123,38 +133,50 @@ def features(
 
 def unbatched(batch: Mapping[str, Any]) -> dict[str, Any]:
     """Some processors give a sample several rows, as patches, and those are kept."""
-    arrays = {name: np.asarray(value) for name, value in batch.items()}
-    return {name: one[0] if len(one) == 1 else one for name, one in arrays.items() if one.ndim}
+    arrays = {}
+    for name, value in batch.items():
+        rows = np.asarray(value)
+        if rows.ndim:
+            arrays[name] = rows[0] if len(rows) == 1 else rows
+    return arrays
 
 
 def chosen(arrays: Mapping[str, Any], recipe: Json) -> dict[str, Any]:
     """The recipe's `inputs`, in its order. Its `dtype` applies to floats."""
     dtype = recipe.get("dtype")
-    kept = {name: arrays[name] for name in recipe["inputs"]}
-    return {k: v.astype(dtype) if dtype and v.dtype.kind == "f" else v for k, v in kept.items()}
+    kept = {}
+    for name in recipe["inputs"]:
+        array = arrays[name]
+        kept[name] = array.astype(dtype) if dtype and array.dtype.kind == "f" else array
+    return kept
 
 
 def _for_images(folder: Path, recipe: Json) -> dict[str, Any]:
     process = image_processor(folder, recipe)
-    with loading(recipe["name"], "image processor" + " for that `size`" * ("size" in recipe)):
+    what = "image processor for that `size`" if "size" in recipe else "image processor"
+    with loading(recipe["name"], what):
         made = process(Image.new("RGB", (500, 375)))
     settled = {"backend": "torchvision", **recipe}
-    settled["inputs"] = _inputs(recipe, [*made], ["pixel_values"])
+    settled["inputs"] = _inputs(recipe, possible=list(made), usual=["pixel_values"])
     picture = picture_facts(process) if "pixel_values" in settled["inputs"] else None
-    if "size" in recipe and (picture or {}).get("size") != list(recipe["size"]):
+    if "size" in recipe and (not picture or picture["size"] != list(recipe["size"])):
         raise UserError(
             f"the processor of {recipe['name']} crops or pads, so `size` cannot be set. "
             "Save it to a folder with the settings that you want, and name that folder."
         )
-    dtype = recipe.get("dtype", picture and made["pixel_values"].dtype.name)
-    return settled | {"picture": picture and picture | {"dtype": dtype}}
+    if picture:
+        picture["dtype"] = recipe.get("dtype", made["pixel_values"].dtype.name)
+    return settled | {"picture": picture}
 
 
 def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
-    settled, name = dict(recipe), recipe["name"]
-    if (vocabulary := _bare_vocabulary(folder)) and "lower_case" not in recipe:
-        settled["lower_case"] = not any(one[:1].isupper() and one.isascii() for one in vocabulary)
-        case = "no capitals, so texts are lower-cased" if settled["lower_case"] else "capitals"
+    name = recipe["name"]
+    settled = dict(recipe)
+    vocabulary = _bare_vocabulary(folder)
+    if vocabulary and "lower_case" not in recipe:
+        has_capitals = any(token[:1].isupper() and token.isascii() for token in vocabulary)
+        settled["lower_case"] = not has_capitals
+        case = "capitals" if has_capitals else "no capitals, so texts are lower-cased"
         say(f"{name} has {case}. `lower_case` overrides that.")
     loaded = tokenizer(folder, settled)
     if not loaded.is_fast:
@@ -169,26 +191,30 @@ def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
     room = longest_of(settled) - loaded.num_special_tokens_to_add(pair=True)
     if room < recipe.get("overlap", 0) + 2:
         raise UserError(f"{name}: that `length` leaves no room for text, beside any `overlap`.")
-    usual = [one for one in _TOKEN_INPUTS if one in loaded.model_input_names]  # in models' order
+    usual = [key for key in _TOKEN_INPUTS if key in loaded.model_input_names]  # in models' order
     if (model_facts(folder)["architecture"] or "").startswith("DistilBert"):
-        usual = usual[:2]  # it shares BERT's tokenizer, but takes no token types
+        # It shares BERT's tokenizer, but takes no token types.
+        usual = [key for key in usual if key != "token_type_ids"]
     settled["inputs"] = _inputs(recipe, _TOKEN_INPUTS, usual)
     return {"dtype": "int64", **settled}
 
 
 def _for_audio(folder: Path, recipe: Json) -> dict[str, Any]:
     extractor = feature_extractor(folder, recipe)
-    rate, wanted = int(extractor.sampling_rate), recipe.get("inputs", ())
+    rate = int(extractor.sampling_rate)
     with loading(recipe["name"], "feature extractor for audio"):
-        made = features(extractor, np.zeros(rate, np.float32), None, wanted)
-    settled = {**recipe, "rate": rate, "inputs": _inputs(recipe, [*made], [*made])}
-    if "length" not in recipe and (fixed := getattr(extractor, "n_samples", None)):
-        settled["length"] = [fixed]  # Whisper's 30 s, past which it would drop the rest
+        made = features(extractor, np.zeros(rate, np.float32), None, recipe.get("inputs", ()))
+    inputs = _inputs(recipe, possible=list(made), usual=list(made))
+    settled = {**recipe, "rate": rate, "inputs": inputs}
+    fixed_length = getattr(extractor, "n_samples", None)
+    if fixed_length and "length" not in recipe:
+        settled["length"] = [fixed_length]  # Whisper's 30 s, past which it would drop the rest
     return settled
 
 
 def _inputs(recipe: Json, possible: Sequence[str], usual: Sequence[str]) -> list[str]:
-    for name in (inputs := list(recipe.get("inputs", usual))):
+    inputs = list(recipe.get("inputs", usual))
+    for name in inputs:
         if name not in possible:
             remedy = did_you_mean(name, possible) or f" Choose `inputs` from {', '.join(possible)}."
             raise UserError(f"{recipe['name']} has no input '{name}'.{remedy}")
@@ -201,9 +227,10 @@ def _bare_vocabulary(folder: Path) -> list[str]:
     path = folder if folder.is_file() else folder / "vocab.txt"
     if not path.is_file() or any((folder / name).exists() for name in own):
         return []
-    text = read_text(path, _MOST_VOCABULARY_BYTES)
+    text = read_text(path, _MAX_VOCABULARY_BYTES)
     tokens = [line.strip(" \t") for line in text.rstrip("\n").split("\n")]
-    if missing := {"[PAD]", "[UNK]", "[CLS]", "[SEP]"} - set(tokens):
+    missing = {"[PAD]", "[UNK]", "[CLS]", "[SEP]"} - set(tokens)
+    if missing:
         raise UserError(f"{path} lacks {min(missing)}. Name BERT's vocab.txt, with a token a line.")
     if not tokens[0] or tokens.count("") > 1:
         raise UserError(

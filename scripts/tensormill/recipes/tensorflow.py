@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.core.guest import owns_process
 from tensormill.image_io.decode import Traits, decode
 from tensormill.image_io.limits import UnusableImageError
 from tensormill.image_io.pixels import Pixels, as_array
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # it is read at the import
-os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # a GPU rounds differently
+if owns_process():  # these are read at the import
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 import tensorflow as tf
 
+_CPU = "/CPU:0"  # a GPU rounds differently
 _FAST = {"dct_method": "INTEGER_FAST", "fancy_upscaling": False}
 
 
@@ -30,13 +33,16 @@ def read(data: bytes, color: str, fast: bool, max_pixels: int) -> tuple[Pixels, 
             pixels = tf.io.decode_image(data, channels, expand_animations=False).numpy()
     except tf.errors.OpError:
         raise UnusableImageError("TensorFlow cannot decode it, though Pillow can") from None
-    return pixels[..., ::-1] if color == "bgr" else pixels, traits
+    if color == "bgr":
+        pixels = pixels[..., ::-1]
+    return pixels, traits
 
 
 def resize(pixels: Pixels, size: tuple[int, int], filter_: str) -> NDArray[Any]:
     """Gives float32. TensorFlow 1 samples at the pixels' corners, and 2 at their centres."""
-    if filter_ == "tf1-bilinear":
-        resized = tf.compat.v1.image.resize_bilinear(as_array(pixels)[None], size)[0]
-    else:
-        resized = tf.image.resize(as_array(pixels), size, filter_)
+    with tf.device(_CPU):
+        if filter_ == "tf1-bilinear":
+            resized = tf.compat.v1.image.resize_bilinear(as_array(pixels)[None], size)[0]
+        else:
+            resized = tf.image.resize(as_array(pixels), size, filter_)
     return np.asarray(resized, np.float32)
