@@ -6,10 +6,9 @@ from pathlib import Path
 
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
-from tensormill.exports.result import Sample
+from tensormill.exports.result import Export, Sample
 from tensormill.image_io.formats import IMAGE_SUFFIX
 from tensormill.packed.anywhere import stage_location
-from tensormill.scoring.image_export import ImageExport
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, local_path
 from tensormill.sources.remote.settings import Storage
@@ -18,7 +17,7 @@ from tensormill.sources.tree import FolderTree, SourceTree, open_tree
 
 
 def find_originals(
-    ours: ImageExport, samples: list[Sample], given: str | None, scratch: Path
+    ours: Export, samples: list[Sample], given: str | None, scratch: Path
 ) -> dict[Sample, Path] | None:
     """Only files with the recorded digests count. An archive's are copied to `scratch`."""
     inside = ours.manifest.settings["source"]["inside"]
@@ -26,8 +25,8 @@ def find_originals(
         for part in dict.fromkeys([inside, None]):
             try:
                 tree = open_tree(staged, part)
-                paths = {one: _as_file(tree, one, scratch) for one in samples}
-                if all(file_digest(path) == one.source_sha256 for one, path in paths.items()):
+                paths = {sample: _as_file(tree, sample, scratch) for sample in samples}
+                if all(file_digest(paths[sample]) == sample.source_sha256 for sample in samples):
                     return paths
             except (UserError, OSError):
                 continue
@@ -44,37 +43,42 @@ def _as_file(tree: SourceTree, sample: Sample, scratch: Path) -> Path:
     return path
 
 
-def model_files(ours: ImageExport) -> str:
+def model_files(ours: Export) -> str:
     """The folder of its image processor if that is here, and else its name on the hub."""
-    recipe, fetched = ours.provided["huggingface"], Path("work/providers")
-    fetched = fetched / ours.manifest.settings["recipe"] / FILES
-    own = fetched if recipe["revision"] else Path(recipe["name"]).expanduser()
-    if folder := next(
-        (base / own for base in _project_folders(ours) if (base / own).is_dir()), None
-    ):
-        return str(folder)
-    return "@".join(filter(None, [recipe["name"].partition("@")[0], recipe["revision"]]))
+    recipe = ours.provided["huggingface"]
+    if recipe["revision"]:
+        recorded = Path("work/providers", ours.manifest.settings["recipe"], FILES)
+    else:
+        recorded = Path(recipe["name"]).expanduser()
+    for base in _project_folders(ours):
+        if (base / recorded).is_dir():
+            return str(base / recorded)
+    repository: str = recipe["name"].partition("@")[0]
+    return f"{repository}@{recipe['revision']}" if recipe["revision"] else repository
 
 
-def _project_folders(ours: ImageExport) -> list[Path]:
+def _project_folders(ours: Export) -> list[Path]:
     """Recorded paths start from where the export ran: here, or most likely above the result."""
     return list(dict.fromkeys([Path.cwd(), *ours.folder.absolute().parents]))
 
 
-def _staged_candidates(ours: ImageExport, given: str | None, scratch: Path) -> Iterator[Path]:
+def _staged_candidates(ours: Export, given: str | None, scratch: Path) -> Iterator[Path]:
     bases = _project_folders(ours)
     source = ours.manifest.settings["source"]
-    urls = [one["url"] for one in (source, *source.get("also", ()))]
+    urls = [part["url"] for part in (source, *source.get("also", ()))]
+    candidates: list[tuple[str, ...]]  # each has the parts of one location
     if given:
-        candidates = [[given]]
+        candidates = [(given,)]
     else:
-        yield from (folder for base in bases for folder in base.glob("work/sources/*"))
-        candidates = [[str(base / local_path(url)) for url in urls] for base in bases]
+        for base in bases:
+            yield from base.glob("work/sources/*")
+        candidates = [tuple(str(base / local_path(url)) for url in urls) for base in bases]
     is_images = not ours.manifest.settings.get("pattern")
-    for number, (first, *others) in enumerate(dict.fromkeys(map(tuple, candidates))):
+    suffix = IMAGE_SUFFIX if is_images else None
+    for number, (first, *others) in enumerate(dict.fromkeys(candidates)):
         location = Location.of(first, encoding=source["encoding"])
         location = replace(location, others=tuple(map(Location, others)), of_images=is_images)
         if given or local_path(location.expanded().url).exists():
-            out, suffix = scratch / str(number), IMAGE_SUFFIX if is_images else None
+            out = scratch / str(number)
             stage_location(location.expanded(), out, SourceLimits(), Storage(), in_place=suffix)
             yield out

@@ -15,21 +15,22 @@ from tensormill.core.errors import UserError
 from tensormill.core.junk_files import is_junk
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
-from tensormill.exports.result import Sample
-from tensormill.scoring.export import ScoredExport
+from tensormill.exports.result import Export, Sample
+from tensormill.recipes.hub import usual_name
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import require_existing
 from tensormill.sources.walk import is_folder, walk
 
-_TENSOR = re.compile(r"(?is)(.+)\.(bin|raw|npy)")
-_MOST_TIMES_OUR_SIZE = 1000
+_TENSOR_FILE = re.compile(r"(?is)(?P<stem>.+)\.(?P<suffix>bin|raw|npy)")
+_MAX_TIMES_OUR_SIZE = 1000
+_NPY_HEADER_BYTES = 128
 _NAMINGS: tuple[Callable[[Sample], str], ...] = (
-    lambda one: one.stem,
-    lambda one: posixpath.splitext(one.source)[0],
-    lambda one: posixpath.splitext(one.source)[0].replace("/", "_"),
-    lambda one: posixpath.basename(one.source),
-    lambda one: posixpath.splitext(posixpath.basename(one.source))[0],
-    lambda one: posixpath.basename(one.source).split(".")[0],
+    lambda sample: sample.stem,
+    lambda sample: posixpath.splitext(sample.source)[0],
+    lambda sample: posixpath.splitext(sample.source)[0].replace("/", "_"),
+    lambda sample: posixpath.basename(sample.source),
+    lambda sample: posixpath.splitext(posixpath.basename(sample.source))[0],
+    lambda sample: posixpath.basename(sample.source).split(".")[0],
 )
 
 
@@ -41,53 +42,85 @@ class Pairing:
     shared: list[str]  # names that several of our samples would have had in their scheme
 
 
-def _in_order(ours: ScoredExport, folder: Path, names: list[str]) -> Pairing:
-    """Scripts number their texts, under any name."""
-    pairs = {one: folder / name for one, name in zip(ours.samples, names, strict=False)}
-    return Pairing(pairs, ours.samples[len(pairs) :], names[len(pairs) :], [])
+def input_folders(ours: Export, theirs: Path) -> dict[str, Path]:
+    """Their folder for each input that has one, by our names for the inputs."""
+    if len(ours.dtypes) == 1 or not theirs.is_dir():
+        return dict.fromkeys(ours.dtypes, theirs)
+    found = {usual_name(path.name): path for path in _top(theirs).iterdir() if path.is_dir()}
+    folders = {name: found[usual_name(name)] for name in ours.dtypes if usual_name(name) in found}
+    if not folders:
+        inputs = ", ".join(ours.dtypes)
+        raise UserError(f"{theirs} needs a folder for each input: {inputs}. Check it.")
+    return folders
 
 
-def pair_files(ours: ScoredExport, theirs: Path) -> Pairing:
+def pair_files(ours: Export, theirs: Path) -> Pairing:
     require_existing(theirs)
     if not theirs.is_dir():
         raise UserError(f"{theirs} is a file. Name the folder that holds their .bin files.")
-    folder = theirs / "bin" if (theirs / "bin").is_dir() else theirs
-    found = [
-        tensor
-        for name, entry in walk(folder, SourceLimits.entries)
-        if (tensor := _TENSOR.fullmatch(name)) and not (is_folder(entry) or is_junk(name))
-    ]
-    # Beside raw files, a .npy file is more likely the labels.
-    raw = [tensor for tensor in found if tensor[2].lower() != "npy"]
-    files = {tensor[1]: tensor[0] for tensor in raw or found}
+    folder = _top(theirs)
+    files = _tensor_files(folder)
     if ours.manifest.stage == "texts":
-        return _in_order(ours, folder, sorted(files.values(), key=natural_key))
-    unused, pairs, shared = dict(files), {}, set()
-    for naming in _NAMINGS:
-        claims = defaultdict(list)
-        for sample in ours.samples:
-            claims[naming(sample)].append(sample)
-        for name, samples in claims.items():
-            if name in unused and len(samples) > 1:
-                shared.add(unused[name])
-            elif name in unused and samples[0] not in pairs:
-                pairs[samples[0]] = folder / unused.pop(name)
-    if not pairs and not shared:
+        return _pair_in_order(ours, folder, sorted(files.values(), key=natural_key))
+    pairing = _pair_by_name(ours, folder, files)
+    if not pairing.pairs and not pairing.shared:
         raise UserError(
             f"{theirs} has no .bin file named after a sample, such as {ours.samples[0].stem}.bin; "
             f"it holds {examples(sorted(files.values())) or 'none'}. Check both folders."
         )
+    return pairing
+
+
+def _top(theirs: Path) -> Path:
+    """Their folder may be an export too."""
+    return theirs / "bin" if (theirs / "bin").is_dir() else theirs
+
+
+def _tensor_files(folder: Path) -> dict[str, str]:
+    """Each one's path in the folder, by that path without its extension."""
+    raw_files, npy_files = {}, {}
+    for name, entry in walk(folder, SourceLimits.entries):
+        match = _TENSOR_FILE.fullmatch(name)
+        if not match or is_folder(entry) or is_junk(name):
+            continue
+        if match["suffix"].lower() == "npy":
+            npy_files[match["stem"]] = name
+        else:
+            raw_files[match["stem"]] = name
+    return raw_files or npy_files  # beside raw files, a .npy file is more likely the labels
+
+
+def _pair_in_order(ours: Export, folder: Path, names: list[str]) -> Pairing:
+    """Scripts number their texts, under any name."""
+    pairs = {sample: folder / name for sample, name in zip(ours.samples, names, strict=False)}
+    return Pairing(pairs, missing=ours.samples[len(pairs) :], extra=names[len(pairs) :], shared=[])
+
+
+def _pair_by_name(ours: Export, folder: Path, files: dict[str, str]) -> Pairing:
+    unused = dict(files)
+    pairs = {}
+    shared = set()
+    for naming in _NAMINGS:
+        claims = defaultdict(list)
+        for sample in ours.samples:
+            claims[naming(sample)].append(sample)
+        for stem, samples in claims.items():
+            if stem in unused and len(samples) > 1:
+                shared.add(unused[stem])
+            elif stem in unused and samples[0] not in pairs:
+                pairs[samples[0]] = folder / unused.pop(stem)
     return Pairing(
-        {one: pairs[one] for one in ours.samples if one in pairs},
-        [one for one in ours.samples if one not in pairs],
-        sorted(set(unused.values()) - shared, key=natural_key),
-        sorted(shared & set(unused.values()), key=natural_key),
+        pairs={sample: pairs[sample] for sample in ours.samples if sample in pairs},
+        missing=[sample for sample in ours.samples if sample not in pairs],
+        extra=sorted(set(unused.values()) - shared, key=natural_key),
+        shared=sorted(shared & set(unused.values()), key=natural_key),
     )
 
 
 def read_theirs(path: Path, our_bytes: int) -> bytes | NDArray[Any] | None:
     """A raw file's bytes, or a .npy file's array. None if it is unreadable or far too large."""
-    if not path.is_file() or path.stat().st_size > _MOST_TIMES_OUR_SIZE * (our_bytes + 128):
+    max_bytes = _MAX_TIMES_OUR_SIZE * (our_bytes + _NPY_HEADER_BYTES)
+    if not path.is_file() or path.stat().st_size > max_bytes:
         return None
     if path.suffix.lower() != ".npy":
         return path.read_bytes()
@@ -101,4 +134,6 @@ def read_theirs(path: Path, our_bytes: int) -> bytes | NDArray[Any] | None:
 def their_bytes(path: Path, our_bytes: int) -> bytes:
     """Empty where `read_theirs` gives None."""
     found = read_theirs(path, our_bytes)
-    return found.tobytes() if isinstance(found, np.ndarray) else found or b""
+    if found is None:
+        return b""
+    return found if isinstance(found, bytes) else found.tobytes()

@@ -5,57 +5,55 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from tensormill.diff.compare import as_ours
+from tensormill.diff.compare import Difference, as_ours, figure
 from tensormill.diff.pairing import their_bytes
-from tensormill.diff.size import Difference, figure
-from tensormill.exports.geometry import Array
 from tensormill.exports.result import Sample
-from tensormill.recipes import nv12
-from tensormill.reports.drawing import PANEL_SIDE, rgb_pixels
-from tensormill.scoring.image_export import ImageExport
+from tensormill.images.pixel_view import PixelView
 
-_MARGIN, _CAPTION, _FONT_SIZE = 8, 22, 14
+_PANEL_SIDE = 380
+_MARGIN = 8
+_CAPTION_HEIGHT = 22
+_FONT_SIZE = 14
 _LONGEST_NAME = 40
+Panels = dict[str, Image.Image]  # all of one size, by their captions
 
 
-def draw_difference(ours: ImageExport, difference: Difference) -> Image.Image:
-    rows = [_panels(ours, sample, path) for _, path, sample in difference.worst]
-    heights = [row[0][1].height + _CAPTION + _MARGIN for row in rows]
-    page = Image.new("RGB", (3 * (PANEL_SIDE + _MARGIN) + _MARGIN, sum(heights)), "white")
-    draw, font = ImageDraw.Draw(page), ImageFont.load_default(_FONT_SIZE)
-    for number, row in enumerate(rows):
-        for column, (caption, panel) in enumerate(row):
-            left, top = _MARGIN + column * (PANEL_SIDE + _MARGIN), sum(heights[:number])
-            draw.text((left, top + _CAPTION // 2), caption, "black", font, "lm")
-            page.paste(panel, (left, top + _CAPTION))
+def draw_difference(ours: PixelView, difference: Difference) -> Image.Image:
+    rows = [_panels(ours, error.sample, error.path) for error in difference.worst]
+    heights = [next(iter(row.values())).height + _CAPTION_HEIGHT + _MARGIN for row in rows]
+    page = Image.new("RGB", (3 * (_PANEL_SIDE + _MARGIN) + _MARGIN, sum(heights)), "white")
+    draw = ImageDraw.Draw(page)
+    font = ImageFont.load_default(_FONT_SIZE)
+    for index, row in enumerate(rows):
+        top = sum(heights[:index])
+        for column, (caption, panel) in enumerate(row.items()):
+            left = _MARGIN + column * (_PANEL_SIDE + _MARGIN)
+            draw.text((left, top + _CAPTION_HEIGHT // 2), caption, "black", font, anchor="lm")
+            page.paste(panel, (left, top + _CAPTION_HEIGHT))
     return page
 
 
-def _panels(ours: ImageExport, sample: Sample, path: Path) -> list[tuple[str, Image.Image]]:
+def _panels(ours: PixelView, sample: Sample, path: Path) -> Panels:
     own = ours.tensor(sample)
     theirs = as_ours(own, their_bytes(path, own.nbytes))
-    planes = [_channels_last(ours, one) for one in (own, own * 0 if theirs is None else theirs)]
+    if theirs is None:
+        theirs = np.zeros_like(own)
+    if ours.kind.order == "nv12":
+        theirs = np.nan_to_num(theirs).clip(0, 255).astype(np.uint8)
+    own, theirs = ours.as_channels_last(own), ours.as_channels_last(theirs)
     with np.errstate(all="ignore"):
-        errors = np.abs((planes[1].astype(np.float64) - planes[0]) / ours.values.gain).max(axis=2)
+        errors = np.abs((theirs.astype(np.float64) - own) / ours.values.gain).max(axis=2)
     largest = float(errors[np.isfinite(errors)].max(initial=0))
     shares = np.nan_to_num(errors / (largest or 1), nan=1, posinf=1)
     # The root brings out small errors beside a few large ones.
     grey = Image.fromarray(np.rint(255 * np.sqrt(shares)).astype(np.uint8))
+    error_map = ImageOps.colorize(grey, black="black", white="yellow", mid="red")
     panels = {
-        f"ours: {sample.stem[-_LONGEST_NAME:]}": Image.fromarray(rgb_pixels(ours, planes[0])),
-        "theirs, read in our layout and scale": Image.fromarray(rgb_pixels(ours, planes[1])),
-        f"error in grey levels: black 0, yellow {figure(largest)}": ImageOps.colorize(
-            grey, "black", "yellow", "red"
-        ),
+        f"ours: {sample.stem[-_LONGEST_NAME:]}": Image.fromarray(ours.rgb(own)),
+        "theirs, read in our layout and scale": Image.fromarray(ours.rgb(theirs)),
+        f"error in grey levels: black 0, yellow {figure(largest)}": error_map,
     }
-    zoom = PANEL_SIDE / max(grey.size)
+    zoom = _PANEL_SIDE / max(grey.size)
     size = max(round(grey.width * zoom), 1), max(round(grey.height * zoom), 1)
     resampling = Image.Resampling.NEAREST if zoom > 1 else Image.Resampling.BOX
-    return [(caption, one.resize(size, resampling)) for caption, one in panels.items()]
-
-
-def _channels_last(ours: ImageExport, tensor: Array) -> Array:
-    if ours.kind.order == "nv12":
-        pixels = nv12.to_rgb(np.nan_to_num(tensor).clip(0, 255).astype(np.uint8))
-        return pixels[..., :: -1 if ours.kind.color == "bgr" else 1]
-    return tensor.transpose(1, 2, 0) if ours.kind.order == "chw" else tensor
+    return {caption: panel.resize(size, resampling) for caption, panel in panels.items()}

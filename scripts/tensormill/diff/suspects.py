@@ -3,14 +3,15 @@
 import importlib.util
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.diff.odd_resize import OddResize
 from tensormill.diff.probes import Reading
+from tensormill.image_io.pixels import Pixels, as_array
 from tensormill.recipes.changes import changed
 from tensormill.recipes.check import TensorKind, check
 from tensormill.recipes.steps import (
@@ -24,6 +25,7 @@ from tensormill.recipes.steps import (
     find,
     flow_yaml,
 )
+from tensormill.recipes.steps.base import Operation
 from tensormill.recipes.steps.resize import FILTERS
 from tensormill.recipes.values import ValueMap
 
@@ -33,6 +35,8 @@ _CROP_SHARES = (0.875, 0.9, 0.95, 1.0)
 _LIBRARY_NAMES = {"pillow": "Pillow", "opencv": "OpenCV"}
 _SAME_LEVELS = 0.004  # ImageNet's mean as 123.675 and as 123.68 are told apart
 _SAME_LEVELS_IN_FLOAT16 = 0.12
+_USUAL_SIDES = (232, 236, 256, 288, 342)  # before a crop
+_CUBIC = -0.75  # PyTorch's and OpenCV's; Pillow has -0.5
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,48 @@ class Suspect:
     quirk: str | None = None  # a field of OddResize, for what no recipe can say
 
 
+@dataclass(frozen=True)
+class OddResize(Resize):
+    """One that other scripts do and no recipe offers. It serves only to recognise those."""
+
+    sideways: bool = False  # the new width is taken for the height
+    aliased: bool = False  # the filter does not widen as the image shrinks
+
+    def new_size(self, size: Size) -> Size:
+        height, width = super().new_size(size)
+        return (width, height) if self.sideways else (height, width)
+
+    def operation(self, size: Size) -> Operation:
+        if not self.aliased:
+            return super().operation(size)
+        return partial(_interpolate, size=self.new_size(size), cubic=self.filter == "bicubic")
+
+
+def _interpolate(pixels: Pixels, size: Size, cubic: bool) -> NDArray[Any]:
+    array = as_array(pixels)
+    rows = _along_rows(array, size[0], cubic)
+    values = _along_rows(rows.swapaxes(0, 1), size[1], cubic).swapaxes(0, 1)
+    if array.dtype == np.uint8:
+        values = np.rint(values).clip(0, 255)
+    return values.astype(array.dtype)
+
+
+def _along_rows(array: NDArray[Any], count: int, cubic: bool) -> NDArray[np.float32]:
+    centres = (np.arange(count) + 0.5) * len(array) / count - 0.5
+    out = np.zeros((count, *array.shape[1:]), np.float32)
+    neighbours = (-1, 0, 1, 2) if cubic else (0, 1)
+    for neighbour in neighbours:
+        rows = np.floor(centres).astype(int) + neighbour
+        away = np.abs(centres - rows)
+        inner = ((_CUBIC + 2) * away - _CUBIC - 3) * away**2 + 1
+        outer = _CUBIC * (((away - 5) * away + 8) * away - 4)
+        weights = np.where(away <= 1, inner, outer) if cubic else 1 - away
+        out += weights.astype(np.float32)[:, None, None] * array[rows.clip(0, len(array) - 1)]
+    return out
+
+
 def merged(suspects: Sequence[Suspect]) -> dict[str, Any]:
-    return {key: value for one in suspects for key, value in one.changes.items()}
+    return {key: value for suspect in suspects for key, value in suspect.changes.items()}
 
 
 def with_suspects(recipe: Recipe, suspects: Sequence[Suspect]) -> Recipe | None:
@@ -54,7 +98,7 @@ def with_suspects(recipe: Recipe, suspects: Sequence[Suspect]) -> Recipe | None:
         check(made)
     except RecipeError:
         return None
-    quirks: dict[str, Any] = {one.quirk: True for one in suspects if one.quirk}
+    quirks: dict[str, Any] = {suspect.quirk: True for suspect in suspects if suspect.quirk}
     return tuple(
         OddResize(**vars(step), **quirks) if quirks and isinstance(step, Resize) else step
         for step in made
@@ -76,10 +120,10 @@ def format_suspects(ours: TensorKind, reading: Reading) -> Iterator[Suspect]:
 
 def geometries(recipe: Recipe, any_rotated: bool) -> list[tuple[Suspect, ...]]:
     """At most one suspect of each kind that moves pixels, the simplest combinations first."""
-    kinds = [_exif(recipe) if any_rotated else (), _sizes(recipe), _placements(recipe)]
-    choices = product(*([None, *kind] for kind in kinds))
-    combined = (tuple(one for one in choice if one is not None) for choice in choices)
-    return sorted(combined, key=lambda suspects: sum(one.weight for one in suspects))
+    exif = _exif(recipe) if any_rotated else ()
+    choices = product([None, *exif], [None, *_sizes(recipe)], [None, *_placements(recipe)])
+    combinations = [tuple(filter(None, choice)) for choice in choices]
+    return sorted(combinations, key=lambda suspects: sum(suspect.weight for suspect in suspects))
 
 
 def _exif(recipe: Recipe) -> Iterator[Suspect]:
@@ -88,30 +132,36 @@ def _exif(recipe: Recipe) -> Iterator[Suspect]:
     yield Suspect(f"EXIF rotation: {who}", {"exif": not applied})
 
 
-def resamplers(recipe: Recipe, shrinks: bool, exact: bool) -> Iterator[Suspect]:
+def resamplers(recipe: Recipe, *, shrinks: bool, exact: bool) -> Iterator[Suspect]:
     """Antialiasing shows only where an image `shrinks`."""
-    for ours in find(recipe, Resize)[:1]:
-        antialiases = _antialiases(ours.library, ours.filter)
-        for filter_ in ("bilinear", "bicubic") if shrinks and antialiases and not exact else ():
+    resizes = find(recipe, Resize)
+    if not resizes:
+        return
+    ours = resizes[0]
+    our_name = f"{_LIBRARY_NAMES[ours.library]} {ours.filter}"
+    we_antialias = _antialiases(ours.library, ours.filter)
+    if shrinks and we_antialias and not exact:
+        for filter_ in ("bilinear", "bicubic"):
             cause = (
                 f"no antialiasing: theirs shrinks by plain {filter_} interpolation, as OpenCV "
-                "and PyTorch's antialias=False do; "
-                f"ours is {_LIBRARY_NAMES[ours.library]} {ours.filter}"
+                f"and PyTorch's antialias=False do; ours is {our_name}"
             )
-            same = filter_ == ours.filter
-            yield Suspect(cause, {} if same else {"filter": filter_}, quirk="aliased")
-        for library in _LIBRARY_NAMES:
-            for filter_ in FILTERS[library] if HAS_OPENCV or library == "pillow" else ():
-                theirs = {"library": library, "filter": filter_}
-                changes = {k: value for k, value in theirs.items() if value != getattr(ours, k)}
-                cause = (
-                    f"another resize {' and '.join(changes)}: theirs is {_LIBRARY_NAMES[library]} "
-                    f"{filter_}, ours {_LIBRARY_NAMES[ours.library]} {ours.filter}"
-                )
-                if shrinks and _antialiases(library, filter_) != antialiases:
-                    cause += f", so {'theirs' if antialiases else 'ours'} has no antialiasing"
-                if changes:
-                    yield Suspect(cause, changes, len(changes))
+            changes = {} if filter_ == ours.filter else {"filter": filter_}
+            yield Suspect(cause, changes, quirk="aliased")
+    libraries = ["pillow", "opencv"] if HAS_OPENCV else ["pillow"]
+    for library in libraries:
+        for filter_ in FILTERS[library]:
+            theirs = {"library": library, "filter": filter_}
+            changes = {key: value for key, value in theirs.items() if value != getattr(ours, key)}
+            if not changes:
+                continue
+            cause = (
+                f"another resize {' and '.join(changes)}: "
+                f"theirs is {_LIBRARY_NAMES[library]} {filter_}, ours {our_name}"
+            )
+            if shrinks and _antialiases(library, filter_) != we_antialias:
+                cause += f", so {'theirs' if we_antialias else 'ours'} has no antialiasing"
+            yield Suspect(cause, changes, weight=len(changes))
 
 
 def _antialiases(library: str, filter_: str) -> bool:
@@ -119,56 +169,71 @@ def _antialiases(library: str, filter_: str) -> bool:
 
 
 def _sizes(recipe: Recipe) -> Iterator[Suspect]:
-    size, resizes = check(recipe).size, find(recipe, Resize)
+    size = check(recipe).size
+    resizes = find(recipe, Resize)
     if size is None or not resizes:
         return
     ours = resizes[0]
-    boxes = [(int(size[0] / share), int(size[1] / share)) for share in _CROP_SHARES]
-    boxes += [(side, side) for side in (232, 236, 256, 288, 342) if side >= max(size)]
-    boxes += [(ours.size[0] + step, ours.size[1] + step) for step in (-1, 1)]
-    others = [box for box in dict.fromkeys(boxes) if box != ours.size and find(recipe, Crop)]
     if ours.rule == "stretch":
-        kept = "stretch against crop: they keep the aspect ratio and crop, we stretch"
-        yield Suspect(kept, {"rule": "short-side"})
+        cause = "stretch against crop: they keep the aspect ratio and crop, we stretch"
+        yield Suspect(cause, {"rule": "short-side"})
     else:
         for box in dict.fromkeys([size, ours.size]):
             cause = f"stretch against crop: they stretch to {_shown(box)}, we keep the aspect ratio"
-            yield Suspect(
-                cause, {"rule": "stretch"} | ({"resize": box} if box != ours.size else {})
-            )
+            changes: dict[str, Any] = {"rule": "stretch"}
+            if box != ours.size:
+                changes["resize"] = box
+            yield Suspect(cause, changes)
         cause = "width and height transposed: they swap the two sides when they resize"
-        yield Suspect(cause, {}, 2, quirk="sideways")
-    for box in others:
-        cause = f"another size before the crop: theirs is {_shown(box)}, ours {_shown(ours.size)}"
-        yield Suspect(cause, {"resize": box}, 2)
+        yield Suspect(cause, {}, weight=2, quirk="sideways")
+    if find(recipe, Crop):
+        for box in _other_boxes(size, ours.size):
+            sizes = f"theirs is {_shown(box)}, ours {_shown(ours.size)}"
+            yield Suspect(f"another size before the crop: {sizes}", {"resize": box}, weight=2)
     for rounding in _ROUNDINGS:
         if rounding != ours.rounding:
             cause = f"the resized side is off by a pixel: they round {rounding}, we {ours.rounding}"
-            yield Suspect(cause, {"resize_rounding": rounding}, 2)
+            yield Suspect(cause, {"resize_rounding": rounding}, weight=2)
+
+
+def _other_boxes(cropped: Size, our_box: Size) -> list[Size]:
+    """Sizes to which scripts often resize before such a crop."""
+    boxes = [(int(cropped[0] / share), int(cropped[1] / share)) for share in _CROP_SHARES]
+    boxes += [(side, side) for side in _USUAL_SIDES if side >= max(cropped)]
+    boxes += [(our_box[0] + pixels, our_box[1] + pixels) for pixels in (-1, 1)]
+    return [box for box in dict.fromkeys(boxes) if box != our_box]
 
 
 def _placements(recipe: Recipe) -> Iterator[Suspect]:
-    for crop in find(recipe, Crop)[:1]:
-        for rounding in ("floor", "half-even", "ceil"):
-            if rounding != crop.rounding:
-                cause = (
-                    f"a crop off by a pixel: they round its offset {rounding}, we {crop.rounding}"
-                )
-                yield Suspect(cause, {"crop_rounding": rounding})
-        for rounding, down, right in product(
-            {crop.rounding: 0, "floor": 0}, (0, 1, -1), (0, 1, -1)
-        ):
-            changes = {"crop_offset": (crop.offset[0] + down, crop.offset[1] + right)}
-            other = {} if rounding == crop.rounding else {"crop_rounding": rounding}
-            if down or right:
-                cause = f"a crop off by a pixel: theirs lies {down:+} down and {right:+} right"
-                yield Suspect(cause, changes | other, 2 + len(other))
-    for pad in find(recipe, Pad)[:1]:
-        anchor = "top-left" if pad.anchor == "center" else "center"
-        yield Suspect(f"another padding: their image lies at the {anchor}", {"pad_anchor": anchor})
-        for value in (0, 114, 127, 128, 255):
-            if pad.value != (value,):
-                yield Suspect(f"another padding: theirs is {value}", {"pad_value": (value,)})
+    crops, pads = find(recipe, Crop), find(recipe, Pad)
+    if crops:
+        yield from _crops(crops[0])
+    if pads:
+        yield from _pads(pads[0])
+
+
+def _crops(ours: Crop) -> Iterator[Suspect]:
+    for rounding in ("floor", "half-even", "ceil"):
+        if rounding != ours.rounding:
+            cause = f"a crop off by a pixel: they round its offset {rounding}, we {ours.rounding}"
+            yield Suspect(cause, {"crop_rounding": rounding})
+    roundings = dict.fromkeys([ours.rounding, "floor"])
+    for rounding, down, right in product(roundings, (0, 1, -1), (0, 1, -1)):
+        if not (down or right):
+            continue
+        changes: dict[str, Any] = {"crop_offset": (ours.offset[0] + down, ours.offset[1] + right)}
+        if rounding != ours.rounding:
+            changes["crop_rounding"] = rounding
+        cause = f"a crop off by a pixel: theirs lies {down:+} down and {right:+} right"
+        yield Suspect(cause, changes, weight=1 + len(changes))
+
+
+def _pads(ours: Pad) -> Iterator[Suspect]:
+    anchor = "top-left" if ours.anchor == "center" else "center"
+    yield Suspect(f"another padding: their image lies at the {anchor}", {"pad_anchor": anchor})
+    for value in (0, 114, 127, 128, 255):
+        if ours.value != (value,):
+            yield Suspect(f"another padding: theirs is {value}", {"pad_value": (value,)})
 
 
 def _shown(size: Size) -> str:
@@ -182,23 +247,25 @@ def same_within(dtype: str) -> float:
 def spellings(theirs: ValueMap, levels: float) -> Iterator[dict[str, Any]]:
     """Changes that give their values, those with the fewest digits first."""
     for digits in range(9):
-        for top in (1, 255):
-            std = top / (255 * theirs.gain)
-            places = digits if top == 1 else digits - 2
-            mean, std = np.round(-theirs.bias * std, places) + 0.0, np.round(std, max(places, 0))
-            if std.min() > 0 and theirs.is_near(ValueMap(top / (255 * std), -mean / std), levels):
-                changes = {"mean": _values(mean), "std": _values(std)}
-                plain = {"mean": (0,), "std": (1,)}
-                yield {"scale": top} | {k: v for k, v in changes.items() if v != plain[k]}
+        for scale in (1, 255):
+            decimals = digits if scale == 1 else digits - 2
+            exact_std = scale / (255 * theirs.gain)
+            mean = np.round(-theirs.bias * exact_std, decimals) + 0.0  # which turns -0.0 into 0.0
+            std = np.round(exact_std, max(decimals, 0))
+            if std.min() > 0 and theirs.is_near(ValueMap(scale / (255 * std), -mean / std), levels):
+                changes: dict[str, Any] = {"scale": scale}
+                if np.any(mean != 0):
+                    changes["mean"] = _values(mean)
+                if np.any(std != 1):
+                    changes["std"] = _values(std)
+                yield changes
 
 
 def value_cause(ours: ValueMap, theirs: ValueMap, changes: dict[str, Any], levels: float) -> str:
-    for factor, who in (
-        (255, "they do not divide by 255"),
-        (1 / 255, "they divide by 255 once more"),
-    ):
-        if theirs.is_near(ValueMap(ours.gain * factor, ours.bias), levels):
-            return f"0-255 against 0-1: {who}"
+    if theirs.is_near(ValueMap(ours.gain * 255, ours.bias), levels):
+        return "0-255 against 0-1: they do not divide by 255"
+    if theirs.is_near(ValueMap(ours.gain / 255, ours.bias), levels):
+        return "0-255 against 0-1: they divide by 255 once more"
     said = ", ".join(
         f"{key} {flow_yaml(changes[key])}" for key in ("mean", "std") if key in changes
     )

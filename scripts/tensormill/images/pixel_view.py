@@ -61,3 +61,10 @@ class PixelView:
             rgb = nv12.to_rgb(tensor)
             return rgb[..., ::-1] if self.kind.color == "bgr" else rgb
         return tensor.transpose(1, 2, 0) if self.kind.order == "chw" else tensor
+
+    def rgb(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        """What height x width x channels of values show, with three channels even if grey."""
+        pixels = self.values.pixels(values)
+        if self.kind.color == "bgr":
+            pixels = pixels[..., ::-1]
+        return pixels.repeat(3 // self.kind.channels, axis=2)
