@@ -92,7 +92,7 @@ def test_an_unusable_clip_is_named(data, reason):
 )
 def test_transcripts_come_from_beside_the_clips_or_from_a_table(name, text):
     write_tree(".", {f"data/x/{one}.wav": encoded(tone()) for one in "ab"} | {name: text.encode()})
-    result = export_clips({} if name.startswith("data") else {"labels": name})
+    result = export_clips({"missing": "skip"} if name.startswith("data") else {"labels": name})
     assert [one["truth"] for one in result.texts] == ["YES, AND NO", "NO"]
 
 
@@ -124,3 +124,10 @@ def test_the_windows_of_a_clip_are_joined_and_a_higher_wer_is_a_drop(cli):
     assert (found["against"]["measure"], found["against"]["difference"]) == ("wer", 1 / 3)
     flags = ("--task=transcription", "--dictionary=letters.txt", "--require={drop: 0.1}")
     assert "0.3333 above" in cli.refuses("score", "out", "npu", "--against=good", *flags)
+
+
+def test_a_transcript_whose_clip_is_missing_stops_the_export():
+    write_tree("data", {"a.wav": encoded(tone()), "1.trans.txt": b"a X\ngone Y"})
+    with pytest.raises(UserError, match=r"names 1 sample that the source lacks(.|\n)*gone"):
+        export_clips()
+    assert export_clips({"missing": "skip"}).manifest.summary["missing"] == 1

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensormill.core.errors import UserError
-from tensormill.core.text import read_text
+from tensormill.core.text import checked_encoding, read_lines, read_text
 
 CHINESE, GERMAN = "1.jpg,金鱼\n2.jpg,鲨鱼\n", "1.jpg,Käse\n2.jpg,Hühner\n3.jpg,café\n"
 PADDING = "0.jpg,cat\n" * 2000
@@ -80,3 +80,13 @@ def test_utf8_needs_no_detector():
         "print(len(read_text(pathlib.Path('a.txt'), 99)))"
     )
     assert int(subprocess.check_output([sys.executable, "-c", script])) == len(CHINESE)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "gbk", "utf-16"])
+def test_a_stream_of_lines_is_the_whole_text(encoding, capfd):
+    text = PADDING * 60 + CHINESE  # the first block is all ASCII
+    path = Path("a.txt")
+    path.write_bytes(f"{text}\x1a".replace("\n", "\r\n").encode(encoding))
+    used = checked_encoding(path, 10**7, "a.txt", None, "save it as UTF-8")
+    assert "".join(read_lines(path, used)) == text
+    assert ("was read as" in capfd.readouterr().err) == (encoding != "utf-8-sig")

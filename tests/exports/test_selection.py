@@ -21,7 +21,7 @@ def export(cli):
 
 def test_what_is_left_out_is_counted_and_listed(export):
     Path("val.txt").write_text("cat/3\nbee\\1.jpg\nbee/2\ncat/9\n")
-    printed = export("--select", "val.txt", "--limit", "2")
+    printed = export("--select", "val.txt", "--limit", "2", "--missing", "skip")
 
     assert labels_by_source("out") == {"bee/1.jpg": "1", "bee/2.jpg": "1"}
     reasons = Counter(row["reason"] for row in read_table("out/ignored.tsv"))
@@ -89,3 +89,32 @@ def test_a_moved_result_is_checked_and_read_without_tensormill(export):
 
     (board / paths[0]).write_bytes(b"")
     assert paths[0] in subprocess.run(check, cwd=board, capture_output=True, text=True).stdout
+
+
+def summary():
+    return json.loads(Path("out/manifest.json").read_text())["summary"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ant/gone\nant/1\nbee/lost\n",
+        "Test split\nant/gone.jpg\nant/1.jpg\nbee/lost.jpg\nant/gone.jpg\nTotal: 3\n",
+        '["ant/gone", "ant/1", "bee/lost"]',
+    ],
+)
+def test_selected_samples_that_are_missing_stop_the_export(export, cli, text):
+    Path("val.txt").write_text(text)
+    refusal = cli.refuses("bin", "data", "out", "--select", "val.txt")
+    assert "val.txt names 2 samples that the source lacks" in refusal
+    assert not Path("out/manifest.json").exists()
+    export("--select", "val.txt", "--missing", "skip")
+    assert (summary()["exported"], summary()["missing"]) == (1, 2)
+
+
+def test_a_label_file_may_go_beyond_what_is_selected(export, cli):
+    Path("all.txt").write_text("".join(f"{name} 1\n" for name in [*NAMES, "train/x.jpg"]))
+    Path("val.txt").write_text("ant/1\n")
+    assert "\n  train/x.jpg" in cli.refuses("bin", "data", "out", "--labels", "all.txt")
+    export("--labels", "all.txt", "--select", "val.txt")
+    assert "missing" not in summary()

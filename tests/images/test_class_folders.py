@@ -125,3 +125,61 @@ def test_torchvisions_order_is_offered_where_it_differs(cli):
     labels, printed = export(cli, files, "--class-order", "torchvision")
     assert sorted(labels, key=labels.get) == sorted(files)
     assert "class_order" not in printed + export(cli, files, "--class-order", "timm")[1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("cat/a/1.jpg", "cat/b/2.jpg", "dog/c/3.jpg", "dog/d/4.jpg"),
+        ("cat/2024-01/1.jpg", "cat/batch2/2.jpg", "dog/3.jpg", "dog/4.jpg"),
+    ],
+)
+def test_subfolders_that_name_nothing_are_no_classes(cli, names):
+    labels, printed = export(cli, jpegs(*names))
+    assert list(labels.values()) == ["0", "0", "1", "1"]
+    assert "labelled by the class folder above" in printed
+
+
+def test_subfolders_with_names_of_their_own_could_be_the_classes(cli):
+    write_tree("data", jpegs("pets/cat/1.jpg", "pets/dog/2.jpg", "trees/oak/3.jpg"))
+    assert "nested folders" in cli.refuses("bin", "data", "out")
+
+
+def test_a_class_that_the_pattern_passes_over_keeps_its_index(cli):
+    files = jpegs("ant/1.jpg", "bee/2.png", "cat/3.jpg", "annotations/3.png")
+    labels, printed = export(cli, files | {"about/a.txt": b""}, "--pattern", "*.jpg")
+    assert labels == {"ant/1.jpg": "0", "cat/3.jpg": "2"}
+    assert "kept as a class, so that later labels do not shift: bee" in printed
+
+
+def test_a_folder_of_other_files_among_classes_of_arrays_stops_the_run(cli):
+    files = {"a/1.dat": b"1", "b/2.raw": b"2", "c/3.dat": b"3", "z/notes.md": b""}
+    write_tree(".", {"prep.py": b"def f(path): return [1.0]", "classes.txt": b"a\nb\nc"})
+    flags = ("--pattern", "*.dat", "--recipe", '{python: "prep.py:f"}')
+    assert cli.refuses("bin", write_tree("data", files), "out", *flags).endswith("  b (.raw)\n")
+    assert export(cli, files, *flags, "--classes", "classes.txt")[0]["c/3.dat"] == "2"
+    assert export(cli, files, *flags, "--labels", "folders")[0]["c/3.dat"] == "1"
+
+
+def test_cls_files_and_class_folders_must_agree(cli):
+    files = jpegs("cat/1.jpg", "dog/2.jpg") | {"cat/1.cls": b"0", "dog/2.cls": b"1\n"}
+    assert list(export(cli, files)[0].values()) == ["0", "1"]
+    files |= {"cat/1.cls": b"7"}
+    refusal = cli.refuses("bin", write_tree("data", files), "out")
+    assert "cat/1.jpg: 7 by its .cls file, 0 by its folder" in refusal
+    assert list(export(cli, files, "--labels", "cls")[0].values()) == ["7", "1"]
+    assert list(export(cli, files, "--labels", "folders")[0].values()) == ["0", "1"]
+
+
+def test_unpacked_shards_are_labelled_by_their_cls_files(cli):
+    classes = {"000/a": b"5", "000/b": b"3", "001/c": b"4"}
+    files = {f"{name}.cls": label for name, label in classes.items()}
+    labels, _ = export(cli, files | jpegs(*(f"{name}.jpg" for name in classes)))
+    assert list(labels.values()) == ["5", "3", "4"]
+
+
+def test_a_webdataset_key_ends_at_the_first_dot(cli):
+    files = jpegs("a.input.jpg", "a.left.jpg", "b.input.jpg", "c.1.jpg", "c.2.jpg")
+    files |= {"a.cls": b"4", "b.output.cls": b"5", "c.1.cls": b"6"}
+    labels, _ = export(cli, files, "--unlabelled", "keep")
+    assert list(labels.values()) == ["4", "4", "5", "6", ""]

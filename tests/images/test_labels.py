@@ -10,24 +10,23 @@ from support.archives import devkit, zip_bytes
 from support.files import jpegs, labels_by_source, read_table, sha256, write_tree
 from tensormill.core.errors import UserError
 from tensormill.exports.listing import list_samples
-from tensormill.image_io.image_finder import ImageFinder
 from tensormill.images.samples import IMAGES
 from tensormill.labels.assign import label_images
-from tensormill.labels.class_file import read_class_list
+from tensormill.labels.classes import read_class_list
 from tensormill.labels.from_file import Labeller
-from tensormill.labels.given import Given
-from tensormill.labels.options import LabelOptions
+from tensormill.labels.given import Given, LabelOptions
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
 from tensormill.sources.tree import open_tree
+from tensormill.tables.names import NameMatcher
 
 SOURCES = ["a.jpg", "b c.JPEG", "sub/猫.png"]
 WNIDS = "n00000003 tench, Tinca tinca\nn00000001 crane\nn00000007 white shark\nn00000005 crane\n"
 
 
-def read(text, sources=SOURCES, classes=None, column=None, keep=False, **options):
+def read(text, sources=SOURCES, classes=None, column=None, **options):
     listed = classes and read_class_list("classes.txt", classes)
-    labeller = Labeller(ImageFinder(sources), listed, LabelOptions(column, keep, **options))
+    labeller = Labeller(NameMatcher(sources), listed, LabelOptions(column, **options))
     return labeller.from_file(Given("labels.txt", text, ""))
 
 
@@ -313,7 +312,10 @@ def test_the_result_names_what_does_not_match(cli):
     Path("labels.csv").write_bytes("图片;标签\r\n猫.jpg;7\r\nabsent.jpg;3\r\n".encode("gbk"))
     assert "\n  b.jpg\n" in cli.refuses("bin", "data", "out", "--labels", "labels.csv")
 
-    printed = cli("bin", "data", "out", "--labels", "labels.csv", "--unlabelled", "keep")
+    flags = ("--labels", "labels.csv", "--unlabelled", "keep")
+    assert "set `missing` to skip" in cli.refuses("bin", "data", "out", *flags)
+
+    printed = cli("bin", "data", "out", *flags, "--missing", "skip")
 
     assert labels_by_source("out") == {"b.jpg": "", "猫.jpg": "7"}
     assert "1 image with no label: b.jpg" in printed
@@ -378,7 +380,7 @@ def test_a_workbook_is_refused(cli):
 def test_devkit_ids_go_through_meta_mat(cli):
     write_tree("val", jpegs("ILSVRC2012_val_00000001.JPEG", "ILSVRC2012_val_00000003.JPEG"))
     write_tree(".", {"devkit.tar.gz": devkit(b"3\n2\n1\n"), "bad.tar.gz": devkit(b"3\n4\n")})
-    cli("bin", "val", "out", "--labels", "devkit.tar.gz")
+    cli("bin", "val", "out", "--labels", "devkit.tar.gz", "--missing", "skip")
     assert list(labels_by_source("out").values()) == ["1", "2"]
     assert "entry 2 of" in cli.refuses("bin", "val", "out", "--labels", "bad.tar.gz")
 

@@ -168,7 +168,7 @@ def test_any_of_imagenet_reals_labels_counts(cli):
     names = [f"ILSVRC2012_val_0000000{n}.JPEG" for n in (1, 2, 4, 5)]
     write_tree("val", jpegs(*names))
     Path("real.json").write_text("[[], [1, 4], [9], [0, 2], [5]]")
-    printed = cli("bin", "val", "out", "-j1", "--labels", "real.json")
+    printed = cli("bin", "val", "out", "-j1", "--labels", "real.json", "--missing", "skip")
     assert "1 image with no right label" in printed
     assert [row["labels"] for row in read_table("out/samples.tsv")] == ["", "1 4", "0 2", "5"]
 

@@ -1,16 +1,17 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
 from tensormill.core.errors import UserError
-from tensormill.texts.read import read_texts
+from tensormill.texts.read import TextSettings, read_texts
 
 ROWS = [('he said "no', "1"), ("好, café", "0"), ('fine" ; really', "1")]
 TSV = "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in ROWS)
@@ -19,8 +20,8 @@ TSV = "sentence\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in ROWS
 def read(name, content=None, **settings):
     if content is not None:
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    keys = dict.fromkeys(("format", "text", "label", "header", "encoding"))
-    return read_texts(Path(name), name, keys | settings)
+    found = read_texts(Path(name), name, TextSettings(**settings))
+    return replace(found, texts=list(found.texts))
 
 
 def pairs(found):
@@ -65,6 +66,8 @@ _CELL = st.text(st.sampled_from("ab ,;|\"'\\#\u2028\x0b"), min_size=1, max_size=
 
 @given(st.lists(st.tuples(_CELL, st.sampled_from("01")), min_size=1, max_size=20))
 def test_no_row_vanishes_whatever_its_quotes(rows):
+    quoted = [text for text, _ in rows if '"' in text]
+    assume(not quoted or not all(len(text) > 2 and text[0] == text[-1] == '"' for text in quoted))
     lines = ["text\tlabel", *map("\t".join, rows)]
     assert pairs(read("a.tsv", "\n".join(lines))) == rows
     assert pairs(read("a.csv", as_csv([("text", "label"), *rows]))) == rows
@@ -135,3 +138,45 @@ def test_squad_reads_alike_as_published_and_as_hugging_face_keeps_it():
         [text] = found.texts
         assert (found.form, text.parts) == ("questions", ["who?", "a cat sat"])
         assert text.label == ["cat", "a cat"]
+
+
+FOUR = [("good", "1"), ("bad, so", "0"), ("fine", "1"), ("awful", "0")]
+FOUR_TSV = "".join(f"{text}\t{label}\n" for text, label in FOUR)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        (f"text\tlabel\n{FOUR_TSV}Total\t2\n", "line 6 is taken for a total"),
+        (f"{FOUR_TSV}合计\t\n", "line 5 is taken for a total"),
+        (f"Tweet\tMood\n{FOUR_TSV}", "line 1 is taken for headings"),
+        (f"Our tweets\nTweet\tMood\n{FOUR_TSV}", "line 2 is taken for headings"),
+        (FOUR_TSV.replace("bad, so", '"bad, so"'), "those quotes were removed"),
+    ],
+)
+def test_what_a_spreadsheet_adds_is_no_sample(content, note):
+    found = read("a.tsv", content, text=["1"], label="2")
+    assert pairs(found) == FOUR
+    assert note in found.notes[1]
+
+
+def test_a_last_text_may_be_the_word_total():
+    assert pairs(read("a.tsv", f"text\tlabel\n{FOUR_TSV}total\t1\n"))[-1] == ("total", "1")
+
+
+def test_unknown_headings_above_names_of_classes():
+    rows = "a,pos\nb,neg\nc,pos\nd,neg\n"
+    keys = {"text": ["1"], "label": "2"}
+    assert pairs(read("a.csv", f"Tweet,Mood\n{rows}", **keys)) == pairs(read("a.csv", rows, **keys))
+    with pytest.raises(UserError, match=r"line 1 .* could be headings or a sample"):
+        read("a.csv", f"e,rare\n{rows}f,odd\n", **keys)
+    assert len(read("a.csv", header=False, **keys).texts) == 6
+
+
+def test_numbered_words_are_read_as_germeval_has_them():
+    text = "#\tn-tv.de\t[2005]\n1\tFC\tB-ORG\tO\n2\tKöln\tI-ORG\tB-LOC\n\n1\t3\tO\tO\n"
+    assert [(text.parts, text.label) for text in read("de.conll", text).texts] == [
+        (["FC", "Köln"], ["B-ORG", "I-ORG"]),
+        (["3"], ["O"]),
+    ]
+    assert read("a.conll", "1 CD O\n\n1 CD O\n2 CD O\nwin NN O\n").texts[0].parts == ["1"]

@@ -1,8 +1,7 @@
 """Each clip's transcript: from LibriSpeech's files beside the clips, or from a table."""
 
 import posixpath
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -12,127 +11,85 @@ from tensormill.audio.samples import TRANSCRIPTS
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
-from tensormill.core.text import read_text
 from tensormill.exports.labels import Labels, Row
 from tensormill.exports.listing import Listing
-from tensormill.image_io.image_finder import ImageFinder
-from tensormill.labels import cells, table
-from tensormill.labels.given import Given, only_file
-from tensormill.labels.select import selected
-from tensormill.labels.table import Table
+from tensormill.labels.given import LabelOptions, only_file, read_given
+from tensormill.labels.select import read_selection, with_selection
 from tensormill.sources.tree import SourceTree
-
-_CLIP_COLUMNS = (
-    *("path", "file", "file_name", "filename", "audio_filepath", "wav_filename", "audio", "wav"),
-    "id",
-)
-_TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription")
+from tensormill.tables.dialects import Spaced, TableRow, TextFile
+from tensormill.tables.names import NameMatcher
+from tensormill.tables.transcripts import Transcripts, match_transcripts, read_transcripts
 
 
 def label_clips(
     tree: SourceTree, listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
-    finder = ImageFinder([one["source"] for one in listing.samples()])
-    if "select" not in staged:
-        return _transcripts(tree, listing, staged, settings, finder, finder.sources)
-    location = settings["select"]
-    given = Given.read(staged["select"], location["inside"], location["encoding"])
-    wanted, notes = selected(given, finder, settings["select_where"])
-    labels = _transcripts(tree, listing, staged, settings, finder, compress(finder.sources, wanted))
-    inputs = labels.inputs | {"select": {"path": given.origin, "sha256": given.sha256}}
-    return replace(labels, selected=wanted, notes=labels.notes + notes, inputs=inputs)
+    options = LabelOptions.of(settings)
+    matcher = NameMatcher([sample["source"] for sample in listing.samples()])
+    inputs = {}
+    selection = None
+    wanted = list(matcher.sources)
+    if "select" in staged:
+        given = read_given("select", staged, settings)
+        inputs["select"] = given.for_manifest()
+        selection = read_selection(given, matcher, options.select_where)
+        wanted = list(compress(wanted, selection.is_selected))
 
-
-def _transcripts(
-    tree: SourceTree,
-    listing: Listing,
-    staged: Mapping[str, Path],
-    settings: Mapping[str, Any],
-    finder: ImageFinder,
-    wanted: Iterable[str],
-) -> Labels:
-    sources, notes, inputs = finder.sources, [], {}
-    files = [one["source"] for one in listing.ignored() if one["source"].endswith(TRANSCRIPTS)]
+    beside = [file["source"] for file in listing.ignored() if file["source"].endswith(TRANSCRIPTS)]
+    found = None
     if "labels" in staged:
         origin, path = only_file(staged["labels"], settings["labels"]["inside"])
-        found = _table(origin, path, settings["labels"]["encoding"], settings["label_column"])
-        rows, notes = _rows(found, settings["label_column"]), found.notes
         inputs["labels"] = {"path": origin, "sha256": file_digest(path)}
-    elif files and settings["labels"] != "none":
-        origin = counted(len(files), f"{TRANSCRIPTS} file")
-        rows = [row for name in files for row in _beside_clips(tree, name)]
+        file = TextFile.open(path, origin, settings["labels"]["encoding"])
+        found = _from_table(file, matcher, options.label_column)
     else:
-        return Labels("none", [None] * len(sources))
-    texts, unmatched = _paired(origin, rows, finder)
-    missing = [source for source in wanted if source not in texts]
-    if missing and (settings["unlabelled"] == "fail" or not texts):
+        origin = counted(len(beside), f"{TRANSCRIPTS} file")
+        if beside and options.labels != "none":
+            rows = (row for name in beside for row in _beside_clips(tree, name))
+            found = match_transcripts(origin, rows, matcher, [])
+
+    labels = Labels("none", [None] * listing.count, inputs=inputs)
+    if found:
+        texts = {matcher.sources[sample]: text for sample, text in found.by_sample.items()}
+        lacking = [source for source in wanted if source not in texts]
+        if lacking and (options.unlabelled == "fail" or not texts):
+            count = counted(len(lacking), "clip")
+            raise UserError(
+                f"{listing.origin}: {count} with no transcript in {origin}. "
+                "Add them, or set `unlabelled: keep`, or `labels: none` for no transcripts at all:",
+                lacking,
+            )
+        records = [{"truth": texts[name]} if name in texts else {} for name in matcher.sources]
+        notes = _notes(origin, found, lacking)
+        labels = replace(labels, notes=notes, unmatched=found.unmatched, texts=records)
+    return with_selection(labels, origin, selection, options)
+
+
+def _from_table(file: TextFile, matcher: NameMatcher, column: str | None) -> Transcripts:
+    remedy = "Name the column of transcripts as `label_column`"
+    found = read_transcripts(file, matcher, column, remedy)
+    if found is None:
         raise UserError(
-            f"{listing.origin}: {counted(len(missing), 'clip')} with no transcript in {origin}. "
-            "Add them, or set `unlabelled: keep`, or `labels: none` for no transcripts at all:",
-            missing,
+            f"{file.origin} has no line with both a clip of the dataset, such as "
+            f"{matcher.sources[0]}, and a transcript. Check that it belongs to this dataset."
         )
-    notes.insert(0, f"transcripts from {origin}")
-    notes += [f"{counted(len(missing), 'clip')} with none: {examples(missing)}"] * bool(missing)
-    notes += [f"{counted(len(unmatched), 'transcript')} with no clip"] * bool(unmatched)
-    records = [{"truth": texts[one]} if one in texts else {} for one in sources]
-    return Labels("none", [None] * len(sources), [], notes, unmatched, inputs, records)
+    rows, notes = found
+    return match_transcripts(file.origin, rows, matcher, notes)
 
 
 def _beside_clips(tree: SourceTree, name: str) -> Iterator[Row]:
-    text = read_text(Path(tree.path(name)), cells.MAX_FILE_BYTES, f"{name} in {tree.origin}")
-    for line, (clip, words) in _id_and_words(text):
-        yield Row(line=line, image=posixpath.join(posixpath.dirname(name), clip), label=words)
+    origin = f"{name} in {tree.origin}"
+    file = TextFile.open(Path(tree.path(name)), origin, None, "save it as UTF-8")
+    for number, line in file.filled_lines():
+        row = TableRow(number, Spaced.FIRST_WORD.cut(line))
+        clip = posixpath.join(posixpath.dirname(name), row.cell(0))
+        yield Row(line=number, image=clip, label=row.cell(1))
 
 
-def _id_and_words(text: str) -> list[table.Line]:
-    lines = ((n, line.split(None, 1)) for n, line in enumerate(text.split("\n"), 1))
-    return [(number, [*parts, ""][:2]) for number, parts in lines if parts]
-
-
-def _table(origin: str, path: Path, encoding: str | None, column: str | None) -> Table:
-    text = read_text(path, cells.MAX_FILE_BYTES, origin, encoding, "set its `encoding`")
-    if text.lstrip().startswith(("{", "[")):
-        return table.of_json(origin, table.read_json(origin, text))
-    is_csv = path.suffix.lower() == ".csv"
-    if not (is_csv or re.search(r"(?m)^[^\s,;|]*[\t,;|]", text)):  # Kaldi's form
-        return Table(origin, ["1", "2"], _id_and_words(text))
-    return table.read_delimited(origin, text, is_csv, _header_test(column))
-
-
-def _header_test(column: str | None) -> Callable[[Sequence[str]], bool]:
-    known = set(map(cells.folded, (*_CLIP_COLUMNS, *_TEXT_COLUMNS, column or "text")))
-    known -= {column} if column and column.isdecimal() else set()
-    return lambda row: sum(cells.folded(cells.clean(cell)) in known for cell in row) > 1
-
-
-def _rows(found: Table, column: str | None) -> list[Row]:
-    clip = found.find(*_CLIP_COLUMNS) or 0
-    text = found.column(column, "label_column") if column else found.find(*_TEXT_COLUMNS)
-    if text is None and len(found.columns) != 2:
-        raise UserError(
-            f"{found.origin} has the columns {examples(found.columns, 12)}. "
-            "Name the one with the transcripts as `label_column`."
-        )
-    text = 1 - clip if text is None else text
-    return [
-        Row(line=line, image=cells.clean(str(row[clip])), label=str(row[text]).strip())
-        for line, row in found.rows
-        if row[text] is not None
-    ]
-
-
-def _paired(origin: str, rows: list[Row], finder: ImageFinder) -> tuple[dict[str, str], list[Row]]:
-    texts: dict[str, str] = {}
-    unmatched, problems = [], []
-    for row in rows:
-        found = finder.find(row["image"])
-        clips = [finder.sources[sample] for sample in found.samples] if found else []
-        if not clips:
-            unmatched.append(row)
-        elif clips[1:]:
-            problems.append(f"line {row['line']}: {row['image']} fits {examples(clips)}")
-        elif texts.setdefault(clips[0], row["label"]) != row["label"]:
-            problems.append(f"line {row['line']}: {clips[0]} has another transcript already")
-    if problems:
-        raise UserError(f"{origin} must give each clip one transcript. Correct these:", problems)
-    return texts, unmatched
+def _notes(origin: str, found: Transcripts, lacking: list[str]) -> list[str]:
+    notes = [f"transcripts from {origin}", *found.notes]
+    if lacking:
+        notes.append(f"{counted(len(lacking), 'clip')} with none: {examples(lacking)}")
+    if found.unmatched:
+        notes.append(f"{counted(len(found.unmatched), 'transcript')} with no clip")
+    return notes

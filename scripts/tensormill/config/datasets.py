@@ -32,7 +32,16 @@ from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.sources.location import Location
 
 MAX_SHARDS = 10_000
-_LABEL_WORDS = ("none", "folders")
+_LABEL_WORDS = ("none", "folders", "cls")
+_FILE_LABEL_KEYS = {
+    "labels",
+    "label_column",
+    "unlabelled",
+    "missing",
+    "select",
+    "select_where",
+    "limit",
+}
 Output = Annotated[
     Literal["original-size", "jpg", "npy", "npy-batch", "qnn", "checksums"], ANY_CASE
 ]
@@ -45,8 +54,10 @@ def _info_prefix(value: str) -> str:
 
 
 def _or_word(value: Any, as_location: ValidatorFunctionWrapHandler) -> Any:
-    """`none` and `folders` pass through. As a union, each mistake would be reported twice."""
-    word = {"false": "none"}.get(str(value).lower(), str(value).lower())
+    """The words pass through. As a union, each mistake would be reported twice."""
+    word = str(value).lower()
+    if word == "false":  # as YAML reads `no`
+        word = "none"
     return word if word in _LABEL_WORDS else as_location(value)
 
 
@@ -147,7 +158,9 @@ class Dataset(Section):
         given = {
             key: getattr(self, key, None) for key in ("labels", "classes", "select", "image_ids")
         }
-        return {key: one.plain() for key, one in given.items() if isinstance(one, LongLocation)}
+        return {
+            key: value.plain() for key, value in given.items() if isinstance(value, LongLocation)
+        }
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         yield "source", self.source_location()
@@ -164,11 +177,13 @@ class _FileDataset(Dataset):
     pattern: TypedPath | None = None
     """Which files are samples, such as *.ply. By default, those of the section's own formats."""
     labels: LocationOrWord | None = None
-    """A label file, a devkit, `folders` or `none`. By default, the labels that the source has."""
+    """A label file, a devkit, `folders`, `cls` or `none`. By default, the source's own labels."""
     label_column: str | None = None
     """The label file's column, by heading or by number from 1, where several could be meant."""
     unlabelled: Annotated[Literal["fail", "keep"], ANY_CASE] = "fail"
     """Whether a sample that the label file lacks fails the run or is exported with no label."""
+    missing: Annotated[Literal["fail", "skip"], ANY_CASE] = "fail"
+    """Whether it fails the run if the source lacks a sample that `select` or `labels` names."""
     select: AnyLocation | None = None
     """A split list, a label file or COCO annotations. Only the samples in it are exported."""
     select_where: str | None = None
@@ -186,9 +201,12 @@ class _FileDataset(Dataset):
 class ImageDataset(_FileDataset):
     """Images to export."""
 
-    label_keys = {
-        *("labels", "classes", "label_column", "unlabelled", "select", "select_where", "limit"),
-        *("image_ids", "first_label", "multi_label", "class_order"),
+    label_keys = _FILE_LABEL_KEYS | {
+        "classes",
+        "image_ids",
+        "first_label",
+        "multi_label",
+        "class_order",
     }
     suffix = IMAGE_SUFFIX
 
@@ -220,7 +238,7 @@ class ImageDataset(_FileDataset):
 class AudioDataset(_FileDataset):
     """WAV and FLAC files to export."""
 
-    label_keys = {"labels", "label_column", "unlabelled", "select", "select_where", "limit"}
+    label_keys = _FILE_LABEL_KEYS
     suffix = r"\.(?:wav|flac)"
 
     recipes: Recipes = ["waveform"]
@@ -230,8 +248,10 @@ class AudioDataset(_FileDataset):
 
     @model_validator(mode="after")
     def _has_transcripts(self) -> Self:
-        if str(self.labels) == "folders":
-            raise ValueError("clips take transcripts, not class folders; remove `labels: folders`")
+        if str(self.labels) in ("folders", "cls"):
+            raise ValueError(
+                f"clips take transcripts, not class folders; remove `labels: {self.labels}`"
+            )
         if self.label_column and not self.labels:
             raise ValueError("label_column needs a label file in `labels`")
         return self
@@ -240,7 +260,8 @@ class AudioDataset(_FileDataset):
 class TextDataset(Dataset):
     """One file of texts to export."""
 
-    label_keys, reading_keys = {"classes", "limit"}, {"format", "text", "label", "header"}
+    label_keys = {"classes", "first_label", "no_label", "limit"}
+    reading_keys = {"format", "text", "label", "header"}
 
     format: (
         Annotated[Literal["tsv", "csv", "json", "parquet", "conll", "lines"], ANY_CASE] | None
@@ -258,9 +279,13 @@ class TextDataset(Dataset):
     label: str | None = None
     """The column of the labels or tags, or `none`."""
     header: bool | None = None
-    """Whether the first row holds headings. By default it does, if it has a known one."""
+    """Whether the first row holds headings. By default it does, if it looks so."""
     classes: AnyLocation | None = None
     """A class list, which fixes the class indexes."""
+    first_label: int | None = None
+    """The number that the file gives to the first class. It is taken off every label."""
+    no_label: str | None = None
+    """The label that stands for none, such as -1."""
     shards: Shards = 2
     """Jobs, which the recipes share. The bytes never depend on it."""
 

@@ -1,16 +1,19 @@
 """Narrowing a listing to the samples that were asked for."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 from tensormill.core.digests import value_digest
+from tensormill.core.natural import natural_key
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Ignored, Listing
 
-_NOT_SELECTED, _PAST_LIMIT = "left out by `select`", "left out by `limit`"
+_NOT_SELECTED = "left out by `select`"
+_PAST_LIMIT = "left out by `limit`"
 
 
 def balanced(labelled: Iterable[tuple[str, int | None]], count: int, seed: int) -> list[str]:
@@ -24,8 +27,8 @@ def balanced(labelled: Iterable[tuple[str, int | None]], count: int, seed: int) 
     turns = []
     for label, sources in by_class.items():
         sources.sort(key=lambda source: value_digest([seed, source]))
-        place = value_digest([seed, label])
-        turns += [(turn, place, source) for turn, source in enumerate(sources[:count])]
+        class_rank = value_digest([seed, label])
+        turns += [(turn, class_rank, source) for turn, source in enumerate(sources[:count])]
     return [source for _, _, source in sorted(turns)[:count]]
 
 
@@ -35,29 +38,44 @@ def narrow(
     """Stems and class numbers stay as in the whole dataset, so no choice renames a tensor."""
     if labels.selected is None and not limit:
         return listing, labels
-    samples = list(listing.samples())
-    sources = [sample["source"] for sample in samples]
-    selected = labels.selected or [True] * len(sources)
-    candidates = list(compress(zip(sources, labels.of_samples, strict=True), selected))
-    count, seed = (limit["count"], limit["seed"]) if limit else (len(sources), None)
-    first = (source for source, _ in candidates[:count])
-    chosen = set(first if seed is None else balanced(candidates, count, seed))
-    is_kept = [source in chosen for source in sources]
-    left_out = [
-        Ignored(source=source, reason=_PAST_LIMIT if is_selected else _NOT_SELECTED)
-        for source, is_selected in zip(sources, selected, strict=True)
-        if source not in chosen
-    ]
-    listing = replace(listing, left_out=Counter(one["reason"] for one in left_out))
-    listing = listing.write(compress(samples, is_kept), [*listing.ignored(), *left_out])
+    is_selected = labels.selected or [True] * listing.count
+    count = limit["count"] if limit else listing.count
+    seed = limit["seed"] if limit else None
+    sources = (sample["source"] for sample in listing.samples())
+    candidates = compress(zip(sources, labels.of_samples, strict=True), is_selected)
+    if seed is None:
+        chosen = {source for source, _ in islice(candidates, count)}
+    else:
+        chosen = set(balanced(candidates, count, seed))
+    is_kept = [sample["source"] in chosen for sample in listing.samples()]
 
     kept = list(compress(labels.of_samples, is_kept))
     notes = list(labels.notes)
-    covered, classes = len({*kept} - {None}), len({label for _, label in candidates} - {None})
+    covered = len(set(kept) - {None})
+    classes = len(set(compress(labels.of_samples, is_selected)) - {None})
     if seed is None and covered < min(classes, count):
         notes.append(
             f"the first {count:,} cover {covered:,} of the {classes:,} classes. For a balanced "
             f"choice, give `limit` a seed: {{count: {count}, seed: 0}}"
         )
-    texts = list(compress(labels.texts, is_kept))
-    return listing, replace(labels, of_samples=kept, notes=notes, texts=texts)
+    texts = compress(labels.texts, is_kept)
+    narrowed = _leave_out(listing, is_selected, is_kept)
+    return narrowed, replace(labels, of_samples=kept, notes=notes, texts=texts)
+
+
+def _leave_out(listing: Listing, is_selected: list[bool], is_kept: list[bool]) -> Listing:
+    """Move the samples that are not kept among the ignored files, a record at a time."""
+    reasons: list[str | None] = []
+    for selected, kept in zip(is_selected, is_kept, strict=True):
+        if kept:
+            reasons.append(None)
+        else:
+            reasons.append(_PAST_LIMIT if selected else _NOT_SELECTED)
+    left_out = (
+        Ignored(source=sample["source"], reason=reason)
+        for sample, reason in zip(listing.samples(), reasons, strict=True)
+        if reason
+    )
+    ignored = heapq.merge(listing.ignored(), left_out, key=lambda file: natural_key(file["source"]))
+    counts = Counter(filter(None, reasons))
+    return replace(listing, left_out=counts).write(compress(listing.samples(), is_kept), ignored)

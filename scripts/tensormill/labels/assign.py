@@ -10,17 +10,14 @@ from typing import Any
 from tensormill.core.errors import UserError
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing
-from tensormill.image_io.image_finder import ImageFinder
-from tensormill.labels import from_source
-from tensormill.labels.class_file import read_class_list
-from tensormill.labels.class_list import ClassList
-from tensormill.labels.devkit import Devkit
 from tensormill.labels.from_file import Labeller
-from tensormill.labels.from_folders import labels_from_folders
-from tensormill.labels.given import Given
-from tensormill.labels.options import LabelOptions
-from tensormill.labels.select import read_ids, selected
+from tensormill.labels.from_folders import labels_from_folders, refuse_other_folder_labels
+from tensormill.labels.from_source import CLASS_FILE, of_class_files, of_container_rows
+from tensormill.labels.given import LabelOptions, read_given
+from tensormill.labels.label_file import LabelRows
+from tensormill.labels.select import read_ids, read_selection, with_selection
 from tensormill.sources.tree import SourceTree
+from tensormill.tables.names import NameMatcher
 
 _LIKE_A_LABEL_FILE = re.compile(r"(?i).*(metadata|label|class|annot).*\.(csv|tsv|txt|jsonl?|mat)")
 
@@ -29,50 +26,53 @@ def label_images(
     tree: SourceTree, listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
     """`staged` has the folder of each of the settings that is a location."""
-    given = {
-        key: Given.read(folder, settings[key]["inside"], settings[key]["encoding"])
-        for key, folder in staged.items()
-    }
+    given = {key: read_given(key, staged, settings) for key in staged}
     options = LabelOptions.of(settings)
-    classes = class_list(given["classes"], options.first_label) if "classes" in given else None
-    finder = ImageFinder([sample["source"] for sample in listing.samples()])
+    classes = given["classes"].class_list(options.first_label) if "classes" in given else None
+    matcher = NameMatcher([sample["source"] for sample in listing.samples()])
     if "image_ids" in given:
-        finder.ids = read_ids(given["image_ids"], finder)
-    wanted, notes = None, list[str]()
+        matcher.ids = read_ids(given["image_ids"], matcher)
+    selection = None
     if "select" in given:
-        wanted, notes = selected(given["select"], finder, settings.get("select_where"))
-    labeller = Labeller(finder, classes, options, wanted)
+        selection = read_selection(given["select"], matcher, options.select_where)
+    labeller = Labeller(matcher, classes, options, selection.is_selected if selection else None)
     if "labels" in given:
         labels = labeller.from_file(given["labels"])
-    elif settings["labels"] == "none":
+    elif options.labels == "none":
         labels = Labels("none", [None] * listing.count)
     else:
         labels = _labels_in_source(tree, listing, labeller)
-    inputs = {key: {"path": one.origin, "sha256": one.sha256} for key, one in given.items()}
-    return replace(labels, inputs=inputs, selected=wanted, notes=labels.notes + notes)
-
-
-def class_list(given: Given, first_label: int | None = None) -> ClassList:
-    if isinstance(given.content, Devkit):
-        return given.content.classes()
-    return read_class_list(given.origin, given.text, first_label or 0)
+    labels = replace(labels, inputs={key: file.for_manifest() for key, file in given.items()})
+    return with_selection(labels, labels.method, selection, options)
 
 
 def _labels_in_source(tree: SourceTree, listing: Listing, labeller: Labeller) -> Labels:
-    sources, classes, options = list(labeller.finder.sources), labeller.classes, labeller.options
+    sources = labeller.matcher.sources
+    options = labeller.options
     if tree.rows:
-        found = from_source.of_rows(tree.origin, *tree.rows, options.label_column, bool(classes))
+        table, folder = tree.rows
+        by_name = labeller.classes is not None
+        found = of_container_rows(tree.origin, table, folder, options.label_column, by_name)
         if found is None:
             return Labels("none", [None] * len(sources))
-        return labeller.from_table(f"the column `{found[0]}` of {tree.origin}", found[1])
+        column, rows = found
+        return labeller.from_rows(f"the column `{column}` of {tree.origin}", rows)
     if options.label_column:
         raise UserError("label_column needs a label file in `labels`, or a source with columns.")
-    others = [one["source"] for one in listing.ignored()]
-    sidecars = from_source.sidecars_among(others, sources)
-    if not options.insists_on_folders and (table := from_source.of_class_files(tree, sidecars)):
-        return labeller.from_table(f"the {from_source.CLASS_FILE} files of {tree.origin}", table)
-    labels = labels_from_folders(listing, sources, list(sidecars), classes, options)
-    likely = (one for one in others if _LIKE_A_LABEL_FILE.fullmatch(posixpath.basename(one)))
-    if labels.method == "none" and (name := next(likely, None)):
-        return replace(labels, notes=[f"if {name} holds the labels, give it as `labels`"])
+    others = [file["source"] for file in listing.ignored()]
+    class_files = [] if options.labels == "folders" else of_class_files(tree, others, sources)
+    if class_files:
+        origin = f"the {CLASS_FILE} files of {tree.origin}"
+        labels = labeller.from_rows(origin, LabelRows(class_files))
+        # The folders of an opened source are named after its shards.
+        if options.labels != "cls" and not tree.is_opened:
+            refuse_other_folder_labels(listing, sources, labels, labeller.classes, options)
+        return labels
+    if options.labels == "cls":
+        raise UserError(f"{tree.origin} has no {CLASS_FILE} files. Remove `labels: cls`.")
+    labels = labels_from_folders(listing, sources, labeller.classes, options)
+    if labels.method == "none":
+        for name in others:
+            if _LIKE_A_LABEL_FILE.fullmatch(posixpath.basename(name)):
+                return replace(labels, notes=[f"if {name} holds the labels, give it as `labels`"])
     return labels

@@ -1,84 +1,116 @@
 """Labels that came with the images: a container's columns, or WebDataset's .cls files."""
 
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean, examples
 from tensormill.core.records import read_records
 from tensormill.exports.labels import Row
-from tensormill.labels import cells
-from tensormill.labels.label_file import NO_RIGHT_LABEL, LabelTable
+from tensormill.labels.label_file import NO_RIGHT_LABEL, LabelRows
 from tensormill.sources.tree import SourceTree
+from tensormill.tables import cells
 
 CLASS_FILE = ".cls"
-_LONGEST_LABEL = 1000
+_MAX_LABEL_BYTES = 1000
 
 
-def sidecars_among(others: Sequence[str], sources: Sequence[str]) -> dict[str, str]:
-    """The other files that share an image's name, each with that image."""
-    images = {posixpath.splitext(source)[0]: source for source in sources} if others else {}
-    stems = ((name, posixpath.splitext(name)[0]) for name in others)
-    return {name: images[stem] for name, stem in stems if stem in images}
+def of_class_files(tree: SourceTree, others: Sequence[str], sources: Sequence[str]) -> list[Row]:
+    """`others` are the files that are no samples.
 
-
-def of_class_files(tree: SourceTree, sidecars: dict[str, str]) -> LabelTable | None:
+    An image takes the file that has its whole stem. Failing that, WebDataset's rule holds, by
+    which the files whose names agree up to the first dot are one sample.
+    """
+    by_stem = {name[: -len(CLASS_FILE)]: name for name in others if _is_class_file(name)}
+    if not by_stem:
+        return []
+    stems = {posixpath.splitext(source)[0] for source in sources}
+    by_key = defaultdict(list)
+    for stem, name in by_stem.items():
+        key = _sample_key(stem)
+        # img.1.cls is for img.1.jpg alone, and a.output.cls is for a.input.jpg.
+        is_part_of_sample = stem not in stems and stem[len(key) + 1 :][:1].isalpha()
+        if stem == key or is_part_of_sample:
+            by_key[key].append(name)
     rows = []
-    for name, image in sidecars.items():
-        if name.lower().endswith(CLASS_FILE):
+    for source in sources:
+        own = by_stem.get(posixpath.splitext(source)[0])
+        for name in [own] if own else by_key.get(_sample_key(source), []):
             with tree.open(name) as file:
-                text = file.read(_LONGEST_LABEL).decode("utf-8-sig", "backslashreplace")
-            rows.append(Row(line=1, image=image, label=cells.clean(text)))
-    return LabelTable(rows, []) if rows else None
+                text = file.read(_MAX_LABEL_BYTES).decode("utf-8-sig", "backslashreplace")
+            rows.append(Row(line=1, image=source, label=cells.clean(text)))
+    return rows
 
 
-def of_rows(
+def _is_class_file(name: str) -> bool:
+    return name.lower().endswith(CLASS_FILE)
+
+
+def _sample_key(path: str) -> str:
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, name.partition(".")[0])
+
+
+class _ContainerRow(NamedTuple):
+    image: str
+    values: dict[str, Any]  # by column
+    classes: dict[str, list[str]]  # of the columns for which its container names them
+
+
+def of_container_rows(
     origin: str, table: Path, folder: str, wanted: str | None, by_name: bool
-) -> tuple[str, LabelTable] | None:
+) -> tuple[str, LabelRows] | None:
     """The column's name, and its labels for the images in `folder`. None if it has none.
 
     `by_name` gives the classes' names in place of their numbers, where the container has them.
     """
-    rows: list[Row] = []
-    column, classes, has_lists = None, None, False
-    for number, (names, record) in enumerate(_records(table, folder), 1):
-        if number == 1 and not (column := _label_column(origin, record["values"], names, wanted)):
-            return None
-        own = names.get(column, [])
-        if own != (classes := own if classes is None else classes):
-            raise UserError(f"{origin}: its files list different classes. Export them apart.")
-        value = record["values"].get(column)
-        has_lists |= isinstance(value, list)
-        for one in (value or [NO_RIGHT_LABEL]) if isinstance(value, list) else [value]:
-            label = own[one] if by_name and type(one) is int and 0 <= one < len(own) else one
-            text = "" if label is None else str(int(label) if isinstance(label, bool) else label)
-            rows.append(Row(line=number, image=record["file"].removeprefix(folder), label=text))
-    if not (column and any(row["label"] for row in rows)):
+    first = next(_container_rows(table, folder), None)
+    column = _label_column(origin, first, wanted) if first else None
+    if not (first and column):
         return None
-    return column, LabelTable(rows, [], classes or [], has_lists, are_indexes=not by_name)
+    classes = first.classes.get(column, [])
+    rows = []
+    has_lists = False
+    for number, row in enumerate(_container_rows(table, folder), 1):
+        if row.classes.get(column, []) != classes:
+            raise UserError(f"{origin}: its files list different classes. Export them apart.")
+        value = row.values.get(column)
+        labels = [value]
+        if isinstance(value, list):
+            has_lists = True
+            labels = value or [NO_RIGHT_LABEL]
+        for label in labels:
+            is_named = by_name and type(label) is int and 0 <= label < len(classes)
+            text = classes[label] if is_named else cells.as_text(label)
+            rows.append(Row(line=number, image=row.image, label=text))
+    if not any(row["label"] for row in rows):
+        return None
+    return column, LabelRows(rows, classes=classes, has_lists=has_lists, are_indexes=not by_name)
 
 
-def _records(table: Path, folder: str) -> Iterator[tuple[dict[Any, list[str]], dict[str, Any]]]:
-    names = {}
+def _container_rows(table: Path, folder: str) -> Iterator[_ContainerRow]:
+    classes = {}
     for record in read_records(table):
         if "names" in record:
-            names = record["names"]
+            classes = record["names"]
         elif record["file"].startswith(folder):
-            yield names, record
+            yield _ContainerRow(record["file"].removeprefix(folder), record["values"], classes)
 
 
-def _label_column(
-    origin: str, values: dict[str, Any], names: dict[str, list[str]], wanted: str | None
-) -> str | None:
-    if wanted is not None and wanted not in values:
-        remedy = did_you_mean(wanted, values) or f" It has: {examples(list(values), 12) or 'none'}."
+def _label_column(origin: str, row: _ContainerRow, wanted: str | None) -> str | None:
+    columns = list(row.values)
+    if wanted is not None:
+        if wanted in columns:
+            return wanted
+        remedy = did_you_mean(wanted, columns) or f" It has: {examples(columns, 12) or 'none'}."
         raise UserError(f"{origin} has no column '{wanted}'.{remedy}")
-    headed = [column for column in values if cells.is_label_heading(column)]
-    named = [column for column in values if column in names]
-    choices = [wanted] if wanted else [one for one in headed if one in named] or named or headed
-    if choices[1:]:
+    headed = [column for column in columns if cells.is_label_heading(column)]
+    named = [column for column in columns if column in row.classes]
+    choices = [column for column in headed if column in named] or named or headed
+    if len(choices) > 1:
         raise UserError(
             f"{origin} has several columns that could hold the labels: {examples(choices, 12)}. "
             "Name one as `label_column`, or set `labels` to none."

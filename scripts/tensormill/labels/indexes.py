@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from tensormill.core.errors import UserError
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, did_you_mean, examples
-from tensormill.labels import cells
-from tensormill.labels.class_list import ClassList
+from tensormill.labels.classes import ClassList
+from tensormill.tables import cells
 
 _IMAGENET_CLASSES = 1000
-_MOST_SUGGESTIONS = 20  # each compares with every class
+_MAX_SUGGESTIONS = 20  # each compares with every class
 
 
 @dataclass(frozen=True)
@@ -26,25 +26,30 @@ def by_class_list(
 ) -> Indexes:
     """`labels` maps each label to where it first stands. `first` is the first class's number."""
     numbers_are_names = any(cells.as_index(name) is not None for name in classes.names)
-    indexes, problems = {}, []
+    indexes = {}
+    problems: list[str] = []
     for label, where in labels.items():
-        found, number = classes.find(label), cells.as_index(label)
+        found = classes.find(label)
+        number = cells.as_integer(label)
         if not found and number is not None:
-            as_position = {number - first} if 0 <= number - first < len(classes.names) else set()
-            found = classes.find(str(number)) if numbers_are_names else as_position
+            if numbers_are_names:
+                found = classes.find(str(number))
+            elif 0 <= number - first < len(classes.names):
+                found = {number - first}
         if len(found) == 1:
             indexes[label] = min(found)
         elif found:
             problems.append(f"{where}'{label}' fits classes {examples(sorted(map(str, found)))}")
         else:
-            hint = did_you_mean(label, classes.names) if len(problems) < _MOST_SUGGESTIONS else ""
+            hint = did_you_mean(label, classes.names) if len(problems) < _MAX_SUGGESTIONS else ""
             problems.append(f"{where}'{label}' is not listed.{hint}")
     if problems:
-        is_from_one = not first and str(len(classes.names)) in labels and "0" not in labels
+        remedy = "Correct either of them"
+        if not first and str(len(classes.names)) in labels and "0" not in labels:
+            remedy += ", or set `first_label` to 1 if the labels count from 1"
         raise UserError(
             f"{origin} has labels that do not name one of the {len(classes.names):,} classes in "
-            f"{classes.origin}. Correct either of them"
-            + (", or set `first_label` to 1 if the labels count from 1:" if is_from_one else ":"),
+            f"{classes.origin}. {remedy}:",
             problems,
         )
     notes = []
@@ -56,29 +61,37 @@ def by_class_list(
     return Indexes(indexes, classes.names, notes)
 
 
-def by_own_order(origin: str, labels: Mapping[str, str], first: int | None = None) -> Indexes:
-    """Numbers are indexes, once `first` is taken off. Names are numbered in natural order."""
+def by_own_order(
+    origin: str, labels: Mapping[str, str], first: int | None, other_remedy: str
+) -> Indexes:
+    """Numbers are indexes, once `first` is taken off. Names are numbered in natural order.
+
+    `other_remedy` is one more for labels that are neither, in this kind of dataset.
+    """
     numeric = {label for label in labels if cells.is_numeric(label) or cells.as_index(label)}
     if not numeric:
         return _named(origin, labels)
-    indexes = {label: index for label in labels if (index := cells.as_index(label)) is not None}
+    read = cells.as_integer if first and first < 0 else cells.as_index
+    numbers = {label: read(label) for label in labels}
+    indexes = {label: number for label, number in numbers.items() if number is not None}
     if len(indexes) < len(labels):
-        mostly_names = 2 * len(numeric) < len(labels)
-        odd = numeric if mostly_names else labels.keys() - indexes.keys()
+        are_mostly_names = 2 * len(numeric) < len(labels)
+        odd = numeric if are_mostly_names else labels.keys() - indexes.keys()
         raise UserError(
             f"{origin}: labels must all be whole numbers from 0, or all be names. "
-            "Correct these, list the names in `classes`, or set `multi_label` for several a line:",
+            f"Correct these, list the names in `classes`, or {other_remedy}:",
             [f"{where}'{label}'" for label, where in labels.items() if label in odd],
         )
     used = set(indexes.values())
     if first and min(used) < first:
         raise UserError(f"{origin} has the label {min(used)}, so `first_label` cannot be {first}.")
-    from_one = first is None and len(used) > 1 and min(used) == 1 and max(used) == len(used)
-    note = (
-        f"the labels run from 1 to {len(used):,}, and were kept so. Most models count from 0: "
-        "for them, set `first_label` to 1"
-    )
-    return Indexes({one: n - (first or 0) for one, n in indexes.items()}, [], [note] * from_one)
+    notes = []
+    if first is None and len(used) > 1 and min(used) == 1 and max(used) == len(used):
+        notes.append(
+            f"the labels run from 1 to {len(used):,}, and were kept so. Most models count from 0: "
+            "for them, set `first_label` to 1"
+        )
+    return Indexes({label: number - (first or 0) for label, number in indexes.items()}, [], notes)
 
 
 def _named(origin: str, labels: Mapping[str, str]) -> Indexes:
@@ -94,8 +107,8 @@ def _named(origin: str, labels: Mapping[str, str]) -> Indexes:
             [" and ".join(found.values()) for found in alike],
         )
     classes = sorted(set(names.values()), key=natural_key)
-    places = {name: index for index, name in enumerate(classes)}
-    indexes = {label: places[name] for label, name in names.items()}
+    index_of = {name: index for index, name in enumerate(classes)}
+    indexes = {label: index_of[name] for label, name in names.items()}
     return Indexes(indexes, classes, renumbering_notes(classes))
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
+from tensormill.image_io.class_folders import split_named
 from tensormill.image_io.formats import image_suffix
-from tensormill.image_io.splits import split_named
 from tensormill.sources.parts import archives_among, require_all, series_of, without_suffix
 from tensormill.sources.sniff import is_parquet_name
 from tensormill.sources.source_files import File
@@ -30,23 +30,28 @@ class _Unpacked:
     @property
     def top(self) -> str | None:
         """Its only entry, if that is a folder."""
-        [first, *others] = list(self.folder.iterdir()) or [self.folder / "absent"]
-        return first.name if not others and _is_real_folder(first) else None
+        entries = list(self.folder.iterdir())
+        return entries[0].name if len(entries) == 1 and _is_real_folder(entries[0]) else None
 
 
 def require_one_split(files: Sequence[File], origin: str) -> None:
     """Before hours go into unpacking a training set that was not meant."""
-    containers = [one for one in files if _is_split_container(one)]
-    by_split = {split_named(one.inside): one for one in reversed(containers)}
-    if len(splits := sorted(filter(None, by_split))) > 1:
-        example = by_split[splits[-1]].path
-        is_alone = sum(split_named(one.inside) == splits[-1] for one in containers) == 1
-        start = example.name.lower().find(splits[-1])
-        pattern = example.name[: start + len(splits[-1])] * (start >= 0) + "*"
-        raise UserError(
-            f"{origin} holds several splits: {examples(splits, 5)}. Name one as the source, "
-            f"such as {example if is_alone else example.with_name(pattern)}"
-        )
+    by_split: dict[str, list[Path]] = defaultdict(list)
+    for file in filter(_is_split_container, files):
+        if split := split_named(file.inside):
+            by_split[split].append(file.path)
+    if len(by_split) < 2:
+        return
+    split = max(by_split)
+    example = by_split[split][0]
+    if len(by_split[split]) > 1:
+        start = example.name.lower().find(split)
+        prefix = example.name[: start + len(split)] if start >= 0 else ""
+        example = example.with_name(f"{prefix}*")
+    raise UserError(
+        f"{origin} holds several splits: {examples(sorted(by_split), 5)}. Name one as the source, "
+        f"such as {example}"
+    )
 
 
 def _is_split_container(file: File) -> bool:
@@ -66,35 +71,40 @@ def open_archives(
     with tempfile.TemporaryDirectory(dir=out.parent) as holding:
         for folder, named in by_folder.items():
             for name, parts in sorted(archives_among(named).items()):
-                first, paths = named[parts[0]], [folder / part for part in parts]
+                first = named[parts[0]]
+                paths = [folder / part for part in parts]
                 require_all(paths, first.origin)
                 if kind := kind_to_unpack(paths, first.origin):
-                    (own := Path(holding, str(len(used)))).mkdir(FOLDER_MODE)
+                    own = Path(holding, str(len(used)))
+                    own.mkdir(FOLDER_MODE)
                     unpack(paths, kind, own, budget, first.origin, encoding)
                     used += [named[part] for part in parts]
-                    place = posixpath.dirname(first.inside)
-                    unpacked[place].append(_Unpacked(name, first.origin, own))
+                    parent = posixpath.dirname(first.inside)
+                    unpacked[parent].append(_Unpacked(name, first.origin, own))
         shared = os.path.commonpath(list(unpacked)) if unpacked else ""
-        for place, archives in unpacked.items():
-            _place(archives, out / posixpath.relpath(place or ".", shared or "."))
+        for parent, archives in unpacked.items():
+            _place(archives, out / posixpath.relpath(parent or ".", shared or "."))
     _require_links_inside(out)
     return used
 
 
 def _place(archives: list[_Unpacked], folder: Path) -> None:
     """Archives that continue one another are joined. Any other becomes a folder of its name."""
-    tops = {one.top for one in archives}
-    splits = {split_named(one.name) for one in archives}
+    tops = {archive.top for archive in archives}
+    splits = {split_named(archive.name) for archive in archives}
     share_a_top = len(tops) == len(splits) == 1 and None not in tops
-    for one in archives:
-        name, series = without_suffix(one.name), series_of(one.name)
-        is_continued = series is not None and not any(map(image_suffix, os.listdir(one.folder)))
-        if one.top == name or share_a_top or len(archives) == 1:
-            _move_in(one.folder, folder, one.origin)
-        elif is_continued:  # two series, such as train-001 and val-001, stay apart
-            _move_in(one.folder, folder / str(series) if len(splits) > 1 else folder, one.origin)
+    for archive in archives:
+        name = without_suffix(archive.name)
+        series = series_of(archive.name)
+        if archive.top == name or share_a_top or len(archives) == 1:
+            target = folder
+        elif series is None or any(map(image_suffix, os.listdir(archive.folder))):
+            target = folder / name
+        elif len(splits) > 1:  # two series, such as train-001 and val-001, stay apart
+            target = folder / series
         else:
-            _move_in(one.folder, folder / name, one.origin)
+            target = folder
+        _move_in(archive.folder, target, archive.origin)
 
 
 def _move_in(source: Path, target: Path, origin: str) -> None:
@@ -118,7 +128,8 @@ def _is_real_folder(path: Path) -> bool:
 
 def _require_links_inside(top: Path) -> None:
     """Links that stay inside their own archives can still lead out together."""
-    real, folders = os.path.realpath(top), [str(top)]
+    real = os.path.realpath(top)
+    folders = [str(top)]
     for folder in folders:
         with os.scandir(folder) as entries:
             for entry in entries:

@@ -17,6 +17,7 @@ from tensormill.sources.source_files import File
 from tensormill.sources.unpack import Budget
 
 _ROWS_AT_ONCE = 64
+_MAX_NAME_BYTES = 200
 _SHARD = re.compile(r"(.*?)[-_.]?(\d+(?:-of-\d+)?(?:-[0-9a-f]{8,}.*)?)?")
 _WITHHELD = -1  # the label of every row of a test set
 
@@ -33,17 +34,20 @@ class ParquetImages:
         import pyarrow
         import pyarrow.parquet
 
-        self._file, self._errors = file, (pyarrow.ArrowException, OSError, UnicodeError)
+        self._file = file
+        self._errors = (pyarrow.ArrowException, OSError, UnicodeError)
         with file.path.open("rb") as stream:
             if cause := failed_download(stream.read(HEAD_BYTES)):
                 raise UserError(f"{file.origin} {cause}")
         try:
             self._parquet = pyarrow.parquet.ParquetFile(file.path, page_checksum_verification=True)
-            schema, about = self._parquet.schema_arrow, self._parquet.metadata
-            sizes = [about.row_group(one).total_byte_size for one in range(about.num_row_groups)]
+            schema = self._parquet.schema_arrow
+            metadata = self._parquet.metadata
+            groups = map(metadata.row_group, range(metadata.num_row_groups))
+            size = sum(group.total_byte_size for group in groups)
         except self._errors:
             raise malformed(file, "it is cut short, or is no Parquet file") from None
-        budget.check(about.num_rows, sum(sizes))
+        budget.check(metadata.num_rows, size)
         self._image = self._image_column(schema)
         self._others = [field.name for field in schema if _may_be_label(field.type)]
         self.class_names = _class_names(schema.metadata or {})
@@ -56,7 +60,7 @@ class ParquetImages:
                 f"{examples(schema.names, 8)}. If it holds sentences, list it under `texts`."
             )
         columns.sort(key=lambda name: name.lower() not in ("image", "img", "jpg", "pixel_values"))
-        if columns[1:]:
+        if len(columns) > 1:
             say(
                 f"{self._file.origin}: took the images in {columns[0]}, not {examples(columns[1:])}"
             )
@@ -83,10 +87,8 @@ class ParquetImages:
 def _file_name(path: object, row: int, data: bytes, taken: set[str]) -> str:
     """The image's own name where it has one, since label files go by that."""
     name = re.split(r"[/\\]|::", path)[-1] if isinstance(path, str) else ""
-    if (
-        not (image_suffix(name) and name.isprintable() and len(name.encode()) < 200)
-        or name[0] == "."
-    ):
+    is_usable = name.isprintable() and len(name.encode()) < _MAX_NAME_BYTES
+    if not (is_usable and image_suffix(name)) or name.startswith("."):
         name = f"{row:06}.png" if data.startswith(b"\x89PNG") else f"{row:06}.jpg"
     while name in taken:
         name = f"{row:06}_{name}"
@@ -114,13 +116,11 @@ def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     """By column, from the features that Hugging Face's `datasets` records."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        inner = {
-            column: one[0] if isinstance(one, list) else one.get("feature", one)
-            for column, one in features.items()
-        }
-        return {
-            column: list(map(str, one["names"]))
-            for column, one in inner.items()
-            if isinstance(one, dict) and one.get("_type") == "ClassLabel"
-        }
+        names = {}
+        for column, outer in features.items():
+            # A column of lists wraps the feature of its items, in one of two ways.
+            feature = outer[0] if isinstance(outer, list) else outer.get("feature", outer)
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+                names[column] = list(map(str, feature["names"]))
+        return names
     return {}

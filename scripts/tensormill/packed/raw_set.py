@@ -1,4 +1,4 @@
-"""What every reader is given, and what it gives back."""
+"""What each reader of a published dataset's own format is given, and what it gives back."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
 from tensormill.sources.source_files import File
 
-MOST_BATCH_BYTES = 4 * 10**9  # one file of pixels is read whole; ImageNet32's are 0.4 GB
+MAX_BATCH_BYTES = 4 * 10**9  # one file of pixels is read whole; ImageNet32's are 0.4 GB
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,17 @@ def checked_batch(file: File, pixels: Any, labels: Any, first: int, last: int) -
         numbers = np.empty(())
     if numbers.dtype.kind not in "iuf" or numbers.shape != (len(pixels),):
         raise malformed(file, f"it does not have one label for each of its {len(pixels):,} images")
-    if len(wrong := numbers[~np.isin(numbers, np.arange(first, last + 1))]):
+    wrong = numbers[~np.isin(numbers, np.arange(first, last + 1))]
+    if len(wrong):
         raise malformed(file, f"it has the label {wrong[0]}, outside {first} to {last}")
     return Batch(file, pixels, numbers.astype(np.int64) - first)
 
 
 def require_small(file: File, size: int) -> None:
-    if size > MOST_BATCH_BYTES:
+    if size > MAX_BATCH_BYTES:
         raise UserError(
             f"{file.origin} holds {byte_size(size)}, over the limit of "
-            f"{byte_size(MOST_BATCH_BYTES)} for one file. Check that it is the right one."
+            f"{byte_size(MAX_BATCH_BYTES)} for one file. Check that it is the right one."
         )
 
 
@@ -72,6 +73,6 @@ def malformed(file: File, cause: str) -> UserError:
 
 def chosen_level(choices: Choices, *levels: str) -> str:
     """The first of `levels` is the default."""
-    if choices.level not in (None, *levels):
+    if choices.level is not None and choices.level not in levels:
         raise UserError(f"`level` cannot be {choices.level} here. Use {' or '.join(levels)}.")
     return choices.level or levels[0]

@@ -25,6 +25,8 @@ from tensormill.sources.unpack import Budget, blaming
 
 @dataclass(frozen=True)
 class _Piece:
+    """The rows that go into one folder."""
+
     split: str
     shard: str
     files: list[File]
@@ -52,7 +54,8 @@ def open_rows(
     def records(piece: _Piece) -> Iterator[dict[str, Any]]:
         used.extend(piece.files)
         splits[piece.split] = None
-        if (folder := out / piece.split / piece.shard).exists():
+        folder = out / piece.split / piece.shard
+        if folder.exists():
             raise UserError(f"{found.origin} has two files called {piece.files[0].name}. Drop one.")
         folder.mkdir(FOLDER_MODE, parents=True)
         yield {"names": piece.class_names}
@@ -71,15 +74,15 @@ def open_rows(
 
 def _pieces(found: SourceFiles, budget: Budget) -> Iterator[_Piece]:
     if files := [file for file in found.files if is_parquet_name(file.name)]:
-        places = list(map(split_and_shard, files))
-        shared = os.path.commonpath([posixpath.dirname(split) for split, _ in places])
-        for file, (split, shard) in zip(files, places, strict=True):
+        splits_and_shards = list(map(split_and_shard, files))
+        shared = os.path.commonpath([posixpath.dirname(split) for split, _ in splits_and_shards])
+        for file, (split, shard) in zip(files, splits_and_shards, strict=True):
             images = ParquetImages(file, budget)
             split = split.removeprefix(shared).strip("/") or "rows"
             yield _Piece(split, shard or "0", [file], images, images.class_names)
         return
     present = [name for name, known in ARRAY_FORMATS.items() if known.is_in(found)]
-    if present[1:]:
+    if len(present) > 1:
         raise UserError(
             f"{found.origin} holds several datasets: {examples(present, 5)}. "
             "Name the folder or the archive of one."
@@ -96,8 +99,8 @@ def _array_pieces(found: SourceFiles, known: RawFormat) -> Iterator[_Piece]:
                 levels["coarse"] = known.read(found, Choices(part, "coarse"))
             for note in raw.notes:
                 say(f"{found.origin}: {part} is {note}")
-            names = {column: list(one.class_names) for column, one in levels.items()}
-            files += [*found.named("meta"), *found.named("batches.meta")]
+            names = {column: list(level.class_names) for column, level in levels.items()}
+            files += found.named("meta") + found.named("batches.meta")
             yield _Piece(part, "", files, _as_pngs(levels), names)
 
 
@@ -105,10 +108,11 @@ def _as_pngs(levels: dict[str, RawSet]) -> Iterator[ImageRow]:
     from PIL import Image
 
     numbers = count()
-    for batches in zip(*(one.batches for one in levels.values()), strict=True):
-        for place, planes in enumerate(batches[0].pixels):
+    for batches in zip(*(level.batches for level in levels.values()), strict=True):
+        for index, planes in enumerate(batches[0].pixels):
             image = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-            image.save(data := io.BytesIO(), "PNG", compress_level=1)
-            labels = (int(batch.labels[place]) for batch in batches)
+            data = io.BytesIO()
+            image.save(data, "PNG", compress_level=1)
+            labels = (int(batch.labels[index]) for batch in batches)
             values = dict(zip(levels, labels, strict=True))
             yield ImageRow(f"{next(numbers):06}.png", data.getvalue(), values)

@@ -32,7 +32,7 @@ def stage_source(
     in_place: str | None = None,
 ) -> None:
     """Each part has its `name`, its `path`, whether that `is_download`, and its `sha256`."""
-    if parts[1:]:
+    if len(parts) > 1:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out) as together:
             _stage_list(parts, Path(together), out, limits, encoding)
@@ -64,20 +64,24 @@ def _stage_list(
     """Downloads are linked into `together`, since a split archive's parts must share a folder."""
     files: dict[Path, File] = {}
     origins = []
-    for place, part in enumerate(parts):
+    for index, part in enumerate(parts):
         path, origin = _part_file(part, out)
         origins.append(origin)
         if part["is_download"] and not (together / path.name).exists():
-            link_or_copy(path, path := together / path.name)
-        for one in [path] if part["is_download"] else parts_of(path):
-            files[one] = File(
-                one.parent, one.name, place, None, origin if one == path else str(one)
-            )
-    more = f" and {len(origins) - 1:,} more"
-    staged = Staged(" + ".join(origins) if len(origins) < 4 else origins[0] + more, "archive", None)
+            link_or_copy(path, together / path.name)
+            path = together / path.name
+        volumes = [path] if part["is_download"] else parts_of(path)
+        for volume in volumes:
+            shown = origin if volume == path else str(volume)
+            files[volume] = File(volume.parent, volume.name, index, None, shown)
+    joined = " + ".join(origins)
+    if len(origins) > 3:
+        joined = f"{origins[0]} and {len(origins) - 1:,} more"
+    staged = Staged(joined, "archive", None)
     found = SourceFiles(staged.origin, list(files.values()), [], [])
     staged = _open(found, staged, out, limits, encoding)
-    if unread := staged.beside if staged.is_opened else origins:
+    unread = staged.beside if staged.is_opened else origins
+    if unread:
         raise UserError(
             "a list of sources is for archives, or for Parquet, CIFAR or MNIST files, all of one "
             "kind. Name the folder that holds the images, or remove these:",
@@ -87,12 +91,17 @@ def _stage_list(
 
 
 def _part_file(part: Mapping[str, Any], out: Path) -> tuple[Path, str]:
-    path, origin, checked = Path(part["path"]), part["path"], None
+    path = Path(part["path"])
+    origin = part["path"]
+    checked = None
     if part["is_download"]:
         download = Download(path)
-        if (whole := download.whole()) is None:
+        whole = download.whole()
+        if whole is None:
             raise UserError(f"{path} is not a finished download. Run the stage target.")
-        path, origin, checked = download.files / (whole.file or ""), whole.origin, whole.sha256
+        path = download.files / (whole.file or "")
+        origin = whole.origin
+        checked = whole.sha256
         Staged(origin, "file", None, whole.version).write(out / PARTS / part["name"])
     require_existing(path)
     if not path.is_file():
@@ -121,19 +130,23 @@ def _open(
 
     budget = Budget(limits, out, f"Unpacking {found.origin}")
     with tempfile.TemporaryDirectory(dir=out) as holding:
-        (unpacked := Path(holding, OPENED)).mkdir(FOLDER_MODE)
+        unpacked = Path(holding, OPENED)
+        unpacked.mkdir(FOLDER_MODE)
         used: list[File] = []
         inner = found
         if not has_rows(found):
-            if not (used := open_archives(found.files, unpacked, budget, encoding)):
+            used = open_archives(found.files, unpacked, budget, encoding)
+            if not used:
                 return staged
             files = _files_unless_images(unpacked, found.origin, found.origin, limits)
             inner = replace(found, files=files)
         if has_rows(inner):
             read, splits = open_rows(inner, out / OPENED, out / ROWS, budget)
-            used, staged = used or read, replace(staged, splits=splits if splits[1:] else [])
+            used = used or read
+            staged = replace(staged, splits=splits if len(splits) > 1 else [])
         else:
             unpacked.rename(out / OPENED)
-    beside = sorted(one.inside for one in set(found.files) - set(used))
-    (staged := replace(staged, is_opened=True, beside=beside)).write(out)
+    beside = sorted(file.inside for file in set(found.files) - set(used))
+    staged = replace(staged, is_opened=True, beside=beside)
+    staged.write(out)
     return staged

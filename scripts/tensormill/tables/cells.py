@@ -31,6 +31,13 @@ def clean(cell: str) -> str:
     return quoted[quoted.lastindex or 0].strip() if quoted else text
 
 
+def as_text(value: object) -> str:
+    """A label from JSON or Parquet, where true is the class 1."""
+    if isinstance(value, bool):
+        return str(int(value))
+    return "" if value is None else str(value)
+
+
 def folded(text: str) -> str:
     """The same for spellings that differ only in case, width or word separators."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
@@ -48,10 +55,27 @@ def as_index(label: str) -> int | None:
     return int(index[1]) if index else None
 
 
+def as_integer(label: str) -> int | None:
+    """An index, or one with a minus before it."""
+    if label.startswith(("-", "\u2212")):
+        index = as_index(label[1:])
+        return None if index is None else -index
+    return as_index(label)
+
+
 def is_numeric(label: str) -> bool:
     """Whether it is meant as a number. A range or a model's name, such as 707-320, is not."""
     text = unicodedata.normalize("NFKC", label)
     return _NUMERIC.fullmatch(text) is not None and not re.fullmatch(r"[0-9]+-[0-9]+", text)
+
+
+def listed_values(cell: str) -> list[str]:
+    """Of `[2, 0]`, `2;0` or `2 0`."""
+    listed = cell.strip("[]()")
+    parts = re.split(r"[,;|]", listed)
+    if len(parts) == 1:
+        parts = listed.split()
+    return [clean(part) for part in parts]
 
 
 def leading_wnid(text: str) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.core.text import checked_encoding, read_lines
+from tensormill.tables.cells import clean
 from tensormill.tables.names import SAMPLE_SUFFIX
 
 MAX_FILE_BYTES = 256 * 10**6
@@ -129,6 +130,23 @@ Dialect = Delimited | Spaced | WholeLine
 def delimited_dialects(lines: Sequence[tuple[int, str]]) -> list[Delimited]:
     """Those that could apply, the likeliest first."""
     return [Delimited(mark) for mark in DELIMITERS if any(mark in line for _, line in lines)]
+
+
+def clean_cut(dialect: Dialect, line: str) -> list[str]:
+    return cleaned(dialect, dialect.cut(line))
+
+
+def cleaned(dialect: Dialect, row: list[str]) -> list[str]:
+    return [clean(cell) for cell in split_again(dialect, row)]
+
+
+def split_again(dialect: Dialect, row: list[str]) -> list[str]:
+    """Excel saves a row that it did not split as one quoted cell."""
+    if isinstance(dialect, Delimited) and len(row) == 1:
+        [text] = row
+        if dialect.delimiter in text and "\n" not in text:
+            return dialect.cut(text)
+    return row
 
 
 def is_decoration(line: str) -> bool:

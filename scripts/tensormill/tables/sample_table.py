@@ -18,10 +18,13 @@ from tensormill.tables.dialects import (
     TableRow,
     TextFile,
     WholeLine,
+    clean_cut,
+    cleaned,
     delimited_dialects,
     is_always_quoted,
     is_decoration,
     is_quoted_by_a_spreadsheet,
+    split_again,
     unpaired_quotes,
     unquoted,
 )
@@ -95,9 +98,7 @@ def of_table(
 def _as_text(value: Any) -> str:
     if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
         return LIST_MARK + LIST_MARK.join(map(_as_text, value))
-    if value is None or isinstance(value, list | dict):
-        return ""
-    return cells.clean(str(int(value) if isinstance(value, bool) else value))
+    return "" if isinstance(value, list | dict) else cells.clean(cells.as_text(value))
 
 
 def read_values(
@@ -165,7 +166,7 @@ def _find_layout(
     for tried in (trial, lines):
         best, best_fit = None, _Fit()
         for dialect in dialects:
-            rows = (_clean_cut(dialect, line) for _, line in tried)
+            rows = (clean_cut(dialect, line) for _, line in tried)
             column, fit = best_name_column([row for row in rows if len(row) >= min_cells], matcher)
             if column is not None and fit > best_fit:
                 best, best_fit = _Layout(dialect, column), fit
@@ -187,23 +188,6 @@ def best_name_column(rows: list[list[str]], matcher: NameMatcher) -> tuple[int |
     return best, best_fit
 
 
-def _clean_cut(dialect: Dialect, line: str) -> list[str]:
-    return _cleaned(dialect, dialect.cut(line))
-
-
-def _cleaned(dialect: Dialect, row: list[str]) -> list[str]:
-    return [cells.clean(cell) for cell in _split_again(dialect, row)]
-
-
-def _split_again(dialect: Dialect, row: list[str]) -> list[str]:
-    """Excel saves a row that it did not split as one quoted cell."""
-    if isinstance(dialect, Delimited) and len(row) == 1:
-        [text] = row
-        if dialect.delimiter in text and "\n" not in text:
-            return dialect.cut(text)
-    return row
-
-
 def _value_rows(
     file: TextFile, lines: _Lines, layout: _Layout, matcher: NameMatcher
 ) -> list[TableRow]:
@@ -214,8 +198,8 @@ def _value_rows(
         except UserError:
             pass  # a stray quote is no part of a label, so each line is read by itself
         else:
-            return [TableRow(line, _cleaned(dialect, row)) for line, row in rows]
-    return [TableRow(number, _clean_cut(dialect, line)) for number, line in lines]
+            return [TableRow(line, cleaned(dialect, row)) for line, row in rows]
+    return [TableRow(number, clean_cut(dialect, line)) for number, line in lines]
 
 
 def _delimited_text_rows(
@@ -228,7 +212,7 @@ def _delimited_text_rows(
         or is_quoted_by_a_spreadsheet(file, dialect.delimiter)
     )
     rows = _entry_rows(file, replace(dialect, is_quoted=is_quoted), name_column, matcher)
-    return [TableRow(line, _split_again(dialect, row)) for line, row in rows]
+    return [TableRow(line, split_again(dialect, row)) for line, row in rows]
 
 
 def _entry_rows(
@@ -239,7 +223,7 @@ def _entry_rows(
     for row in dialect.rows(file):
         text = dialect.delimiter.join(row.cells)
         for line in text.split("\n")[1:]:
-            inner = TableRow(row.line, _clean_cut(dialect, line))
+            inner = TableRow(row.line, clean_cut(dialect, line))
             if len(inner.cells) > 1 and matcher.find(inner.cell(name_column)):
                 raise unpaired_quotes(file.origin, row.line)
         if not is_decoration(text):

@@ -28,7 +28,8 @@ T = TypeVar("T")
 MAX_LISTED = 1000  # faulty lines in one message
 _DELIMITERS = "\t,;|"
 _LINES_FOR_DELIMITER = 50
-_ROWS_FOR_COLUMNS = 10_000  # from which the columns' number and kind are judged
+_TOP_ROWS = 10_000
+_TOP_CHARACTERS = 2 * 10**6
 _MAX_COLUMNS = 1000
 _MAX_HEADING_WORDS = 3
 _WITH_DOUBLED_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
@@ -115,7 +116,7 @@ def read_delimited(
         notes.append("cells are quoted as a spreadsheet does it, and those quotes were removed")
     dialect = Delimited(delimiter, is_quoted, is_spaced=f"{delimiter} " in header_text)
 
-    top = list(islice(dialect.rows(file), _ROWS_FOR_COLUMNS))
+    top = _top_rows(dialect.rows(file))
     if not top:
         raise UserError(f"{file.origin} is empty. Name a file with a sample on each row.")
     header = next((row for row in top if row.line == header_line), None)
@@ -134,6 +135,18 @@ def read_delimited(
         columns = numbered_columns(usual_width(top))
     body = _Body(file, dialect, header, len(columns), notes)
     return Table(file.origin, columns, body, notes)
+
+
+def _top_rows(rows: Iterator[TableRow]) -> list[TableRow]:
+    """Those from which the columns' number and kind are judged."""
+    top = []
+    size = 0
+    for row in islice(rows, _TOP_ROWS):
+        top.append(row)
+        size += sum(map(len, row.cells))
+        if size > _TOP_CHARACTERS and len(top) > _LINES_FOR_DELIMITER:
+            break
+    return top
 
 
 def _delimiter_and_header(

@@ -1,55 +1,198 @@
 """Each text's class, its answers or its tags."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.exports.labels import Labels
 from tensormill.exports.listing import Listing
-from tensormill.labels import cells
-from tensormill.labels.assign import class_list
-from tensormill.labels.given import Given
-from tensormill.labels.indexes import by_class_list, by_own_order
-from tensormill.texts.read import Text
-from tensormill.texts.samples import Rows
+from tensormill.labels.classes import ClassList
+from tensormill.labels.from_file import several_labels_note
+from tensormill.labels.given import LabelOptions, read_given
+from tensormill.labels.indexes import Indexes, by_class_list, by_own_order
+from tensormill.tables import cells
+from tensormill.texts.read import Texts
+from tensormill.texts.samples import Rows, text_name
 
-_WITHHELD = "-1"  # as in GLUE's test sets
+_Written = tuple[str, ...]  # a text's labels as the file spells them; most have one
+_EXAMPLES = 3
+
+
+@dataclass
+class _Column:
+    """The column of labels. Texts with the same labels share one tuple, to save memory."""
+
+    of_texts: list[_Written] = field(default_factory=list)
+    first_lines: dict[_Written, list[str]] = field(default_factory=dict)  # a few of each
+
+    def labels(self) -> dict[str, str]:
+        """Each label, with where it first stands."""
+        found: dict[str, str] = {}
+        for written, lines in self.first_lines.items():
+            for label in written:
+                found.setdefault(label, f"{lines[0]}: ")
+        return found
 
 
 def label_texts(
     tree: Rows, listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
-    found, notes = tree.found, list(tree.found.notes)
-    records: list[dict[str, Any]] = [
-        {"id": one.where, "form": found.form, "parts": one.parts} for one in found.texts
-    ]
-    if found.form != "plain":
-        for record, text in zip(records, found.texts, strict=True):
-            record |= {} if text.label is None else {"truth": text.label}
-    written = [_as_written(one) if found.form == "plain" else None for one in found.texts]
-    pairs = list(zip(written, found.texts, strict=True))
-    firsts = {label: f"{one.where}: " for label, one in reversed(pairs) if label}
-    if not firsts:
-        return Labels("none", [None] * len(records), notes=notes, texts=records)
-    if missing := [one.where for label, one in pairs if not label]:
-        notes.append(f"{counted(len(missing), 'text')} with no label: {examples(missing)}")
+    found = tree.found
+    options = LabelOptions.of(settings)
+    unlabelled = Labels("none", [None] * listing.count, notes=found.notes, texts=_records(found))
+    if found.form != "plain" or not found.labelled_by:
+        if options.first_label is not None or options.no_label is not None:
+            raise UserError(
+                f"{tree.origin} has no column of classes. Remove `first_label` and `no_label`."
+            )
+        return unlabelled
+    column = _read_column(found)
+    _refuse_vectors(tree.origin, column)
+    classes = None
     inputs = {}
     if "classes" in staged:
-        location = settings["classes"]
-        given = Given.read(staged["classes"], location["inside"], location["encoding"])
-        indexes = by_class_list(tree.origin, firsts, class_list(given))
-        inputs["classes"] = {"path": given.origin, "sha256": given.sha256}
-    else:
-        indexes = by_own_order(tree.origin, firsts)
-        if indexes.classes:
-            order = examples(indexes.classes, 6)
-            notes.append(f"numbered from 0 as {order}. Give `classes` if the model's order differs")
-    labels = [indexes.of_label[label] if label else None for label in written]
-    notes += indexes.notes
-    return Labels(found.labelled_by, labels, indexes.classes, notes, inputs=inputs, texts=records)
+        given = read_given("classes", staged, settings)
+        classes = given.class_list(options.first_label)
+        inputs["classes"] = given.for_manifest()
+    indexes = _indexes(tree.origin, column.labels(), classes, options)
+    right = {written: _classes_of(written, indexes) for written in column.first_lines}
+    notes = found.notes + _unlabelled_notes(column, right) + indexes.notes
+    if not indexes.of_label:
+        return replace(unlabelled, notes=notes)
+    labels = []
+    several = {}
+    for index, written in enumerate(column.of_texts):
+        own = right[written]
+        labels.append(own[0] if own else None)
+        if len(own) > 1:
+            several[text_name(index)] = own
+    if several:
+        notes.append(several_labels_note(len(several), "text"))
+    return Labels(
+        found.labelled_by,
+        labels,
+        indexes.classes,
+        notes,
+        inputs=inputs,
+        texts=_records(found),
+        several=several,
+    )
 
 
-def _as_written(text: Text) -> str | None:
-    label = cells.clean(str(int(text.label) if isinstance(text.label, bool) else text.label))
-    return None if text.label is None or cells.is_missing(label) or label == _WITHHELD else label
+def _records(found: Texts) -> Iterator[dict[str, Any]]:
+    for text in found.texts:
+        record = {"id": text.where, "form": found.form, "parts": text.parts}
+        if found.form != "plain" and text.label is not None:
+            record["truth"] = text.label
+        yield record
+
+
+def _read_column(found: Texts) -> _Column:
+    column = _Column()
+    known: dict[str, _Written] = {}
+    for text in found.texts:
+        key = repr(text.label)
+        if key not in known:
+            known[key] = _as_written(text.label)
+        written = known[key]
+        column.of_texts.append(written)
+        lines = column.first_lines.setdefault(written, [])
+        if len(lines) < _EXAMPLES:
+            lines.append(text.where)
+    return column
+
+
+def _as_written(value: Any) -> _Written:
+    values = value if isinstance(value, list) else [value]
+    labels = [cells.clean(cells.as_text(item)) for item in values]
+    if isinstance(value, str) and labels[0].startswith("[") and labels[0].endswith("]"):
+        listed = cells.listed_values(labels[0])  # as pandas saves a list
+        if "'" in value or '"' in value or all(map(cells.is_numeric, listed)):
+            labels = listed
+    return tuple(label for label in labels if not cells.is_missing(label))
+
+
+def _refuse_vectors(origin: str, column: _Column) -> None:
+    """A list holds a text's right classes. A flag for each class would be misread as those."""
+    lists = list(column.first_lines)
+    repeating = [written for written in lists if len(set(written)) < len(written)]
+    are_flags = {frozenset(written) for written in lists} == {frozenset("01")}
+    if repeating or are_flags:
+        written = (repeating or lists)[0]
+        raise UserError(
+            f"{origin}: {column.first_lines[written][0]} has the labels "
+            f"[{examples(written, 8)}], which look like a flag for each class or a tag for each "
+            "word. List only the text's right classes, or set `label` to another column or to none."
+        )
+
+
+def _indexes(
+    origin: str, labels: dict[str, str], classes: ClassList | None, options: LabelOptions
+) -> Indexes:
+    """Of the labels that are classes. The others stand for no label."""
+    first = options.first_label
+    if options.no_label is not None:
+        labels = _without(labels, options.no_label)
+    elif (first or 0) >= 0 and not (classes and classes.find("-1")):
+        numbers = set(map(cells.as_integer, labels))
+        if numbers == {-1, 1} and first is None and (classes is None or len(classes.names) == 2):
+            return _by_sign(labels, classes)
+        _refuse_unclear_minus_one(origin, labels)
+        labels = _without(labels, "-1")  # withheld, as in GLUE's test sets and in SNLI
+    if not labels:
+        return Indexes({}, [], [])
+    if classes:
+        return by_class_list(origin, labels, classes, first or 0)
+    remedy = "set `first_label` to the lowest, or `label` to none"
+    indexes = by_own_order(origin, labels, first, remedy)
+    if indexes.classes:
+        order = examples(indexes.classes, 6)
+        note = f"numbered from 0 as {order}. Give `classes` if the model's order differs"
+        indexes.notes.insert(0, note)
+    return indexes
+
+
+def _classes_of(written: _Written, indexes: Indexes) -> list[int]:
+    known = (label for label in written if label in indexes.of_label)
+    return list(dict.fromkeys(indexes.of_label[label] for label in known))
+
+
+def _without(labels: dict[str, str], unwanted: str) -> dict[str, str]:
+    number = cells.as_integer(unwanted)
+    if number is None:
+        return {label: where for label, where in labels.items() if label != unwanted}
+    return {label: where for label, where in labels.items() if cells.as_integer(label) != number}
+
+
+def _by_sign(labels: dict[str, str], classes: ClassList | None) -> Indexes:
+    names = classes.names if classes else ["-1", "+1"]
+    indexes = {label: 0 if cells.as_integer(label) == -1 else 1 for label in labels}
+    note = (
+        "the label -1 is class 0, and +1 is class 1. If -1 stands for no label, set `no_label: -1`"
+    )
+    return Indexes(indexes, names, [note])
+
+
+def _refuse_unclear_minus_one(origin: str, labels: dict[str, str]) -> None:
+    """Beside 0 and 1 alone, -1 could as well be the class of negative texts."""
+    where = {cells.as_integer(label): line for label, line in labels.items()}
+    if -1 in where and len(where) > 1 and where.keys() <= {-1, 0, 1}:
+        raise UserError(
+            f"{origin}: {where[-1]}the label -1 could be a class, or stand for no label. Set "
+            "`first_label: -1` if it is the first class, or else `no_label: -1`."
+        )
+
+
+def _unlabelled_notes(column: _Column, right: dict[_Written, list[int]]) -> list[str]:
+    counts = Counter(written for written in column.of_texts if not right[written])
+    notes = []
+    for written, count in counts.items():
+        lines = ", ".join(column.first_lines[written])
+        more = f" and {count - _EXAMPLES:,} more" if count > _EXAMPLES else ""
+        cause = f", as {written[0]} stands for none" if written else ""
+        notes.append(f"{counted(count, 'text')} with no label{cause}: {lines}{more}")
+    return notes
