@@ -78,7 +78,7 @@ def of_container_rows(
         if row.classes.get(column, []) != classes:
             raise UserError(f"{origin}: its files list different classes. Export them apart.")
         value = row.values.get(column)
-        labels = [value]
+        labels: list[Any] = [value]
         if isinstance(value, list):
             has_lists = True
             labels = value or [NO_RIGHT_LABEL]

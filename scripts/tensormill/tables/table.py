@@ -358,7 +358,7 @@ def of_json(origin: str, document: Any) -> Table:
 def of_records(origin: str, records: Stream[tuple[int, Any]]) -> Table:
     """The columns are the keys that any of the numbered records has."""
     keys: dict[str, Any] = {}
-    not_objects = []
+    not_objects: list[str] = []
     for number, record in records:
         if isinstance(record, dict):
             keys.update(record)

@@ -276,7 +276,7 @@ def _conll(file: TextFile, settings: TextSettings) -> Texts:
 
 
 def _sentences(lines: Iterable[str], is_numbered: bool) -> Iterator[list[TableRow]]:
-    sentence = []
+    sentence: list[TableRow] = []
     for number, raw in enumerate(lines, 1):
         line = raw.strip(" \t\n")
         if not line:
