@@ -156,6 +156,7 @@ def test_forms_of_class_list(text):
         ("background\nn00000001 dog\nn00000002 cat", "may be a title or class 0"),
         ("\n", "lists no classes"),
         ("[]", "lists no classes"),
+        ("index,name\n", "lists no classes"),
         ('[\n  "dog",\n  "cat",\n]\n', r"not valid JSON \(line [34]:"),
         ('[\n  "dog"\n  "cat"\n]\n', r"not valid JSON \(line 3:"),
         ('{"0": "dog",\n "1": "cat",}', r"not valid JSON \(line 2:"),

@@ -54,7 +54,9 @@ def read_class_list(origin: str, text: str, first: int = 0) -> ClassList:
     entries = _from_json(origin, text)
     if entries is None:
         lines = TextFile.of_text(origin, text).entry_lines()
-        entries = _from_table(origin, lines) or _from_lines(origin, lines)
+        entries = _from_table(origin, lines)
+        if entries is None:
+            entries = _from_lines(origin, lines)
     if not entries:
         raise UserError(f"{origin} lists no classes. Give it one a line, in the model's order.")
     if entries[0] != _NO_CLASS:
@@ -164,12 +166,14 @@ def _from_table(origin: str, lines: _Lines) -> list[str] | None:
         return None
     rows = [clean_cut(dialect, line) for _, line in lines[top + 1 :]]
     rows = [row for row in rows if row != header]
+    if not rows:
+        return None if top else []  # below other lines, it is a class such as "name, title"
     if any(len(row) <= headed[-1] for row in rows):
         raise UserError(f"{origin} has a row with too few cells. Give one whole class a line.")
     columns = [[row[index] for row in rows] for index in headed]
     numbers = [column for column in columns if _are_indexes(column)]
     texts = [column for column in columns if all(column) and not _are_indexes(column)]
-    if rows and (not texts or len(numbers) > 1):
+    if not texts or len(numbers) > 1:
         raise UserError(f"{origin} needs a column headed `name`, and at most one of indexes.")
     texts.sort(key=lambda column: not all(map(cells.leading_wnid, column)))
     names = [
