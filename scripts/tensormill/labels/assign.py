@@ -64,8 +64,7 @@ def _labels_in_source(tree: SourceTree, listing: Listing, labeller: Labeller) ->
     if class_files:
         origin = f"the {CLASS_FILE} files of {tree.origin}"
         labels = labeller.from_rows(origin, LabelRows(class_files))
-        # The folders of an opened source are named after its shards.
-        if options.labels != "cls" and not tree.is_opened:
+        if options.labels != "cls":
             refuse_other_folder_labels(listing, sources, labels, labeller.classes, options)
         return labels
     if options.labels == "cls":

@@ -98,6 +98,8 @@ def _are_shards(folders: ClassFolders, sources: Sequence[str], labels: Labels) -
         held[folders.class_of(source)].add(label)
     series = {re.sub(r"[0-9]+", "0", name) for name in folders.with_images}
     mixed = [name for name in folders.with_images if len(held[name] - {None}) > 1]
+    if all(name.endswith("-0") for name in series):
+        return True
     return len(series) == 1 and 2 * len(mixed) >= len(folders.with_images)
 
 
