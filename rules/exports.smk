@@ -18,12 +18,7 @@ rule prep_bin:
 
 rule list_samples:
     input:
-        marker(exports.listing),
-        source=by_name(exports.source),
-        labels=by_name(exports.staged_file("labels")),
-        classes=by_name(exports.staged_file("classes")),
-        select=by_name(exports.staged_file("select")),
-        image_ids=by_name(exports.staged_file("image_ids")),
+        inputs(exports.listing),
     output:
         LISTING,
     log:
@@ -36,13 +31,11 @@ rule list_samples:
     params:
         python=plan.python,
         fingerprint=fingerprint(exports.listing),
-        request=request(exports.listing, "reading", "labelling"),
+        request=request(exports.listing),
     message:
         "Listing and labelling {wildcards.dataset}"
     shell:
-        "{params.python} {wildcards.kind}/list_samples.py --source {input.source:q} "
-        "--labels {input.labels:q} --classes {input.classes:q} --select {input.select:q} "
-        "--image_ids {input.image_ids:q} --out {output:q} "
+        "{params.python} {wildcards.kind}/list_samples.py "
         "--request {params.request:q} --log {log:q}"
 
 
@@ -50,10 +43,7 @@ rule list_samples:
 # output is temporary, so that the tensors and the disk are looked at before every export.
 rule prepare_export:
     input:
-        marker(exports.tasks),
-        by_name(exports.answers),
-        source=by_name(exports.source),
-        listing=by_name(exports.narrowed_listing),
+        inputs(exports.tasks),
     output:
         temp(TASKS),
     log:
@@ -63,19 +53,18 @@ rule prepare_export:
         env(exports.tasks)
     params:
         python=plan.python,
-        request=request(exports.tasks, "reading", "targets"),
+        request=request(exports.tasks),
     message:
         "Finding what to export of {wildcards.dataset}"
     shell:
-        "{params.python} {wildcards.kind}/prepare_export.py --source {input.source:q} "
-        "--listing {input.listing:q} --out {output:q} --request {params.request:q} --log {log:q}"
+        "{params.python} {wildcards.kind}/prepare_export.py "
+        "--request {params.request:q} --log {log:q}"
 
 
 # One job serves all of a dataset's recipes that share an env, so each sample is decoded once.
 rule export_shard:
     input:
-        marker(exports.shard),
-        source=by_name(exports.source),
+        inputs(exports.shard),
         tasks=TASKS,
     output:
         temp(SHARD),
@@ -91,20 +80,18 @@ rule export_shard:
         runtime=doubling(needs.shard_runtime),
     params:
         python=plan.python,
-        request=request(exports.shard, "reading", "options", "share"),
+        request=request(exports.shard),
     message:
         "Exporting {wildcards.dataset}, shard {wildcards.shard}/{wildcards.shards}"
     shell:
-        "{params.python} {wildcards.kind}/export_shard.py --source {input.source:q} "
-        "--tasks {input.tasks:q} --out {output:q} --request {params.request:q} --log {log:q}"
+        "{params.python} {wildcards.kind}/export_shard.py "
+        "--request {params.request:q} --log {log:q}"
 
 
 # bin/ is not an output. Snakemake would delete it before the job that means to keep most of it.
 rule describe_export:
     input:
-        marker(exports.result),
-        by_name(exports.answers),
-        source=by_name(exports.source),
+        inputs(exports.result),
         listing=LISTING,
         shards=by_name(exports.shards),
     output:
@@ -127,18 +114,9 @@ rule describe_export:
     params:
         python=plan.python,
         fingerprint=fingerprint(exports.result),
-        request=request(
-            exports.result,
-            "dataset",
-            "reading",
-            "options",
-            "target",
-            "tensors_fingerprint",
-            "proofs",
-        ),
+        request=request(exports.result_with_shards),
     message:
         "Describing {wildcards.dataset}/{wildcards.recipe}"
     shell:
-        "{params.python} {wildcards.kind}/describe_export.py --source {input.source:q} "
-        "--listing {input.listing:q} --shards {input.shards:q} --result {output.manifest:q} "
+        "{params.python} {wildcards.kind}/describe_export.py "
         "--request {params.request:q} --log {log:q}"

@@ -1,12 +1,19 @@
 """Move an export's tensors into its result, with their lists, tables, manifest and report."""
 
-from tensormill.audio.convert import make_converter, planned_target
-from tensormill.audio.describe import AudioDescriber
-from tensormill.exports.describe_job import describe_job
-from tensormill.reports.page import write_report
-from tensormill.scoring.image_export import read_export
-from tensormill.scoring.proofs import Proofs
+from functools import partial
 
-with describe_job(planned_target, make_converter, AudioDescriber) as (args, tree):
-    title = "/".join(args.result.parts[-2:])
-    write_report(read_export(args.result), tree, title, Proofs(**args.settings["proofs"]))
+from tensormill.audio.convert import make_converter, make_target
+from tensormill.audio.describe import AudioDescriber
+from tensormill.core.job import run_job
+from tensormill.exports.finish import describe_job
+from tensormill.exports.requests import DescribeRequest
+from tensormill.reports.first_report import write_first_report
+
+job = partial(
+    describe_job,
+    make_target=make_target,
+    make_converter=make_converter,
+    make_describer=AudioDescriber,
+    write_report=write_first_report,
+)
+run_job(DescribeRequest, job)

@@ -1,7 +1,11 @@
 """List a dataset's clips, and give them their labels."""
 
+from functools import partial
+
 from tensormill.audio.samples import AUDIO
 from tensormill.audio.transcripts import label_clips
-from tensormill.exports.jobs import list_job
+from tensormill.core.job import run_job
+from tensormill.exports.prepare import listing_job
+from tensormill.exports.requests import ListingRequest
 
-list_job(AUDIO, label_clips)
+run_job(ListingRequest, partial(listing_job, kind=AUDIO, label=label_clips))

@@ -1,7 +1,11 @@
 """Find which of a dataset's clips need exporting, and check that the disk has room for them."""
 
-from tensormill.audio.convert import planned_target
-from tensormill.audio.samples import AUDIO
-from tensormill.exports.jobs import prepare_job
+from functools import partial
 
-prepare_job(AUDIO, planned_target)
+from tensormill.audio.convert import make_target
+from tensormill.audio.samples import AUDIO
+from tensormill.core.job import run_job
+from tensormill.exports.prepare import tasks_job
+from tensormill.exports.requests import TasksRequest
+
+run_job(TasksRequest, partial(tasks_job, kind=AUDIO, make_target=make_target))

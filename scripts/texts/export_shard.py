@@ -1,10 +1,24 @@
 """Turn one shard of a dataset's texts into tensors."""
 
 import os
+from collections.abc import Sequence
+from functools import partial
 
-from tensormill.exports.jobs import shard_job
-from tensormill.texts.convert import make_converter
+from tensormill.core.job import run_job
+from tensormill.exports.kind import Converter, Target
+from tensormill.exports.requests import ShardRequest
+from tensormill.exports.shard import shard_job
+from tensormill.sources.tree import SourceTree
 from tensormill.texts.samples import open_rows_again
 
+
+def make_converter(tree: SourceTree, targets: Sequence[Target]) -> Converter:
+    from tensormill.texts import convert  # only now, so that an idle shard ends at once
+
+    return convert.make_converter(tree, targets)
+
+
 os.environ["TOKENIZERS_PARALLELISM"] = "false"  # shards are the parallelism
-shard_job(make_converter, open_rows_again)
+run_job(
+    ShardRequest, partial(shard_job, make_converter=make_converter, open_source=open_rows_again)
+)

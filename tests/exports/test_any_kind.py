@@ -1,6 +1,8 @@
 """A made-up kind of sample, with two tensors, through the engine as it is."""
 
 import io
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +10,20 @@ import pytest
 
 from support.files import read_table, read_tree, write_tree
 from tensormill.core.errors import UnusableSampleError, UserError
-from tensormill.exports.calibration import write_calibration
 from tensormill.exports.describe import Describer
-from tensormill.exports.finish import Exporter
+from tensormill.exports.forms import write_calibration
 from tensormill.exports.kind import Converted, Converter, SampleKind, Target
+from tensormill.exports.labels import Labels
 from tensormill.exports.ledger import Ledger
-from tensormill.exports.lists import ListPaths
+from tensormill.exports.local_run import KindParts, export_here
+from tensormill.exports.requests import (
+    CalibrationSubset,
+    DescribeRequest,
+    Forms,
+    ListingRequest,
+    PlannedRecipe,
+    Reading,
+)
 from tensormill.exports.result import Export
 from tensormill.sources.tree import FolderTree, SourceTree
 
@@ -21,7 +31,7 @@ GENES = SampleKind("genes", "gene", "DNA", lambda _, name: None if ".dna" in nam
 
 
 class Bases(Converter):
-    def __init__(self, targets):
+    def __init__(self, tree, targets):
         pass
 
     def convert(self, sample, target):
@@ -36,10 +46,30 @@ class Bases(Converter):
         )
 
 
-def export(out="out", tree=None, **options):
+def opened(tree, *_):
+    return tree
+
+
+def export(out="out", tree=None, describer=None, skip=False):
     Path("converted").write_text("")
-    target = Target("bases", Path(out), steps=[], versions={})
-    Exporter(tree or FolderTree(Path("data")), target, Bases, **options).run(GENES, processes=2)
+    open_source = partial(opened, tree or FolderTree(Path("data")))
+    parts = KindParts(
+        kind=GENES,
+        label=lambda tree, listing, *_: Labels("none", [None] * listing.count),
+        make_target=lambda recipe: Target(recipe.name, recipe.result, steps=[], versions={}),
+        make_converter=Bases,
+        make_describer=lambda _: describer or Describer(),
+        open_source=open_source,
+        open_again=open_source,
+    )
+    source = {"source": Path(), "reading": Reading(max_entries=100)}
+    work = Path(tempfile.mkdtemp(dir="."), "listing")
+    listing = ListingRequest(**source, labelling={}, label_files={}, out=work)
+    recipe = PlannedRecipe(name="bases", spec={}, result=Path(out))
+    describing = DescribeRequest(
+        **source, dataset={}, forms=Forms(), skips_unusable=skip, recipe=recipe, listing=work
+    )
+    export_here(parts, listing, describing, write_report=lambda *_: None, processes=2)
     return sorted(Path("converted").read_text().split())
 
 
@@ -107,8 +137,7 @@ class InMemory(SourceTree):
 
 class WithCalibration(Describer):
     def write_more(self, draft):
-        paths = ListPaths(draft.target.result, None)
-        write_calibration(draft, paths, is_one_shape=True, count=2, seed=0, batch=None)
+        write_calibration(draft, CalibrationSubset(count=2), is_one_shape=True)
 
 
 def test_a_source_need_not_be_a_folder():

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.files import jpegs, read_table, read_tree, write_tree
+from support.files import jpegs, read_table, read_tree, remove, write_tree
 from support.scoring import npy, refusal, score, write_results
+from tensormill.exports.ledger import Ledger
 from tensormill.scoring.image_export import read_export
 
 LOAD = "import numpy as np\ndef f(path):\n    "
@@ -76,8 +77,113 @@ def test_a_script_that_cannot_start_is_one_error(cli, code, said):
     assert said in run(cli.refuses, code)
 
 
-def test_a_random_function_is_reported(cli):
-    assert "1 sample gave other tensors" in run(cli, LOAD + "return np.random.rand(3)")
+def tensors():
+    return [np.frombuffer(data).tolist() for _, data in sorted(read_tree("out/bin").items())]
+
+
+def test_a_file_module_or_variable_that_it_reads_reruns_it(cli, monkeypatch):
+    write_tree(".", {"mean.txt": b"1", "lib/consts.py": b"K = 1"})
+    monkeypatch.setenv("SIZE", "1")
+    code = "import os, sys\nsys.path.append('lib')\nimport consts\n" + LOAD
+    code += "return np.float64([np.loadtxt('mean.txt'), consts.K, os.environ['SIZE']])"
+    run(cli, code)
+    monkeypatch.setenv("UNREAD", "1")
+    write_tree("data", {"b/3.npy": b"new"})
+    assert "2 tensors kept, 1 made" in run(cli, code)
+    Path("mean.txt").write_text("2")
+    run(cli, code)
+    assert tensors() == [[2, 1, 1]] * 3
+    Path("lib/consts.py").write_text("K = 3")
+    run(cli, code)
+    assert tensors() == [[2, 3, 1]] * 3
+    monkeypatch.setenv("SIZE", "40404")
+    run(cli, code)
+    assert tensors() == [[2, 3, 40404]] * 3
+    records = [path.read_bytes() for path in Path("out").rglob("*.json*")]
+    assert not any(b'"40404"' in record for record in records)
+
+
+def test_a_package_installed_in_its_env_reruns_it(cli, monkeypatch):
+    Path("site-packages").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").absolute()))
+    run(cli, LOAD + "return np.load(path)")
+    assert "2 tensors kept" in run(cli, LOAD + "return np.load(path)")
+    Path("site-packages/pillow-1.0.dist-info").mkdir()
+    assert "kept" not in run(cli, LOAD + "return np.load(path)")
+
+
+def test_an_edit_during_the_run_stops_it(cli):
+    Path("mean.txt").write_text("1")
+    code = "import os\n" + LOAD + "mean = np.loadtxt('mean.txt')\n"
+    code += "    if '2.npy' in path: os.system('echo 2 > mean' + '.txt'.lower())\n    return mean"
+    assert "mean.txt changed while prep.py:f was in use" in run(cli.refuses, code)
+    assert not Path("out").exists()
+
+
+def test_a_killed_sample_is_tried_again(cli):
+    code = "import os\n" + LOAD + "if '2.npy' in path and os.listdir('deaths'):\n"
+    code += "        os.remove('deaths/' + os.listdir('deaths')[0]); os.kill(os.getpid(), 9)\n"
+    code += "    return np.load(path)"
+    write_tree("deaths", dict.fromkeys("abc", b""))
+    run(cli, code, "", "--on-error", "skip")
+    assert "killed twice" in read_table("out/rejects.tsv")[0]["reason"]
+    assert not Ledger(Path("out")).is_tallied(None)
+    assert "exported 2 of 2" in run(cli, code)
+
+
+RANDOM = {
+    "random": ("", "random.random()"),
+    "seeded at the top": ("random.seed(0)", "random.random()"),
+    "numpy": ("", "np.random.rand()"),
+    "unseeded generator": ("", "np.random.default_rng().random()"),
+    "unseeded Random": ("", "random.Random().random()"),
+    "shared generator": ("rng = np.random.default_rng(0)", "rng.random()"),
+    "urandom": ("", "int.from_bytes(os.urandom(4), 'big') / 2**32"),
+}
+
+
+@pytest.mark.parametrize("source", RANDOM)
+def test_a_draw_fails_even_if_it_changes_nothing(cli, source):
+    setup, draw = RANDOM[source]
+    code = f"import os, random, numpy as np\n{setup}\n" + LOAD
+    code += f"return [1 if '2.npy' in path and {draw} < 1e-9 else 0]"
+    said = run(cli.refuses, code, "", "--on-error", "skip")
+    assert "draws random numbers" in said
+    assert "give the recipe a `seed`" in said
+
+
+@pytest.mark.parametrize(
+    ("setup", "value"),
+    [("import time", "time.time_ns()"), ("import random\nW = random.random()", "W")],
+)
+def test_other_causes_of_other_tensors_fail(cli, setup, value):
+    assert "gave other tensors" in run(cli.refuses, f"{setup}\n{LOAD}return [{value}]")
+
+
+def test_a_function_that_seeds_itself_for_each_sample_passes(cli):
+    code = "import random, tempfile\nunused = random.random()\n" + LOAD
+    code += "tempfile.TemporaryDirectory().cleanup(); np.random.seed(len(np.load(path)))\n"
+    run(cli, code + "    return [np.random.rand(), np.random.default_rng(1).random()]")
+    second = np.random.default_rng(1).random()
+    assert tensors() == [[np.random.RandomState(n).rand(), second] for n in (1, 2)]
+
+
+def test_a_seed_makes_each_sample_repeatable_whatever_the_sharding(cli):
+    setup, draws = zip(*RANDOM.values(), strict=True)
+    code = "import functools, os, random, numpy as np\n" + "\n".join(setup)
+    code += "\nlate = functools.cache(lambda: (np.random.default_rng(), np.random.rand()))\n"
+    code += LOAD + f"return [{', '.join(draws)}, late()[0].random(), late()[1]]"
+    run(cli, code, ", seed: 0")
+    first, second = tensors()
+    assert [a == b for a, b in zip(first, second, strict=True)] == [False] * 8 + [True]
+    remove(Path("out"))
+    run(cli, code, ", seed: 0", "-j2")
+    assert tensors() == [first, second]
+    run(cli, code, ", seed: 1")
+    assert not set(first) & set(tensors()[0])
+    assert "is for a `python` recipe" in cli.refuses(
+        "bin", "data", "out", "--recipe", "{extends: yolo, seed: 0}"
+    )
 
 
 def test_it_runs_in_the_env_that_is_named(cli):

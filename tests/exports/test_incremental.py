@@ -6,20 +6,29 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from functools import partial
 from pathlib import Path
 
 import pytest
 
 from support.files import encoded, jpeg, jpegs, noise, read_tree, remove, write_tree
+from tensormill.core import file_states
 from tensormill.core.errors import UserError
-from tensormill.core.ownership import OwnedFolder, work_folder
-from tensormill.exports import finish, ledger
+from tensormill.core.ownership import OwnedFolder
+from tensormill.exports import durability, finish, ledger
+from tensormill.exports.describe import Describer
 from tensormill.exports.labels import Labels
-from tensormill.exports.listing import Listing, list_samples
-from tensormill.exports.prepare import prepare_export
-from tensormill.exports.shard import export_shard, share
-from tensormill.images.convert import ImageConverter, image_target
+from tensormill.exports.prepare import listing_job, tasks_job
+from tensormill.exports.requests import (
+    DescribeRequest,
+    Forms,
+    ListingRequest,
+    PlannedRecipe,
+    Reading,
+    ShardRequest,
+    TasksRequest,
+)
+from tensormill.exports.shard import must_be_repeated, shard_job, share
+from tensormill.images.convert import make_converter, make_target
 from tensormill.images.samples import IMAGES
 from tensormill.recipes.apply import Picture
 from tensormill.recipes.presets import PRESETS
@@ -27,36 +36,69 @@ from tensormill.recipes.steps import to_json
 from tensormill.sources.tree import FolderTree
 
 DATA, BIN = Path("data"), Path("kept/tresnet/bin")
-TREE, CONVERTER = FolderTree(DATA), partial(ImageConverter, max_pixels=10**7)
+SOURCE = {"source": DATA, "reading": Reading(max_entries=100)}
+
+
+def open_folder(folder, _):
+    return FolderTree(folder)
+
+
+def no_labels(tree, listing, *_):
+    return Labels("none", [None] * listing.count)
 
 
 class Exporter:
     def __init__(self, folder, recipes=("tresnet",), program=""):
         self.work = Path(f"{folder}-work")
         self.folder, self.recipes, self.program = Path(folder), recipes, program
-        self.shards = [self.work / f"shard-{shard}" for shard in (1, 2, 3)]
+        self.listing, self.tasks = self.work / "listing", self.work / "tasks"
+        self.shards = tuple(self.work / f"shard-{shard}-of-3" for shard in (1, 2, 3))
 
-    def target(self, name):
+    def recipe(self, name):
         spec = {"steps": to_json(PRESETS[name].recipe), "changes": []}
-        return image_target(name, spec, self.folder / name, self.program)
+        return PlannedRecipe(
+            name=name, spec=spec, result=self.folder / name, program=self.program, max_pixels=10**7
+        )
 
     def run_shards(self):
         remove(*self.shards)
-        listing = list_samples(TREE, IMAGES, self.work)
-        prepare_export(TREE, listing, list(map(self.target, self.recipes)), self.work, self.work)
+        listing = ListingRequest(**SOURCE, labelling={}, label_files={}, out=self.listing)
+        listing_job(listing, IMAGES, no_labels, open_folder)
+        recipes = list(map(self.recipe, self.recipes))
+        tasks = TasksRequest(**SOURCE, recipes=recipes, listing=None, out=self.tasks)
+        tasks_job(tasks, IMAGES, make_target, open_folder)
         self.repeat_shards()
 
     def repeat_shards(self):
-        for shard, folder in enumerate(self.shards, 1):
-            with work_folder(folder, "") as out:
-                export_shard(TREE, self.work, out, CONVERTER, name="", shard=shard, shards=3)
+        for shard, out in enumerate(self.shards, 1):
+            request = ShardRequest(
+                **SOURCE, dataset="", tasks=self.tasks, shard=shard, shards=3, out=out
+            )
+            shard_job(request, make_converter, open_folder)
+
+    def describe(self, name):
+        request = DescribeRequest(
+            **SOURCE,
+            dataset={},
+            forms=Forms(),
+            skips_unusable=True,
+            recipe=self.recipe(name),
+            listing=self.listing,
+            shards=self.shards,
+            tensors_fingerprint="these",
+        )
+        finish.describe_job(
+            request,
+            make_target,
+            make_converter,
+            lambda _: Describer(),
+            lambda *_: None,
+            open_folder,
+        )
 
     def gather(self):
-        listing = Listing.read(self.work)
-        labelling = Labels("none", [None] * listing.count).write(self.work)
         for name in self.recipes:
-            exporter = finish.Exporter(TREE, self.target(name), CONVERTER, skip=True)
-            exporter.finish(listing, labelling, self.shards, tensors_fingerprint="these")
+            self.describe(name)
 
     def run(self):
         self.run_shards()
@@ -250,8 +292,6 @@ def test_exports_that_finish_together_take_turns_at_a_shards_record(kept, monkey
         monkeypatch.setattr("tensormill.core.locks.hold", lambda *_, **__: "unsupported")
     exporter = Exporter("both", ("tresnet", "aipp"))
     exporter.run_shards()
-    listing = Listing.read(exporter.work)
-    labelling = Labels("none", [None] * listing.count).write(exporter.work)
     meeting, rewrite = threading.Barrier(2, timeout=1), OwnedFolder._rewrite
 
     def rewrite_together(folder):
@@ -260,13 +300,9 @@ def test_exports_that_finish_together_take_turns_at_a_shards_record(kept, monkey
                 meeting.wait()
         rewrite(folder)
 
-    def describe(name):
-        job = finish.Exporter(TREE, exporter.target(name), CONVERTER, skip=True)
-        job.finish(listing, labelling, exporter.shards)
-
     monkeypatch.setattr(OwnedFolder, "_rewrite", rewrite_together)
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(describe, exporter.recipes))
+        list(pool.map(exporter.describe, exporter.recipes))
 
     assert [list(OwnedFolder(shard).files) for shard in exporter.shards] == [["receipt.json"]] * 3
 
@@ -297,3 +333,79 @@ def test_shards_share_all_tasks_and_few_start_for_a_small_update(tasks, samples,
     runs = [range(*share(tasks, samples, shard, shards)) for shard in range(1, shards + 1)]
     assert [task for run in runs for task in run] == list(range(tasks))
     assert sum(map(bool, runs)) == busy
+
+
+def copies():
+    return [path.read_bytes() for path in (BIN.parent / finish.EDITED).rglob("*.edited-*")]
+
+
+@pytest.mark.parametrize("change", ["none", "sample edited", "sample gone", "program", "no ledger"])
+def test_an_edited_tensor_is_kept_whatever_replaces_it(kept, capfd, change):
+    DAMAGE["edited"](BIN / "3.bin")
+    edited = (BIN / "3.bin").read_bytes()
+    (BIN / "4.bin").touch()
+    if change == "sample edited":
+        write_tree(DATA, {"b/3.jpg": jpeg(20)})
+    elif change == "sample gone":
+        remove(DATA / "b/3.jpg")
+    elif change == "no ledger":
+        remove(*kept.folder.rglob("ledger.jsonl"))
+    Exporter("kept", program="new" if change == "program" else "").run()
+    assert copies() == [edited]
+    assert "kept/tresnet/bin/3.bin has been edited. A copy is kept" in capfd.readouterr().err
+    kept.run()
+    assert copies() == [edited]
+
+
+@pytest.fixture
+def unflushed(monkeypatch):
+    """As a large export is, with a way to restart the machine."""
+    monkeypatch.setattr(finish, "is_cheap_to_flush", lambda _: False)
+    return lambda: monkeypatch.setattr(durability, "_mount", lambda _: ("another boot", "ext4"))
+
+
+@pytest.fixture
+def garble(monkeypatch):
+    """Zeroes a file, and hides that from every look at its times, as a power cut does."""
+    real_state, states = file_states.state_of, {}
+    monkeypatch.setattr(
+        file_states, "state_of", lambda status: states.get(status.st_ino) or real_state(status)
+    )
+
+    def zero(path):
+        states[path.stat().st_ino] = real_state(path.stat())
+        path.write_bytes(bytes(path.stat().st_size))
+
+    return zero
+
+
+def test_after_a_restart_unflushed_tensors_count_only_by_their_digests(
+    unflushed, kept, decoded, garble
+):
+    garble(BIN / "3.bin")
+    assert ledger.Ledger(BIN.parent).is_tallied("these")  # its state does not give it away
+    unflushed()
+    assert not ledger.Ledger(BIN.parent).is_tallied("these")
+    kept.run()
+    assert copies() == []
+    assert_decoded_and_as_fresh(decoded, "b/3.jpg")
+
+
+def test_after_a_restart_sound_tensors_are_read_only_once(unflushed, kept, monkeypatch):
+    unflushed()
+    assert ledger.Ledger(BIN.parent).is_tallied("these")
+    monkeypatch.setattr(ledger, "file_digest", None)
+    assert ledger.Ledger(BIN.parent).is_tallied("these")
+
+
+def test_after_a_restart_a_shards_tensors_count_only_by_their_digests(
+    unflushed, kept, decoded, garble
+):
+    write_tree(DATA, {"c/8.jpg": jpeg(21), "c/9.jpg": jpeg(20)})
+    kept.run_shards()
+    garble(next(kept.work.rglob("9.bin")))
+    assert not must_be_repeated(kept.shards[0])
+    unflushed()
+    assert must_be_repeated(kept.shards[0])
+    kept.gather()
+    assert_decoded_and_as_fresh(decoded, "c/8.jpg", "c/9.jpg", "c/9.jpg")

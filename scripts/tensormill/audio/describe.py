@@ -20,4 +20,5 @@ class AudioDescriber(RunnerForms):
     }
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
-        return [*super().cells(outcome), *map(outcome["details"].get, _DETAILS)]
+        details = [outcome["details"].get(name) for name in _DETAILS]
+        return [*super().cells(outcome), *details]

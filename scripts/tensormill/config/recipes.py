@@ -99,9 +99,11 @@ def _validated(kind: Any) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         keys: dict[str, Any] = {}
         for key in fields(kind):
-            value, default = _validated(key.type), ... if key.default is MISSING else key.default
+            value = _validated(key.type)
+            default = ... if key.default is MISSING else key.default
             if "from_decoder" in key.metadata:
-                value, default = value | None, None
+                value = value | None
+                default = None
             keys[key.name] = value, Field(default, description=key.metadata.get("help"))
         return create_model(kind.__name__, __base__=Section, __cls_kwargs__=_NO_SOURCE, **keys)
     if get_origin(kind) is Literal:
@@ -149,6 +151,8 @@ class Recipe(Section):
 
     env: TypedPath | None = None
     """With python: a conda .yaml file, or the folder of an env. By default, ours."""
+    seed: int | None = None
+    """With python: lets it draw random numbers, and makes each sample's repeatable."""
     backend: Annotated[Literal["torchvision", "pil"], ANY_CASE] | None = None
     """With huggingface, for images. By default torchvision, as in transformers."""
     inputs: Annotated[list[Name], Field(min_length=1), AfterValidator(_distinct)] | None = None
@@ -194,6 +198,8 @@ class Recipe(Section):
             raise ValueError(f"give exactly one of {', '.join(_STARTS[:-1])} and {_STARTS[-1]}")
         if self.env and not self.python:
             raise ValueError("env goes beside python")
+        if self.seed is not None and not (self.python or self.extends):
+            raise ValueError("seed goes beside python")
         if self.test_size is not None and self.timm is None:
             raise ValueError("test_size goes beside timm")
         return self
@@ -213,11 +219,14 @@ def recipe_spec(name: str, recipes: Mapping[str, Recipe], kind: str = "images") 
         recipe = recipes[name]
         changes.insert(0, recipe.changes())
         if recipe.timm is not None:
+            _require_no_seed(changes)
             timm = {"name": recipe.timm, "test_size": bool(recipe.test_size)}
             return {"timm": timm, "changes": changes}
         if recipe.steps is not None:
+            _require_no_seed(changes)
             return {"steps": _with_defaults(recipe.steps), "changes": changes}
-        if model := recipe.huggingface or recipe.vocab:
+        model = recipe.huggingface or recipe.vocab
+        if model:
             return {"huggingface": {"name": model, "kind": kind}, "options": _merged(changes)}
         if recipe.python:
             function = {"function": recipe.python, "env": recipe.env}
@@ -227,11 +236,17 @@ def recipe_spec(name: str, recipes: Mapping[str, Recipe], kind: str = "images") 
         return {"audio": name, "options": _merged(changes)}
     if name not in PRESETS:
         raise RecipeError(no_such_recipe(name, recipes).rstrip("."))
+    _require_no_seed(changes)
     return {"steps": steps.to_json(PRESETS[name].recipe), "changes": changes}
 
 
 def _merged(changes: list[dict[str, Any]]) -> dict[str, Any]:
-    return {key: value for one in changes for key, value in one.items()}
+    return {key: value for change in changes for key, value in change.items()}
+
+
+def _require_no_seed(changes: list[dict[str, Any]]) -> None:
+    if "seed" in _merged(changes):
+        raise RecipeError("`seed` is for a `python` recipe, and no step is random; remove it")
 
 
 def why_unfit(spec: Mapping[str, Any], kind: str) -> str | None:
@@ -240,9 +255,10 @@ def why_unfit(spec: Mapping[str, Any], kind: str) -> str | None:
         return None if kind == "images" else "is for images"
     if "audio" in spec and kind != "audio":
         return "is for audio"
-    takes = () if "python" in spec else _OPTIONS[spec.get("audio", kind)]
-    if others := [key for key in spec["options"] if key not in takes]:
-        return f"cannot take `{others[0]}`; for {kind} it takes {', '.join(takes) or 'only env'}"
+    takes = ("env", "seed") if "python" in spec else _OPTIONS[spec.get("audio", kind)]
+    for key in spec["options"]:
+        if key not in takes:
+            return f"cannot take `{key}`; for {kind} it takes {', '.join(takes)}"
     dtypes = ("int64", "int32") if kind == "texts" else ("float32", "float16", "float64")
     if spec["options"].get("dtype", dtypes[0]) not in dtypes:
         return f"needs a `dtype` for {kind}: {' or '.join(dtypes)}"
@@ -257,20 +273,23 @@ def _with_defaults(given: list[Step]) -> list[dict[str, Any]]:
     library = next(step.decode.library for step in given if step.decode)
     for [(name, keys)] in map(dict.items, dumped):
         kind = STEPS[name].syntax()[name]
-        for key in fields(kind) if is_dataclass(kind) else ():
-            if default := key.metadata.get("from_decoder"):
-                keys.setdefault(key.name, default(library))
+        if not is_dataclass(kind):
+            continue
+        for key in fields(kind):
+            if "from_decoder" in key.metadata:
+                keys.setdefault(key.name, key.metadata["from_decoder"](library))
     return dumped
 
 
 def no_such_recipe(name: str, recipes: Mapping[str, Recipe]) -> str:
     known = [*recipes, *PRESETS, *AUDIO_PRESETS]
-    missing, nearest = f"there is no recipe '{name}'.", did_you_mean(name, known)
+    missing = f"there is no recipe '{name}'."
+    nearest = did_you_mean(name, known)
     if re.fullmatch(r"[\w.-]+/[\w.@-]+", name) and not name.startswith("timm/"):
         return f"{missing} For a Hugging Face model, the recipe is '{{huggingface: {name}}}'."
     if re.fullmatch(r"(timm/)?[a-z]\w*[_\d]\w*(\.\w+)?", name):  # as timm names its models
         timm = f" For a timm model, the recipe is '{{timm: {name.removeprefix('timm/')}}}'."
-        return missing + nearest * ("." not in name) + timm
+        return missing + timm if "." in name else missing + nearest + timm
     return missing + (nearest or f" There are: {', '.join(known)}.")
 
 
@@ -281,4 +300,5 @@ def recipe_problems(recipes: Mapping[str, Recipe]) -> Iterator[str]:
                 raise RecipeError("a preset has this name; choose another, and use `extends`")
             resolve(recipe_spec(name, recipes))
         except RecipeError as error:
-            yield f"recipes.{name}: {error}{'' if str(error).endswith('?') else '.'}"
+            full_stop = "" if str(error).endswith("?") else "."
+            yield f"recipes.{name}: {error}{full_stop}"

@@ -19,10 +19,11 @@ from tensormill.core.atomic import plain_file_opener
 DIRECT: int = getattr(os, "O_DIRECT", 0)  # a flag for `os.open`; only Linux has it
 _ANEW = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
 _BLOCK = 4096  # such writes start and end at multiples of this, in memory and in the file
-_LEAST_DIRECT, _RING_BYTES = 1 << 16, 1 << 24
+_MIN_DIRECT_BYTES = 1 << 16
+_RING_BYTES = 1 << 24
 
 
-class _File(NamedTuple):
+class _QueuedFile(NamedTuple):
     path: str
     size: int
     blocks: memoryview  # of the ring
@@ -37,9 +38,10 @@ class BulkWriter:
 
     def __init__(self) -> None:
         self._ring = memoryview(mmap.mmap(-1, _RING_BYTES, mmap.MAP_PRIVATE))  # starts at a page
-        # Places in the ring, which go on counting when it wraps. The thread moves only the second.
-        self._filled = self._written = 0
-        self._waiting: SimpleQueue[_File | None] = SimpleQueue()
+        # Offsets in the ring, which go on counting when it wraps. The thread moves only the second.
+        self._filled = 0
+        self._written = 0
+        self._waiting: SimpleQueue[_QueuedFile | None] = SimpleQueue()
         self._allowed = bool(DIRECT)
         self._failure: OSError | None = None
 
@@ -66,16 +68,18 @@ class BulkWriter:
             raise self._failure
         if self._written == self._filled:  # its start is the likeliest to be in the CPU's cache
             self._filled = self._written = 0
-        size, start = data.nbytes + -data.nbytes % _BLOCK, self._filled
+        size = _rounded_up(data.nbytes, _BLOCK)
+        start = self._filled
         if start % _RING_BYTES + size > _RING_BYTES:
-            start += -start % _RING_BYTES
-        if not self._allowed or size < _LEAST_DIRECT or start + size > self._written + _RING_BYTES:
+            start = _rounded_up(start, _RING_BYTES)
+        is_ring_full = start + size > self._written + _RING_BYTES
+        if not self._allowed or size < _MIN_DIRECT_BYTES or is_ring_full:
             _write_cached(path, data)
             return
         blocks = self._ring[start % _RING_BYTES :][:size]
         blocks[: data.nbytes] = data.cast("B")
         self._filled = start + size
-        self._waiting.put(_File(path, data.nbytes, blocks, self._filled))
+        self._waiting.put(_QueuedFile(path, data.nbytes, blocks, self._filled))
 
     def _write_waiting(self) -> None:
         while file := self._waiting.get():
@@ -83,10 +87,11 @@ class BulkWriter:
                 if not (self._allowed and self._wrote_directly(file)):
                     _write_cached(file.path, file.blocks[: file.size])
             except OSError as error:
-                error.filename, self._failure = file.path, error
+                error.filename = file.path
+                self._failure = error
             self._written = file.end
 
-    def _wrote_directly(self, file: _File) -> bool:
+    def _wrote_directly(self, file: _QueuedFile) -> bool:
         try:
             descriptor = _direct_opener(file.path, _ANEW)
             try:
@@ -102,6 +107,10 @@ class BulkWriter:
         if not self._allowed:  # by this filesystem, or because it is full
             Path(file.path).unlink(missing_ok=True)
         return self._allowed
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
 
 
 def _write_cached(path: str, data: memoryview) -> None:

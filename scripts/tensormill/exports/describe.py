@@ -5,8 +5,9 @@ import json
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -33,8 +34,10 @@ from tensormill.exports.lists import (
     TEXTS,
     UNMATCHED_TABLE,
     VAL_LABELS,
+    ListPaths,
     write_lines,
 )
+from tensormill.exports.requests import Forms
 from tensormill.exports.result import tensors_in_words
 from tensormill.exports.stems import own_stem
 from tensormill.sources.tree import SourceTree
@@ -46,6 +49,8 @@ _REJECTED = f"left out as unusable (see {REJECTS_TABLE})"
 
 
 class Exported(NamedTuple):
+    """A sample, or one of its windows."""
+
     outcome: Outcome
     label: int | None
     folder: str  # that holds its tensors for now
@@ -82,7 +87,7 @@ class Exported(NamedTuple):
         return data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Draft:
     """An export whose files are being written to `folder`, to be moved to `target.result`."""
 
@@ -91,15 +96,28 @@ class Draft:
     listing: Listing
     labelling: Labelling
     target: Target
+    forms: Forms
     gathering: Gathering
+
+    @cached_property
+    def paths(self) -> ListPaths:
+        return ListPaths(self.target.result, self.forms.info_prefix)
+
+    @cached_property
+    def first(self) -> Exported:
+        """Every sample has the same inputs and types as this one."""
+        return next(self.samples())
 
     def samples(self) -> Iterator[Exported]:
         pairs = zip(self.gathering.outcomes(), self.labelling.labels(), strict=True)
-        return (Exported(row, label, at) for (one, at), label in pairs for row in rows_of(one))
+        for (outcome, folder), label in pairs:
+            for row in rows_of(outcome):
+                yield Exported(row, label, folder)
 
     def write_labels(self, name: str, name_of: Callable[[Exported], str]) -> None:
         if self.labelling.method != "none":
-            lines = (f"{name_of(s)} {s.label}" for s in self.samples() if s.label is not None)
+            labelled = (sample for sample in self.samples() if sample.label is not None)
+            lines = (f"{name_of(sample)} {sample.label}" for sample in labelled)
             write_lines(self.folder / name, lines)
 
 
@@ -110,11 +128,12 @@ class Describer:
     notes: ClassVar[Mapping[str, str]] = {}  # each of a converter's notes, to follow "3 images"
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
-        return [json.dumps({name: one["shape"] for name, one in outcome["tensors"].items()})]
+        shapes = {name: tensor["shape"] for name, tensor in outcome["tensors"].items()}
+        return [json.dumps(shapes)]
 
     def summary(self, first: Outcome) -> dict[str, Any]:
         """For the manifest, given the first sample's outcome."""
-        return {"tensors": {name: one["dtype"] for name, one in first["tensors"].items()}}
+        return {"tensors": dict(_inputs_of(first))}
 
     def listed_name(self, sample: Exported) -> str:
         """In label lists."""
@@ -132,152 +151,209 @@ def describe(
     draft: Draft, describer: Describer, settings: Mapping[str, Any], fingerprint: str | None
 ) -> list[str]:
     """Write all of a result but its tensors. Returns the account to show."""
-    listing, labelling, target = draft.listing, draft.labelling, draft.target
-    rejects = draft.gathering.rejects
+    listing = draft.listing
     describer.write_more(draft)  # first, since it can refuse
     totals = _Totals(draft, describer)
-    header = ("index", "bin", "source", "label", *describer.columns, "notes", "source_sha256")
-    write_table(
-        draft.folder / SAMPLES_TABLE, header + ("labels",) * bool(totals.several), totals.rows()
-    )
-    ignored = ((one["source"], one["reason"]) for one in listing.ignored())
-    for name, reasons in ((REJECTS_TABLE, rejects), (IGNORED_TABLE, ignored)):
-        rows = ((path_cell(source), reason) for source, reason in reasons)
-        write_table(draft.folder / name, ("source", "reason"), rows)
-    others = [one["source"] for one in listing.ignored() if one["reason"] not in listing.left_out]
+    write_table(draft.folder / SAMPLES_TABLE, totals.header(), totals.rows())
+    _write_reasons(draft.folder / REJECTS_TABLE, draft.gathering.rejects)
+    ignored = ((file["source"], file["reason"]) for file in listing.ignored())
+    _write_reasons(draft.folder / IGNORED_TABLE, ignored)
     draft.write_labels(VAL_LABELS, describer.listed_name)
     _write_label_files(draft, totals.class_sizes)
 
-    meanings = {**describer.notes, "renamed": _RENAMED}
-    meanings |= {note: f"noted as {note}" for note in totals.noted if note not in meanings}
     names = sorted(files_in(draft.folder), key=lambda name: ("/" in name, natural_key(name)))
     outputs = {name: file_digest(draft.folder / name) for name in names} | totals.digests
-    if "checksums" in settings.get("outputs", ()):
-        write_lines(draft.folder / CHECKSUMS, (f"{one}  {name}" for name, one in outputs.items()))
+    if "checksums" in draft.forms.outputs:
+        lines = (f"{digest}  {name}" for name, digest in outputs.items())
+        write_lines(draft.folder / CHECKSUMS, lines)
         outputs[CHECKSUMS] = file_digest(draft.folder / CHECKSUMS)
+    other_files = [
+        file["source"] for file in listing.ignored() if file["reason"] not in listing.left_out
+    ]
     Manifest(
         stage=listing.kind,
         fingerprint=fingerprint,
-        settings={**settings, "steps": target.steps},
-        versions=target.versions,
-        summary={
-            listing.kind: listing.count,
-            "exported": listing.count - len(rejects),
-            "rejected": len(rejects),
-            "ignored_files": len(others),
-            **({"left_out": sum(listing.left_out.values())} if listing.left_out else {}),
-            **({"missing": labelling.missing} if labelling.missing else {}),
-            "classes": labelling.class_count,
-            **({"windows": totals.windows} if totals.windows else {}),
-            "notes": {note: totals.noted[note] for note in meanings},
-            **describer.summary(next(draft.samples()).outcome),
-        },
+        settings={**settings, "steps": draft.target.steps},
+        versions=draft.target.versions,
+        summary=_summary(draft, totals, len(other_files)) | describer.summary(draft.first.outcome),
         inputs={
             "source": {"path": draft.tree.origin, "sha256": draft.tree.sha256},
             listing.kind: {"sha256": totals.sources.hexdigest()},
-            **labelling.inputs,
+            **draft.labelling.inputs,
         },
         outputs=outputs,
-    ).write(draft.folder, durable=False)  # or it would wait for all the tensors to reach the disk
-    noted = [(meanings[note], totals.noted[note], totals.examples[note]) for note in meanings]
-    noted.append((_REJECTED, len(rejects), [source for source, _ in rejects[:_EXAMPLES]]))
-    account = _account(draft, noted, others)
-    if totals.windows:
-        cut = counted(totals.cut, listing.noun)
-        account.append(f"  {cut} cut into {counted(totals.windows, 'window')}")
-    return account + [f"  {line}" for line in describer.advice(draft)]
-
-
-def _account(
-    draft: Draft, noted: list[tuple[str, int, list[str]]], ignored: list[str]
-) -> list[str]:
-    """`noted` has each note's meaning, its count and some of its samples."""
-    listing, method, target = draft.listing, draft.labelling.method, draft.target
-    classes = counted(draft.labelling.class_count, "class", "classes")
-    if names := draft.labelling.classes:
-        classes += f" ({examples([name[:30] for name in names], 5)})"
-    lines = [f"labels from {method}: {classes}"] * (method != "none")
-    lines += ["no labels"] * (method == "none" and not draft.labelling.has_answers)
-    lines += listing.notes + draft.labelling.notes
-    lines += [f"{counted(n, listing.noun)} {reason}" for reason, n in listing.left_out.items()]
-    for meaning, count, some in noted:
-        if count:
-            shown = ", ".join(some) + (", ..." if count > len(some) else "")
-            lines.append(f"{counted(count, listing.noun)} {meaning}: {shown}")
-    if ignored:
-        others = counted(len(ignored), "other file")
-        lines.append(f"{others} ignored (see {IGNORED_TABLE}): {examples(ignored)}")
-    exported = listing.count - len(draft.gathering.rejects)
-    total = f"exported {exported:,} of {counted(listing.count, listing.noun)}"
-    first = next(draft.samples()).outcome["tensors"]
-    tensors = target.tensor_summary or tensors_in_words(
-        {name: one["dtype"] for name, one in first.items()}, draft.gathering.shapes
-    )
-    return [f"{target.result}: {total} as {tensors}", *(f"  {one}" for one in lines)]
+    ).write(draft.folder, durable=False)  # it is flushed with the rest, before it is moved in
+    details = _label_lines(draft) + _sample_lines(draft, totals, other_files)
+    return [_headline(draft)] + [f"  {line}" for line in details + describer.advice(draft)]
 
 
 class _Totals:
     """What is added up over the samples while their table is written."""
 
     def __init__(self, draft: Draft, describer: Describer) -> None:
-        self._draft, self._describer = draft, describer
+        self._draft = draft
+        self._describer = describer
+        self._several_labels = draft.labelling.several()
         self.digests: dict[str, str] = {}  # by path in the result
         self.sources = hashlib.sha256()  # the same for a folder and for any archive of it
-        self.cut = self.windows = 0
-        self.several = draft.labelling.several()
+        self.windows = 0
+        self.cut_into_windows = 0  # samples
         self.class_sizes: Counter[int | None] = Counter()
         self.noted: Counter[str] = Counter()
         self.examples: dict[str, list[str]] = defaultdict(list)  # of each note
 
+    def header(self) -> list[str]:
+        header = ["index", "bin", "source", "label"]
+        header += self._describer.columns
+        header += ["notes", "source_sha256"]
+        if self._several_labels:
+            header.append("labels")
+        return header
+
     def rows(self) -> Iterator[Sequence[object]]:
-        inputs = None
+        inputs = _inputs_of(self._draft.first.outcome)
         for index, sample in enumerate(self._draft.samples()):
-            outcome, source = sample.outcome, sample.outcome["source"]
-            own = [(name, one["dtype"]) for name, one in outcome["tensors"].items()]
-            if own != (inputs := inputs or own):
+            outcome = sample.outcome
+            source = outcome["source"]
+            if _inputs_of(outcome) != inputs:
                 raise UserError(
-                    f"{self._draft.target.name} makes {dict(own)} of {source}, but "
+                    f"{self._draft.target.name} makes {dict(_inputs_of(outcome))} of {source}, but "
                     f"{dict(inputs)} of those before it. Give every sample the same inputs."
                 )
             for path, tensor in tensor_files(outcome):
-                if f"{BIN}/{path}" in self.digests:
+                name = f"{BIN}/{path}"
+                if name in self.digests:
                     raise UserError(f"{source} is named like another's window. Rename it.")
-                self.digests[f"{BIN}/{path}"] = tensor["sha256"]
-            self.cut += outcome.get("window") == 0
-            self.windows += "window" in outcome
-            if not outcome.get("window"):
-                self._count(sample)
-            labels = self.several.get(source) or {sample.label} - {None}
-            yield (
-                *(index, sample.bin, path_cell(source), sample.label),
-                *self._describer.cells(outcome),
-                *(",".join(outcome["notes"]), outcome["source_sha256"]),
-                *([" ".join(map(str, labels))] if self.several else ()),
-            )
+                self.digests[name] = tensor["sha256"]
+            if "window" in outcome:
+                self.windows += 1
+            if outcome.get("window", 0) == 0:
+                self._count_source(sample)
+            row: list[object] = [index, sample.bin, path_cell(source), sample.label]
+            row += self._describer.cells(outcome)
+            row += [",".join(outcome["notes"]), outcome["source_sha256"]]
+            if self._several_labels:
+                labels = self._several_labels.get(source, [sample.label])
+                row.append(" ".join(str(label) for label in labels if label is not None))
+            yield row
 
-    def _count(self, sample: Exported) -> None:
-        outcome, source = sample.outcome, sample.outcome["source"]
+    def meanings(self) -> dict[str, str]:
+        """Of every note that the kind knows or that a sample has."""
+        meanings = {**self._describer.notes, "renamed": _RENAMED}
+        for note in self.noted:
+            meanings.setdefault(note, f"noted as {note}")
+        return meanings
+
+    def _count_source(self, sample: Exported) -> None:
+        outcome = sample.outcome
+        source = outcome["source"]
         self.sources.update(json.dumps([source, outcome["source_sha256"]]).encode())
         self.class_sizes[sample.label] += 1
-        plain = window_stem(own_stem(source), 0) if "window" in outcome else own_stem(source)
-        for note in outcome["notes"] + ["renamed"] * (outcome["stem"] != plain):
+        plain_stem = own_stem(source)
+        if "window" in outcome:
+            self.cut_into_windows += 1
+            plain_stem = window_stem(plain_stem, 0)
+        notes = outcome["notes"]
+        if outcome["stem"] != plain_stem:
+            notes = [*notes, "renamed"]
+        for note in notes:
             self.noted[note] += 1
-            self.examples[note] += [source] * (self.noted[note] <= _EXAMPLES)
+            if self.noted[note] <= _EXAMPLES:
+                self.examples[note].append(source)
 
 
-def _write_label_files(draft: Draft, sizes: Counter[int | None]) -> None:
+def _inputs_of(outcome: Outcome) -> list[tuple[str, str]]:
+    return [(name, tensor["dtype"]) for name, tensor in outcome["tensors"].items()]
+
+
+def _write_reasons(path: Path, reasons: Iterable[tuple[str, str]]) -> None:
+    rows = ((path_cell(source), reason) for source, reason in reasons)
+    write_table(path, ("source", "reason"), rows)
+
+
+def _write_label_files(draft: Draft, class_sizes: Counter[int | None]) -> None:
     labelling = draft.labelling
     if next(labelling.texts(), None) is not None:
         pairs = zip(draft.gathering.outcomes(), labelling.texts(), strict=True)
-        texts = ({"source": one["source"], **text} for (one, _), text in pairs if rows_of(one))
+        texts = (
+            {"source": outcome["source"], **text}
+            for (outcome, _), text in pairs
+            if rows_of(outcome)
+        )
         write_records(draft.folder / TEXTS, texts, durable=False)
     if labelling.method != "none":
-        used = sorted(label for label in sizes if label is not None)
-        names = dict(enumerate(labelling.classes)) or dict.fromkeys(used, "")
-        classes = ((label, name, sizes[label]) for label, name in names.items())
+        if labelling.classes:
+            names = dict(enumerate(labelling.classes))
+        else:
+            names = dict.fromkeys(sorted(label for label in class_sizes if label is not None), "")
+        classes = ((label, name, class_sizes[label]) for label, name in names.items())
         write_table(draft.folder / CLASSES_TABLE, ("label", "name", "samples"), classes)
     if labelling.unmatched_count:
-        unmatched = ((one["line"], one["image"], one["label"]) for one in labelling.unmatched())
-        write_table(
-            draft.folder / UNMATCHED_TABLE, ("line", draft.listing.noun, "label"), unmatched
-        )
+        header = ("line", draft.listing.noun, "label")
+        unmatched = ((row["line"], row["image"], row["label"]) for row in labelling.unmatched())
+        write_table(draft.folder / UNMATCHED_TABLE, header, unmatched)
+
+
+def _summary(draft: Draft, totals: _Totals, other_files: int) -> dict[str, Any]:
+    listing = draft.listing
+    rejected = len(draft.gathering.rejects)
+    summary: dict[str, Any] = {
+        listing.kind: listing.count,
+        "exported": listing.count - rejected,
+        "rejected": rejected,
+        "ignored_files": other_files,
+    }
+    if listing.left_out:
+        summary["left_out"] = sum(listing.left_out.values())
+    if draft.labelling.missing:
+        summary["missing"] = draft.labelling.missing
+    summary["classes"] = draft.labelling.class_count
+    if totals.windows:
+        summary["windows"] = totals.windows
+    summary["notes"] = {note: totals.noted[note] for note in totals.meanings()}
+    return summary
+
+
+def _headline(draft: Draft) -> str:
+    tensors = draft.target.tensor_summary
+    if not tensors:
+        tensors = tensors_in_words(dict(_inputs_of(draft.first.outcome)), draft.gathering.shapes)
+    exported = draft.listing.count - len(draft.gathering.rejects)
+    total = counted(draft.listing.count, draft.listing.noun)
+    return f"{draft.target.result}: exported {exported:,} of {total} as {tensors}"
+
+
+def _label_lines(draft: Draft) -> list[str]:
+    labelling = draft.labelling
+    if labelling.method == "none":
+        return [] if labelling.has_answers else ["no labels"]
+    classes = counted(labelling.class_count, "class", "classes")
+    if labelling.classes:
+        classes += f" ({examples([name[:30] for name in labelling.classes], 5)})"
+    return [f"labels from {labelling.method}: {classes}"]
+
+
+def _sample_lines(draft: Draft, totals: _Totals, other_files: list[str]) -> list[str]:
+    noun = draft.listing.noun
+
+    def with_examples(count: int, meaning: str, sources: list[str]) -> str:
+        more = ", ..." if count > len(sources) else ""
+        return f"{counted(count, noun)} {meaning}: {', '.join(sources)}{more}"
+
+    lines = draft.listing.notes + draft.labelling.notes
+    for reason, count in draft.listing.left_out.items():
+        lines.append(f"{counted(count, noun)} {reason}")
+    for note, meaning in totals.meanings().items():
+        if totals.noted[note]:
+            lines.append(with_examples(totals.noted[note], meaning, totals.examples[note]))
+    rejects = draft.gathering.rejects
+    if rejects:
+        sources = [source for source, _ in rejects[:_EXAMPLES]]
+        lines.append(with_examples(len(rejects), _REJECTED, sources))
+    if other_files:
+        others = counted(len(other_files), "other file")
+        lines.append(f"{others} ignored (see {IGNORED_TABLE}): {examples(other_files)}")
+    if totals.windows:
+        cut = counted(totals.cut_into_windows, noun)
+        lines.append(f"{cut} cut into {counted(totals.windows, 'window')}")
+    return lines

@@ -1,110 +1,196 @@
-"""The last step of an export, which replaces the result, and all the steps in one call."""
+"""The last job of an export, which replaces the result.
+
+Shards import nothing of this, so they neither load it nor rerun when it changes.
+"""
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
 
+from tensormill.core.atomic import FOLDER_MODE, link_or_copy, narrow_mode
 from tensormill.core.console import say
-from tensormill.core.cores import die_with_parent
+from tensormill.core.digests import file_digest
+from tensormill.core.disk import flush, flush_tree, is_blank
+from tensormill.core.errors import UserError
+from tensormill.core.file_states import exact_state
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.locks import locked
-from tensormill.core.manifest import RECEIPT, REPORT
+from tensormill.core.manifest import RECEIPT, REPORT, Manifest
 from tensormill.core.ownership import PREVIOUS, OwnedFolder, discard
+from tensormill.core.phrases import counted, examples
 from tensormill.core.upgrade import ANY_CONTENT
+from tensormill.core.user_code import DependencyRecord
 from tensormill.exports.describe import Describer, Draft, describe
+from tensormill.exports.durability import FLUSHED, epoch_of_writes, is_cheap_to_flush
 from tensormill.exports.gather import Gathering
-from tensormill.exports.kind import MakeConverter, SampleKind, Target
-from tensormill.exports.labels import Labelling, Labels
-from tensormill.exports.listing import Listing, list_samples
+from tensormill.exports.kind import MakeConverter, MakeTarget, Target
+from tensormill.exports.labels import Labelling
+from tensormill.exports.ledger import KILLED, Ledger, Tally, tensor_files
+from tensormill.exports.listing import Listing
 from tensormill.exports.lists import BIN
-from tensormill.exports.prepare import prepare_export
-from tensormill.exports.selection import narrow
-from tensormill.exports.shard import TENSORS, export_shard, new_tensors, part_name
+from tensormill.exports.requests import DescribeRequest, OpenSource, open_files
+from tensormill.exports.shard import TENSORS, new_tensors, part_name
 from tensormill.sources.tree import SourceTree
 
+EDITED = f"{PRIVATE}/edited"  # in a result: what its user had changed, and an export has replaced
 
-@dataclass(frozen=True)
-class Exporter:
-    tree: SourceTree
-    target: Target
-    make_converter: MakeConverter
-    describer: Describer = field(default_factory=Describer)
-    settings: Mapping[str, Any] = field(default_factory=dict)  # for the manifest
-    skip: bool = False  # whether unusable samples are left out
-
-    def finish(
-        self,
-        listing: Listing,
-        labelling: Labelling,
-        shards: Sequence[Path],
-        fingerprint: str | None = None,
-        tensors_fingerprint: str | None = None,
-    ) -> None:
-        """A refusal leaves the result and the shards as they were. A killed run can be repeated."""
-        result = OwnedFolder(self.target.result, listing.kind)
-        with result.scratch() as scratch:
-            gathering = Gathering(listing, self.target, shards, scratch)
-            gathering.collect(self.tree, self.make_converter, self.skip)
-            draft = Draft(scratch / "result", self.tree, listing, labelling, self.target, gathering)
-            draft.folder.mkdir()
-            account = describe(draft, self.describer, self.settings, fingerprint)
-
-            files = result.files_of(draft.folder)
-            # A tensor that is edited is made again, so it stays ours whatever it holds.
-            files |= {name: ANY_CONTENT for name in files if name.startswith(f"{BIN}/")}
-            files[f"{BIN}/"] = ANY_CONTENT
-            result.require_free([*files, REPORT])
-            discard(result.private / PREVIOUS)
-            result.remove(name for name in list(result.files) if not name.startswith(f"{BIN}/"))
-            result.claim(files)
-            gathering.fill_bin(tensors_fingerprint)
-            result.move_in(draft.folder)
-            result.settle(files)
-        self._remove_parts(shards)
-        say(*account)
-
-    def _remove_parts(self, shards: Sequence[Path]) -> None:
-        part = f"{part_name(self.target)}/"
-        for shard in map(OwnedFolder, shards):
-            if (receipt := shard.path / RECEIPT).exists():  # those of `run` end with its scratch
-                with locked(receipt):  # exports that share the shard all rewrite its record
-                    shard.remove(name for name in list(shard.files) if name.startswith(part))
-        if shards:
-            discard(folder := new_tensors(shards[0].parent, self.target))
-            with suppress(OSError):  # it stays while it holds another export's
-                folder.parent.rmdir()
-            OwnedFolder(shards[0].parent / TENSORS).prune()
-
-    def run(
-        self,
-        kind: SampleKind,
-        label: Callable[[Listing], Labels] | None = None,
-        processes: int = 1,
-    ) -> None:
-        """The whole export, with no Snakemake. `make_converter` must be one that can be pickled."""
-        with OwnedFolder(self.target.result, kind.name).scratch("shards") as work:
-            listing = list_samples(self.tree, kind, work)
-            labels = label(listing) if label else Labels("none", [None] * listing.count)
-            listing, labels = narrow(listing, labels, self.settings.get("limit"))
-            labelling = labels.write(work)
-            prepare_export(self.tree, listing, [self.target], work, work)
-            count = min(processes, listing.count)
-            shards = [work / f"shard-{number}" for number in range(1, count + 1)]
-            export = partial(export_shard, self.tree, work, name=self.target.name, shards=count)
-            with ProcessPoolExecutor(count, initializer=_start_worker) as pool:
-                jobs = [
-                    pool.submit(export, folder, self.make_converter, shard=number)
-                    for number, folder in enumerate(shards, 1)
-                ]
-                for job in jobs:
-                    job.result()
-            self.finish(listing, labelling, shards)
+MakeDescriber = Callable[[Target], Describer]
+WriteReport = Callable[[DescribeRequest, SourceTree], None]
 
 
-def _start_worker() -> None:
-    gc.freeze()  # the parent's garbage may own threads, which a fork would wait for in vain
-    die_with_parent()
+def describe_job(
+    request: DescribeRequest,
+    make_target: MakeTarget,
+    make_converter: MakeConverter,
+    make_describer: MakeDescriber,
+    write_report: WriteReport,
+    open_source: OpenSource = open_files,
+) -> None:
+    """A refusal leaves the result and the shards as they were. A killed run can be repeated."""
+    gc.set_threshold(100_000)  # it makes millions of records, and hardly any cycles
+    tree = request.open(open_source)
+    target = make_target(request.recipe)
+    listing = Listing.read(request.listing)
+    result = OwnedFolder(target.result, listing.kind)
+    if request.fingerprint:  # Snakemake made the folder, whereas a command's may be the user's
+        narrow_mode(result.path)
+    with result.scratch() as scratch:
+        gathering = Gathering(tree, listing, target, make_converter, request.shards, scratch)
+        gathering.collect(request.skips_unusable)
+        draft = Draft(
+            folder=scratch / "result",
+            tree=tree,
+            listing=listing,
+            labelling=Labelling.read(request.listing),
+            target=target,
+            forms=request.forms,
+            gathering=gathering,
+        )
+        draft.folder.mkdir()
+        account = describe(draft, make_describer(target), request.dataset, request.fingerprint)
+        _install(draft, result, request)
+    _remove_parts(target, request.shards)
+    say(*account)
+    write_report(request, tree)
+
+
+def _install(draft: Draft, result: OwnedFolder, request: DescribeRequest) -> None:
+    gathering = draft.gathering
+    ledger = gathering.ledger
+    files = result.files_of(draft.folder)
+    # An edited tensor is set aside and made again, so it never stands in the way.
+    files |= {name: ANY_CONTENT for name in files if name.startswith(f"{BIN}/")}
+    files[f"{BIN}/"] = ANY_CONTENT
+    if ledger.may_be_garbled:
+        _set_aside_garbled_forms(result)
+    result.require_free([*files, REPORT])
+    _keep_edited_tensors(result, ledger, gathering.kept)
+
+    discard(result.private / PREVIOUS)
+    result.remove([name for name in result.files if not name.startswith(f"{BIN}/")])
+    result.claim(files)
+    states = gathering.fill_bin()
+    if request.code_revision:
+        record = DependencyRecord(gathering.dependencies, request.code_revision)
+        record.write(ledger.dependency_record)
+
+    if is_cheap_to_flush(gathering.disk_bytes):
+        flush_tree(result.path / BIN)
+        flush_tree(draft.folder)
+        epoch = FLUSHED
+    else:  # the tables are small, and must not be taken for edited ones after a power cut
+        for path in draft.folder.iterdir():
+            flush(path)
+        epoch = epoch_of_writes(result.path)
+    result.move_in(draft.folder)
+    result.settle(files)
+    fingerprint = KILLED if gathering.has_killed_sample else request.tensors_fingerprint
+    ledger.write_tally(Tally(fingerprint, str(states), epoch))
+
+
+def _keep_edited_tensors(result: OwnedFolder, ledger: Ledger, kept: set[str]) -> None:
+    """Whether they are about to be made again, or to go with their sample or their recipe."""
+    edited = []
+    for name, digest in _tensors_that_may_differ(result, ledger, kept):
+        path = result.path / name
+        if path.is_symlink() or not path.is_file() or file_digest(path) == digest:
+            continue
+        if ledger.is_intact or not is_blank(path):  # a power cut leaves blank files
+            edited.append(name)
+    copies = [_copy_aside(result, name) for name in edited]
+    if len(edited) == 1:
+        say(f"{result.path / edited[0]} has been edited. A copy is kept: {copies[0]}")
+    elif edited:
+        say(
+            f"{result.path}: {counted(len(edited), 'tensor')} have been edited "
+            f"({examples(edited)}). Copies are kept in {result.path / EDITED}"
+        )
+
+
+def _tensors_that_may_differ(
+    result: OwnedFolder, ledger: Ledger, kept: set[str]
+) -> Iterator[tuple[str, str]]:
+    """Those that are not kept, each with the digest that it was written with."""
+    if not ledger.bin.exists():
+        return
+    prefix = f"{BIN}/"
+    leaving = {name.removeprefix(prefix) for name in result.files if name.startswith(prefix)}
+    leaving = {path for path in leaving - kept if path.endswith(".bin")}
+    for outcome in ledger.outcomes():
+        if not leaving:
+            return
+        for path, tensor in tensor_files(outcome):
+            if path in leaving:
+                leaving.remove(path)
+                if tensor["state"] != exact_state(f"{ledger.bin}/{path}"):
+                    yield prefix + path, tensor["sha256"]
+    if leaving:  # a published copy has no ledger
+        digests = _earlier_digests(result)
+        for name in sorted(digests.keys() & {prefix + path for path in leaving}):
+            yield name, digests[name]
+
+
+def _earlier_digests(result: OwnedFolder) -> Mapping[str, str]:
+    for folder in (result.path, result.private / PREVIOUS):  # Snakemake deletes the first
+        with suppress(UserError):
+            return Manifest.read(folder).outputs
+    return {}
+
+
+def _set_aside_garbled_forms(result: OwnedFolder) -> None:
+    """Like bin/, npy/ and its like may not have been flushed. A power cut is then no edit."""
+    for name in list(result.files):
+        is_form = "/" in name and not name.startswith(f"{BIN}/")
+        if is_form and os.path.isfile(result.path / name) and not result.owns(name):
+            copy = _copy_aside(result, name)
+            say(f"{result.path / name} was garbled or edited. A copy is kept: {copy}")
+            result.claim({name: ANY_CONTENT})
+
+
+def _copy_aside(result: OwnedFolder, name: str) -> Path:
+    path = result.path / name
+    copy = result.path / EDITED / f"{name}.edited-{file_digest(path)[:8]}"
+    copy.parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+    with suppress(FileExistsError):  # the same edit, kept before
+        link_or_copy(path, copy)
+    flush(copy)
+    return copy
+
+
+def _remove_parts(target: Target, shards: Sequence[Path]) -> None:
+    if not shards:
+        return
+    part = f"{part_name(target)}/"
+    for shard in map(OwnedFolder, shards):
+        receipt = shard.path / RECEIPT
+        if receipt.exists():
+            with locked(receipt):  # exports that share the shard all rewrite its record
+                shard.remove([name for name in shard.files if name.startswith(part)])
+    work = shards[0].parent
+    tensors = new_tensors(work, target)
+    discard(tensors)
+    with suppress(OSError):  # it stays while it holds another export's
+        tensors.parent.rmdir()
+    OwnedFolder(work / TENSORS).prune()

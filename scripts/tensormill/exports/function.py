@@ -3,28 +3,29 @@
 import json
 import math
 import os
+import signal
 import subprocess
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import count
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
 
+from tensormill.core.code_watcher import content_digest, is_installed
+from tensormill.core.digests import value_digest
 from tensormill.core.errors import UnusableSampleError, UserError
+from tensormill.core.user_code import Dependencies, split_address
 from tensormill.exports import function_worker
-from tensormill.exports.kind import Converted, Converter, Target
-from tensormill.exports.maker import FOLDER_NAME
-from tensormill.sources.location import local_path
+from tensormill.exports.kind import INPUT_NAME, Converted, Converter, KilledSampleError, Target
 
-NOTES = {
-    "unstable": "gave other tensors when the function was called again, so it is random",
-    "nan": "with NaN or infinite values",
-}
-_CALLED_TWICE = 50  # one sample in this many, and the first
+NOTES = {"nan": "with NaN or infinite values"}
+# A crash ends a process with other signals. These come from a user, a scheduler or lack of memory.
+_SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_MAX_FILES_FOLLOWED = 200  # to look at more before each sample would cost more than a new process
 
 
 class FunctionConverter(Converter):
@@ -32,77 +33,184 @@ class FunctionConverter(Converter):
 
     def __init__(self, targets: Sequence[Target], argument: Callable[[str, bytes], Any]) -> None:
         self._argument = argument
-        self._workers = {target.name: _Worker(target) for target in targets}
+        self._functions = {target.name: _Function(target) for target in targets}
 
     def decode(self, source: str, data: bytes, targets: Sequence[str]) -> Any:
         return self._argument(source, data)
 
     def convert(self, sample: Any, target: str) -> Converted:
-        worker = self._workers[target]
-        arrays, notes = worker.call(sample), []
-        if odd := [name for name in arrays if not FOLDER_NAME.fullmatch(name)]:
-            raise UnusableSampleError(f"the input '{odd[0]}' cannot name a folder")
-        if next(worker.turns) % _CALLED_TWICE == 0 and _bytes(worker.call(sample)) != _bytes(
-            arrays
-        ):
-            notes.append("unstable")
-        notes += ["nan"] * (not all(np.isfinite(one).all() for one in arrays.values()))
-        return Converted(arrays, notes=notes)
+        arrays = self._functions[target].call(sample)
+        for name in arrays:
+            if not INPUT_NAME.fullmatch(name):
+                raise UnusableSampleError(f"the input '{name}' cannot name a folder")
+        is_finite = all(np.isfinite(array).all() for array in arrays.values())
+        return Converted(arrays, notes=[] if is_finite else ["nan"])
+
+    def dependencies(self, target: str) -> Dependencies:
+        return self._functions[target].dependencies
+
+    def follow_edits(self) -> None:
+        """For a converter that outlives a run: start anew if something that it read has changed."""
+        for function in self._functions.values():
+            read = function.dependencies
+            # A change of the installed packages shows in their folder's list.
+            own = {path: version for path, version in read.files.items() if not is_installed(path)}
+            if len(own) > _MAX_FILES_FOLLOWED or replace(read, files=own).changes():
+                function.forget()
 
 
-def _bytes(arrays: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-    return [(name, one.dtype, one.shape, one.tobytes()) for name, one in arrays.items()]
+@dataclass(frozen=True)
+class _Reply:
+    arrays: dict[str, Any]
+    error: str | None = None
+    not_repeatable: str | None = None  # why
+    has_drawn_once: bool = False
+
+
+class _EndedError(Exception):
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+class _Function:
+    """One recipe's function. Its process is started again whenever it has ended."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._address = str(target.function)
+        self._file = split_address(self._address)[0]
+        self._seed: int | None = target.steps["python"].get("seed")
+        self._worker: _Worker | None = None
+        self._is_compared = False
+        self.dependencies = Dependencies()
+
+    def forget(self) -> None:
+        self._worker = None
+        self._is_compared = False
+        self.dependencies = Dependencies()
+
+    def call(self, argument: Any) -> dict[str, Any]:
+        reply = self._reply(argument)
+        if reply.has_drawn_once and not self._is_compared:
+            self._worker = None
+            again = self._reply(argument)
+            if function_worker.as_bytes(again.arrays) != function_worker.as_bytes(reply.arrays):
+                raise self._not_repeatable("gave other tensors in another process", argument)
+            self._is_compared = True
+        return reply.arrays
+
+    def _reply(self, argument: Any, tries: int = 2) -> _Reply:
+        worker = self._worker
+        self._worker = None  # until it has replied: an interrupted call leaves it out of step
+        try:
+            if worker is None:
+                worker = self._start()
+            reply = worker.call({"argument": argument, "sample_key": self._key(argument)})
+        except _EndedError as ended:
+            if -ended.status not in _SENT_FROM_OUTSIDE:
+                raise UnusableSampleError(
+                    f"{self._file} ended its Python, status {ended.status}"
+                ) from None
+            if tries > 1:
+                return self._reply(argument, tries - 1)
+            raise KilledSampleError(
+                f"the process of {self._file} was killed twice (signal {-ended.status}), perhaps "
+                "for lack of memory. The next run tries this sample again"
+            ) from None
+        self._worker = worker
+        if reply.error:
+            raise UnusableSampleError(reply.error)
+        if reply.not_repeatable:
+            raise self._not_repeatable(reply.not_repeatable, argument)
+        return reply
+
+    def _key(self, argument: Any) -> str:
+        """A sample's seed comes from its content, so that no name, order or shard changes it."""
+        if self._seed is None:
+            return ""
+        return content_digest(argument) if isinstance(argument, str) else value_digest(argument)
+
+    def _start(self) -> "_Worker":
+        worker = _Worker(self._target, self._seed, self.dependencies)
+        try:
+            error = worker.read_reply().error
+        except _EndedError as ended:
+            if -ended.status in _SENT_FROM_OUTSIDE:
+                raise
+            error = f"{self._file} ended its Python"
+        if not error:
+            return worker
+        if "ModuleNotFoundError" in error:
+            remedy = "Give the recipe an `env` that has it"
+        elif "SystemExit" in error:
+            remedy = 'Put what runs it under `if __name__ == "__main__":`'
+        else:
+            remedy = "Correct it"
+        raise UserError(f"{error}. {remedy}.")
+
+    def _not_repeatable(self, cause: str, argument: Any) -> UserError:
+        """It stops the export even under `on_error: skip`, as the fault is not the sample's."""
+        sample = os.path.basename(argument) if isinstance(argument, str) else "a text"
+        if self._seed is None:
+            remedy = "Take the randomness out, or give the recipe a `seed`."
+        else:
+            remedy = (
+                "`seed` does not reach the cause, such as the time, a count of calls, or PyTorch "
+                "during the import. Take that out, or seed it in the file."
+            )
+        return UserError(
+            f"{self._address} {cause}, for {sample}, so its tensors could not be made again. "
+            + remedy
+        )
 
 
 class _Worker:
-    def __init__(self, target: Target) -> None:
-        file, _, self._name = target.steps["python"]["function"].rpartition(":")
-        self._file, self._python = str(local_path(file)), target.path
-        self._process: subprocess.Popen[bytes] | None = None
-        self.turns = count()
+    """A process that runs function_worker.py. What it reads is added to `dependencies`."""
 
-    def call(self, argument: Any) -> dict[str, Any]:
-        process = self._process = self._process or self._start()
-        questions, answers = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
-        with suppress(BrokenPipeError):  # the missing answer shows it
-            questions.write(json.dumps(argument).encode() + b"\n")
-            questions.flush()
-        if not (line := answers.readline()):
-            self._process = None
-            raise UnusableSampleError(f"{self._file} ended its Python, status {process.wait()}")
-        if "error" in (head := json.loads(line)):
-            raise UnusableSampleError(head["error"])
-        return {
-            name: np.frombuffer(
-                answers.read(math.prod(shape) * np.dtype(dtype).itemsize), dtype
-            ).reshape(shape)
-            for name, dtype, shape in head["arrays"]
-        }
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        environment = dict(os.environ)
-        if self._python:  # the function may start its env's programs, such as ffmpeg
-            programs = Path(self._python).absolute().parent
+    def __init__(self, target: Target, seed: int | None, dependencies: Dependencies) -> None:
+        self._dependencies = dependencies
+        # Or `hash` of a string, and the order of a set, would differ between processes.
+        environment = {**os.environ, "PYTHONHASHSEED": "0"}
+        if target.path:  # the function may start its env's programs, such as ffmpeg
+            programs = Path(target.path).absolute().parent
             environment["PATH"] = f"{programs}{os.pathsep}{environment.get('PATH', '')}"
-        command = [self._python or sys.executable, "-B", function_worker.__file__]
-        process = subprocess.Popen(
-            [*command, self._file, self._name],
+        file, name = split_address(str(target.function))
+        arguments = json.dumps({"path": str(file), "name": name, "seed": seed})
+        self._process = subprocess.Popen(
+            [target.path or sys.executable, "-B", function_worker.__file__, arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment,
         )
-        weakref.finalize(self, _stop, process)
-        line = cast(IO[bytes], process.stdout).readline()
-        if error := json.loads(line).get("error") if line else f"{self._file} ended its Python":
-            remedy = "Correct it"
-            if "ModuleNotFoundError" in error:
-                remedy = "Give the recipe an `env` that has it"
-            elif "SystemExit" in error:
-                remedy = 'Put what runs it under `if __name__ == "__main__":`'
-            raise UserError(f"{error}. {remedy}.")
-        return process
+        weakref.finalize(self, _stop, self._process, os.getpid())
+
+    def call(self, call: dict[str, Any]) -> _Reply:
+        pipe = cast(IO[bytes], self._process.stdin)
+        with suppress(BrokenPipeError):  # the missing reply shows it
+            pipe.write(json.dumps(call).encode() + b"\n")
+            pipe.flush()
+        return self.read_reply()
+
+    def read_reply(self) -> _Reply:
+        pipe = cast(IO[bytes], self._process.stdout)
+        line = pipe.readline()
+        if not line.endswith(b"\n"):
+            raise _EndedError(self._process.wait())
+        reply = json.loads(line)
+        read = reply.pop("read", None)
+        if read:
+            self._dependencies.add(Dependencies.from_json(read))
+        arrays = {}
+        for name, dtype, shape in reply.pop("arrays"):
+            size = math.prod(shape) * np.dtype(dtype).itemsize
+            data = pipe.read(size)
+            if len(data) < size:
+                raise _EndedError(self._process.wait())
+            arrays[name] = np.frombuffer(data, dtype).reshape(shape)
+        return _Reply(arrays, **reply)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    with suppress(BrokenPipeError), process:
-        process.kill()  # every answer has been read, and its threads might never end
+def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:  # a fork of the caller must leave it alone
+        with suppress(BrokenPipeError), process:
+            process.kill()  # every reply has been read, and its threads might never end

@@ -1,74 +1,280 @@
 """Calls the user's function, in their env. It may have only Python 3.7 and NumPy.
 
-A question is a line of JSON. An answer is one too, followed by the bytes of each array.
+A call is a line of JSON. Its reply is one too, followed by the bytes of each array.
 """
 
 from __future__ import annotations
 
+import gc
+import hashlib
 import json
 import os
+import pickle
+import random
+import signal
 import sys
-import traceback
-from collections.abc import Mapping
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
 from importlib import util
 from typing import Any, BinaryIO
 
-NAME = "input"  # of an array that has none
+UNNAMED_INPUT = "input"
+_CALLED_TWICE = 50  # one sample in this many, and the first
+_WATCHER_FILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "core", "code_watcher.py")
 
 
-def serve(path: str, name: str) -> None:
-    # The function may print, and must not read our questions.
-    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+class Randomness:
+    """Every source of random numbers that we know of. It tells when one is used, or seeds them all.
+
+    The process is the function's alone, so `os.urandom` can be replaced. Python and NumPy take the
+    seed of an unseeded generator from there.
+    """
+
+    def __init__(self) -> None:
+        import numpy.random
+
+        self._numpy = numpy.random
+        tempfile.mktemp()  # makes its generator now, so that temporary names count for nothing
+        self._known = {id(generator): generator for generator in self._all_generators()}
+        # Those that the function keeps between calls, each with what tells it from the others.
+        self._generators: list[tuple[Any, bytes]] = []
+        self._seed: bytes | None = None
+        self._entropy_draws = 0
+        self._system_urandom = os.urandom
+        os.urandom = random._urandom = self._urandom  # type: ignore[attr-defined]
+        plain_seed = random.Random.seed
+
+        def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            plain_seed(generator, self._urandom(32) if a is None else a, version)
+
+        random.Random.seed = seed  # type: ignore[assignment]
+
+    def find_generators(self, are_alike_in_every_process: bool) -> None:
+        """One that is made during a call has a state that depends on which sample came first."""
+        for generator in self._all_generators():
+            if id(generator) not in self._known:
+                self._known[id(generator)] = generator
+                salt = _state_of(generator) if are_alike_in_every_process else b""
+                self._generators.append((generator, salt))
+
+    def state(self) -> dict[str, Any]:
+        """By names for messages. It changes with every number that is drawn."""
+        state = {
+            "Python's `random`": random.getstate(),
+            "`numpy.random`": pickle.dumps(self._numpy.get_state()),
+            "an unseeded generator or `os.urandom`": self._entropy_draws,
+            "a generator that all samples share": [_state_of(pair[0]) for pair in self._generators],
+            "PyTorch's generator": None,
+        }
+        torch = sys.modules.get("torch")
+        if torch:
+            now = _state_of(torch.default_generator)
+            # Its import seeds it at random, which is harmless until a number is drawn.
+            if now != _state_of(torch.Generator().manual_seed(torch.initial_seed())):
+                state["PyTorch's generator"] = now
+        return state
+
+    def seed_all(self, seed: bytes) -> None:
+        self._seed = seed
+        self._entropy_draws = 0
+        random.seed(_number(seed + b"python"))
+        self._numpy.seed(_number(seed + b"numpy"))
+        for generator, salt in self._generators:
+            _reseed(generator, _number(seed + salt))
+        if "torch" in sys.modules:
+            sys.modules["torch"].manual_seed(_number(seed + b"torch"))
+        if "tensorflow" in sys.modules:
+            sys.modules["tensorflow"].compat.v2.random.set_seed(_number(seed + b"tensorflow"))
+        if "cv2" in sys.modules:
+            sys.modules["cv2"].setRNGSeed(_number(seed + b"opencv"))
+
+    def _urandom(self, size: int) -> bytes:
+        self._entropy_draws += 1
+        if self._seed is None:
+            return self._system_urandom(size)
+        return hashlib.shake_256(self._seed + b"%d" % self._entropy_draws).digest(size)
+
+    def _all_generators(self) -> list[Any]:
+        kinds = [random.Random, self._numpy.RandomState, getattr(self._numpy, "Generator", None)]
+        kinds.append(getattr(sys.modules.get("torch"), "Generator", None))
+        wanted = set(filter(None, kinds))
+        objects = gc.get_objects()
+        objects += gc.get_referents(*objects)  # the collector does not track every type
+        return [found for found in objects if type(found) in wanted]
+
+
+def _number(seed: bytes) -> int:
+    """One that every library takes for a seed."""
+    return int.from_bytes(hashlib.sha256(seed).digest()[:4], "little") >> 1
+
+
+def _state_of(generator: Any) -> bytes:
+    if isinstance(generator, random.Random):
+        return repr(generator.getstate()).encode()
+    if hasattr(generator, "manual_seed"):  # PyTorch's
+        return bytes(generator.get_state().numpy().tobytes())
+    if hasattr(generator, "bit_generator"):
+        return pickle.dumps(generator.bit_generator.state)
+    return pickle.dumps(generator.get_state())
+
+
+def _reseed(generator: Any, number: int) -> None:
+    if hasattr(generator, "manual_seed"):
+        generator.manual_seed(number)
+    elif hasattr(generator, "bit_generator"):
+        generator.bit_generator.state = type(generator.bit_generator)(number).state
+    else:
+        generator.seed(number)
+
+
+class NotRepeatableError(Exception):
+    """Its text says where the function's randomness comes from."""
+
+
+class Caller:
+    """Calls the function, and makes sure that each call can be repeated."""
+
+    def __init__(self, load: Callable[[], Any], seed: int | None) -> None:
+        self._randomness = Randomness()
+        self._seed = None if seed is None else b"%d " % seed
+        self._calls = 0
+        if self._seed:
+            self._randomness.seed_all(self._seed)
+        before = self._randomness.state()
+        self._function = load()
+        # As for a model's first weights. Only another process can show whether that matters.
+        self.has_drawn_once = self._randomness.state() != before
+        self._randomness.find_generators(are_alike_in_every_process=True)
+
+    def call(self, argument: Any, sample_key: str) -> dict[str, Any]:
+        is_due = self._calls % _CALLED_TWICE == 0
+        self._calls += 1
+        if self._seed:
+            return self._call_seeded(argument, self._seed, sample_key, is_due)
+        before = self._randomness.state()
+        arrays = self._arrays(argument)
+        self._find_new_generators()
+        after = self._randomness.state()
+        if is_due or after != before:
+            # If it has seeded what it drew from, a second call ends in the same state.
+            again = self._arrays(argument)
+            for source, state in self._randomness.state().items():
+                if state != after[source]:
+                    raise NotRepeatableError(f"draws random numbers from {source}")
+            _require_same(arrays, again)
+            self.has_drawn_once |= after != before
+        return arrays
+
+    def _call_seeded(
+        self, argument: Any, seed: bytes, sample_key: str, is_due: bool
+    ) -> dict[str, Any]:
+        if self._calls == 1:  # what it sets up at its first call must not depend on the sample
+            self._randomness.seed_all(seed)
+            self._arrays(argument)
+        self._find_new_generators()
+        self._randomness.seed_all(seed + sample_key.encode())
+        arrays = self._arrays(argument)
+        if is_due:
+            self._randomness.seed_all(seed + sample_key.encode())
+            _require_same(arrays, self._arrays(argument))
+        return arrays
+
+    def _find_new_generators(self) -> None:
+        is_power_of_two = self._calls & (self._calls - 1) == 0  # the search is slow
+        if is_power_of_two:
+            self._randomness.find_generators(are_alike_in_every_process=False)
+
+    def _arrays(self, argument: Any) -> dict[str, Any]:
+        import numpy as np
+
+        value = self._function(json.loads(json.dumps(argument)))  # it may change a row
+        named = value if isinstance(value, Mapping) else {UNNAMED_INPUT: value}
+        # Copies, as it may fill the same array at its next call.
+        arrays = {str(name): np.asarray(part).copy() for name, part in named.items()}
+        are_numbers = all(array.dtype.kind in "fiub" and array.size for array in arrays.values())
+        if not arrays or not are_numbers:
+            raise TypeError(f"it returned {value!r:.60}, not an array of numbers or a dict of them")
+        return arrays
+
+
+def as_bytes(arrays: Mapping[str, Any]) -> list[tuple[Any, ...]]:
+    """For comparing them, NaNs included."""
+    return [(name, array.dtype, array.shape, array.tobytes()) for name, array in arrays.items()]
+
+
+def _require_same(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
+    if as_bytes(first) != as_bytes(second):
+        raise NotRepeatableError("gave other tensors when it was called again")
+
+
+def serve(path: str, name: str, seed: int | None) -> None:
+    # The function may print, and must not read our calls.
+    calls = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    sys.path[0], sys.argv = os.path.dirname(os.path.abspath(path)), [path]
+    sys.path[0] = os.path.dirname(os.path.abspath(path))
+    sys.argv = [path]
+    code_watcher = _import_code_watcher()
+    watcher = code_watcher.Watcher(path)
+
+    def load() -> Callable[[Any], Any]:
+        with watcher.watching():
+            function = getattr(code_watcher.import_file(path), name)
+
+        def watched(argument: Any) -> Any:
+            with watcher.watching(sample=argument if isinstance(argument, str) else None):
+                return function(argument)
+
+        return watched
+
     try:
-        __import__("numpy")
-        function = getattr(_imported(path), name)
+        caller = Caller(load, seed)
     except (Exception, SystemExit) as error:
-        _send(answers, {"error": _explained(error, path)})
+        _send(replies, {"error": code_watcher.explain(error, path)}, {})
         return
-    _send(answers, {})
-    for line in questions:
+    _send(replies, {"read": watcher.take_findings()}, {})
+    for line in calls:
+        reply: dict[str, Any] = {}
+        arrays = {}
         try:
-            arrays = _as_arrays(function(json.loads(line)))
+            arrays = caller.call(**json.loads(line))
+        except NotRepeatableError as error:
+            reply["not_repeatable"] = str(error)
         except (Exception, SystemExit) as error:
-            _send(answers, {"error": _explained(error, path)})
-        else:
-            forms = [[key, one.dtype.str, one.shape] for key, one in arrays.items()]
-            _send(answers, {"arrays": forms}, *(one.tobytes() for one in arrays.values()))
+            reply["error"] = code_watcher.explain(error, path)
+        reply["read"] = watcher.take_findings()
+        reply["has_drawn_once"] = caller.has_drawn_once
+        _send(replies, reply, arrays)
 
 
-def _imported(path: str) -> Any:
-    name = os.path.splitext(os.path.basename(path))[0]
-    spec: Any = util.spec_from_file_location(name, os.path.abspath(path))
+def _import_code_watcher() -> Any:
+    """By its path, as the function's env has no tensormill."""
+    spec: Any = util.spec_from_file_location("tensormill_code_watcher", _WATCHER_FILE)
     module = util.module_from_spec(spec)
-    sys.modules.setdefault(name, module)
     spec.loader.exec_module(module)
     return module
 
 
-def _as_arrays(value: Any) -> dict[str, Any]:
-    import numpy as np
-
-    named = value if isinstance(value, Mapping) else {NAME: value}
-    arrays = {str(key): np.asarray(one) for key, one in named.items()}
-    if not arrays or any(one.dtype.kind not in "fiub" or not one.size for one in arrays.values()):
-        raise TypeError(f"it returned {value!r:.60}, not an array of numbers or a dict of them")
-    return arrays
-
-
-def _explained(error: BaseException, path: str) -> str:
-    calls = traceback.extract_tb(error.__traceback__)
-    own = [one for one in calls if one.filename == os.path.abspath(path)]
-    where = f"{path}, line {own[-1].lineno}, `{own[-1].line}`" if own else path
-    return f"{where}: {type(error).__name__}: {error!s:.300}"
+def _send(replies: BinaryIO, reply: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+    reply["arrays"] = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
+    try:
+        replies.write(json.dumps(reply).encode() + b"\n")
+        replies.writelines(array.tobytes() for array in arrays.values())
+        replies.flush()
+    except BrokenPipeError:  # the export has been stopped
+        os._exit(1)
 
 
-def _send(answers: BinaryIO, head: dict[str, Any], *data: bytes) -> None:
-    answers.writelines([json.dumps(head).encode(), b"\n", *data])
-    answers.flush()
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it with no traceback
+    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+    serve(**json.loads(sys.argv[1]))

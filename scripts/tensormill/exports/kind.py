@@ -6,13 +6,17 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensormill.core.digests import value_digest
+from tensormill.core.errors import UnusableSampleError
+from tensormill.core.user_code import Dependencies
+from tensormill.exports.requests import PlannedRecipe
 from tensormill.sources.staged import FILES
 from tensormill.sources.tree import SourceTree
+
+INPUT_NAME = re.compile(r"\w[\w.:-]*")  # an input's name is also that of its folder
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,12 @@ class SampleKind:
         if pattern is None:
             return self
         plain = pattern.replace("\\", "/").removeprefix("./").replace("**/", "")
-        fits = re.compile(f"(?i)(?:.*/)?{fnmatch.translate(plain)}").fullmatch
-        reason = "does not match `pattern`"
-        return SampleKind(
-            self.name, "sample", pattern, lambda _, one: None if fits(one) else reason
-        )
+        expression = re.compile(f"(?i)(?:.*/)?{fnmatch.translate(plain)}")
+
+        def why_ignored(tree: SourceTree, name: str) -> str | None:
+            return None if expression.fullmatch(name) else "does not match `pattern`"
+
+        return SampleKind(self.name, "sample", pattern, why_ignored)
 
 
 @dataclass(frozen=True)
@@ -44,27 +49,47 @@ class Target:
     steps: Any  # the recipe as JSON, for the converter and the manifest
     versions: Mapping[str, str]  # of the libraries that make the bytes
     program: str = ""  # a digest of all else that decides them, such as our own code
+    max_pixels: int = 0  # for images
     sample_bytes: int = 0  # on the disk, where every sample takes the same
     tensor_summary: str = ""  # for messages, such as "float32 3x224x224 RGB", if known beforehand
     path: str = ""  # of what the converter needs on this machine: a model's files, or a Python
 
     @classmethod
-    def answered(cls, record: Mapping[str, Any], answer: Mapping[str, Any]) -> "Target":
-        """For a recipe whose provider's own code makes the tensors. `record` is from the plan."""
+    def provided(cls, recipe: PlannedRecipe, resolved: Mapping[str, Any]) -> "Target":
+        """For a recipe whose provider's own code makes the tensors."""
+        from importlib.metadata import version  # slow to import, and no shard needs it
+
+        steps = resolved["steps"]
+        options = recipe.spec["options"]
+        if "seed" in options:
+            steps = {"python": steps["python"] | {"seed": options["seed"]}}
+        path = resolved.get("path") or ""
+        if not path and recipe.resolved and (recipe.resolved / FILES).exists():
+            path = str(recipe.resolved / FILES)
         versions = {"python": platform.python_version(), "numpy": version("numpy")}
-        files = Path(record["answer"] or "", FILES)
-        path = answer.get("path") or (str(files) if record["answer"] and files.exists() else "")
         return cls(
-            *(record["name"], Path(record["result"]), answer["steps"]),
-            *(versions | answer["versions"], record["program"]),
+            name=recipe.name,
+            result=recipe.result,
+            steps=steps,
+            versions=versions | resolved["versions"],
+            program=recipe.program,
+            max_pixels=recipe.max_pixels,
             path=path,
         )
 
     @property
     def method(self) -> str:
         """Tensors that were made by another method are never reused."""
-        # The same OpenCV rounds differently on Arm.
-        return value_digest([self.steps, self.versions, self.program, platform.machine()])[:16]
+        machine = platform.machine()  # the same OpenCV rounds differently on Arm
+        decisive = [self.steps, self.versions, self.program, self.max_pixels, machine]
+        return value_digest(decisive)[:16]
+
+    @property
+    def function(self) -> str | None:
+        """FILE:FUNCTION, if the recipe is a user's function."""
+        if isinstance(self.steps, Mapping) and "python" in self.steps:
+            return str(self.steps["python"]["function"])
+        return None
 
 
 @dataclass(frozen=True)
@@ -72,6 +97,10 @@ class Converted:
     tensors: Mapping[str, Any]  # NumPy arrays, by the names of the model's inputs
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON, for the kind's Describer
     notes: Sequence[str] = ()  # what did not reach the tensors as it was
+
+
+class KilledSampleError(UnusableSampleError):
+    """Its process was killed from outside, so the sample itself may be sound."""
 
 
 class Converter(ABC):
@@ -93,6 +122,11 @@ class Converter(ABC):
     def convert(self, sample: Any, target: str) -> Converted | list[Converted]:
         """A list holds the sample's windows, each of which gets files and a row of its own."""
 
+    def dependencies(self, target: str) -> Dependencies:
+        """What it has read so far for that target, beside the samples."""
+        return Dependencies()
 
+
+MakeTarget = Callable[[PlannedRecipe], Target]
 # Called only when there is something to convert, as it may load large libraries.
-MakeConverter = Callable[[Sequence[Target]], Converter]
+MakeConverter = Callable[[SourceTree, Sequence[Target]], Converter]

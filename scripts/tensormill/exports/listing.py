@@ -17,10 +17,12 @@ from tensormill.exports.stems import assign_stems
 from tensormill.sources.sniff import is_archive_name, is_parquet_name
 from tensormill.sources.tree import SourceTree
 
-SUMMARY, _SAMPLES, _IGNORED = "listing.json", "samples.jsonl", "ignored.jsonl"
+SUMMARY = "listing.json"
+_SAMPLES = "samples.jsonl"
+_IGNORED = "ignored.jsonl"
 
 
-class Sample(TypedDict):
+class ListedSample(TypedDict):
     source: str  # its path in the tree
     stem: str
 
@@ -39,11 +41,10 @@ class Listing:
     count: int
     empty_folders: list[str]
     notes: list[str] = field(default_factory=list)
-    left_out: Mapping[str, int] = field(
-        default_factory=dict
-    )  # samples among the ignored, by reason
+    # How many of the ignored are samples that were not asked for, by the reason.
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
-    def write(self, samples: Iterable[Sample], ignored: Iterable[Ignored]) -> "Listing":
+    def write(self, samples: Iterable[ListedSample], ignored: Iterable[Ignored]) -> "Listing":
         """Both are in natural order, and may be streams from the files that they replace."""
         if isinstance(ignored, list):
             ignored.sort(key=lambda file: natural_key(file["source"]))
@@ -57,7 +58,7 @@ class Listing:
     def read(cls, folder: Path) -> "Listing":
         return cls(folder, **read_json(folder / SUMMARY))
 
-    def samples(self) -> Iterator[Sample]:
+    def samples(self) -> Iterator[ListedSample]:
         """In natural order."""
         return read_records(self.folder / _SAMPLES)
 
@@ -69,49 +70,63 @@ def list_samples(tree: SourceTree, kind: SampleKind, out: Path) -> Listing:
     sources: list[str] = []
     ignored: list[Ignored] = []
     folders: set[str] = set()
-    occupied: set[str] = set()
+    occupied: set[str] = set()  # the folders that hold something which is not hidden
     for path, entry_type in tree.list():
         if entry_type == "folder":
-            if why_hidden(f"{path}/") is not None:
-                continue
-            folders.add(path)
-        elif (reason := why_hidden(path)) is not None:
-            ignored.append(Ignored(source=path, reason=reason))
+            if why_hidden(f"{path}/") is None:
+                folders.add(path)
+                occupied.add(posixpath.dirname(path))
             continue
-        elif (reason := kind.why_ignored(tree, path)) is None:
+        reason = why_hidden(path)
+        if reason is None:
+            occupied.add(posixpath.dirname(path))
+            reason = kind.why_ignored(tree, path)
+            if reason is not None and entry_type != "file":
+                reason = "broken link or device"
+        if reason is None:
             sources.append(path)
         else:
-            reason = reason if entry_type == "file" else "broken link or device"
             ignored.append(Ignored(source=path, reason=reason))
-        occupied.add(posixpath.dirname(path))
+    others = [file["source"] for file in ignored]
     if not sources:
-        raise _no_samples(tree.origin, kind, [one["source"] for one in ignored])
+        raise _no_samples(tree.origin, kind, others)
 
-    sources.sort(key=natural_key)
-    pairs = zip(sources, assign_stems(sources), strict=True)
-    samples = (Sample(source=source, stem=stem) for source, stem in pairs)
     notes = list(tree.notes)
-    names = (one["source"] for one in ignored)
-    if closed := [name for name in names if is_archive_name(name) or is_parquet_name(name)]:
+    unopened = [name for name in others if is_archive_name(name) or is_parquet_name(name)]
+    if unopened:
         notes.append(
-            f"{examples(closed)} stayed unopened, as there are {kind.noun}s beside. "
+            f"{examples(unopened)} stayed unopened, as there are {kind.noun}s beside. "
             "If the dataset is in there, name that as the source"
         )
     ignored += [Ignored(source=name, reason="lies beside the archives") for name in tree.beside]
-    empty = sorted(folders - occupied)
-    return Listing(out, tree.origin, kind.name, kind.noun, 0, empty, notes).write(samples, ignored)
+    sources.sort(key=natural_key)
+    pairs = zip(sources, assign_stems(sources), strict=True)
+    samples = (ListedSample(source=source, stem=stem) for source, stem in pairs)
+    listing = Listing(
+        folder=out,
+        origin=tree.origin,
+        kind=kind.name,
+        noun=kind.noun,
+        count=len(sources),
+        empty_folders=sorted(folders - occupied),
+        notes=notes,
+    )
+    return listing.write(samples, ignored)
 
 
 def _no_samples(origin: str, kind: SampleKind, others: list[str]) -> UserError:
+    found = ""
     endings = Counter(
-        posixpath.splitext(one)[1].lower() or posixpath.basename(one) for one in others
+        posixpath.splitext(name)[1].lower() or posixpath.basename(name) for name in others
     )
-    commonest = examples([ending for ending, _ in endings.most_common()], 5)
-    found = f", only {counted(len(others), 'other file')} ({commonest})" if others else ""
+    if others:
+        commonest = examples([ending for ending, _ in endings.most_common()], 5)
+        found = f", only {counted(len(others), 'other file')} ({commonest})"
     archives = [name for name in others if is_archive_name(name)]
-    remedy = (
-        f"Name an archive itself, such as {archives[0]}, or unpack it first."
-        if archives
-        else f"Name a folder or an archive of {kind.formats} files."
-    )
+    if archives:
+        remedy = f"Name an archive itself, such as {archives[0]}, or unpack it first."
+    elif kind.noun == "image" and endings.keys() & {".wav", ".flac"}:
+        remedy = "For clips, use the `audio` section, or `--kind audio`."
+    else:
+        remedy = f"Name a folder or an archive of {kind.formats} files."
     return UserError(f"{origin} holds no {kind.noun}s{found}. {remedy}")

@@ -8,11 +8,35 @@ from pathlib import Path
 from tensormill.core.atomic import atomic_text
 from tensormill.core.console import say
 
-BIN, CALIBRATION, VAL_LABELS, QNN_LIST = "bin", "calibration", "val_label.txt", "input_list.txt"
-SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE = "samples.tsv", "rejects.tsv", "ignored.tsv"
-CLASSES_TABLE, UNMATCHED_TABLE, INFO = "classes.tsv", "unmatched_labels.tsv", "prep_bin.info"
-NPY, NPY_BATCH, VAL_MAP = "npy", "npy_batch", "val_map.txt"
-TEXTS, TOKENS, CHECKSUMS = "texts.jsonl", "tokens.jsonl", "SHA256SUMS"
+BIN = "bin"
+CALIBRATION = "calibration"
+JPG = "jpg"
+NPY = "npy"
+NPY_BATCH = "npy_batch"
+
+SAMPLES_TABLE = "samples.tsv"
+REJECTS_TABLE = "rejects.tsv"
+IGNORED_TABLE = "ignored.tsv"
+CLASSES_TABLE = "classes.tsv"
+UNMATCHED_TABLE = "unmatched_labels.tsv"
+TEXTS = "texts.jsonl"
+TOKENS = "tokens.jsonl"
+
+INFO = "prep_bin.info"
+JPG_INFO = "jpg.info"
+ORIGINAL_INFO = "original_size.info"
+QNN_LIST = "input_list.txt"
+VAL_LABELS = "val_label.txt"
+VAL_MAP = "val_map.txt"
+AIPP_CONFIG = "aipp.cfg"
+CHECKSUMS = "SHA256SUMS"
+
+# Every name that a result may have at its top, beside its manifest and its report.
+RESULT_NAMES = (
+    BIN, CALIBRATION, JPG, NPY, NPY_BATCH,
+    SAMPLES_TABLE, REJECTS_TABLE, IGNORED_TABLE, CLASSES_TABLE, UNMATCHED_TABLE, TEXTS, TOKENS,
+    INFO, JPG_INFO, ORIGINAL_INFO, QNN_LIST, VAL_LABELS, VAL_MAP, AIPP_CONFIG, CHECKSUMS,
+)  # fmt: skip
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
@@ -45,8 +69,10 @@ class ListPaths:
 
     def qnn_line(self, folder: str, files: Mapping[str, str]) -> str:
         """`files` are one sample's, by the names of the inputs."""
-        named = len(files) > 1
-        return " ".join(f"{name}:=" * named + self.of(folder, path) for name, path in files.items())
+        if len(files) == 1:
+            [path] = files.values()
+            return self.of(folder, path)
+        return " ".join(f"{name}:={self.of(folder, path)}" for name, path in files.items())
 
 
 def fits_a_column(path: str) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from tensormill.core.bulk_writer import BulkWriter
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
 from tensormill.core.progress import Progress
-from tensormill.exports.kind import Converted, Converter
+from tensormill.exports.kind import INPUT_NAME, Converted, Converter, KilledSampleError
 from tensormill.exports.ledger import (
     Outcome,
     Tensor,
@@ -25,10 +24,10 @@ from tensormill.exports.ledger import (
 )
 from tensormill.sources.tree import SourceTree
 
-_READ_AHEAD = _MOST_IN_A_BATCH = 64
+_READ_AHEAD = 64
+_MAX_BATCH = 64
 _BYTES_READ_AT_ONCE = 1 << 22
 _BYTES_MADE_AT_ONCE = 1 << 18  # a large tensor is hashed and written while it is still in the cache
-FOLDER_NAME = re.compile(r"\w[\w.:-]*")
 
 
 class Task(TypedDict):
@@ -38,7 +37,7 @@ class Task(TypedDict):
 
 
 @dataclass
-class _Sample:
+class _InProgress:
     """A task on its way through a TensorMaker."""
 
     known: Outcome  # what its outcomes share
@@ -51,23 +50,25 @@ class _Sample:
     def missing(self) -> list[str]:
         return [target for target, outcome in self.outcomes.items() if not outcome]
 
-    def reject(self, error: UnusableSampleError, targets: Iterable[str]) -> "_Sample":
-        source, stem = self.known["source"], self.known["stem"]
+    def reject(self, error: UnusableSampleError, targets: Iterable[str]) -> None:
+        outcome = Outcome(source=self.known["source"], stem=self.known["stem"], rejected=str(error))
+        if isinstance(error, KilledSampleError):
+            outcome["was_killed"] = True
         for target in targets:
-            self.outcomes[target] = Outcome(source=source, stem=stem, rejected=str(error))
-        return self
+            self.outcomes[target] = outcome
 
 
-def _in_batches(samples: Iterable[_Sample], most_bytes: int) -> Iterator[_Sample]:
+def _in_batches(samples: Iterable[_InProgress], max_bytes: int) -> Iterator[_InProgress]:
     """Takes several samples before it yields any.
 
     A step is about twice as quick for samples in a row, as its code stays in the processor's cache.
     """
-    waiting: deque[_Sample] = deque()
+    waiting: deque[_InProgress] = deque()
     size = 0
     for sample in samples:
         waiting.append(sample)
-        if (size := size + sample.size) >= most_bytes or len(waiting) == _MOST_IN_A_BATCH:
+        size += sample.size
+        if size >= max_bytes or len(waiting) == _MAX_BATCH:
             size = 0
             while waiting:
                 yield waiting.popleft()
@@ -84,7 +85,9 @@ class TensorMaker:
         earlier: Mapping[str, Path],
         new: Mapping[str, Path],
     ) -> None:
-        self._tree, self._converter, self._earlier = tree, converter, earlier
+        self._tree = tree
+        self._converter = converter
+        self._earlier = earlier
         self._new = {target: str(folder) for target, folder in new.items()}
         self._writer = BulkWriter()
         self._folders: set[str] = set()
@@ -100,7 +103,8 @@ class TensorMaker:
             found = [pair for sample in samples for pair in self._finished(sample)]
         for target, outcome in found:  # only now are the new files there
             for name, tensor in tensor_files(outcome):
-                tensor["state"] = tensor["state"] or exact_state(f"{self._new[target]}/{name}")
+                if not tensor["state"]:
+                    tensor["state"] = exact_state(f"{self._new[target]}/{name}")
         return found
 
     def _prefetched(self, tasks: Iterable[Task]) -> Iterator[Task]:
@@ -113,14 +117,18 @@ class TensorMaker:
                 yield waiting.popleft()
         yield from waiting
 
-    def _read(self, task: Task) -> _Sample:
+    def _read(self, task: Task) -> _InProgress:
         source = task["source"]
         state = self._tree.state(source)  # first, so that an edit during the read shows later
-        sample = _Sample(Outcome(source=source, stem=task["stem"]), dict.fromkeys(task["earlier"]))
+        sample = _InProgress(
+            Outcome(source=source, stem=task["stem"]), dict.fromkeys(task["earlier"])
+        )
         try:
-            sample.content = data = self._tree.read_sample(source, self._converter.read)
+            data = self._tree.read_sample(source, self._converter.read)
         except UnusableSampleError as error:
-            return sample.reject(error, sample.missing)
+            sample.reject(error, sample.missing)
+            return sample
+        sample.content = data
         sample.size = len(data)
         sample.known |= {"source_sha256": hashlib.sha256(data).hexdigest(), "source_state": state}
         for target, earlier in task["earlier"].items():
@@ -128,8 +136,9 @@ class TensorMaker:
                 sample.outcomes[target] = self._reused(target, earlier, sample.known)
         return sample
 
-    def _decoded(self, sample: _Sample) -> _Sample:
-        if missing := sample.missing:
+    def _decoded(self, sample: _InProgress) -> _InProgress:
+        missing = sample.missing
+        if missing:
             try:
                 source = sample.known["source"]
                 sample.content = self._converter.decode(source, sample.content, missing)
@@ -137,20 +146,22 @@ class TensorMaker:
                 sample.reject(error, missing)
         return sample
 
-    def _converted(self, sample: _Sample) -> _Sample:
+    def _converted(self, sample: _InProgress) -> _InProgress:
         sample.size = 0
         for target in sample.missing:
             try:
-                sample.made[target] = made = self._converter.convert(sample.content, target)
+                made = self._converter.convert(sample.content, target)
             except UnusableSampleError as error:
                 sample.reject(error, [target])
-            else:
-                for one in [made] if isinstance(made, Converted) else made:
-                    sample.size += sum(array.nbytes for array in one.tensors.values())
+                continue
+            sample.made[target] = made
+            windows = [made] if isinstance(made, Converted) else made
+            for window in windows:
+                sample.size += sum(array.nbytes for array in window.tensors.values())
         sample.content = None
         return sample
 
-    def _finished(self, sample: _Sample) -> list[tuple[str, Outcome]]:
+    def _finished(self, sample: _InProgress) -> list[tuple[str, Outcome]]:
         return [
             (target, outcome or self._written(target, sample.known, sample.made.pop(target)))
             for target, outcome in sample.outcomes.items()
@@ -160,16 +171,18 @@ class TensorMaker:
         """The tensors stay where they are, unless the sample has a new stem."""
         if earlier.get("source_sha256") != known["source_sha256"]:
             return None
-        is_renamed, contents = earlier["stem"] != known["stem"], []
+        is_renamed = earlier["stem"] != known["stem"]
+        contents = []
         for name, tensor in tensor_files(earlier):
             path = self._earlier[target] / name
             state = exact_state(str(path))
-            if is_renamed or state != tensor["state"]:
-                contents.append(
-                    path.read_bytes() if path.is_file() and not path.is_symlink() else b""
-                )
-                if not state or hashlib.sha256(contents[-1]).hexdigest() != tensor["sha256"]:
+            if is_renamed or not state or state != tensor["state"]:
+                if path.is_symlink() or not path.is_file():
                     return None
+                data = path.read_bytes()
+                if hashlib.sha256(data).hexdigest() != tensor["sha256"]:
+                    return None
+                contents.append(data)
                 tensor["state"] = state
         outcome = earlier | known
         if is_renamed:
@@ -180,19 +193,20 @@ class TensorMaker:
 
     def _written(self, target: str, known: Outcome, made: Converted | list[Converted]) -> Outcome:
         if isinstance(made, Converted):
-            tensors, details = self._saved(target, known["stem"], made), dict(made.details)
+            tensors = self._saved(target, known["stem"], made)
+            details = dict(made.details)
             return {**known, "tensors": tensors, "details": details, "notes": list(made.notes)}
-        stems = (window_stem(known["stem"], number) for number in range(len(made)))
-        windows = [
-            {"tensors": self._saved(target, stem, one), "details": dict(one.details)}
-            for stem, one in zip(stems, made, strict=True)
-        ]
-        notes = dict.fromkeys(note for one in made for note in one.notes)
+        windows = []
+        for number, window in enumerate(made):
+            tensors = self._saved(target, window_stem(known["stem"], number), window)
+            windows.append({"tensors": tensors, "details": dict(window.details)})
+        notes = dict.fromkeys(note for window in made for note in window.notes)
         return {**known, "windows": windows, "notes": list(notes)}
 
     def _saved(self, target: str, stem: str, converted: Converted) -> dict[str, Tensor]:
-        tensors, count = {}, len(converted.tensors)
-        if not count or not all(map(FOLDER_NAME.fullmatch, converted.tensors)):
+        tensors = {}
+        count = len(converted.tensors)
+        if not count or not all(map(INPUT_NAME.fullmatch, converted.tensors)):
             raise ValueError(f"a sample needs tensors with plain names, not {[*converted.tensors]}")
         for name, array in converted.tensors.items():
             stored, dtype = _stored_type(array.dtype)
@@ -204,9 +218,11 @@ class TensorMaker:
 
     def _write(self, target: str, name: str, data: memoryview) -> None:
         path = f"{self._new[target]}/{name}"
-        if (folder := path.rpartition("/")[0]) not in self._folders:
-            for one in (self._new[target], folder):  # `makedirs` gives only the last its mode
-                os.makedirs(one, FOLDER_MODE, exist_ok=True)
+        folder = path.rpartition("/")[0]
+        if folder not in self._folders:
+            # Each by itself, as `makedirs` gives only the last folder its mode.
+            os.makedirs(self._new[target], FOLDER_MODE, exist_ok=True)
+            os.makedirs(folder, FOLDER_MODE, exist_ok=True)
             self._folders.add(folder)
         self._writer.write(path, data)
 

@@ -1,32 +1,34 @@
 """From an image file to its tensor."""
 
 import platform
-from collections.abc import Mapping, Sequence
-from importlib.metadata import packages_distributions, version
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy
 import PIL.features
 
 from tensormill.core.errors import UserError
-from tensormill.exports.function import FunctionConverter
 from tensormill.exports.kind import Converted, Converter, Target
+from tensormill.exports.requests import PlannedRecipe
 from tensormill.image_io.decode import read_image
 from tensormill.recipes.apply import Picture, Pipeline, Prepared
 from tensormill.recipes.check import check
-from tensormill.recipes.providers import has_steps, read_answer, step_provider_of
+from tensormill.recipes.providers import has_steps, read_resolved, step_provider_of
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.steps import RecipeError, from_json, to_json, uses
+from tensormill.recipes.steps import Recipe, RecipeError, from_json, to_json, uses
 from tensormill.sources.tree import SourceTree
 
 
 class ImageConverter(Converter):
     decodes_lazily = True
 
-    def __init__(self, targets: Sequence[Target], max_pixels: int) -> None:
-        self._max_pixels = max_pixels
-        self._pipelines = {one.name: Pipeline(from_json(one.steps), max_pixels) for one in targets}
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._max_pixels = targets[0].max_pixels
+        self._pipelines = {
+            target.name: Pipeline(from_json(target.steps), self._max_pixels) for target in targets
+        }
 
     def read(self, file: BinaryIO) -> bytes:
         return read_image(file, self._max_pixels)
@@ -37,20 +39,26 @@ class ImageConverter(Converter):
     def convert(self, sample: Picture, target: str) -> Converted | list[Converted]:
         pipeline = self._pipelines[target]
         made = sample.through(pipeline)
-        return list(map(converted, pipeline.cut(made))) if pipeline.windows else converted(made)
+        if pipeline.windows:
+            return [converted(window) for window in pipeline.cut(made)]
+        return converted(made)
 
 
 def make_converter(
-    tree: SourceTree, options: Mapping[str, Any], targets: Sequence[Target]
-) -> Converter:
+    tree: SourceTree, targets: Sequence[Target], *old: Sequence[Target]
+) -> Converter:  # OLD
     """The targets are of one backend."""
-    if isinstance(steps := targets[0].steps, list):
-        return ImageConverter(targets, **options)
-    if "python" in steps:
+    if old:  # OLD
+        targets = [replace(old[0][0], **targets)]  # OLD
+    if isinstance(targets[0].steps, list):
+        return ImageConverter(targets)
+    if targets[0].function:
+        from tensormill.exports.function import FunctionConverter
+
         return FunctionConverter(targets, lambda source, _: tree.path(source))
     from tensormill.images.huggingface import ProcessorConverter
 
-    return ProcessorConverter(targets, **options)
+    return ProcessorConverter(targets)
 
 
 def converted(made: Prepared) -> Converted:
@@ -64,28 +72,32 @@ def converted(made: Prepared) -> Converted:
     return Converted({"input": made.tensor}, details, made.decoded.notes)
 
 
-def planned_target(record: Mapping[str, Any]) -> Target:
-    """From the settings of a rule."""
-    answer = read_answer(record["answer"])
-    if not has_steps(record["spec"]):
-        return Target.answered(record, answer)
-    result, copies = Path(record["result"]), len({"npy", "npy-batch"} & {*record["outputs"]})
-    return image_target(record["name"], record["spec"], result, record["program"], answer, copies)
-
-
-def image_target(
-    name: str,
-    spec: Mapping[str, Any],
-    result: Path,
-    program: str = "",
-    answer: Mapping[str, Any] | None = None,
-    copies: int = 0,
-) -> Target:
-    """`answer` is that of the recipe's provider, if it has one. `copies` are in other forms."""
+def make_target(planned: PlannedRecipe) -> Target:
+    resolved = read_resolved(planned.resolved)
+    if not has_steps(planned.spec):
+        return Target.provided(planned, resolved)
     try:
-        recipe = resolve(spec, answer)
+        recipe = resolve(planned.spec, resolved)
     except RecipeError as error:
-        raise UserError(f"{name}: {error}.") from None
+        raise UserError(f"{planned.name}: {error}.") from None
+    versions = _library_versions(recipe)
+    provider = step_provider_of(planned.spec)
+    if resolved and provider:
+        versions |= provider.versions(resolved)
+    tensor = check(recipe)
+    return Target(
+        name=planned.name,
+        result=planned.result,
+        steps=to_json(recipe),
+        versions=versions,
+        program=planned.program,
+        max_pixels=planned.max_pixels,
+        sample_bytes=tensor.bytes(tensor.size) * (1 + planned.copies) if tensor.size else 0,
+        tensor_summary=str(tensor),
+    )
+
+
+def _library_versions(recipe: Recipe) -> dict[str, str]:
     versions = {
         "python": platform.python_version(),
         "numpy": numpy.__version__,
@@ -97,9 +109,14 @@ def image_target(
 
         versions["opencv"] = opencv.VERSION
     if uses(recipe, "tensorflow"):
+        from importlib.metadata import packages_distributions, version
+
         versions["tensorflow"] = version(packages_distributions()["tensorflow"][0])
-    if answer and (provider := step_provider_of(spec)):
-        versions |= provider.versions(answer)
-    kind = check(recipe)
-    size = kind.bytes(kind.size) * (1 + copies) if kind.size else 0
-    return Target(name, result, to_json(recipe), versions, program, size, str(kind))
+    return versions
+
+
+def planned_target(record: dict) -> Target:  # OLD
+    folder = record["answer"] and Path(record["answer"])  # OLD
+    return make_target(
+        PlannedRecipe(name=record["name"], spec=record["spec"], resolved=folder)
+    )  # OLD

@@ -1,6 +1,7 @@
 """What an export of images holds beside its tensors: geometry, runners' lists and other forms."""
 
 import hashlib
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -8,29 +9,20 @@ from typing import Any, ClassVar
 from tensormill.core.console import say
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
-from tensormill.exports import function, lists
-from tensormill.exports.calibration import write_file
+from tensormill.exports import function
 from tensormill.exports.describe import Draft, Exported
-from tensormill.exports.forms import RunnerForms
+from tensormill.exports.forms import RunnerForms, write_file
 from tensormill.exports.kind import Target
 from tensormill.exports.ledger import Outcome
-from tensormill.exports.lists import BIN, INFO, QNN_LIST, write_lines
+from tensormill.exports.lists import AIPP_CONFIG, BIN, JPG, JPG_INFO, ORIGINAL_INFO, write_lines
 from tensormill.recipes.check import PIXEL_VALUES, TensorKind, recipe_and_kind
 from tensormill.recipes.steps import Aipp, find
 from tensormill.recipes.steps.tensor import YUV_BIAS, YUV_TO_RGB
 
-JPG, JPG_INFO, ORIGINAL_INFO, AIPP_CONFIG = "jpg", "jpg.info", "original_size.info", "aipp.cfg"
-# Every name that such a result may have at its top.
-NAMES = (
-    *(BIN, JPG, lists.CALIBRATION, INFO, JPG_INFO, ORIGINAL_INFO, QNN_LIST, AIPP_CONFIG),
-    *(lists.VAL_LABELS, lists.SAMPLES_TABLE, lists.REJECTS_TABLE, lists.IGNORED_TABLE),
-    *(lists.CLASSES_TABLE, lists.UNMATCHED_TABLE, lists.NPY, lists.NPY_BATCH, lists.VAL_MAP),
-    lists.CHECKSUMS,
-)
 _GEOMETRY = (
-    *("width", "height", "tensor_width", "tensor_height", "scale_x", "scale_y"),
-    *("pad_left", "pad_top", "pad_right", "pad_bottom", "crop_left", "crop_top"),
-)
+    "width", "height", "tensor_width", "tensor_height", "scale_x", "scale_y",
+    "pad_left", "pad_top", "pad_right", "pad_bottom", "crop_left", "crop_top",
+)  # fmt: skip
 _JPEG_FORMATS = ("JPEG", "MPO")
 NOTES = {
     "exif": "with an EXIF rotation that was not applied",
@@ -41,12 +33,11 @@ NOTES = {
 }
 
 
-def describer(target: Target, settings: Mapping[str, Any]) -> RunnerForms:
-    """`settings` are the dataset's."""
+def make_describer(target: Target) -> RunnerForms:
     steps = target.steps
     if isinstance(steps, list) or steps.get("huggingface", {}).get("picture"):
-        return ImageDescriber(target, settings)
-    return ArrayDescriber(target, settings)
+        return ImageDescriber(target)
+    return ArrayDescriber(target)
 
 
 class ArrayDescriber(RunnerForms):
@@ -59,63 +50,73 @@ class ArrayDescriber(RunnerForms):
 
 
 class ImageDescriber(ArrayDescriber):
-    forms = (*RunnerForms.forms, "jpg", "original-size")
+    known_outputs = (*RunnerForms.known_outputs, "jpg", "original-size")
     notes: ClassVar[Mapping[str, str]] = NOTES
 
-    def __init__(self, target: Target, settings: Mapping[str, Any]) -> None:
-        super().__init__(target, settings)
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
         self._recipe, self._kind = recipe_and_kind(target.steps)
-        self.columns = (*_GEOMETRY, *["shapes"] * (not self._recipe))
+        # A processor has no steps, and may make other tensors beside the picture.
+        self.columns = _GEOMETRY if self._recipe else (*_GEOMETRY, "shapes")
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
         details = outcome["details"]
-        cells = _geometry(*details["source_size"], *details["size"], tuple(details["placement"]))
+        cells = _geometry_cells(
+            tuple(details["source_size"]), tuple(details["size"]), tuple(details["placement"])
+        )
         return cells if self._recipe else (*cells, *super().cells(outcome))
 
     def summary(self, first: Outcome) -> dict[str, Any]:
         kind = self._kind
         shape = kind.shape(kind.size) if kind.size else None
         tensor = {"dtype": kind.dtype, "shape": shape, "layout": kind.order, "color": kind.color}
-        return {"tensor": tensor} | ({} if self._recipe else super().summary(first))
+        if self._recipe:
+            return {"tensor": tensor}
+        return {"tensor": tensor} | super().summary(first)
 
     def is_one_shape(self, draft: Draft) -> bool:
         return bool(self._recipe and self._kind.size) or super().is_one_shape(draft)
 
     def info_lines(self, draft: Draft) -> Iterator[str]:
-        if len(next(draft.samples()).files) > 1:
+        if len(draft.first.files) > 1:
             return super().info_lines(draft)
-        return self._sized_lines(draft, BIN, ".bin", "size")
+        return _sized_lines(draft, BIN, ".bin", "size")
 
     def write_more(self, draft: Draft) -> None:
         super().write_more(draft)
-        result, outputs, folder = draft.target.result, self.settings["outputs"], draft.folder
+        outputs = draft.forms.outputs
+        folder = draft.folder
         if "jpg" in outputs:
             _write_jpgs(draft)
-            write_lines(folder / JPG_INFO, self._sized_lines(draft, JPG, ".jpg", "upright_size"))
+            write_lines(folder / JPG_INFO, _sized_lines(draft, JPG, ".jpg", "upright_size"))
         if "original-size" in outputs:
-            top = BIN if len(next(draft.samples()).files) == 1 else f"{BIN}/{PIXEL_VALUES}"
-            lines = self._sized_lines(draft, top, ".bin", "source_size")
+            top = BIN if len(draft.first.files) == 1 else f"{BIN}/{PIXEL_VALUES}"
+            lines = _sized_lines(draft, top, ".bin", "source_size")
             write_lines(folder / ORIGINAL_INFO, lines)
         if "qnn" in outputs and self._kind.order == "chw":
-            say(f"{result}: the tensors are CHW, and SNPE wants `layout: hwc`.")
+            say(f"{draft.target.result}: the tensors are CHW, and SNPE wants `layout: hwc`.")
         for aipp in find(self._recipe, Aipp):
             write_lines(folder / AIPP_CONFIG, _aipp_config(aipp, self._kind))
 
-    def _sized_lines(self, draft: Draft, folder: str, suffix: str, size: str) -> Iterator[str]:
-        for index, (outcome, _, _) in enumerate(draft.samples()):
-            height, width = outcome["details"][size]
-            yield f"{index} {self.paths.of(folder, outcome['stem'] + suffix)} {width} {height}"
+
+def _sized_lines(draft: Draft, folder: str, suffix: str, size_key: str) -> Iterator[str]:
+    for index, sample in enumerate(draft.samples()):
+        height, width = sample.outcome["details"][size_key]
+        path = draft.paths.of(folder, sample.outcome["stem"] + suffix)
+        yield f"{index} {path} {width} {height}"
 
 
 def _write_jpgs(draft: Draft) -> None:
     """Copies under plain names, since a list cannot name most files where they lie."""
-    if "window" in next(draft.samples()).outcome:
+    if "window" in draft.first.outcome:
         raise UserError(f"{draft.target.result}: a JPEG has no windows. Remove jpg from `outputs`.")
-    others, size = [], 0
+    others = []
+    size = 0
     for outcome, _, _ in draft.samples():
-        others += [outcome["source"]] * (outcome["details"]["source_format"] not in _JPEG_FORMATS)
+        if outcome["details"]["source_format"] not in _JPEG_FORMATS:
+            others.append(outcome["source"])
         with draft.tree.open(outcome["source"]) as file:
-            size += file.seek(0, 2)
+            size += file.seek(0, os.SEEK_END)
     if others:
         raise UserError(
             f"{draft.listing.origin}: the jpg output is for runners that decode JPEG, and these "
@@ -134,7 +135,8 @@ def _write_jpgs(draft: Draft) -> None:
 
 def _aipp_config(aipp: Aipp, kind: TensorKind) -> list[str]:
     """The chip crops, then computes (pixel - min_chn) * var_reci_chn."""
-    (height, width), (crop_height, crop_width) = kind.size or aipp.crop, aipp.crop
+    height, width = kind.size or aipp.crop
+    crop_height, crop_width = aipp.crop
     keys: dict[str, object] = {
         "aipp_mode": "static",
         "input_format": "RGB888_U8",  # three interleaved bytes, passed on in the order they come
@@ -151,22 +153,27 @@ def _aipp_config(aipp: Aipp, kind: TensorKind) -> list[str]:
         keys |= {"input_format": "YUV420SP_U8", "csc_switch": "true", "rbuv_swap_switch": "false"}
         keys |= {f"matrix_r{i}c{j}": value for i, row in rows for j, value in enumerate(row)}
         keys |= {f"input_bias_{i}": value for i, value in enumerate(YUV_BIAS)}
-    mean, std = (values * (kind.channels // len(values)) for values in (aipp.mean, aipp.std))
+    mean = aipp.mean * (kind.channels // len(aipp.mean))  # one value stands for every channel
+    std = aipp.std * (kind.channels // len(aipp.std))
     keys |= {f"min_chn_{i}": f"{255 * value:.10g}" for i, value in enumerate(mean)}
     keys |= {f"var_reci_chn_{i}": f"{1 / (255 * value):.10f}" for i, value in enumerate(std)}
-    return ["aipp_op {", *(f"    {key} : {value}" for key, value in keys.items()), "}"]
+    lines = [f"    {key} : {value}" for key, value in keys.items()]
+    return ["aipp_op {", *lines, "}"]
 
 
 @lru_cache(1024)
-def _geometry(
-    height: int, width: int, tensor_height: int, tensor_width: int, placement: tuple[float, ...]
+def _geometry_cells(
+    source_size: tuple[int, ...], tensor_size: tuple[int, ...], placement: tuple[float, ...]
 ) -> tuple[str, ...]:
     """A point of the image lies in the tensor at x * scale_x + pad_left - crop_left."""
+    height, width = source_size
+    tensor_height, tensor_width = tensor_size
     top, left, placed_height, placed_width = placement
-    right, bottom = tensor_width - left - placed_width, tensor_height - top - placed_height
-    margins = (round(max(value, 0), 6) for value in (left, top, right, bottom, -left, -top))
-    cells = (
-        *(width, height, tensor_width, tensor_height, placed_width / width, placed_height / height),
-        *(int(value) if value == int(value) else value for value in margins),
-    )
+    right = tensor_width - left - placed_width
+    bottom = tensor_height - top - placed_height
+    cells: list[float] = [width, height, tensor_width, tensor_height]
+    cells += [placed_width / width, placed_height / height]
+    for margin in (left, top, right, bottom, -left, -top):  # the pads, and then the crops
+        value = round(max(margin, 0), 6)
+        cells.append(int(value) if value == int(value) else value)
     return tuple(map(str, cells))

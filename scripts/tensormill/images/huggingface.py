@@ -15,16 +15,16 @@ from tensormill.recipes import probing, processors
 from tensormill.recipes.apply import Prepared
 from tensormill.recipes.steps.state import Placement, Size
 
-_MOST_ASPECT = 200  # a processor that keeps the proportions would enlarge such an image enormously
+_MAX_ASPECT = 200  # a processor that keeps the proportions would enlarge such an image enormously
 
 
 class ProcessorConverter(Converter):
-    def __init__(self, targets: Sequence[Target], max_pixels: int) -> None:
-        self._max_pixels = max_pixels
-        self._recipes = {one.name: one.steps["huggingface"] for one in targets}
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._max_pixels = targets[0].max_pixels
+        self._recipes = {target.name: target.steps["huggingface"] for target in targets}
         self._processors = {
-            one.name: processors.image_processor(Path(one.path), self._recipes[one.name])
-            for one in targets
+            target.name: processors.image_processor(Path(target.path), self._recipes[target.name])
+            for target in targets
         }
         self._placement = lru_cache(4096)(self._measured)
 
@@ -35,9 +35,10 @@ class ProcessorConverter(Converter):
         return decode(io.BytesIO(data), self._max_pixels)
 
     def convert(self, sample: Decoded, target: str) -> Converted:
-        recipe, size = self._recipes[target], (sample.image.height, sample.image.width)
-        if max(size) > _MOST_ASPECT * min(size):
-            raise UnusableImageError(f"one side is over {_MOST_ASPECT} times the other")
+        recipe = self._recipes[target]
+        size = (sample.image.height, sample.image.width)
+        if max(size) > _MAX_ASPECT * min(size):
+            raise UnusableImageError(f"one side is over {_MAX_ASPECT} times the other")
         try:
             tensors = processors.chosen(self._processors[target](sample.image), recipe)
         except (ValueError, RuntimeError) as error:

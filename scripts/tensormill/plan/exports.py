@@ -1,72 +1,67 @@
 """The steps from a staged dataset to a result folder of tensors, for every kind of sample."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from tensormill.config.datasets import Dataset
 from tensormill.config.model import Config
 from tensormill.core.cores import usable_cores
-from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, RECEIPT, REPORT
+from tensormill.core.ownership import OwnedFolder
 from tensormill.core.records import read_json
+from tensormill.core.request import Request
+from tensormill.core.user_code import Dependencies, DependencyRecord, planned_revision
 from tensormill.exports.ledger import Ledger
 from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
-from tensormill.exports.shard import TENSORS
+from tensormill.exports.requests import (
+    DescribeRequest,
+    PlannedRecipe,
+    Reading,
+    ShardRequest,
+    TasksRequest,
+)
+from tensormill.exports.shard import TENSORS, must_be_repeated
 from tensormill.plan.host import Host
-from tensormill.plan.providers import RESOLVED, ProviderPlan
+from tensormill.plan.kinds import KindPlan
+from tensormill.plan.providers import ProviderPlan
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
-from tensormill.recipes.providers import provider_of
-from tensormill.scoring.proofs import REPORTED_SCORES
+from tensormill.reports.checks import REPORTED_SCORES
 
 LISTING = f"work/{{kind}}/{{dataset}}/listing/{RECEIPT}"
 TASKS = f"work/{{kind}}/{{dataset}}/{{backend}}/tasks/{RECEIPT}"
 SHARD = f"work/{{kind}}/{{dataset}}/{{backend}}/shard-{{shard}}-of-{{shards}}/{RECEIPT}"
-_NEW_TENSORS = f"work/{{kind}}/{{dataset}}/{{backend}}/{TENSORS}/{RECEIPT}"  # never sealed
 REPORT_UPDATE = f"work/{{kind}}/{{dataset}}/reports/{{recipe}}/{RECEIPT}"
 RESULT = "results/{kind}/{dataset}/{recipe}"
-_OLDER_FOLDERS = (
-    "timm/*",
-    "images/*/labels",
-    "images/*/*/prepared",
-    "images/*/recipes/*/gathered",
+_NEW_TENSORS = f"work/{{kind}}/{{dataset}}/{{backend}}/{TENSORS}/{RECEIPT}"  # it never gets one
+_OLDER_FOLDERS = (  # which the first release made, and `clean` still frees
+    f"work/timm/*/{RECEIPT}",
+    f"work/images/*/labels/{RECEIPT}",
+    f"work/images/*/*/prepared/{RECEIPT}",
+    f"work/images/*/recipes/*/gathered/{RECEIPT}",
 )
 
 
-class KindPlan(ABC):
-    """A kind of sample. Its scripts are in scripts/<name>/."""
+@dataclass(frozen=True, kw_only=True)
+class _TensorSettings(Request):
+    """What decides one recipe's tensors. No job gets it, since recipes share their jobs."""
 
-    name: str
-    envs: Mapping[str, str]  # by backend
-
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        self.datasets: Mapping[str, Dataset] = getattr(config, self.name)
-
-    def backend(self, spec: Mapping[str, Any]) -> str:
-        """A dataset's recipes of one backend share an env and their jobs, so they decode once."""
-        return next(name for name in self.envs if name in spec)
-
-    def options(self) -> dict[str, Any]:
-        """What decides the tensors, beside the recipe."""
-        return {}
-
-    @abstractmethod
-    def label_env(self, dataset: Dataset) -> str: ...
+    spec: dict[str, Any]
+    reading: Reading
+    max_pixels: int
+    code_revision: str | None
 
 
 class ExportPlan(StagePlan):
-    target, section = "prep_bin", "images"
-    work_folders = (
-        *(LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE),
-        *(f"work/{folder}/{RECEIPT}" for folder in _OLDER_FOLDERS),
-    )
+    target = "prep_bin"
+    section = "images"
+    work_folders = (LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE, *_OLDER_FOLDERS)
 
     def __init__(
         self,
@@ -80,9 +75,11 @@ class ExportPlan(StagePlan):
         self._sources = sources
         self._providers = providers
         self.kinds = {kind.name: kind for kind in kinds}
-        # Each is asked for by many jobs, and the last two look at every tensor.
-        self.tasks, self.tensors = cache(self._tasks), cache(self._tensors)
-        self._backend, self.result = cache(self._backend_of), cache(self._result)
+        # Many jobs ask for each of these, and the last two look at every tensor.
+        self.tasks = cache(self._tasks)
+        self.tensors = cache(self._tensors)
+        self._backend = cache(self._backend_of)
+        self.result = cache(self._result)
         self._has_tensors = cache(self._is_tallied)
 
     def results(self) -> list[str]:
@@ -95,21 +92,21 @@ class ExportPlan(StagePlan):
 
     def report_updates(self, kind: str, dataset: str, recipe: str) -> list[str]:
         """A job to redraw the report, if one of its scores has left the config or come back."""
-        names, path = {"kind": kind, "dataset": dataset, "recipe": recipe}, self._host.path
         with suppress(OSError, ValueError):
-            drawn_for = read_json(path(RESULT.format(**names)) / REPORTED_SCORES)["scores"]
-            now = self.scores_of(dataset, recipe)
-            made = {one for one in now if path(f"results/scores/{one}/{MANIFEST}").exists()}
-            if not made <= set(drawn_for) <= set(now):
-                return [REPORT_UPDATE.format(**names)]
+            record = read_json(self._result_folder(kind, dataset, recipe) / REPORTED_SCORES)
+            configured = set(self.scores_of(dataset, recipe))
+            scores = self._host.path("results/scores")
+            made = {score for score in configured if (scores / score / MANIFEST).exists()}
+            if not made <= set(record["scores"]) <= configured:
+                return [REPORT_UPDATE.format(kind=kind, dataset=dataset, recipe=recipe)]
         return []
 
     def output_folders(self) -> list[str]:
         folders = []
         for kind, dataset, recipe in self._exports():
-            steps = ("listing", "reports", *self.kinds[kind].envs)
-            folders += [f"work/{kind}/{dataset}/{step}" for step in steps]
-            folders += [f"results/{kind}/{dataset}/{recipe}"]
+            for name in ("listing", "reports", *self.kinds[kind].envs):
+                folders.append(f"work/{kind}/{dataset}/{name}")
+            folders.append(RESULT.format(kind=kind, dataset=dataset, recipe=recipe))
         return folders
 
     def names(self, dataset: str, recipe: str) -> tuple[str, str, str]:
@@ -117,9 +114,8 @@ class ExportPlan(StagePlan):
         return self._config.kind_of(dataset), dataset, recipe
 
     def scores_of(self, dataset: str, recipe: str) -> list[str]:
-        return [
-            name for name, one in self._config.scores.items() if one.export == (dataset, recipe)
-        ]
+        scores = self._config.scores
+        return [name for name, score in scores.items() if score.export == (dataset, recipe)]
 
     def spec(self, kind: str, dataset: str, recipe: str) -> dict[str, Any]:
         if recipe not in self._dataset(kind, dataset).recipes:
@@ -130,107 +126,170 @@ class ExportPlan(StagePlan):
         """If --cores exceeds the CPU count, a shard claims several, so that none shares a CPU."""
         return 1 if self._host.is_on_cluster() else max(self._host.cores() // usable_cores(), 1)
 
-    # The rules' inputs.
-
     def source(self, kind: str, dataset: str, **_: str) -> str:
         return self._sources.staged(self._dataset(kind, dataset).source.plain())
 
-    def staged_file(self, key: str) -> Callable[..., list[str]]:
-        """For a dataset's key that may name a file, such as `labels`."""
-
-        def staged(kind: str, dataset: str, **_: str) -> list[str]:
-            location = self._dataset(kind, dataset).label_locations().get(key)
-            return [self._sources.staged(location)] if location else []
-
-        return staged
-
-    def narrowed_listing(self, kind: str, dataset: str, **_: str) -> list[str]:
-        """Where `select` or `limit` choose the samples, the tensors wait for the labels."""
-        is_narrowed = self._dataset(kind, dataset).is_narrowed
-        return [LISTING.format(kind=kind, dataset=dataset)] * is_narrowed
-
-    def answers(self, kind: str, dataset: str, backend: str = "", recipe: str = "") -> list[str]:
-        recipes = [recipe] if recipe else self._recipes(kind, dataset, backend)
-        asked = (one for one in recipes if provider_of(self.spec(kind, dataset, one)))
-        return [RESOLVED.format(recipe=one) for one in asked]
+    def source_step(self, kind: str, dataset: str) -> Step:
+        return self._sources.staged_step(self._dataset(kind, dataset).source.plain())
 
     def shards(self, kind: str, dataset: str, recipe: str) -> list[str]:
-        """None if the tensors are current, and only the tables or another recipe are not."""
-        backend, count = self._backend(kind, dataset, recipe), self._dataset(kind, dataset).shards
+        """Those that `describe_export` waits for.
+
+        It needs none if its tensors are current, and only its tables or another recipe are not.
+        """
+        backend = self._backend(kind, dataset, recipe)
         if self._has_tensors(kind, dataset, recipe) and not self._host.reruns_for_other_inputs():
-            recipes = self._recipes(kind, dataset, backend)
-            others = (self._has_tensors(kind, dataset, one) for one in recipes)
-            if self.result(kind, dataset, recipe).is_stale or not all(others):
+            if self.result(kind, dataset, recipe).is_stale:
                 return []
-        names = {"kind": kind, "dataset": dataset, "backend": backend, "shards": count}
-        return [SHARD.format(**names, shard=shard) for shard in range(1, count + 1)]
+            for other in self._recipes(kind, dataset, backend):
+                if not self._has_tensors(kind, dataset, other):
+                    return []
+        count = self._dataset(kind, dataset).shards
+        return [
+            SHARD.format(kind=kind, dataset=dataset, backend=backend, shard=shard, shards=count)
+            for shard in range(1, count + 1)
+        ]
 
     # The steps.
 
     def listing(self, kind: str, dataset: str) -> Step:
         section = self._dataset(kind, dataset)
-        locations = (location for _, location in section.locations())
-        return self._step(
-            *(f"{kind}/list_samples.py", self.kinds[kind].label_env(section)),
-            LISTING.format(kind=kind, dataset=dataset),
-            {"labelling": section.model_dump(include=section.label_keys)}
-            | self._listing_settings(kind, dataset),
-            *map(self._sources.step_of, locations),
+        output = LISTING.format(kind=kind, dataset=dataset)
+        source = self.source_step(kind, dataset)
+        label_steps = {
+            key: self._sources.staged_step(location)
+            for key, location in section.label_locations().items()
+        }
+        request = self.kinds[kind].listing_request(
+            dataset,
+            source=source.folder,
+            label_files={key: step.folder for key, step in label_steps.items()},
+            out=self._folder(output),
+        )
+        return self._job(
+            request,
+            script=f"{kind}/list_samples.py",
+            env=self.kinds[kind].label_env(section),
+            output=output,
+            reads=[source, *label_steps.values()],
         )
 
     def _tasks(self, kind: str, dataset: str, backend: str) -> Step:
         """It sorts the samples into done and to do, for all of a backend's recipes."""
-        script, env = f"{kind}/prepare_export.py", self._env(kind, backend)
         output = TASKS.format(kind=kind, dataset=dataset, backend=backend)
         recipes = self._recipes(kind, dataset, backend)
-        before = (self.tensors(kind, dataset, recipe) for recipe in recipes)
-        step = self._step(script, env, output, self._listing_settings(kind, dataset), *before)
-        targets = [self._target(kind, dataset, recipe) for recipe in recipes]
-        return replace(step, made_from=[*step.made_from, *recipes], job_args={"targets": targets})
+        source = self.source_step(kind, dataset)
+        listings = self._listing_if_narrowed(kind, dataset)
+        providers = [step for recipe in recipes for step in self._providers.steps_for(recipe)]
+        for recipe in recipes:
+            self._keep_first_revision(kind, dataset, recipe)
+        request = TasksRequest(
+            source=source.folder,
+            reading=self.kinds[kind].reading(dataset),
+            recipes=[self._planned_recipe(kind, dataset, recipe) for recipe in recipes],
+            listing=listings[0].folder if listings else None,
+            out=self._folder(output),
+        )
+        return self._job(
+            request,
+            script=f"{kind}/prepare_export.py",
+            env=self._env(kind, backend),
+            output=output,
+            reads=[source, *listings, *providers],
+            depends_on=[self.tensors(kind, dataset, recipe) for recipe in recipes],
+            data=recipes,
+        )
 
     def shard(self, kind: str, dataset: str, backend: str, shard: str, shards: str) -> Step:
         """All shards of an export share a fingerprint, since the bytes never depend on them."""
-        script, env = f"{kind}/export_shard.py", self._env(kind, backend)
         output = SHARD.format(
             kind=kind, dataset=dataset, backend=backend, shard=shard, shards=shards
         )
+        source = self.source_step(kind, dataset)
         tasks = self.tasks(kind, dataset, backend)
-        step = self._step(script, env, output, self._reading(kind, dataset), tasks)
-        share = {"name": dataset, "shard": int(shard), "shards": int(shards)}
-        return replace(step, job_args={"share": share})
+        request = ShardRequest(
+            source=source.folder,
+            reading=self.kinds[kind].reading(dataset),
+            dataset=dataset,
+            tasks=tasks.folder,
+            shard=int(shard),
+            shards=int(shards),
+            out=self._folder(output),
+        )
+        step = self._job(
+            request,
+            script=f"{kind}/export_shard.py",
+            env=self._env(kind, backend),
+            output=output,
+            reads=[source],
+            depends_on=[tasks],  # the rule names it, for its resources
+        )
+        return replace(step, is_damaged=lambda: must_be_repeated(step.folder))
 
     def _tensors(self, kind: str, dataset: str, recipe: str) -> Step:
         """One recipe's part in the tasks and the shards. bin/ is tallied by its fingerprint."""
-        spec, env = self.spec(kind, dataset, recipe), self._env_of(kind, dataset, recipe)
-        result = RESULT.format(kind=kind, dataset=dataset, recipe=recipe)
-        before = [self._sources.step_of(self._dataset(kind, dataset).source.plain())]
-        before += self._providers.steps_for(recipe)
-        before += [self.listing(kind, dataset)] if self.narrowed_listing(kind, dataset) else []
-        settings = {"spec": spec, **self._reading(kind, dataset)}
-        step = self._step(f"{kind}/export_shard.py", env, result, settings, *before)
-        preparing = self._program(f"{kind}/prepare_export.py", env)
-        return replace(step, made_from=[*step.made_from, preparing])
+        env = self._env_of(kind, dataset, recipe)
+        settings = _TensorSettings(
+            spec=self.spec(kind, dataset, recipe),
+            reading=self.kinds[kind].reading(dataset),
+            max_pixels=self.kinds[kind].max_pixels(),
+            code_revision=self._code_revision(kind, dataset, recipe),
+        )
+        return self._job(
+            settings,
+            script=f"{kind}/export_shard.py",
+            env=env,
+            output=RESULT.format(kind=kind, dataset=dataset, recipe=recipe),
+            depends_on=[
+                self.source_step(kind, dataset),
+                *self._providers.steps_for(recipe),
+                *self._listing_if_narrowed(kind, dataset),
+            ],
+            data=[self._program(f"{kind}/prepare_export.py", env)],
+        )
 
     def _result(self, kind: str, dataset: str, recipe: str) -> Step:
-        script, env = f"{kind}/describe_export.py", self._env_of(kind, dataset, recipe)
-        output = f"{RESULT}/{MANIFEST}".format(kind=kind, dataset=dataset, recipe=recipe)
-        settings = {"dataset": self._config.export_settings(dataset, recipe)}
-        settings |= self._reading(kind, dataset)
+        source = self.source_step(kind, dataset)
+        listing = self.listing(kind, dataset)
         tensors = self.tensors(kind, dataset, recipe)
-        return replace(
-            self._step(script, env, output, settings, tensors, self.listing(kind, dataset)),
-            job_args={
-                "target": self._target(kind, dataset, recipe),
-                "tensors_fingerprint": tensors.fingerprint,
-                "proofs": self.proofs(dataset, recipe),
-            },
-            is_damaged=lambda: not self._has_tensors(kind, dataset, recipe),
+        request = self.kinds[kind].describe_request(
+            dataset,
+            self._planned_recipe(kind, dataset, recipe),
+            source=source.folder,
+            listing=listing.folder,
+        )
+        request = replace(
+            request,
+            tensors_fingerprint=tensors.fingerprint,
+            code_revision=self._code_revision(kind, dataset, recipe),
+            results=self._host.path("results"),
+            scores=tuple(self.scores_of(dataset, recipe)),
+        )
+        step = self._job(
+            request,
+            script=f"{kind}/describe_export.py",
+            env=self._env_of(kind, dataset, recipe),
+            output=f"{RESULT}/{MANIFEST}".format(kind=kind, dataset=dataset, recipe=recipe),
+            reads=[source, *self._providers.steps_for(recipe)],
+            depends_on=[tensors, listing],  # the rule names the listing, for its resources
             other_outputs=(INFO, SAMPLES_TABLE, REJECTS_TABLE, REPORT),
+        )
+        return replace(
+            step,
+            is_damaged=lambda: not self._has_tensors(kind, dataset, recipe),
+            why_damaged=Ledger(step.folder).why_not_tallied,
             survives_failure=True,
         )
 
+    def result_with_shards(self, kind: str, dataset: str, recipe: str) -> Step:
+        """For the rule's request. Which shards it reads depends on whether `result` is stale."""
+        step = self.result(kind, dataset, recipe)
+        assert isinstance(step.job_request, DescribeRequest)
+        shards = tuple(map(self._folder, self.shards(kind, dataset, recipe)))
+        return replace(step, job_request=replace(step.job_request, shards=shards))
+
     def report_update(self, kind: str, dataset: str, recipe: str) -> Step:
-        """Always due, since it is asked for only then."""
+        """It always runs, since `report_updates` asks for it only when the report is outdated."""
         output = REPORT_UPDATE.format(kind=kind, dataset=dataset, recipe=recipe)
         step = self._step(
             "scoring/update_report.py", "images", output, {"proofs": self.proofs(dataset, recipe)}
@@ -244,36 +303,51 @@ class ExportPlan(StagePlan):
             "scores": self.scores_of(dataset, recipe),
         }
 
-    def _target(self, kind: str, dataset: str, recipe: str) -> dict[str, Any]:
-        """What a kind's scripts make an `exports.kind.Target` of."""
-        answers = self.answers(kind, dataset, recipe=recipe)
-        program = self._program(f"{kind}/export_shard.py", self._env_of(kind, dataset, recipe))
-        return {
-            "name": recipe,
-            "spec": self.spec(kind, dataset, recipe),
-            "answer": next((str(self._host.path(one).parent) for one in answers), None),
-            "result": str(self.tensors(kind, dataset, recipe).output),
-            "program": value_digest([program, self.kinds[kind].options()]),
-            "outputs": self._dataset(kind, dataset).outputs,
-        }
+    def _listing_if_narrowed(self, kind: str, dataset: str) -> list[Step]:
+        """Where `select` or `limit` choose the samples, the tensors wait for the labels."""
+        return [self.listing(kind, dataset)] if self._dataset(kind, dataset).is_narrowed else []
+
+    def _planned_recipe(self, kind: str, dataset: str, recipe: str) -> PlannedRecipe:
+        providers = self._providers.steps_for(recipe)
+        return self.kinds[kind].planned_recipe(
+            dataset,
+            recipe,
+            resolved=providers[0].folder if providers else None,
+            result=self._result_folder(kind, dataset, recipe),
+            program=self._program(f"{kind}/export_shard.py", self._env_of(kind, dataset, recipe)),
+        )
+
+    def _code_revision(self, kind: str, dataset: str, recipe: str) -> str | None:
+        """It stands for all that a user's function reads: see core/user_code.py."""
+        if "python" not in self.spec(kind, dataset, recipe):
+            return None
+        record = Ledger(self._result_folder(kind, dataset, recipe)).dependency_record
+        return self._host.settled(f"revision of {record}", lambda: planned_revision(record))
+
+    def _keep_first_revision(self, kind: str, dataset: str, recipe: str) -> None:
+        """It is drawn at random, and a run that takes up a failed one must get the same."""
+        revision = self._code_revision(kind, dataset, recipe)
+        record = Ledger(self._result_folder(kind, dataset, recipe)).dependency_record
+        if revision and self._host.starts_jobs() and not record.exists():
+            OwnedFolder(self._result_folder(kind, dataset, recipe)).make_private()
+            DependencyRecord(Dependencies(), revision).write(record)
 
     def _is_tallied(self, kind: str, dataset: str, recipe: str) -> bool:
         tensors = self.tensors(kind, dataset, recipe)
-        return Ledger(tensors.output).is_tallied(tensors.fingerprint)
+        return self._host.settled(
+            f"tally of {tensors.output}",
+            lambda: Ledger(tensors.output).is_tallied(tensors.fingerprint),
+        )
 
-    def _listing_settings(self, kind: str, dataset: str) -> dict[str, Any]:
-        limit = {"max_entries": self._config.limits.entries}
-        return {"reading": self._dataset(kind, dataset).reading() | limit}
-
-    def _reading(self, kind: str, dataset: str) -> dict[str, Any]:
-        return self._listing_settings(kind, dataset) | {"options": self.kinds[kind].options()}
+    def _result_folder(self, kind: str, dataset: str, recipe: str) -> Path:
+        return self._host.path(RESULT.format(kind=kind, dataset=dataset, recipe=recipe))
 
     def _backend_of(self, kind: str, dataset: str, recipe: str) -> str:
         return self.kinds[kind].backend(self.spec(kind, dataset, recipe))
 
     def _recipes(self, kind: str, dataset: str, backend: str) -> list[str]:
         recipes = self._dataset(kind, dataset).recipes
-        return sorted(one for one in recipes if self._backend(kind, dataset, one) == backend)
+        return sorted(name for name in recipes if self._backend(kind, dataset, name) == backend)
 
     def _env(self, kind: str, backend: str) -> str:
         return self._entry(self.kinds[kind].envs, backend)
@@ -282,7 +356,7 @@ class ExportPlan(StagePlan):
         return self._env(kind, self._backend(kind, dataset, recipe))
 
     def _exports(self) -> list[tuple[str, str, str]]:
-        return [self.names(*export) for export in self._config.exports()]
+        return [self.names(dataset, recipe) for dataset, recipe in self._config.exports()]
 
     def _dataset(self, kind: str, name: str) -> Dataset:
         return self._entry(self.kinds[kind].datasets, name, kind)

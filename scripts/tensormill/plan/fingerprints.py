@@ -14,7 +14,7 @@ from tensormill.core.file_states import state_of
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.walk import is_folder, walk
 
-_MOST_MODEL_FILES = 100_000
+_MAX_MODEL_FILES = 100_000
 _IMPORT = re.compile(rb"(?m)^ *((?:from [\w.]+ )?import (?:\([^)]*\)|[\w., ]+(?=$|#)))")
 
 
@@ -23,21 +23,23 @@ def code_fingerprint(root: Path, script: str, package: str = "", is_ours: bool =
 
     With `package`, only its modules count. In site-packages, NumPy's and the rest would be read.
     """
-    found, waiting = {root / script}, [root / script]
+    found = {root / script}
+    waiting = [root / script]
     while waiting:
         file = waiting.pop()
         fresh = set(_imported_files(file, root, _state(file), is_ours)) - found
-        fresh = {one for one in fresh if one.is_relative_to(root / package)}
+        fresh = {path for path in fresh if path.is_relative_to(root / package)}
         found |= fresh
         waiting += fresh
     found |= {template for path in found for template in path.parent.glob(f"{path.stem}.j2")}
-    return value_digest({str(one.relative_to(root)): _digest(one, _state(one)) for one in found})
+    digests = {str(path.relative_to(root)): _digest(path, _state(path)) for path in found}
+    return value_digest(digests)
 
 
 def users_fingerprint(path: Path) -> str:
     """A script's covers the files beside it that it imports."""
     if path.suffix != ".py":
-        return data_fingerprint(path, _MOST_MODEL_FILES) if path.is_dir() else file_digest(path)
+        return data_fingerprint(path, _MAX_MODEL_FILES) if path.is_dir() else file_digest(path)
     try:
         return code_fingerprint(path.parent, path.name, is_ours=False)
     except (SyntaxError, ValueError) as error:
@@ -56,12 +58,15 @@ def _digest(path: Path, state: str) -> str:
 
 @cache
 def _imported_files(path: Path, root: Path, state: str, is_ours: bool) -> tuple[Path, ...]:
-    source, files = path.read_bytes(), set()
-    if is_ours:  # every run would parse most of it, and its imports all start their lines
+    source = path.read_bytes()
+    files = set()
+    if is_ours:  # each import starts a line, so the rest need not be parsed at every run
         source = b"\n".join(_IMPORT.findall(source))
     for module in _imported_names(ast.parse(source)):
-        parts, level = module.lstrip(".").split("."), len(module) - len(module.lstrip("."))
+        name = module.lstrip(".")
+        level = len(module) - len(name)  # of a relative import
         top = path.parents[level - 1] if 0 < level <= len(path.relative_to(root).parts) else root
+        parts = name.split(".")
         for length in range(1, len(parts) + 1):
             stem = os.path.join(top, *parts[:length])
             files |= {f"{stem}.py", f"{stem}/__init__.py"}

@@ -13,7 +13,7 @@ from typing import Any
 from tensormill.core.records import read_json
 
 Resource = Callable[[Any, Any], float]  # of a job's wildcards and inputs
-_LIGHT_FAMILIES = ("pillow", "opencv")  # the others load a framework, or run a user's code
+_LIGHT_BACKENDS = ("pillow", "opencv")  # the others load a framework, or run a user's code
 _BYTES_A_SAMPLE = 100  # its line in a manifest, which at full size is too slow to parse here
 
 
@@ -21,18 +21,20 @@ def doubling(first: float | Resource) -> Callable[[Any, Any, int], int]:
     """Each retry asks for twice as much as the try before."""
 
     def amount(wildcards: Any, input: Any, attempt: int) -> int:  # noqa: A002 - Snakemake's name
-        return math.ceil(first(wildcards, input) if callable(first) else first) << (attempt - 1)
+        needed = first(wildcards, input) if callable(first) else first
+        return math.ceil(needed) << (attempt - 1)
 
     return amount
 
 
 def shard_mem_mb(wildcards: Any, _: Any) -> float:
-    return 1000 if wildcards.backend in _LIGHT_FAMILIES else 4000
+    return 1000 if wildcards.backend in _LIGHT_BACKENDS else 4000
 
 
 def shard_runtime(wildcards: Any, inputs: Any) -> float:
-    each = 600 if wildcards.backend in _LIGHT_FAMILIES else 6000
-    return 10 + each * millions(inputs["tasks"], "tasks.json", "tasks") / int(wildcards.shards)
+    minutes_a_million = 600 if wildcards.backend in _LIGHT_BACKENDS else 6000
+    tasks = millions(inputs["tasks"], record="tasks.json", key="tasks")
+    return 10 + minutes_a_million * tasks / int(wildcards.shards)
 
 
 def describe_mem_mb(_: Any, inputs: Any) -> float:
@@ -84,5 +86,5 @@ def millions_exported(*manifests: str) -> float:
 
 
 def _gigabytes(receipts: list[str]) -> float:
-    files = (path for one in receipts for path in Path(one).parent.rglob("*") if path.is_file())
-    return sum(path.stat().st_size for path in files) / 1e9
+    paths = (path for receipt in receipts for path in Path(receipt).parent.rglob("*"))
+    return sum(path.stat().st_size for path in paths if path.is_file()) / 1e9

@@ -22,20 +22,25 @@ class TextDescriber(RunnerForms):
     }
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
-        return [*super().cells(outcome), *map(outcome["details"].get, ("tokens", "unknown"))]
+        details = outcome["details"]
+        return [*super().cells(outcome), details.get("tokens"), details.get("unknown")]
 
     def write_more(self, draft: Draft) -> None:
         super().write_more(draft)
-        if "places" in next(draft.samples()).outcome["details"]:
+        if "places" in draft.first.outcome["details"]:
             places = (
-                {"bin": one.bin, "places": one.outcome["details"]["places"]}
-                for one in draft.samples()
+                {"bin": sample.bin, "places": sample.outcome["details"]["places"]}
+                for sample in draft.samples()
             )
             write_records(draft.folder / TOKENS, places, durable=False)
 
     def advice(self, draft: Draft) -> list[str]:
-        tokens = unknown = 0
-        for details in (one.outcome["details"] for one in draft.samples()):
-            tokens, unknown = tokens + details.get("tokens", 0), unknown + details.get("unknown", 0)
-        count = [f"{unknown:,} of {tokens:,} tokens are unknown to the vocabulary"] * bool(unknown)
-        return count + super().advice(draft)
+        tokens = 0
+        unknown = 0
+        for sample in draft.samples():
+            tokens += sample.outcome["details"].get("tokens", 0)
+            unknown += sample.outcome["details"].get("unknown", 0)
+        lines = super().advice(draft)
+        if unknown:
+            lines.insert(0, f"{unknown:,} of {tokens:,} tokens are unknown to the vocabulary")
+        return lines

@@ -20,7 +20,8 @@ class TokenConverter(Converter):
 
     def __init__(self, targets: Sequence[Target]) -> None:
         self._encoders = {
-            one.name: Encoder(Path(one.path), one.steps["huggingface"]) for one in targets
+            target.name: _Encoder(Path(target.path), target.steps["huggingface"])
+            for target in targets
         }
 
     def decode(self, source: str, data: bytes, targets: Sequence[str]) -> Any:
@@ -33,14 +34,16 @@ class TokenConverter(Converter):
 
     def convert(self, sample: Any, target: str) -> Converted | list[Converted]:
         windows = self._encoders[target].windows(sample["form"], sample["parts"])
-        return windows if windows[1:] else windows[0]
+        return windows if len(windows) > 1 else windows[0]
 
 
-class Encoder:
+class _Encoder:
     def __init__(self, folder: Path, recipe: Mapping[str, Any]) -> None:
-        self._tokenizer, self._recipe = processors.tokenizer(folder, recipe), recipe
+        tokenizer = processors.tokenizer(folder, recipe)
+        self._tokenizer = tokenizer
+        self._recipe = recipe
         self._lengths = sorted(recipe.get("length", ()))
-        self._longest, tokenizer = processors.longest_of(recipe), self._tokenizer
+        self._longest = processors.longest_of(recipe)
         # A tokenizer works these out anew each time that it is asked.
         self._unknown = tokenizer.unk_token_id
         self._padding = {
@@ -52,26 +55,33 @@ class Encoder:
 
     def windows(self, form: str, parts: list[str]) -> list[Converted]:
         """Plain texts are truncated, unless the recipe has an `overlap`."""
-        notes = ["empty"] * (not all(part.strip() for part in parts))
+        notes = [] if all(part.strip() for part in parts) else ["empty"]
         overlap = processors.overlap_of(self._recipe, form)
         is_pair = form != "words" and len(parts) == 2
         keys: dict[str, Any] = {"truncation": True}
         if overlap is not None:
             keys = {"truncation": "only_second" if is_pair else True, "stride": overlap}
             keys["return_overflowing_tokens"] = True
-            if is_pair and (first := self._leaving_room(parts[0], overlap)) != parts[0]:
-                parts, notes = [first, parts[1]], [*notes, "shortened"]
-        batch = [parts] if form == "words" else [tuple(parts) if is_pair else parts[0]]
+            if is_pair:
+                first = self._leaving_room(parts[0], overlap)
+                if first != parts[0]:
+                    parts = [first, parts[1]]
+                    notes.append("shortened")
+        if form == "words":
+            text: Sequence[str] = parts
+        else:
+            text = tuple(parts) if is_pair else parts[0]
         found = self._tokenizer(
-            batch,
+            [text],
             max_length=self._longest,
             is_split_into_words=form == "words",
             **keys,
             **_NO_LISTS,
         ).encodings
         is_full = overlap is None and len(found[0]) >= self._longest
-        notes += ["truncated"] * (is_full and self._is_too_long(parts))
-        return [self._padded(form, one, notes) for one in found]
+        if is_full and self._is_too_long(parts):
+            notes.append("truncated")
+        return [self._padded(form, tokens, notes) for tokens in found]
 
     def _is_too_long(self, parts: list[str]) -> bool:
         return bool(len(self._tokenizer(*parts, verbose=False)["input_ids"]) > self._longest)
@@ -85,10 +95,11 @@ class Encoder:
         return self._leaving_room(question[: tokens.offsets[room // 2][0]], overlap)
 
     def _padded(self, form: str, tokens: Any, notes: list[str]) -> Converted:
-        count, dtype = len(tokens), self._recipe["dtype"]
+        count = len(tokens)
+        dtype = self._recipe["dtype"]
         if not count and not self._lengths:
             raise UnusableSampleError("has no tokens")
-        length = next((one for one in self._lengths if one >= count), count)
+        length = next((allowed for allowed in self._lengths if allowed >= count), count)
         unknown = tokens.ids.count(self._unknown)
         tokens.pad(length, **self._padding)
         tensors = {
@@ -101,4 +112,4 @@ class Encoder:
             details["places"] = [span if part == 1 else None for span, part in pairs]
         elif form == "words":
             details["places"] = tokens.word_ids
-        return Converted(tensors, details, notes + ["unknown"] * bool(unknown))
+        return Converted(tensors, details, [*notes, "unknown"] if unknown else notes)
