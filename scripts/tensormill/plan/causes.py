@@ -20,6 +20,8 @@ _WHOLE_SETTINGS = {
     **dict.fromkeys(("spec", "watched"), "the recipe"),
     "runs": "the score's settings",
     "max_entries": "`limits`",
+    "max_pixels": "`limits`",
+    "code_revision": "a file, package or variable that the function reads",
 }
 
 
