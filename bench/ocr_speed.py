@@ -23,7 +23,8 @@ from tensormill.cli.rule_env import rule_python
 from tensormill.core.records import read_json
 from tensormill.ocr.demo import CONFIG
 
-SPEED_TARGET, MEMORY_LIMIT_MB = 2, 500
+SPEED_TARGET = 2
+MEMORY_LIMIT_MB = 500
 ALPHABET = string.digits + string.ascii_letters
 # It prints the seconds of the pass alone, without Paddle's import. There is no augmentation.
 THEIR_PASS = """
@@ -33,32 +34,32 @@ sys.path.insert(0, "wheel/paddleocr")
 from ppocr.data import SimpleDataSet
 started = time.perf_counter()
 dataset = SimpleDataSet(yaml.safe_load(open("rec.yml")), "Train", logging.getLogger())
-for place in range(len(dataset)):
-    dataset[place]
+for index in range(len(dataset)):
+    dataset[index]
 print(time.perf_counter() - started)
 """
 
 
-def draw_word(chance: random.Random) -> tuple[str, bytes]:
-    word, font = (
-        "".join(chance.choices(ALPHABET, k=chance.randint(3, 14))),
-        ImageFont.load_default(24),
-    )
-    ground = tuple(chance.randrange(150, 256) for _ in "rgb")
+def draw_word(generator: random.Random) -> tuple[str, bytes]:
+    word = "".join(generator.choices(ALPHABET, k=generator.randint(3, 14)))
+    font = ImageFont.load_default(24)
+    ground = tuple(generator.randrange(150, 256) for _ in range(3))
     image = Image.new("RGB", (round(font.getlength(word)) + 8, 32), ground)
     ImageDraw.Draw(image).text((4, 0), word, "black", font)
-    image.save(encoded := io.BytesIO(), "JPEG", quality=90)
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=90)
     return word, encoded.getvalue()
 
 
 def write_project(folder: Path, count: int) -> None:
-    chance, lines = random.Random(0), []
-    words = [draw_word(chance) for _ in range(1000)]
+    generator = random.Random(0)
+    words = [draw_word(generator) for _ in range(1000)]
+    lines = []
     (folder / "images").mkdir()
-    for place in range(count + 100):
-        word, data = words[place % len(words)]
-        (folder / f"images/{place}.jpg").write_bytes(data + b"%d" % place)  # no two are the same
-        lines.append(f"images/{place}.jpg\t{word}\n")
+    for index in range(count + 100):
+        word, data = words[index % len(words)]
+        (folder / f"images/{index}.jpg").write_bytes(data + b"%d" % index)  # no two are the same
+        lines.append(f"images/{index}.jpg\t{word}\n")
     (folder / "train.txt").write_text("".join(lines[:count]))
     (folder / "val.txt").write_text("".join(lines[count:]))
     (folder / "dict.txt").write_text("\n".join(ALPHABET))
@@ -68,11 +69,13 @@ def write_project(folder: Path, count: int) -> None:
 def our_cost(folder: Path) -> tuple[float, float]:
     """The whole command's seconds, and the peak megabytes of all its processes together."""
     command = ["tensormill", "ocr", "-c", "rec.yml", "--out", "out", "--no-model"]
-    started, peak = time.perf_counter(), 0
+    started = time.perf_counter()
+    peak = 0
     with psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as run:
         while run.poll() is None:
             with suppress(psutil.NoSuchProcess):
-                peak = max(peak, sum(one.memory_info().rss for one in (run, *run.children())))
+                processes = [run, *run.children()]
+                peak = max(peak, sum(process.memory_info().rss for process in processes))
             time.sleep(0.1)
     return time.perf_counter() - started, peak / 1e6
 
@@ -81,19 +84,24 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--lines", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
-    args, python = parser.parse_args(), str(rule_python("paddle"))
+    args = parser.parse_args()
+    python = str(rule_python("paddle"))
     with tempfile.TemporaryDirectory() as name:
         install = ["install", "--quiet", "--no-deps", "--target", "wheel", "paddleocr==2.10.0"]
         subprocess.run([python, "-m", "pip", *install], cwd=name, check=True)
-        write_project(folder := Path(name), args.lines)
-        theirs, ours = [], []
+        folder = Path(name)
+        write_project(folder, args.lines)
+        theirs = []
+        ours = []
         for _ in range(args.repeats):
             theirs.append(float(subprocess.check_output([python, "-c", THEIR_PASS], cwd=name)))
             ours.append(our_cost(folder))
         if read_json(folder / "out/report.json")["data"]["Train"]["used"] != args.lines:
             raise SystemExit("the preflight did not find every line usable")
-    their_time, our_time = statistics.median(theirs), statistics.median(one for one, _ in ours)
-    speed, memory = their_time / our_time, max(megabytes for _, megabytes in ours)
+    their_time = statistics.median(theirs)
+    our_time = statistics.median(seconds for seconds, _ in ours)
+    speed = their_time / our_time
+    memory = max(megabytes for _, megabytes in ours)
     print(f"SimpleDataSet   {their_time:5.1f} s")
     print(f"tensormill ocr  {our_time:5.1f} s  {speed:.1f}x  {memory:.0f} MB")
     if speed < SPEED_TARGET or memory > MEMORY_LIMIT_MB:

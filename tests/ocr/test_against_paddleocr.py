@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from argparse import ArgumentParser
+from dataclasses import replace
 from itertools import permutations, product
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,10 +27,13 @@ from support.ocr_data import (
 )
 from support.project import run_command
 from tensormill.cli import ocr_command
+from tensormill.config.ocr import Preflight
 from tensormill.core.errors import UserError
+from tensormill.ocr import preflight as job
 from tensormill.ocr.architectures import time_steps
 from tensormill.ocr.data.label_rules import uncrossed_order
 from tensormill.ocr.model.preparation import WordImages
+from tensormill.ocr.result import outside_has_changed
 from tensormill.ocr.splits import batch_count, batches_of
 from tensormill.ocr.weights.files import write_params
 from tensormill.ocr.weights.loading import greedy_ctc
@@ -293,6 +297,26 @@ def test_a_checkout_that_needs_the_users_env_fails_in_ours_and_runs_in_theirs(cl
     assert cli(*WITH_CHECKOUT, "--python", "env", "--strict").endswith("\nPASSED.\n")
     assert report()["model"]["evaluated"]
     assert f"exec {Path('env/bin/python').absolute()} " in Path("out/fixed/train.sh").read_text()
+
+
+def test_what_a_checkout_imports_and_opens_elsewhere_is_watched(paddle, tiny, monkeypatch):
+    write_tree("far", {"shared_code.py": b"", "font.ttf": b""})
+    monkeypatch.setenv("PYTHONPATH", str(Path("far").absolute()))
+    with Path("theirs/ppocr/losses.py").open("a") as file:
+        file.write("import shared_code\n")
+    tiny["Global"]["font_path"] = str(Path("far/font.ttf").absolute())
+    make_project(document=tiny, folder="data")
+    entry = Preflight(source="data", config="rec.yml", steps=1, python=str(paddle.python))
+    out = Path("out")
+    request = entry.request(out=out, source=Path("data"), checkout=Path("theirs"), are_staged=False)
+    job.preflight(replace(request, fingerprint="any", cores=1))
+    os.link("far/shared_code.py", "in_another_env.py")
+    assert not outside_has_changed(out)
+    watched = (out / "outside.jsonl").read_text()
+    for name in ("far/shared_code.py", "far/font.ttf", "numpy/__init__.py", "paddle/__init__.py"):
+        assert name in watched
+    Path("far/shared_code.py").write_text("raise SystemExit")
+    assert outside_has_changed(out)
 
 
 def test_a_checkout_shows_what_an_unknown_transform_leaves_out(cli, tiny):

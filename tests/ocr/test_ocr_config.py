@@ -20,7 +20,7 @@ from tensormill.config.load import check_config
 from tensormill.core.errors import UserError
 from tensormill.ocr.config import load_config
 from tensormill.ocr.context import Findings
-from tensormill.ocr.document import assign, texts
+from tensormill.ocr.document import assign, lookup, texts
 from tensormill.ocr.splits import batches_of, transforms_of
 
 
@@ -172,6 +172,59 @@ def test_any_wrong_value_gives_a_verdict(preflight, key, value):
     with suppress(SystemExit):
         preflight.passes()
     assert report()["passed"] == Path("out/manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        "Global.log_smooth_window",
+        "Global.print_batch_step",
+        "Global.eval_batch_step",
+        "Global.save_epoch_step",
+        "Global.save_model_dir",
+        "Architecture.algorithm",
+        "Optimizer.lr",
+        "Optimizer.lr.learning_rate",
+    ],
+)
+def test_a_key_that_only_the_training_loop_reads_is_required(key):
+    document = config()
+    *sections, name = key.split(".")
+    del lookup(document, *sections)[name]
+    Path("rec.yml").write_text(yaml.safe_dump(document))
+    _, findings = loaded()
+    [error] = findings.errors
+    assert f"the config gives no {key}, and training needs it" in error.message
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("Global.print_batch_step=0", "gives the interval 0"),
+        ("Global.eval_batch_step=[0, 0]", "gives the interval 0"),
+        ("Global.eval_batch_step=[500]", "gives the interval [500]"),
+        ("Global.save_epoch_step=", "gives the interval None"),
+        ("Optimizer.lr.learning_rate=0,001", "must be a number above 0"),
+        ("Optimizer.lr.learning_rate=-0.1", "must be a number above 0"),
+        ("Metric.main_indicator=hmean", "Make it acc or norm_edit_dis"),
+    ],
+)
+def test_a_value_that_stops_the_training_loop_fails(override, cause):
+    Path("rec.yml").write_text(yaml.safe_dump(config()))
+    _, findings = loaded(overrides=[override])
+    [error] = findings.errors
+    assert cause in error.message
+
+
+@pytest.mark.parametrize("name", ["dict.txt", "other.txt?token=hush"])
+def test_an_address_in_place_of_a_path_is_shown_without_its_secrets(preflight, name):
+    make_project()
+    document = config()
+    document["Global"]["character_dict_path"] = f"https://me:hush@example.invalid/{name}"
+    Path("rec.yml").write_text(yaml.safe_dump(document))
+    printed = preflight.fails()
+    assert "https://example.invalid/" in printed
+    assert "hush" not in printed + Path("out/report.json").read_text()
 
 
 def test_config_yaml_overrides_mean_what_they_would_after_o():

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -34,6 +35,28 @@ def test_nothing_of_the_users_is_overwritten(preflight, cli):
     cli("ocr", "-c", "rec.yml", "--no-model")
     cli("ocr", "-c", "results/ocr/rec/fixed/config.yml", "--no-model")
     assert sorted(os.listdir("results/ocr")) == ["rec", "rec-fixed"]
+
+
+def test_repaired_images_stay_while_the_users_labels_name_them(preflight, cli):
+    make_project("img/clear.png\tab\nimg/1.jpg\tba\n")
+    preflight.passes()
+    images = read_tree("out/fixed/images")
+    shutil.copy("out/fixed/train.txt", "train.txt")
+    preflight.passes()
+    assert read_tree("out/fixed/images") == images != {}
+    cli("verify", "out")
+
+
+def test_the_training_command_has_the_users_python_and_checkout_with_no_model(preflight):
+    make_project()
+    preflight.passes("--python", sys.executable, "--checkout", "img")
+    program = Path("img/tools/train.py").absolute()
+    assert f"exec {sys.executable} {program} " in Path("out/fixed/train.sh").read_text()
+
+
+def test_a_pretrained_dict_with_no_weights_is_not_ignored_silently(preflight):
+    make_project()
+    assert "pretrained_dict is not used" in preflight.passes("--pretrained-dict", "dict.txt")
 
 
 def test_other_architectures_say_that_the_model_is_not_checked(cli):

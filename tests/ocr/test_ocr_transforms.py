@@ -14,6 +14,7 @@ from support.ocr_data import (
     boxes,
     config,
     db_config,
+    distillation,
     fixed_config,
     lines_of,
     make_broken_pipeline,
@@ -50,9 +51,7 @@ def test_a_teacher_that_does_not_fit_its_head_and_has_no_weights(preflight):
     student = (document := v5_config())["Architecture"]
     backbone = {"name": "SVTRNet", "last_stage": False, "embed_dim": [8, 16, 32]}
     teacher = student | {"Backbone": backbone, "freeze_params": True}
-    make_project(
-        document=document | {"Architecture": {"Models": {"T": teacher, "Student": student}}}
-    )
+    make_project(document=document | distillation({"T": teacher, "Student": student}))
     assert "T.Backbone has no last_stage" in preflight.fails()
     assert "T is frozen and has no weights" in said("warnings")
     models = fixed_config()["Architecture"]["Models"]

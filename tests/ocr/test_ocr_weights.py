@@ -13,6 +13,7 @@ from support.ocr_data import (
     BACKBONE,
     config,
     db_config,
+    distillation,
     fixed_config,
     lines_of,
     make_pages,
@@ -140,7 +141,7 @@ def test_plain_weights_are_given_to_a_distilling_model(preflight):
     document = config()
     network = document["Architecture"]
     models = {"Teacher": network | {"pretrained": "pre/best"}, "Student": network}
-    make_project(document=document | {"Architecture": {"Models": models}})
+    make_project(document=document | distillation(models))
     save_weights("pre/best.pdparams", recogniser())
     preflight.fails(*PRETRAINED)
     assert list(fixed_weights()) == list(recogniser("Student."))
@@ -221,7 +222,7 @@ def test_another_backbone_fails_with_no_checkout(preflight, name, holds):
 def test_each_distilled_network_is_compared_with_its_own_weights(preflight):
     document = v5_config()
     teacher = config()["Architecture"] | {"pretrained": "pre/teacher"}
-    document["Architecture"] = {"Models": {"Teacher": teacher, "Student": document["Architecture"]}}
+    document |= distillation({"Teacher": teacher, "Student": document["Architecture"]})
     make_project(document=document)
     save_weights("pre/teacher.pdparams", recogniser())
     save_weights("pre/best.pdparams", recogniser("Teacher.") | {f"Student.{V5_MOBILE}": np.ones(2)})

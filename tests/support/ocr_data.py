@@ -74,6 +74,10 @@ def v5_config():
     return document
 
 
+def distillation(models):
+    return {"Architecture": {"algorithm": "Distillation", "Models": models}}
+
+
 def db_config():
     document = config("det")
     document["Architecture"] |= {"Neck": {"name": "DBFPN"}, "Head": {"name": "DBHead"}}

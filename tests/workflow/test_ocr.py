@@ -24,6 +24,7 @@ def test_the_demo(tmp_path, cli):
     assert json.loads((result / "manifest.json").read_text())["versions"]["paddle"] == "3.3.1"
     assert report(result)["verdict"] == "PASSED"
     assert project.planned("ocr") == set()
+    assert not (result / "outside.jsonl").exists()
 
     cli("ocr", "-c", result / "fixed/config.yml", "--no-model")
     assert report("results/ocr/demo-fixed")["warnings"] == []
@@ -56,3 +57,4 @@ def test_the_users_python_spares_the_paddle_env(tmp_path):
     project.run("ocr")
     assert json.loads((result / "manifest.json").read_text())["summary"]["verdict"] == "PASSED"
     assert str(Path("env/bin/python").absolute()) in (result / "outside.jsonl").read_text()
+    assert project.planned("ocr") == set()

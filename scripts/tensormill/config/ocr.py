@@ -62,7 +62,7 @@ class Preflight(Section):
 
     def locations(self) -> Iterator[tuple[str, Location]]:
         yield "source", self.source.plain()
-        if self.checkout and self.check_model:
+        if self.checkout:
             yield "checkout", self.checkout.plain()
 
     def request(

@@ -23,6 +23,7 @@ from tensormill.ocr.document import (
     lookup,
     networks,
     parse_yaml,
+    require_key,
     required,
     required_count,
     texts,
@@ -56,6 +57,7 @@ _PATH_KEYS = {
     "save_model_dir",
 }
 _SECTIONS_WITH_NUMBERS = ("Global", "Optimizer", "Loss", "Architecture")
+_REC_METRICS = ("acc", "norm_edit_dis")  # what RecMetric gives
 _EXPONENT_FORM = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d{1,3}")
 # The letter that makes each control character, after a backslash in YAML's double quotes.
 _ESCAPES = dict(zip("\0\a\b\t\n\v\f\r\x1b\x85\xa0\u2028\u2029", "0abtnvfreN_LP", strict=True))
@@ -103,7 +105,8 @@ def load_config(path: Path, overrides: list[list[str]], findings: Findings) -> P
     _warn_of_misspelt_weights(document, findings)
     _mend_dataset_names(document, findings)
     networks(document)  # raises if one is malformed
-    _check_schedule(document, findings)
+    _check_training_loop(document, findings)
+    _check_learning_rate(document, findings)
     _warn_of_character_type(document, findings)
 
     missed = _missed_aliases(document, parsed.anchored, changed, findings)
@@ -308,11 +311,57 @@ def _warn_of_misspelt_weights(document: Document, findings: Findings) -> None:
             findings.warn("config", message)
 
 
-def _check_schedule(document: Document, findings: Findings) -> None:
+def _check_training_loop(document: Document, findings: Findings) -> None:
+    """The keys that PaddleOCR's own loop reads. No model check runs that loop."""
     with findings.catching("config"):
         required_count(document, "Global", "epoch_num")
-    if lookup(document, "Optimizer", "lr", "learning_rate") == 0:
-        findings.error("config", "the learning rate is 0, so nothing is learnt. Raise it.")
+    with findings.catching("config"):
+        required(document, str, "Global", "save_model_dir")
+    for key in (("Global", "log_smooth_window"), ("Architecture", "algorithm")):
+        with findings.catching("config"):
+            require_key(document, *key)
+    for name in ("print_batch_step", "save_epoch_step", "eval_batch_step"):
+        with findings.catching("config"):
+            _require_interval(document, name)
+    if document["Eval"] and lookup(document, "Metric", "name") == "RecMetric":
+        indicator = document["Metric"].get("main_indicator", "acc")
+        if indicator not in _REC_METRICS:
+            findings.error(
+                "config",
+                f"Metric.main_indicator is {indicator!r:.60}, so training stops at its first "
+                f"evaluation. Make it {' or '.join(_REC_METRICS)}.",
+            )
+
+
+def _require_interval(document: Document, name: str) -> None:
+    """The loop divides the number of a step or an epoch by it."""
+    require_key(document, "Global", name)
+    interval = document["Global"][name]
+    if name == "eval_batch_step" and isinstance(interval, list) and len(interval) >= 2:
+        if not document["Eval"] or document["Global"].get("eval_batch_epoch"):
+            return
+        interval = interval[1]  # after the step from which it counts
+    if not isinstance(interval, int | float) or interval == 0:
+        raise UserError(
+            f"Global.{name} gives the interval {interval!r:.60}, at which training stops. "
+            "Make it a number of at least 1."
+        )
+
+
+def _check_learning_rate(document: Document, findings: Findings) -> None:
+    with findings.catching("config"):
+        schedule = required(document, dict, "Optimizer", "lr")
+        rate = schedule.get("learning_rate")
+        if rate == 0:
+            raise UserError("the learning rate is 0, so nothing is learnt. Raise it.")
+        if rate is None and schedule.get("name"):
+            return  # some schedules have keys of their own
+        require_key(document, "Optimizer", "lr", "learning_rate")
+        if not isinstance(rate, int | float) or rate < 0:
+            raise UserError(
+                f"Optimizer.lr.learning_rate must be a number above 0, not {rate!r:.60}. "
+                "Correct it."
+            )
 
 
 def _warn_of_character_type(document: Document, findings: Findings) -> None:

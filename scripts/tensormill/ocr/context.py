@@ -107,6 +107,7 @@ class Locator:
         self._starts = [root, checkout] if checkout else [root]
         self._findings = findings
         self.found: dict[Path, None] = {}  # a set that keeps its order
+        self.watched: list[str] = []  # other paths that the verdict depends on
 
     def find(
         self,
@@ -121,12 +122,13 @@ class Locator:
             return self.note(self.root / written)
         for guess in self._guesses(written):
             if exists(str(guess)):
-                message = f"{key}: training will not find {written}, which is at {guess}."
+                shown = without_secrets(written)
+                message = f"{key}: training will not find {shown}, which is at {guess}."
                 if "\\" in written:
                     message += " A backslash separates folders only on Windows."
                 self._findings.error(area, message, f"{key} leads to {guess}")
                 return self.note(guess)
-        raise UserError(f"{key}: {self._why_missing(written, hint_suffix)}")
+        raise UserError(f"{key}: {self._why_missing(without_secrets(written), hint_suffix)}")
 
     def note(self, path: Path) -> Path:
         path = absolute(path)

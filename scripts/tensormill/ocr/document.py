@@ -121,9 +121,14 @@ def required_count(document: Document, *key: Any) -> int:
 
 def required_flag(document: Document, *key: Any) -> bool:
     """PaddleOCR has no default for these, but takes any value for true or false."""
+    require_key(document, *key)
+    return bool(lookup(document, *key))
+
+
+def require_key(document: Document, *key: Any) -> None:
+    """Its value may be anything, null included."""
     if key[-1] not in required(document, dict, *key[:-1]):
         raise UserError(_missing_key(document, key))
-    return bool(lookup(document, *key))
 
 
 def _missing_key(document: Document, key: Key) -> str:

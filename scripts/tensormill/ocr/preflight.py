@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.core.ownership import OwnedFolder, discard
-from tensormill.core.records import write_json, write_records
+from tensormill.core.records import write_json
 from tensormill.core.tables import write_table
 from tensormill.core.verify import files_in
 from tensormill.ocr.config import OtherConfigError, PaddleConfig, load_config
@@ -31,8 +32,8 @@ from tensormill.ocr.context import (
 )
 from tensormill.ocr.data.check import DataCheck
 from tensormill.ocr.data.scan import COLUMNS
-from tensormill.ocr.document import Document, lookup
-from tensormill.ocr.model.check import PaddlePython, check_model, unchecked
+from tensormill.ocr.document import Document, lookup, texts
+from tensormill.ocr.model.check import ModelCheck, PaddlePython, check_model, unchecked
 from tensormill.ocr.repairs import write_fixed
 from tensormill.ocr.report import PreflightReport, give_verdict, summary_text
 from tensormill.ocr.requests import PreflightRequest
@@ -44,6 +45,7 @@ from tensormill.ocr.result import (
     OUTSIDE_STATE,
     REPORT_JSON,
     SUMMARY,
+    list_outside,
     outside_state,
 )
 from tensormill.ocr.shapes import check_sizes, mend_unpooled_svtr
@@ -62,8 +64,9 @@ class _Checked:
     report: PreflightReport
     locator: Locator
     image_digests: dict[str, str] = field(default_factory=dict)  # of each split's images, in order
-    also_read: list[str] = field(default_factory=list)  # beside what the locator has found
     versions: dict[str, str] = field(default_factory=dict)
+    code_files: list[str] = field(default_factory=list)  # that the model check has run
+    started_ns: int = field(default_factory=time.time_ns)
 
 
 def _this_python() -> Path:
@@ -83,7 +86,7 @@ def preflight(request: PreflightRequest, paddle_python: PaddlePython = _this_pyt
         built = scratch / "result"
         built.mkdir(FOLDER_MODE)
         checked = _run_checks(settings, built, result.path, _cores(request), paddle_python)
-        _write_result(checked, settings, built, request.fingerprint)
+        _write_result(checked, settings, built, result.path, request.fingerprint)
         replaces_another = REPORT_JSON in result.files
         result.install(built, checked.locator.found)
     if replaces_another:
@@ -110,9 +113,6 @@ def _settings_of(request: PreflightRequest) -> PreflightSettings:
     pretrained_dict = None
     if request.pretrained_dict:
         pretrained_dict = _path_from(root, request.pretrained_dict)
-    python = None
-    if request.python and request.check_model:
-        python = _interpreter(request.python)
     return PreflightSettings(
         root=absolute(root),
         config=_path_from(root, request.config),
@@ -121,7 +121,7 @@ def _settings_of(request: PreflightRequest) -> PreflightSettings:
         steps=request.steps,
         check_model=request.check_model,
         checkout=absolute(checkout) if checkout else None,
-        python=python,
+        python=_interpreter(request.python) if request.python else None,
         strict=request.strict,
         pretrained_dict=pretrained_dict,
         label_encoding=request.label_encoding,
@@ -216,11 +216,27 @@ def _check(
 
     for split, tally in data.scan.tallies.items():
         checked.image_digests[split] = tally.images.hexdigest()
-    checked.also_read = data.scan.outside + data.database_files()
-    if context.settings.python and model.paddle_file:  # no fingerprint covers the user's env
-        checked.also_read += [str(context.settings.python), model.paddle_file]
+    context.locator.watched += data.scan.outside + data.database_paths()
+    if model.report["checked"]:
+        checked.code_files = _code_files(model, context.settings)
+        if context.settings.checkout:  # its code may open any file that the config names
+            context.locator.watched += _files_named_in(config.document, context.settings.root)
     if model.paddle_version:
         checked.versions["paddle"] = model.paddle_version
+
+
+def _code_files(model: ModelCheck, settings: PreflightSettings) -> list[str]:
+    """The programs and modules of the model check that no fingerprint covers."""
+    if settings.python:
+        paths = [str(settings.python), *model.module_files]
+    else:  # a rule's job runs in the Paddle env, whose file pins its packages
+        paths = outside_of(Path(sys.prefix), model.module_files)
+    return outside_of(settings.checkout, paths) if settings.checkout else paths
+
+
+def _files_named_in(document: Document, root: Path) -> list[str]:
+    paths = [os.path.join(root, text) for _, text in texts(document)]
+    return [path for path in paths if os.path.isfile(path)]
 
 
 def check_transforms(document: Document, findings: Findings) -> dict[str, str]:
@@ -241,15 +257,16 @@ def check_transforms(document: Document, findings: Findings) -> dict[str, str]:
 
 
 def _write_result(
-    checked: _Checked, settings: PreflightSettings, built: Path, fingerprint: str | None
+    checked: _Checked, settings: PreflightSettings, built: Path, out: Path, fingerprint: str | None
 ) -> None:
     report = checked.report
     inputs: dict[str, Any] = {"files": checked.locator.digests(), "images": checked.image_digests}
-    named_files = [str(path) for path in checked.locator.found if not path.is_dir()]
-    outside = outside_of(settings.root, named_files + checked.also_read)
-    if fingerprint and outside:
-        write_records(built / OUTSIDE, ({"path": path} for path in outside))
-        inputs[OUTSIDE_STATE] = outside_state(built / OUTSIDE)
+    named = [str(path) for path in checked.locator.found if not path.is_dir()]
+    data_files = _to_watch(named + checked.locator.watched, settings.root, out)
+    code_files = _to_watch(checked.code_files, settings.root, out)
+    if fingerprint and (data_files or code_files):
+        list_outside(built / OUTSIDE, data_files, code_files)
+        inputs[OUTSIDE_STATE] = outside_state(built / OUTSIDE, checked.started_ns)
     with atomic_text(built / SUMMARY) as file:
         file.write(summary_text(report))
     report.files = sorted(files_in(built))
@@ -270,6 +287,12 @@ def _write_result(
         inputs=inputs,
         outputs={name: file_digest(built / name) for name in sorted(files_in(built))},
     ).write(built)
+
+
+def _to_watch(paths: list[str], source: Path, out: Path) -> list[str]:
+    own = os.path.join(out, "")  # this run is about to write those again
+    outside = dict.fromkeys(outside_of(source, paths))
+    return [path for path in outside if not os.path.normpath(path).startswith(own)]
 
 
 def _recorded(settings: PreflightSettings) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The checks of the data, from the config's dataset sections to what they mean for training."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -136,12 +137,14 @@ class DataCheck:
         if is_changed:
             self.scan = self._scan()
 
-    def database_files(self) -> list[str]:
-        files = []
+    def database_paths(self) -> list[str]:
+        """Their files, and the folders in which a further database would be found."""
+        paths = []
         for data in self.splits.values():
             if data.split.is_lmdb:
-                files += [str(part.file.path / DATA_FILE) for part in data.parts]
-        return files
+                paths += [folder for folder, _, _ in os.walk(data.split.data_dir)]
+                paths += [str(part.file.path / DATA_FILE) for part in data.parts]
+        return paths
 
     def report(self) -> DataReport:
         """Add the findings, and write characters.tsv."""

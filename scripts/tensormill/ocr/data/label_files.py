@@ -300,7 +300,9 @@ class LineChecker(SampleChecker):
             paths = tuple(path for path, image in good.items() if not image.flattened)
             kept = KeptLine(kept.label, paths, b"" if paths else kept.data, kept.size)
         digests = tuple(image.digest for image in good.values())
-        looked_at = tuple(images)
+        # An image that was found elsewhere may yet be put where the line says.
+        as_written = [os.path.join(self.data_dir, name) for name in names if name in found]
+        looked_at = tuple(images) + tuple(as_written)
         return LineOutcome(
             number, tuple(flaws), shown, fields.label, learnt, digests, looked_at, kept
         )

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -54,6 +56,7 @@ COLUMNS = (
 )
 _MAX_CELL_LENGTH = 500
 _DIGEST_BYTES = 12  # that are kept of each Eval image's digest
+_REPAIRED_NAME = re.compile(r"[0-9a-f]{20}\.png")  # as LabelWriter names an image
 _CURED_BY_THE_DICTIONARY = (UNKNOWN, LOWER_CASED)
 
 EvalImages = dict[bytes, tuple[str, int]]  # each one's file and line, by its digest
@@ -214,8 +217,22 @@ def _rows(
             scan.shapes[name].add(kept)
             looked_at = [path for outcome in outcomes for path in outcome.looked_at]
             scan.outside += outside_of(context.settings.root, looked_at)
+            _keep_repaired_images(looked_at, context.fixed)
             for outcome in outcomes:
                 yield _row(name, file, outcome, has_boxes)
+
+
+def _keep_repaired_images(paths: list[str], fixed: FixedFolder) -> None:
+    """A user may have taken over an earlier fixed/train.txt, which names that result's images."""
+    if not (fixed.final / FIXED_IMAGES).is_dir():
+        return
+    earlier = os.path.realpath(fixed.final / FIXED_IMAGES)
+    for path in paths:
+        folder, name = os.path.split(path)
+        may_be_ours = _REPAIRED_NAME.fullmatch(name) and os.path.isfile(path)
+        if may_be_ours and os.path.realpath(folder) == earlier:
+            (fixed.now / FIXED_IMAGES).mkdir(exist_ok=True)
+            shutil.copyfile(path, fixed.now / FIXED_IMAGES / name)
 
 
 def _marked_if_shared(outcome: LineOutcome, in_eval: EvalImages) -> LineOutcome:

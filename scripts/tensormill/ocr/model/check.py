@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from tensormill.core import console
 from tensormill.core.errors import UserError
@@ -71,7 +71,7 @@ class ModelCheck:
     time_steps: dict[str, int] = field(default_factory=dict)  # by split
     transformed: list[str] = field(default_factory=list)  # splits whose own transforms were run
     paddle_version: str | None = None
-    paddle_file: str | None = None
+    module_files: list[str] = field(default_factory=list)  # that its process imported
 
 
 def check_model(
@@ -137,7 +137,8 @@ def _report(
         ranks=ranks,
         losses=[],
     )
-    check = ModelCheck(report, paddle_version=answer.paddle_version, paddle_file=answer.paddle_file)
+    check = ModelCheck(report, paddle_version=answer.paddle_version)
+    check.module_files = answer.module_files
     _add_measurements(check, answer, trial)
     runs = [each.training for each in answers if each.training]
     if runs:
@@ -242,14 +243,13 @@ def _run_ranks(command: list[str], folder: Path, ranks: int, cores: int) -> list
 
 
 def _wait_for_answers(processes: list[subprocess.Popen[bytes]], folder: Path) -> list[TrialAnswer]:
-    adapter = TypeAdapter(TrialAnswer)
     deadline = time.monotonic() + 60 * MAX_MINUTES
     while time.monotonic() < deadline:
         answers = []
         for rank, process in enumerate(processes):
             status = process.poll()
             if answer_path(folder, rank).exists():
-                answer = adapter.validate_python(read_json(answer_path(folder, rank)))
+                answer = _read_answer(answer_path(folder, rank))
                 if answer.failure is not None:
                     return [answer]
                 answers.append(answer)
@@ -263,6 +263,16 @@ def _wait_for_answers(processes: list[subprocess.Popen[bytes]], folder: Path) ->
             return answers
         time.sleep(0.05)
     raise UserError(f"the model check did not end in {MAX_MINUTES} minutes. Lower `steps`.")
+
+
+def _read_answer(path: Path) -> TrialAnswer:
+    try:
+        return TypeAdapter(TrialAnswer).validate_python(read_json(path))
+    except ValidationError:
+        raise UserError(
+            "the model's outputs have another form than those of PaddleOCR's own models, so they "
+            "cannot be judged. Turn check_model off to run the other checks."
+        ) from None
 
 
 def _environment(rank: int, addresses: list[str], threads: int) -> dict[str, str]:

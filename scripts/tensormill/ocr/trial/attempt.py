@@ -28,7 +28,6 @@ _WORDS_AT_ONCE = 8
 def attempt(request: TrialRequest, rank: int, ranks: int, answer: TrialAnswer) -> None:
     """Fill `answer` along the way, so that a failure loses nothing that came before it."""
     answer.paddle_version = paddle.__version__
-    answer.paddle_file = paddle.__file__
     answer.phase = "import"
     paddle.set_device("cpu")
     if request.checkout:

@@ -78,7 +78,7 @@ class TrialAnswer:
     phase: str = "start"  # then import, build, run, train and evaluate
     failure: str | None = None
     paddle_version: str | None = None
-    paddle_file: str | None = None
+    module_files: list[str] = field(default_factory=list)  # of all that it imported
     parameters: int | None = None
     tensors: dict[str, dict[str, ModelTensor]] = field(default_factory=dict)  # by variant
     paths: dict[str, list[BestPath]] = field(default_factory=dict)  # by variant

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+import sys
 import threading
 import traceback
 from dataclasses import asdict
@@ -26,9 +27,22 @@ def run_trial(folder: Path, rank: int, ranks: int) -> None:
         answer.failure = explained(error)
         if isinstance(error, ModuleNotFoundError) and answer.phase != "start":
             answer.phase = "import"  # a checkout imports some modules only as it needs them
+    answer.module_files = _module_files()
     unfinished = folder / f"unfinished-{rank}.json"
     unfinished.write_text(json.dumps(asdict(answer)))
     unfinished.replace(answer_path(folder, rank))
+
+
+def _module_files() -> list[str]:
+    """Without tensormill's own, which the job's fingerprint covers."""
+    files = []
+    for name, module in list(sys.modules.items()):
+        # From its dict, since asking for an attribute may make a lazy module load.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        is_ours = name.partition(".")[0] in ("tensormill", "__main__", "__mp_main__")
+        if isinstance(file, str) and os.path.isabs(file) and not is_ours:
+            files.append(file)
+    return files
 
 
 def _die_with_parent() -> None:

@@ -105,6 +105,14 @@ def inspect_weights(
                 inspected.append(_inspect(WeightSource(key, network, path), dictionaries, context))
             continue
         findings.skip("weights", f"{dotted(key)} could not be read")  # reached only after an error
+    has_heads = any(weights.report.classes for weights in inspected)
+    can_remap = has_heads and dictionaries is not None and dictionaries.has_ctc_head
+    if context.settings.pretrained_dict and not can_remap:
+        findings.warn(
+            "weights",
+            "pretrained_dict is not used, as no weights with a CTC head were read for this model. "
+            "Name the weights as Global.pretrained_model, or leave pretrained_dict out.",
+        )
     return inspected
 
 
@@ -165,9 +173,12 @@ def _read_progress(
                 findings.error("weights", error.message)
             else:
                 findings.warn("weights", error.message)
-    if resumes and not source.path.with_suffix(".pdopt").is_file():
-        message = "Global.checkpoints has no .pdopt, so the optimiser starts afresh."
-        findings.warn("weights", message)
+    if resumes:
+        optimiser_state = source.path.with_suffix(".pdopt")
+        context.locator.watched.append(str(optimiser_state))
+        if not optimiser_state.is_file():
+            message = "Global.checkpoints has no .pdopt, so the optimiser starts afresh."
+            findings.warn("weights", message)
     epochs = lookup(context.document, "Global", "epoch_num")
     if resumes and epoch is not None and isinstance(epochs, int) and epoch >= epochs:
         findings.error(
