@@ -36,6 +36,10 @@ class Hub:
         self._commits[commit] = files
         self.revisions |= {revision: commit, commit: commit}
 
+    def forget(self, commit):
+        """As when a repository's history is rewritten."""
+        del self.revisions[commit]
+
     def store(self, request):
         _, _, commit, path = request.path.split("/", 3)
         return file_answer(request, self._commits[commit][path])
@@ -45,7 +49,10 @@ class Hub:
             return self.store(request)
         api = self._name if self._name.count("/") == 2 else f"models/{self._name}"
         route = rf"/(?:api/{api}/(revision|tree)|{self._name}/resolve)/(refs/pr/\d+|[^/]+)/?(.*)"
-        asked = re.fullmatch(route, request.path)
+        path = request.path
+        if path == f"/api/{api}":
+            path += "/revision/main"
+        asked = re.fullmatch(route, path)
         if not asked or request.headers["Authorization"] != f"Bearer {TOKEN}":
             return Answer(401, headers={"x-error-code": "RepoNotFound"})
         question, revision, path = asked.groups()
@@ -57,9 +64,17 @@ class Hub:
         if question == "tree":
             entries = _tree(files, path, "recursive=true" in request.target.lower())
             return Answer(200, json.dumps(entries).encode())
+        if path not in files:
+            return Answer(404, headers={"x-error-code": "EntryNotFound", "x-repo-commit": commit})
         if len(files[path]) < _LFS_BYTES:
-            return file_answer(request, files[path])
-        return Answer(302, headers={"location": f"{self.store_url}/store/{commit}/{quote(path)}"})
+            answer = file_answer(request, files[path])
+        else:
+            answer = Answer(302)
+            answer.headers["location"] = f"{self.store_url}/store/{commit}/{quote(path)}"
+            answer.headers["x-linked-etag"] = f'"{hashlib.sha256(files[path]).hexdigest()}"'
+            answer.headers["x-linked-size"] = len(files[path])
+        answer.headers["x-repo-commit"] = commit
+        return answer
 
 
 def _tree(files, folder, recursive):

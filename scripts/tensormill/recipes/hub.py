@@ -9,6 +9,8 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,6 +103,19 @@ def files_of(fetched: Mapping[str, Any], out: Path) -> Path:
     return Path(fetched["path"] or out / FILES)
 
 
+def commit_of(repository: str, named_revision: str, recorded: RecordedModel | None) -> str:
+    """Which commit to load, for a library that downloads its own files."""
+    from huggingface_hub import HfApi, errors
+
+    if recorded and recorded.revision:
+        return recorded.revision
+    resolve = partial(HfApi().resolve_revision, repository, revision=named_revision or None)
+    if recorded:  # it has no revision, but the hub's cache may have the one that was last used
+        with suppress(errors.RevisionResolutionError):
+            return str(resolve(local_files_only=True).resolved)
+    return str(resolve().resolved)
+
+
 def how_to_move(name: str) -> str:
     return f"To use another revision, write it after the name, as in {name.partition('@')[0]}@main."
 
@@ -173,18 +188,18 @@ def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> 
     except Exception as error:  # its errors can hold addresses with tokens, so only the kind
         cause = type(error).__name__
         if recorded:
-            raise _unavailable(name, recorded, cause) from None
+            raise unavailable(name, recorded, cause) from None
         raise UserError(
             f"{name} is no folder here, and could not be fetched from Hugging Face ({cause}). "
             "Check the name and the network, set HF_ENDPOINT to a mirror or HF_TOKEN for a "
             "private model, or name a folder that holds it."
         ) from None
     if recorded and snapshot.name != revision:
-        raise _unavailable(name, recorded, f"it gave {snapshot.name}")
+        raise unavailable(name, recorded, f"it gave {snapshot.name}")
     return snapshot
 
 
-def _unavailable(name: str, recorded: RecordedModel, cause: str) -> UserError:
+def unavailable(name: str, recorded: RecordedModel, cause: str) -> UserError:
     return UserError(
         f"{recorded.result} was made with {name} at revision {recorded.revision}, which could not "
         f"be fetched from Hugging Face ({cause}). Check the network, HF_ENDPOINT and HF_TOKEN. "

@@ -1,15 +1,18 @@
-"""timm as a provider: a model's data config, and its evaluation transform as steps.
+"""timm as a provider: a model's data config, its evaluation transform as steps, and its weights.
 
-No model is built and no weights are downloaded.
+Resolving a recipe builds no model and downloads nothing. Only `load_pretrained` does.
 """
 
+import copy
+import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
+from tensormill.recipes import hub
 from tensormill.recipes.presets import TO_UNIT, normalise
 from tensormill.recipes.requests import ResolveRequest
 from tensormill.recipes.steps import Crop, Decode, Layout, Pad, Recipe, RecipeError, Resize, Step
@@ -132,9 +135,67 @@ def _with_changes(own_config: Json, spec: Json) -> tuple[dict[str, Any], list[di
     config = dict(own_config)
     left = [as_tuples(changes) for changes in spec["changes"]]
     for changes in left:
-        config |= {new: changes.pop(key) for key, new in _CONFIG_KEYS.items() if key in changes}
+        for key, config_key in _CONFIG_KEYS.items():
+            if key in changes:
+                config[config_key] = changes.pop(key)
         if "size" in changes:
             config["input_size"] = (config["input_size"][0], *changes.pop("size"))
         if "mean" in changes and 0 <= min(changes["mean"]) <= max(changes["mean"]) <= 1:
             config["mean"] = changes["mean"]  # it is the border's colour too
     return config, left
+
+
+class PretrainedModel(NamedTuple):
+    module: Any
+    revision: str | None  # None for the few models that are not on the hub
+    sha256: str  # of its weights
+
+
+def load_pretrained(
+    name: str, *, with_classifier: bool, earlier_results: Sequence[Path] = ()
+) -> PretrainedModel:
+    """`name` may end in a revision. The first of `earlier_results` that used it decides one."""
+    import timm
+
+    architecture, _, named_revision = name.partition("@")
+    repository = pretrained_config(architecture).get("hf_hub_id")
+    if named_revision and not repository:
+        raise UserError(f"{architecture} is not on the hub, so it has no revisions. Remove the @.")
+    recorded = next(hub.recorded_models(name, earlier_results), None)
+    try:
+        revision = hub.commit_of(repository, named_revision, recorded) if repository else None
+        source = {"hf_hub_id": f"{repository}@{revision}"} if revision else None
+        module = timm.create_model(architecture, pretrained=True, pretrained_cfg_overlay=source)
+    except Exception as error:  # the hub's errors can hold addresses with tokens, so only the kind
+        cause = type(error).__name__
+        if recorded and recorded.revision:
+            raise hub.unavailable(name, recorded, cause) from None
+        raise UserError(
+            f"the weights of {name} could not be loaded ({cause}). Check the network, or set "
+            "HF_ENDPOINT to a mirror, or export the model and give it as `onnx`."
+        ) from None
+    if repository and recorded and not recorded.revision:
+        _require_recorded_weights(name, module, recorded)
+    if not with_classifier:
+        module.reset_classifier(0)
+    return PretrainedModel(module.eval(), revision, _weights_digest(module))
+
+
+def _require_recorded_weights(name: str, module: Any, recorded: hub.RecordedModel) -> None:
+    """Earlier releases recorded only a digest, which left out the classifier if the task did."""
+    if _weights_digest(module) == recorded.sha256:
+        return
+    headless = copy.deepcopy(module)
+    headless.reset_classifier(0)
+    if _weights_digest(headless) != recorded.sha256:
+        raise UserError(
+            f"the weights of {name} on the hub are no longer those that {recorded.result} was made "
+            f"with. {hub.how_to_move(name)}"
+        )
+
+
+def _weights_digest(module: Any) -> str:
+    digest = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        digest.update(tensor.contiguous().numpy().tobytes())
+    return digest.hexdigest()
