@@ -19,9 +19,9 @@ from support.sequences import export_texts
 from tensormill.config.load import check_config
 from tensormill.config.recipes import recipe_spec
 from tensormill.config.yaml_file import parse_yaml
+from tensormill.recipes.changes import one_line
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.resolve import resolve
-from tensormill.recipes.spelling import one_line
 
 OURS = "{extends: tresnet, size: 56}"  # which resizes to 64
 SIZES = [(150, 100), (103, 140), (120, 120), (175, 131), (90, 161), (99, 71)]

@@ -19,9 +19,8 @@ from tensormill.diff.search import Explanation, explain, likeness, wrap_causes
 from tensormill.diff.suspects import HAS_OPENCV, merged
 from tensormill.exports.result import Sample, seeded
 from tensormill.images.pixel_view import PixelView
-from tensormill.recipes.changes import changed
+from tensormill.recipes.changes import changed, one_line
 from tensormill.recipes.presets import TO_UNIT, normalise
-from tensormill.recipes.spelling import one_line
 from tensormill.recipes.steps import Aipp, Decode, Layout, Recipe, Windows, find, flow_yaml, uses
 
 _DIFFERENT_PROBES = 12

@@ -11,7 +11,8 @@ from tensormill.native import PRECISION_BITS
 TILE = 8
 LANES = 32
 
-_BYTES, _WORDS = (ir.VectorType(ir.IntType(bits), LANES) for bits in (8, 32))
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
+_WORDS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class _Sums(types.Type):  # type: ignore[misc]
@@ -54,10 +55,11 @@ def _add_bytes(_: Any, sums: Any, address: Any, weight: Any) -> Any:
 
 def _store_bytes(_: Any, sums: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        values = builder.ashr(arguments[0], _WORDS([PRECISION_BITS] * LANES))
+        sums, address = arguments
+        values = builder.ashr(sums, _WORDS([PRECISION_BITS] * LANES))
         for beyond, bound in (("<", _WORDS([0] * LANES)), (">", _WORDS([255] * LANES))):
             values = builder.select(builder.icmp_signed(beyond, values, bound), bound, values)
-        target = builder.inttoptr(arguments[1], _BYTES.as_pointer())
+        target = builder.inttoptr(address, _BYTES.as_pointer())
         builder.store(builder.trunc(values, _BYTES), target, align=1)
         return context.get_dummy_value()
 
@@ -73,21 +75,28 @@ def _transpose_tile(_: Any, source: Any, source_stride: Any, out: Any, stride: A
             addresses = (builder.add(first, builder.mul(step, step.type(i))) for i in range(TILE))
             return [builder.inttoptr(address, line.as_pointer()) for address in addresses]
 
-        rows = [builder.load(start, align=1) for start in lines(*arguments[:2])]
+        source, source_stride, out, stride = arguments
+        rows = [builder.load(start, align=1) for start in lines(source, source_stride)]
         # In squares of 2, then 4, then 8, the top right quarter changes with the bottom left.
         for side in (1 << power for power in range(TILE.bit_length() - 1)):
             upper = [TILE + i - side if i & side else i for i in range(TILE)]
-            masks = line(upper), line([index + side for index in upper])
+            upper_mask = line(upper)
+            lower_mask = line([index + side for index in upper])
             rows = [
-                builder.shuffle_vector(rows[y & ~side], rows[y | side], masks[bool(y & side)])
+                builder.shuffle_vector(
+                    rows[y & ~side], rows[y | side], lower_mask if y & side else upper_mask
+                )
                 for y in range(TILE)
             ]
-        for row, start in zip(rows, lines(*arguments[2:]), strict=True):
+        for row, start in zip(rows, lines(out, stride), strict=True):
             builder.store(row, start, align=1)
         return context.get_dummy_value()
 
-    return types.void(*[types.int64] * 4), generate
+    return types.void(types.int64, types.int64, types.int64, types.int64), generate
 
 
-pointer, transpose_tile = intrinsic(_pointer), intrinsic(_transpose_tile)
-new_sums, add_bytes, store_bytes = map(intrinsic, (_new_sums, _add_bytes, _store_bytes))
+pointer = intrinsic(_pointer)
+new_sums = intrinsic(_new_sums)
+add_bytes = intrinsic(_add_bytes)
+store_bytes = intrinsic(_store_bytes)
+transpose_tile = intrinsic(_transpose_tile)

@@ -23,10 +23,12 @@ from tensormill.native.intrinsics import (
     transpose_tile,
 )
 
-_BOX, _BILINEAR, _HAMMING, _BICUBIC = map(
-    list(FILTERS).index, ("box", "bilinear", "hamming", "bicubic")
-)
-_HAMMING_LEVEL, _HAMMING_SWING = float(np.float32(0.54)), float(np.float32(0.46))
+_BOX = list(FILTERS).index("box")
+_BILINEAR = list(FILTERS).index("bilinear")
+_HAMMING = list(FILTERS).index("hamming")
+_BICUBIC = list(FILTERS).index("bicubic")
+_HAMMING_LEVEL = float(np.float32(0.54))
+_HAMMING_SWING = float(np.float32(0.46))
 _SCANNED_AT_ONCE = 1024
 
 F = TypeVar("F")
@@ -61,7 +63,8 @@ def coefficients(
     """A row for each of `count` new pixels: its first old pixel, how many, and their weights."""
     scale = old / new
     stretch = scale if scale > 1 else 1.0
-    reach, shrink = span / 2 * stretch, 1.0 / stretch
+    reach = span / 2 * stretch
+    shrink = 1.0 / stretch
     for index in range(count):
         row = pointer(out + index * stride, np.int32)
         centre = (start + index + 0.5) * scale
@@ -80,7 +83,8 @@ def coefficients(
 def _weighted_sum(lines: int, stride: int, weights: int, size: int, out: int) -> None:
     """One line of `size` bytes from several. The last vector overlaps the one before it."""
     row = pointer(weights, np.int32)
-    first, taps = lines + row[0] * stride, row[1]
+    first = lines + row[0] * stride
+    taps = row[1]
     if size < LANES:
         for i in range(size):
             total = 1 << (PRECISION_BITS - 1)
@@ -89,7 +93,8 @@ def _weighted_sum(lines: int, stride: int, weights: int, size: int, out: int) ->
             pointer(out, np.uint8)[i] = min(max(total >> PRECISION_BITS, 0), 255)
         return
     for vector in range((size + LANES - 1) // LANES):
-        start, sums = min(vector * LANES, size - LANES), new_sums()
+        start = min(vector * LANES, size - LANES)
+        sums = new_sums()
         for tap in range(taps):
             sums = add_bytes(sums, first + tap * stride + start, row[2 + tap])
         store_bytes(sums, out + start)
@@ -109,10 +114,9 @@ def _transpose(
     """Rows become columns, a tile at a time. The last tiles overlap the ones before them."""
     if rows < TILE or columns < TILE:
         for y in range(rows):
+            row = pointer(source + y * source_stride, np.uint32)
             for x in range(columns):
-                pointer(out + x * stride, np.uint32)[y] = pointer(
-                    source + y * source_stride, np.uint32
-                )[x]
+                pointer(out + x * stride, np.uint32)[y] = row[x]
         return
     for down in range((rows + TILE - 1) // TILE):
         y = min(down * TILE, rows - TILE)
@@ -139,7 +143,8 @@ def resample_horizontal(
     `scratch` holds `width + count` such lines.
     """
     line = 4 * min(STRIP, height)
-    transposed, summed = scratch, scratch + width * line
+    transposed = scratch
+    summed = scratch + width * line
     for strip in range((height + STRIP - 1) // STRIP):
         top = strip * STRIP
         rows = min(STRIP, height - top)
@@ -153,7 +158,9 @@ def resample_horizontal(
 def _look_up_line(
     line: int, step: int, width: int, table_at: int, out_at: int, out_step: int, dtype: Any
 ) -> None:
-    pixels, table, out = pointer(line, np.uint8), pointer(table_at, dtype), pointer(out_at, dtype)
+    pixels = pointer(line, np.uint8)
+    table = pointer(table_at, dtype)
+    out = pointer(out_at, dtype)
     for x in range(width):
         out[x * out_step] = table[np.int64(pixels[x * step])]
 
@@ -175,10 +182,8 @@ def look_up(
     plane, out_step = (height * width, 1) if planar else (1, channels)
     for y in range(height):
         for channel in range(channels):
-            line, table = (
-                pixels + y * stride + channel * channel_step,
-                tables + 256 * channel * item,
-            )
+            line = pixels + y * stride + channel * channel_step
+            table = tables + 256 * channel * item
             out_at = out + (channel * plane + y * width * out_step) * item
             if item == 4 and step == 4 and planar:  # the usual case, with constant strides
                 _look_up_line(line, 4, width, table, out_at, 1, np.uint32)
@@ -203,11 +208,14 @@ def first_jpeg_marker(scan: int, size: int) -> int:
     """The code of the marker that ends a scan's data, or 0."""
     for block in range((size + _SCANNED_AT_ONCE - 2) // _SCANNED_AT_ONCE):
         start = block * _SCANNED_AT_ONCE
-        data, count = pointer(scan + start, np.uint8), min(_SCANNED_AT_ONCE, size - 1 - start)
+        data = pointer(scan + start, np.uint8)
+        count = min(_SCANNED_AT_ONCE, size - 1 - start)
         found = False
         for index in range(count):  # a loop that can end early would not vectorise
             found |= _is_marker(data, index)
-        for index in range(count if found else 0):
+        if not found:
+            continue
+        for index in range(count):
             if _is_marker(data, index):
                 return np.int64(data[index + 1])  # type: ignore[return-value]
     return 0
@@ -225,7 +233,8 @@ def compile_all() -> dict[str, tuple[Any, int]]:
     ):
         arguments = kernel.__code__.co_argcount
         result = numba.types.int64 if kernel.__annotations__["return"] else numba.types.void
-        signature = result(*[numba.types.int64] * arguments)
+        parameters = [numba.types.int64] * arguments
+        signature = result(*parameters)
         # Inlined, it is seen never to raise, and the wrapper's calls into Numba's runtime go.
         as_c = numba.cfunc(signature, error_model="numpy", forceinline=True)
         compiled[kernel.__name__] = as_c(kernel), arguments

@@ -37,8 +37,10 @@ def load() -> dict[str, Kernel]:
     engine.finalize_object()
     loaded: dict[str, Any] = {}
     for name, (symbol, arguments, _) in objects.items():
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arguments)
-        if not (address := engine.get_function_address(symbol)):
+        parameters = [ctypes.c_int64] * arguments
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *parameters)
+        address = engine.get_function_address(symbol)
+        if not address:
             raise RuntimeError(f"LLVM did not load the kernel {name}")
         loaded[name] = prototype(address)
         loaded[name].engine = engine  # which owns the code
@@ -66,7 +68,8 @@ def _cached_objects() -> Objects:
         with suppress(OSError), locked(path.with_suffix(".lock")):
             objects = _read(path)
             if objects is None:
-                _write(path, objects := _compile())
+                objects = _compile()
+                _write(path, objects)
     return objects or _compile()
 
 
@@ -92,7 +95,8 @@ def _compile() -> Objects:
     for name, (compiled, arguments) in compile_all().items():
         module = llvm.parse_assembly(compiled.inspect_llvm())
         called = {function.name for function in module.functions if function.is_declaration}
-        if runtime := {symbol for symbol in called if not symbol.startswith("llvm.")}:
+        runtime = {symbol for symbol in called if not symbol.startswith("llvm.")}
+        if runtime:
             raise RuntimeError(f"the kernel {name} needs Numba's runtime: {runtime}")
         objects[name] = (compiled.native_name, arguments, _this_machine().emit_object(module))
     return objects

@@ -1,11 +1,12 @@
-"""`extends`: one-line changes to a recipe."""
+"""`extends`: one-line changes to a recipe, and writing any recipe as such a line."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 from tensormill.recipes.check import check
-from tensormill.recipes.presets import reciprocals
+from tensormill.recipes.presets import PRESETS, reciprocals
 from tensormill.recipes.steps import (
     Aipp,
     Arithmetic,
@@ -21,19 +22,25 @@ from tensormill.recipes.steps import (
     Step,
     Values,
     find,
+    flow_yaml,
+    to_json,
 )
 from tensormill.recipes.steps.state import Dtype
 
+_DIVIDE_BY_255 = Arithmetic("divide", (255,))
+_TO_UNIT = (_DIVIDE_BY_255, Arithmetic("multiply", (1 / 255,)))
+
 
 def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
-    if others := sorted(changes.keys() - _CHANGES.keys()):
+    others = sorted(changes.keys() - _CHANGES.keys())
+    if others:
         raise RecipeError(f"{others[0]} is for a recipe of `huggingface`, texts or audio")
     for key, change in _CHANGES.items():  # in this order, whatever the user's
         if key in changes:
             try:
                 # With `scale` the user has said which scale they mean.
                 if key in ("mean", "std") and "scale" not in changes and not find(recipe, Aipp):
-                    _require_scale(changes[key], unit=_normalising(recipe)[1])
+                    _require_scale(changes[key], is_unit=_normalising(recipe).is_unit)
                 recipe = change(recipe, changes[key])
             except RecipeError as error:
                 raise RecipeError(f"{key}: {error}") from None
@@ -41,10 +48,14 @@ def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
 
 
 def _setting(field: str, *kinds: type[Any]) -> Callable[[Recipe, Any], Recipe]:
+    """The change that sets `field` in all steps of those kinds."""
+
     def change(recipe: Recipe, value: Any) -> Recipe:
         if not any(isinstance(step, kinds) for step in recipe):
             raise RecipeError(f"the recipe has no {kinds[0].__name__.lower()} step to change")
-        return tuple(replace(s, **{field: value}) if isinstance(s, kinds) else s for s in recipe)
+        return tuple(
+            replace(step, **{field: value}) if isinstance(step, kinds) else step for step in recipe
+        )
 
     return change
 
@@ -69,38 +80,48 @@ def _resize(recipe: Recipe, box: Size) -> Recipe:
     return tuple(step.with_size(box) if isinstance(step, Resize) else step for step in recipe)
 
 
-def _normalising(recipe: Recipe) -> tuple[int, bool]:
-    """Where the mean is or would be subtracted, and whether values run from 0 to 1 there."""
+class _Normalising(NamedTuple):
+    """Where a recipe subtracts its mean and divides by its std. A missing step's slice is empty."""
+
+    mean: slice
+    std: slice
+    is_unit: bool  # whether the values run from 0 to 1 there
+
+
+def _normalising(recipe: Recipe) -> _Normalising:
     casts = [index for index, step in enumerate(recipe) if isinstance(step, Cast)]
     if not casts:
         raise RecipeError("the recipe gives raw pixels; add `dtype: float32` too")
-    to_unit = (Arithmetic("divide", (255,)), Arithmetic("multiply", (1 / 255,)))
-    unit = recipe[casts[0] + 1] in to_unit
-    index = casts[0] + 1 + unit
-    run = 1 if _operator(recipe[index]) == "subtract" else 0
-    run += _operator(recipe[index + run]) in ("divide", "multiply")
-    if find(recipe[index + run :], Arithmetic):
+    start = casts[0] + 1
+    is_unit = recipe[start] in _TO_UNIT
+    if is_unit:
+        start += 1
+    middle = start + 1 if _operator(recipe[start]) == "subtract" else start
+    end = middle + 1 if _operator(recipe[middle]) in ("divide", "multiply") else middle
+    if find(recipe[end:], Arithmetic):
         raise RecipeError("the recipe's arithmetic is not one mean and one std; write `steps`")
-    return index, unit
+    return _Normalising(slice(start, middle), slice(middle, end), is_unit)
+
+
+def _spliced(recipe: Recipe, part: slice, step: Step) -> Recipe:
+    return (*recipe[: part.start], step, *recipe[part.stop :])
 
 
 def _operator(step: Step) -> str | None:
     return step.operator if isinstance(step, Arithmetic) else None
 
 
-def _require_scale(values: Values, unit: bool) -> None:
-    if unit and max(values) > 2:
+def _require_scale(values: Values, is_unit: bool) -> None:
+    if is_unit and max(values) > 2:
         raise RecipeError("this recipe's values run from 0 to 1 here; divide yours by 255")
-    if not unit and 0 < max(values) < 1:
+    if not is_unit and 0 < max(values) < 1:
         raise RecipeError("this recipe's values run from 0 to 255 here; multiply yours by 255")
 
 
 def _mean(recipe: Recipe, mean: Values) -> Recipe:
     if find(recipe, Aipp):
         return _setting("mean", Aipp)(recipe, mean)
-    index, _ = _normalising(recipe)
-    end = index + (_operator(recipe[index]) == "subtract")
-    return (*recipe[:index], Arithmetic("subtract", mean), *recipe[end:])
+    return _spliced(recipe, _normalising(recipe).mean, Arithmetic("subtract", mean))
 
 
 def _std(recipe: Recipe, std: Values) -> Recipe:
@@ -108,25 +129,24 @@ def _std(recipe: Recipe, std: Values) -> Recipe:
         raise RecipeError("must be above 0, and of a size that float32 holds")
     if find(recipe, Aipp):
         return _setting("std", Aipp)(recipe, std)
-    index, _ = _normalising(recipe)
-    index += _operator(recipe[index]) == "subtract"
-    old = _operator(recipe[index])
-    step = Arithmetic("divide", std)
-    if old == "multiply":
-        step = Arithmetic("multiply", reciprocals(std))
-    return (*recipe[:index], step, *recipe[index + (old is not None) :])
+    part = _normalising(recipe).std
+    if _operator(recipe[part.start]) == "multiply":
+        return _spliced(recipe, part, Arithmetic("multiply", reciprocals(std)))
+    return _spliced(recipe, part, Arithmetic("divide", std))
 
 
 def _scale(recipe: Recipe, top: int) -> Recipe:
     """Pixel values from 0 to 1 or from 0 to 255, with no mean or std."""
     kept = tuple(step for step in recipe if not isinstance(step, Arithmetic))
-    index, _ = _normalising(kept)
-    return (*kept[:index], *[Arithmetic("divide", (255,))] * (top == 1), *kept[index:])
+    after_cast = _normalising(kept).mean
+    return _spliced(kept, after_cast, _DIVIDE_BY_255) if top == 1 else kept
 
 
 def _dtype(recipe: Recipe, dtype: Dtype) -> Recipe:
     """A last cast, so that the arithmetic keeps its precision."""
-    if [Cast("uint8"), *find(recipe, Cast)][-1].dtype == dtype:
+    casts = find(recipe, Cast)
+    present = casts[-1].dtype if casts else "uint8"
+    if dtype == present:
         return recipe
     if dtype.startswith("int"):
         raise RecipeError(f"{dtype} is for texts")
@@ -154,3 +174,61 @@ _CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {
     "std": _std,
     "layout": _setting("order", Layout),
 }
+_VALUE_KEYS = ("scale", "mean", "std")
+# The key of `extends` that sets each field of a step.
+_KEYS: dict[type[Any], dict[str, str]] = {
+    Decode: {"library": "library", "color": "color", "exif": "exif"},
+    Resize: {"size": "resize", "rule": "rule", "filter": "filter", "rounding": "resize_rounding"},
+    Crop: {"rounding": "crop_rounding", "offset": "crop_offset"},
+    Pad: {"value": "pad_value", "anchor": "pad_anchor"},
+}
+
+
+def one_line(recipe: Recipe, start: str = "", stressed: Collection[str] = ()) -> str:
+    """As changes to the preset `start` if possible, else to the nearest preset, else as steps.
+
+    The `stressed` keys are written even where the preset has them so already.
+    """
+    settings = _settings(recipe)
+    # `scale` rewrites the arithmetic, so it can be left out only together with the mean and std.
+    unscaled = {key: settings[key] for key in settings if key in stressed or key not in _VALUE_KEYS}
+    spellings = []
+    for (name, preset), changes in product(PRESETS.items(), (settings, unscaled)):
+        if not _gives(preset.recipe, changes, recipe):
+            continue
+        optional = [key for key in reversed(changes) if key not in stressed]
+        for key in optional:
+            fewer = {other: value for other, value in changes.items() if other != key}
+            if _gives(preset.recipe, fewer, recipe):
+                changes = fewer
+        spellings.append({"extends": name, **changes})
+    if not spellings:
+        return flow_yaml({"steps": to_json(recipe)})
+    return flow_yaml(min(spellings, key=lambda keys: (keys["extends"] != start, len(keys))))
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    """The changes that would give these steps from a preset of the same build."""
+    kind = check(recipe)
+    settings: dict[str, Any] = {"size": kind.size} if kind.size else {}
+    for step in recipe:
+        settings |= {key: getattr(step, name) for name, key in _KEYS.get(type(step), {}).items()}
+    settings["dtype"] = kind.dtype
+    if kind.dtype != "uint8":
+        settings["scale"] = 255
+    for step in find(recipe, Arithmetic):
+        if step == _DIVIDE_BY_255 and "mean" not in settings:
+            settings["scale"] = 1
+        elif step.operator == "subtract":
+            settings["mean"] = step.values
+        else:
+            settings["std"] = step.values
+    settings["layout"] = kind.order
+    return settings
+
+
+def _gives(start: Recipe, changes: Mapping[str, Any], recipe: Recipe) -> bool:
+    try:
+        return changed(start, changes) == recipe
+    except RecipeError:
+        return False

@@ -23,9 +23,10 @@ PIXEL_VALUES = "pixel_values"  # the picture, among an image processor's tensors
 def recipe_and_kind(steps: Any) -> tuple[Recipe, TensorKind]:
     """From a manifest's `steps`. An image processor has none, but its picture was measured."""
     if isinstance(steps, list):
-        return (recipe := from_json(steps)), check(recipe)
+        recipe = from_json(steps)
+        return recipe, check(recipe)
     picture = steps["huggingface"]["picture"]
-    size = picture["size"] and (picture["size"][0], picture["size"][1])
+    size = tuple(picture["size"]) if picture["size"] else None
     return (), TensorKind(picture["dtype"], "chw", picture["color"], size)
 
 
@@ -36,20 +37,23 @@ def check(recipe: Recipe) -> TensorKind:
         raise RecipeError("decode comes once, as the first step")
     if kinds[-1] is not Layout or kinds.count(Layout) > 1:
         raise RecipeError("end the steps with one `layout: chw` or `layout: hwc`")
-    after = kinds[kinds.index(Windows) + 1 : -1] if Windows in kinds else []
-    if not all(issubclass(kind, ValueStep) for kind in after):
-        raise RecipeError("windows comes once, after every resize, crop and pad")
-    if Windows in kinds and find(recipe, Layout)[0].order == "nv12":
-        raise RecipeError("nv12 cannot be cut into windows")
+    order = find(recipe, Layout)[0].order
+    if Windows in kinds:
+        after_windows = kinds[kinds.index(Windows) + 1 :]
+        if not all(issubclass(kind, ValueStep) for kind in after_windows):
+            raise RecipeError("windows comes once, after every resize, crop and pad")
+        if order == "nv12":
+            raise RecipeError("nv12 cannot be cut into windows")
     if uses(recipe, "opencv") and uses(recipe, "tensorflow"):
         raise RecipeError("opencv and tensorflow run in different envs; use one of them")
-    bounds = Bounds(recipe[0].color, find(recipe, Layout)[0].order)
+    bounds = Bounds(recipe[0].color, order)
     for step in recipe:
         try:
             step.check(bounds)
             bounds.checked_range()
         except RecipeError as error:
-            raise RecipeError(f"{next(iter(step.to_json()))}: {error}") from None
+            [name] = step.to_json()
+            raise RecipeError(f"{name}: {error}") from None
     if find(recipe[:-1], Aipp):
         raise RecipeError("aipp comes once, after the layout")
     return bounds.kind()

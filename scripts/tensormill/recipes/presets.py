@@ -43,69 +43,95 @@ def reciprocals(values: Values) -> Values:
 
 
 _CHW = Layout("chw")
-_SHORT_256 = (Decode(), Resize("short-side", (256, 256)))
+_SHORT_256 = Resize("short-side", (256, 256))
 _OPENCV = Decode("opencv", exif=True)
+_SUBTRACT_VGG_MEAN = Arithmetic("subtract", (123.68, 116.78, 103.94))
 
 PRESETS = {
     "tresnet": Preset(
-        "TResNet, as timm evaluates it", (*_SHORT_256, Crop((224, 224)), *TO_UNIT, _CHW)
+        "TResNet, as timm evaluates it", (Decode(), _SHORT_256, Crop((224, 224)), *TO_UNIT, _CHW)
     ),
     "torchvision": Preset(
         "torchvision's ImageNet classifiers with their V1 weights",
-        (*_SHORT_256, Crop((224, 224)), *TO_UNIT, *normalise(IMAGENET_MEAN, IMAGENET_STD), _CHW),
+        (
+            Decode(),
+            _SHORT_256,
+            Crop((224, 224)),
+            *TO_UNIT,
+            *normalise(IMAGENET_MEAN, IMAGENET_STD),
+            _CHW,
+        ),
     ),
     "inception": Preset(
         "Inception, as the Ascend model zoo evaluates it",
         (
-            *(Decode(), Resize("short-side", (342, 342)), Crop((299, 299), "floor")),
-            *(*TO_UNIT, *normalise((0.5,), (0.5,)), _CHW),
+            Decode(),
+            Resize("short-side", (342, 342)),
+            Crop((299, 299), "floor"),
+            *TO_UNIT,
+            *normalise((0.5,), (0.5,)),
+            _CHW,
         ),
     ),
     "aipp": Preset(
         "raw pixels for an Ascend model compiled with the aipp.cfg beside them",
-        (*_SHORT_256, Crop((256, 256)), Layout("hwc"), Aipp((224, 224))),
+        (Decode(), _SHORT_256, Crop((256, 256)), Layout("hwc"), Aipp((224, 224))),
     ),
     "mlperf-resnet50": Preset(
         "MLPerf Inference's ResNet-50",
         (
-            *(_OPENCV, Resize("short-side", (256, 256), "area", "opencv")),
-            *(Crop((224, 224), "floor"), Cast("float32")),
-            *(Arithmetic("subtract", (123.68, 116.78, 103.94)), _CHW),
+            _OPENCV,
+            Resize("short-side", (256, 256), "area", "opencv"),
+            Crop((224, 224), "floor"),
+            Cast("float32"),
+            _SUBTRACT_VGG_MEAN,
+            _CHW,
         ),
     ),
     "tf-resnet50": Preset(
         "the ResNet-50 of TensorFlow's official models",
         (
-            *(Decode("tensorflow"), Resize("short-side", (256, 256), "tf1-bilinear", "tensorflow")),
-            *(Crop((224, 224), "floor"), Cast("float32")),
-            *(Arithmetic("subtract", (123.68, 116.78, 103.94)), Layout("hwc")),
+            Decode("tensorflow"),
+            Resize("short-side", (256, 256), "tf1-bilinear", "tensorflow"),
+            Crop((224, 224), "floor"),
+            Cast("float32"),
+            _SUBTRACT_VGG_MEAN,
+            Layout("hwc"),
         ),
     ),
     "tf-inception": Preset(
         "TF-Slim's Inception, and with `size: 224` its MobileNet",
         (
-            *(Decode("tensorflow"), Cast("float32"), Arithmetic("multiply", (1 / 255,))),
-            *(CentralCrop(0.875), Resize("stretch", (299, 299), "tf1-bilinear", "tensorflow")),
-            *(Arithmetic("subtract", (0.5,)), Arithmetic("multiply", (2,)), Layout("hwc")),
+            Decode("tensorflow"),
+            Cast("float32"),
+            Arithmetic("multiply", (1 / 255,)),
+            CentralCrop(0.875),
+            Resize("stretch", (299, 299), "tf1-bilinear", "tensorflow"),
+            Arithmetic("subtract", (0.5,)),
+            Arithmetic("multiply", (2,)),
+            Layout("hwc"),
         ),
     ),
     "yolo": Preset(
         "YOLO's letterbox",
         (
-            *(_OPENCV, Resize("fit", (640, 640), "bilinear", "opencv", "half-even")),
-            *(Pad((640, 640), value=(114,)), *TO_UNIT, _CHW),
+            _OPENCV,
+            Resize("fit", (640, 640), "bilinear", "opencv", "half-even"),
+            Pad((640, 640), value=(114,)),
+            *TO_UNIT,
+            _CHW,
         ),
     ),
     "mmdet": Preset(
         "MMDetection models, as the Ascend model zoo evaluates them",
         (
-            *(_OPENCV, Resize("fit", (1216, 1216), "bilinear", "opencv", "half-up")),
-            *(Cast("float32"), Arithmetic("subtract", (123.675, 116.28, 103.53))),
-            *(
-                Arithmetic("multiply", reciprocals((58.395, 57.12, 57.375))),
-                Pad((1216, 1216)),
-                _CHW,
-            ),
+            _OPENCV,
+            Resize("fit", (1216, 1216), "bilinear", "opencv", "half-up"),
+            Cast("float32"),
+            Arithmetic("subtract", (123.675, 116.28, 103.53)),
+            Arithmetic("multiply", reciprocals((58.395, 57.12, 57.375))),
+            Pad((1216, 1216)),
+            _CHW,
         ),
     ),
     "ppocr-rec": Preset(
@@ -113,7 +139,10 @@ PRESETS = {
         (
             Decode("opencv", "bgr", exif=True),
             Resize("height", (48, 320), "bilinear", "opencv", "ceil"),
-            *(*TO_UNIT, *normalise((0.5,), (0.5,)), Pad((48, 320), anchor="top-left"), _CHW),
+            *TO_UNIT,
+            *normalise((0.5,), (0.5,)),
+            Pad((48, 320), anchor="top-left"),
+            _CHW,
         ),
     ),
 }

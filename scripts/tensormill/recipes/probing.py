@@ -4,7 +4,7 @@ Processors have too many settings to be read, and scores need only the outcome.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,7 +13,8 @@ from tensormill.recipes.steps.state import Placement, Size
 
 Process = Callable[[Image.Image], Mapping[str, Any]]
 _ODD_SIZES = ((333, 517), (701, 290))
-_DARK, _LIGHT = 64, 192
+_DARK = 64
+_LIGHT = 192
 _SMALLEST_SIDE = 8
 
 
@@ -43,7 +44,9 @@ def picture_facts(process: Process) -> dict[str, Any] | None:
 def placement(process: Process, size: Size, tensor: Size, facts: Mapping[str, Any]) -> Placement:
     """Of an image of that size, to within a pixel."""
     whole = Placement(0, 0, *tensor)
-    return whole if facts["stretches"] else _measured(process, size, facts) or whole
+    if facts["stretches"]:
+        return whole
+    return _measured(process, size, facts) or whole
 
 
 def _measured(process: Process, size: Size, facts: Mapping[str, Any]) -> Placement | None:
@@ -62,22 +65,32 @@ def _measured(process: Process, size: Size, facts: Mapping[str, Any]) -> Placeme
         return None
     down = _span(shares[:, int(columns.mean())], top, side, size[0])
     across = _span(shares[int(rows.mean())], left, side, size[1])
-    return Placement(down[0], across[0], down[1], across[1]) if down and across else None
+    if not (down and across):
+        return None
+    return Placement(top=down.start, left=across.start, height=down.length, width=across.length)
 
 
-def _span(profile: Any, start: int, side: int, length: int) -> tuple[int, int] | None:
-    """The start and the length of the whole image, along a line through the square."""
+class _Span(NamedTuple):
+    start: int
+    length: int
+
+
+def _span(profile: Any, start: int, side: int, length: int) -> _Span | None:
+    """Where the whole image lies, along a line through the square."""
     inside = np.flatnonzero(profile > 0.5)
     if not len(inside) or inside[0] == 0 or inside[-1] == len(profile) - 1:
         return None
-    middle, reach = (inside[0] + inside[-1] + 1) // 2, (inside[-1] - inside[0]) // 8 + 3
+    # Resizing blurs the square's edges, so each is found by adding up the green on its side.
+    middle = (inside[0] + inside[-1] + 1) // 2
+    reach = (inside[-1] - inside[0]) // 8 + 3
     first = middle - profile[max(inside[0] - reach, 0) : middle].sum()
     last = middle + profile[middle : inside[-1] + 1 + reach].sum()
     scale = (last - first) / side
-    begin, end = first - start * scale, first + (length - start) * scale
+    begin = first - start * scale
+    end = first + (length - start) * scale
     begin = 0 if abs(begin) < 0.75 else round(begin)
     end = len(profile) if abs(end - len(profile)) < 0.75 else round(end)
-    return begin, end - begin
+    return _Span(begin, end - begin)
 
 
 def _planes(process: Process, image: Image.Image) -> Any:

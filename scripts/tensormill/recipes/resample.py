@@ -54,14 +54,16 @@ class PillowResize:
         return _Coefficients(self.old[1], self.new[1], self.filter, self.crop.left, self.crop.right)
 
     def _vertical(self, part: Rgbx) -> Rgbx:
-        rows, width = self._rows, part.shape[1]
+        rows = self._rows
+        width = part.shape[1]
         out = np.empty((rows.count, width, 4), np.uint8)
         source = part.ctypes.data, part.strides[0], width
         load_kernels()["resample_vertical"](*source, *rows.arguments, out.ctypes.data)
         return out
 
     def _horizontal(self, part: Rgbx) -> Rgbx:
-        columns, (height, width, _) = self._columns, part.shape
+        columns = self._columns
+        height, width, _ = part.shape
         out = np.empty((height, columns.count, 4), np.uint8)
         scratch = np.empty((width + columns.count, min(STRIP, height)), np.uint32)
         source = part.ctypes.data, part.strides[0], height, width
@@ -89,7 +91,9 @@ class _Coefficients:
             load_kernels()["coefficients"](
                 index, span, old, new, start, self.count, table.ctypes.data, table.strides[0]
             )
-        self.first, self.end = int(table[0, 0]), int(table[-1, 0] + table[-1, 1])
+        # A row of the table holds its first old pixel, how many there are, and their weights.
+        self.first = int(table[0, 0])
+        self.end = int(table[-1, 0] + table[-1, 1])
         table[:, 0] -= self.first
         self._table = table  # kept, since the kernels get only its address
         self.arguments = table.ctypes.data, table.strides[0], self.count

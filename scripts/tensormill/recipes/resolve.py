@@ -10,15 +10,15 @@ from tensormill.recipes.steps import Recipe, RecipeError, from_json, uses
 from tensormill.recipes.steps.base import as_tuples
 
 
-def resolve(spec: Json, answer: Json | None = None) -> Recipe:
-    """With no `answer`, a provider's recipe is a typical one, good for finding mistakes early.
+def resolve(spec: Json, resolved_recipe: Json | None = None) -> Recipe:
+    """With no `resolved_recipe`, a provider's steps are typical ones, to find mistakes early.
 
-    It is empty if the provider's own code makes the tensors.
+    There are none if the provider's own code makes the tensors.
     """
     if not has_steps(spec):
         return ()
     if provider := step_provider_of(spec):
-        recipe, all_changes = provider.recipe(spec, answer)
+        recipe, all_changes = provider.recipe(spec, resolved_recipe)
     else:
         recipe, all_changes = from_json(spec["steps"]), spec["changes"]
         if any(changes.keys() & {"crop_pct", "crop_mode"} for changes in all_changes):
@@ -33,9 +33,15 @@ def resolve(spec: Json, answer: Json | None = None) -> Recipe:
 def required_packages(spec: Json) -> dict[str, str]:
     """Module -> pip package, for what the recipe needs beyond tensormill's own dependencies."""
     recipe = resolve(spec)
-    packages = {"cv2": "opencv-python-headless"} if uses(recipe, "opencv") else {}
-    packages |= {"tensorflow": "tensorflow"} if uses(recipe, "tensorflow") else {}
+    packages = {}
+    if uses(recipe, "opencv"):
+        packages["cv2"] = "opencv-python-headless"
+    if uses(recipe, "tensorflow"):
+        packages["tensorflow"] = "tensorflow"
     if "audio" in spec or spec.get("huggingface", {}).get("kind") == "audio":
         packages |= {"soundfile": "soundfile", "soxr": "soxr"}
-    packages |= {"transformers": "transformers"} if spec.get("audio") == "log-mel" else {}
-    return packages | (provider.packages(spec) if (provider := provider_of(spec)) else {})
+    if spec.get("audio") == "log-mel":
+        packages["transformers"] = "transformers"
+    if provider := provider_of(spec):
+        packages |= provider.packages(spec)
+    return packages

@@ -22,8 +22,8 @@ class ValueMap:
         planes = np.tile([0.0, 1.0], (check(recipe).channels, 1, 1))
         for step in recipe:
             planes = step.map_values(planes)
-        zero, one = planes[:, 0].T
-        return cls(one - zero, zero)
+        of_zero, of_one = planes[:, 0].T
+        return cls(gain=of_one - of_zero, bias=of_zero)
 
     def pixels(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """From height x width x channels."""

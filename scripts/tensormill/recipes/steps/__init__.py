@@ -14,8 +14,22 @@ from tensormill.recipes.steps.state import RecipeError, Size, Values
 from tensormill.recipes.steps.tensor import Aipp, Arithmetic, Cast, Layout
 from tensormill.recipes.steps.windows import Windows
 
-__all__ = ["Aipp", "Arithmetic", "Cast", "Crop", "Decode", "Layout", "Pad", "Resize"]
-__all__ += ["CentralCrop", "RecipeError", "Size", "Step", "Values", "Windows"]
+__all__ = [
+    "Aipp",
+    "Arithmetic",
+    "Cast",
+    "CentralCrop",
+    "Crop",
+    "Decode",
+    "Layout",
+    "Pad",
+    "RecipeError",
+    "Resize",
+    "Size",
+    "Step",
+    "Values",
+    "Windows",
+]
 
 Recipe = tuple[Step, ...]
 S = TypeVar("S", bound=Step)
@@ -50,13 +64,18 @@ def from_json(steps: Iterable[Mapping[str, Any]]) -> Recipe:
 
 
 def step_lines(recipe: Recipe) -> list[str]:
-    return [flow_yaml(step)[1:-1] for step in to_json(recipe)]
+    return [flow_yaml(step).removeprefix("{").removesuffix("}") for step in to_json(recipe)]
 
 
 def flow_yaml(value: Any, key: str = "") -> str:
+    """`value` on one line, as a user would type it under `key`."""
     if isinstance(value, Mapping):
-        said = {k: v for k, v in value.items() if v is not None and (k, v) not in _UNREMARKABLE}
-        return "{" + ", ".join(f"{k}: {flow_yaml(v, k)}" for k, v in said.items()) + "}"
+        entries = [
+            f"{name}: {flow_yaml(entry, name)}"
+            for name, entry in value.items()
+            if entry is not None and (name, entry) not in _UNREMARKABLE
+        ]
+        return "{" + ", ".join(entries) + "}"
     if isinstance(value, list | tuple):
         if len(value) == 1 or (key in _ONE_MEANS_ALL and len(set(value)) == 1):
             return flow_yaml(value[0])

@@ -13,7 +13,7 @@ from tensormill.recipes.steps.state import Bounds, Placement, Size
 
 Library = Literal["pillow", "opencv", "tensorflow"]
 Rounding = Literal["floor", "half-even", "half-up", "ceil"]
-# On `pictures.pixels.Pixels`, or for torchvision on a Pillow image or a tensor.
+# On `image_io.pixels.Pixels`, or for torchvision on a Pillow image or a tensor.
 Operation = Callable[[Any], Any]
 Scale = Callable[[Size], Size]
 Geometry = tuple[Size, Placement]

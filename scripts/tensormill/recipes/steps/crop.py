@@ -26,11 +26,15 @@ class Crop(KeyedStep, SpatialStep):
 
     def box(self, size: Size) -> tuple[int, int, int, int]:
         """Top, left, bottom and right. The offset moves it only as far as the image reaches."""
-        top, left = (
-            max(min(ROUND[self.rounding]((has - kept) / 2) + offset, has - kept), 0)
-            for has, kept, offset in zip(size, self.size, self.offset, strict=True)
-        )
-        return top, left, top + self.size[0], left + self.size[1]
+        height, width = self.size
+        top = self._start(size[0] - height, self.offset[0])
+        left = self._start(size[1] - width, self.offset[1])
+        return top, left, top + height, left + width
+
+    def _start(self, spare: int, offset: int) -> int:
+        """Along a side that has `spare` pixels more than the crop."""
+        start = ROUND[self.rounding](spare / 2) + offset
+        return max(min(start, spare), 0)
 
     def check(self, bounds: Bounds) -> None:
         # With no resize before it, the user's own images decide.
@@ -43,7 +47,8 @@ class Crop(KeyedStep, SpatialStep):
         bounds.min_size = bounds.max_size = self.size
 
     def geometry(self, size: Size, placement: Placement, max_pixels: int) -> Geometry:
-        (height, width), (top, left, _, _) = self.size, self.box(size)
+        height, width = self.size
+        top, left, _, _ = self.box(size)
         if size[0] < height or size[1] < width:
             raise UnusableImageError(f"{size[1]}x{size[0]} is too small to crop {width}x{height}")
         return self.size, placement.moved(-top, -left)

@@ -49,7 +49,9 @@ class Decode(KeyedStep, SpatialStep):
 
         mode = "L" if self.color == "grey" else "RGB"
         decoded = decode(io.BytesIO(data), max_pixels, mode, self.exif)
-        return as_array(decoded.image)[..., ::-1] if self.color == "bgr" else decoded.image, decoded
+        if self.color == "bgr":
+            return as_array(decoded.image)[..., ::-1], decoded
+        return decoded.image, decoded
 
     def check(self, bounds: Bounds) -> None:
         """The bounds start from this step."""
@@ -71,7 +73,8 @@ class Decode(KeyedStep, SpatialStep):
         def convert(image: Any) -> Any:
             from PIL import Image, ImageOps
 
-            image = ImageOps.exif_transpose(image) if self.exif else image
+            if self.exif:
+                image = ImageOps.exif_transpose(image)
             image = image.convert("L" if self.color == "grey" else "RGB")
             return Image.merge("RGB", image.split()[::-1]) if self.color == "bgr" else image
 

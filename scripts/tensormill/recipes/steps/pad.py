@@ -48,19 +48,21 @@ class Pad(KeyedStep, SpatialStep):
             raise RecipeError("before a cast, the value must be whole and from 0 to 255")
         pairs = zip(bounds.ranges, values, strict=True)
         bounds.ranges = [(min(*ends, value), max(*ends, value)) for ends, value in pairs]
-        bounds.min_size, bounds.max_size = map(self.new_size, (bounds.min_size, bounds.max_size))
+        bounds.min_size = self.new_size(bounds.min_size)
+        bounds.max_size = self.new_size(bounds.max_size)
 
     def geometry(self, size: Size, placement: Placement, max_pixels: int) -> Geometry:
-        new = self.new_size(size)
-        require_within(*new[::-1], max_pixels, " after padding")
-        return new, placement.moved(*self.origin(size))
+        height, width = self.new_size(size)
+        require_within(width, height, max_pixels, " after padding")
+        return (height, width), placement.moved(*self.origin(size))
 
     def operation(self, size: Size) -> Operation | None:
         import numpy as np
 
         from tensormill.image_io.pixels import as_array
 
-        new, (top, left) = self.new_size(size), self.origin(size)
+        new = self.new_size(size)
+        top, left = self.origin(size)
 
         def pad(pixels: Any) -> Any:
             array = as_array(pixels)
@@ -72,7 +74,7 @@ class Pad(KeyedStep, SpatialStep):
         return pad if new != size else None
 
     def scaled(self, scale: Scale) -> Self:
-        return replace(self, size=self.size and scale(self.size))
+        return replace(self, size=scale(self.size) if self.size else None)
 
     def torchvision(self) -> None:
         """Its padding takes margins, not a size."""

@@ -53,11 +53,12 @@ class Resize(KeyedStep, SpatialStep):
 
     def new_size(self, size: Size) -> Size:
         """In the libraries' own order of operations, since another may round to another pixel."""
-        (height, width), (box_height, box_width) = size, self.size
+        height, width = size
+        box_height, box_width = self.size
         exact: tuple[float, float]
         if self.rule == "stretch":
             exact = self.size
-        elif (self.rule, self.library, self.longest) == ("short-side", "tensorflow", None):
+        elif self.rule == "short-side" and self.library == "tensorflow" and self.longest is None:
             scale = as_float32(box_height / min(size))  # so the short side can be one pixel less
             exact = (as_float32(height * scale), as_float32(width * scale))
         elif self.rule == "short-side":
@@ -66,24 +67,31 @@ class Resize(KeyedStep, SpatialStep):
         elif self.rule == "height":
             exact = (box_height, min(box_height * (width / height), box_width))
         elif self.divide:
-            ratio = (max if self.rule == "fit" else min)(height / box_height, width / box_width)
+            ratios = height / box_height, width / box_width
+            ratio = max(ratios) if self.rule == "fit" else min(ratios)
             exact = (height / ratio, width / ratio)
         else:
-            scale = (min if self.rule == "fit" else max)(box_height / height, box_width / width)
+            scales = box_height / height, box_width / width
+            scale = min(scales) if self.rule == "fit" else max(scales)
             exact = (height * scale, width * scale)
-        sides = [max(ROUND[self.rounding](side), 1) for side in exact]
+        new_height, new_width = (max(ROUND[self.rounding](side), 1) for side in exact)
         # 500.0000001 must not round up out of the box, nor 499.9999999 down into it.
-        if self.rule in ("fit", "cover"):
-            sides = list(map(min if self.rule == "fit" else max, sides, self.size))
-        return sides[0], sides[1]
+        if self.rule == "fit":
+            return min(new_height, box_height), min(new_width, box_width)
+        if self.rule == "cover":
+            return max(new_height, box_height), max(new_width, box_width)
+        return new_height, new_width
 
     def _capped(self, short: float, long: float) -> tuple[float, float]:
         """mmdet and Detectron2 round once. torchvision rounds before the cap and after it."""
-        long = ROUND[self.rounding](long) if self.cap_rounding else long
+        if self.cap_rounding:
+            long = ROUND[self.rounding](long)
         if not self.longest or long <= self.longest:
             return short, long
         short = self.longest * short / long
-        return ROUND[self.cap_rounding](short) if self.cap_rounding else short, self.longest
+        if self.cap_rounding:
+            short = ROUND[self.cap_rounding](short)
+        return short, self.longest
 
     def with_size(self, size: Size) -> Self:
         if self.rule == "short-side" and size[0] != size[1]:  # as timm does
@@ -94,15 +102,15 @@ class Resize(KeyedStep, SpatialStep):
         if self.filter not in FILTERS[self.library]:
             filters = ", ".join(FILTERS[self.library])
             raise RecipeError(f"{self.library} has no {self.filter} filter, only {filters}")
-        if bounds.dtype not in (("uint8",) if self.library == "pillow" else ("uint8", "float32")):
+        dtypes = ["uint8"] if self.library == "pillow" else ["uint8", "float32"]
+        if bounds.dtype not in dtypes:
             raise RecipeError(
                 f"{self.library} cannot resize {bounds.dtype}; move the cast after it"
             )
         if self.rule == "short-side" and self.size[0] != self.size[1]:
             raise RecipeError("short-side takes one number; for two, use the rule cover")
-        if (self.longest or self.cap_rounding) and (
-            self.rule != "short-side" or (self.longest or 0) <= self.size[0]
-        ):
+        can_cap = self.rule == "short-side" and self.longest and self.longest > self.size[0]
+        if (self.longest or self.cap_rounding) and not can_cap:
             raise RecipeError("a cap needs the rule short-side, and a `longest` over the size")
         known = bounds.kind().size
         bounds.resized = True
@@ -115,12 +123,13 @@ class Resize(KeyedStep, SpatialStep):
         elif self.rule in ("short-side", "cover"):
             bounds.min_size, bounds.max_size = self.size, UNBOUNDED
         else:
-            bounds.min_size = self.size[0] if self.rule == "height" else 1, 1
+            bounds.min_size = (self.size[0], 1) if self.rule == "height" else (1, 1)
             bounds.max_size = self.size
 
     def geometry(self, size: Size, placement: Placement, max_pixels: int) -> Geometry:
         new = self.new_size(size)
-        require_within(*new[::-1], max_pixels, " after resizing")
+        height, width = new
+        require_within(width, height, max_pixels, " after resizing")
         return new, placement.scaled(size, new)
 
     def operation(self, size: Size) -> Operation:
@@ -139,7 +148,7 @@ class Resize(KeyedStep, SpatialStep):
         return PillowResize(size, new, self.filter, Box(0, 0, *new))
 
     def scaled(self, scale: Scale) -> Self:
-        longest = self.longest and max(scale((self.longest, self.longest)))
+        longest = max(scale((self.longest, self.longest))) if self.longest else None
         return replace(self, longest=longest).with_size(scale(self.size))
 
     def torchvision(self) -> Operation | None:

@@ -52,11 +52,14 @@ class Bounds:
     """What holds for every image after the steps so far. Each step's `check` updates it."""
 
     def __init__(self, color: Color, order: Order) -> None:
-        self.color, self.order = color, order
+        self.color = color
+        self.order = order
         self.dtype: Dtype = "uint8"
-        self.min_size, self.max_size = (1, 1), UNBOUNDED
+        self.min_size = (1, 1)
+        self.max_size = UNBOUNDED
         self.resized = False
-        self.ranges = [(0.0, 255.0)] * (1 if color == "grey" else 3)  # of each channel's values
+        channels = 1 if color == "grey" else 3
+        self.ranges = [(0.0, 255.0)] * channels  # of each channel's values
 
     def kind(self) -> TensorKind:
         size = self.min_size if self.min_size == self.max_size else None
@@ -70,7 +73,8 @@ class Bounds:
 
     def checked_range(self) -> tuple[float, float]:
         """The lowest and the highest value, which must fit the dtype."""
-        low, high = min(min(self.ranges)), max(map(max, self.ranges))
+        low = min(low for low, _ in self.ranges)
+        high = max(high for _, high in self.ranges)
         if max(high, -low) > LARGEST[self.dtype] or (self.dtype == "uint8" and low <= -1):
             raise RecipeError(f"values from {low:g} to {high:g} do not fit {self.dtype}")
         return low, high

@@ -7,9 +7,11 @@ from typing import Any, Literal, Self
 from tensormill.recipes.steps.base import KeyedStep, Operation, ScalarStep, Scale, ValueStep
 from tensormill.recipes.steps.state import LARGEST, Bounds, Dtype, Order, RecipeError, Size, Values
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 # In 256ths, for NV12 that is full-range BT.601.
-YUV_TO_RGB, YUV_BIAS = ((256, 0, 359), (256, -88, -183), (256, 454, 0)), (0, 128, 128)
+YUV_TO_RGB = ((256, 0, 359), (256, -88, -183), (256, 454, 0))
+YUV_BIAS = (0, 128, 128)
 _OPERATORS = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -77,7 +79,10 @@ class Arithmetic(ValueStep):
         if max(map(abs, values)) > LARGEST[dtype]:
             raise RecipeError(f"a value does not fit {dtype}")
         apply = _OPERATORS[self.operator]
-        ends = [[apply(end, v) for end in r] for r, v in zip(bounds.ranges, values, strict=True)]
+        ends = [
+            (apply(low, value), apply(high, value))
+            for (low, high), value in zip(bounds.ranges, values, strict=True)
+        ]
         bounds.ranges = [(min(pair), max(pair)) for pair in ends]
 
     def compute(self, planes: Any) -> Any:
@@ -99,7 +104,8 @@ class Layout(ScalarStep, ValueStep):
     order: Order
 
     def check(self, bounds: Bounds) -> None:
-        bounds.order, kind = self.order, bounds.kind()
+        bounds.order = self.order
+        kind = bounds.kind()
         is_even = kind.size and not (kind.size[0] % 2 or kind.size[1] % 2)
         if self.order == "nv12" and not (is_even and kind.dtype == "uint8" and kind.channels == 3):
             raise RecipeError("nv12 needs colour pixels of one even size, with no cast")

@@ -17,7 +17,7 @@ class Windows(KeyedStep, SpatialStep):
 
     def corners(self, size: Size) -> list[tuple[int, int]]:
         """Top and left, row by row. The last of each side is shifted inward, as in mmseg."""
-        tops, lefts = map(_starts, size, self.size, self.stride)
+        tops, lefts = self._starts(size)
         return [(top, left) for top in tops for left in lefts]
 
     def check(self, bounds: Bounds) -> None:
@@ -30,8 +30,9 @@ class Windows(KeyedStep, SpatialStep):
     def geometry(self, size: Size, placement: Placement, max_pixels: int) -> Geometry:
         if size[0] < self.size[0] or size[1] < self.size[1]:
             raise UnusableImageError(f"{size[1]}x{size[0]} is less than one window; pad it first")
-        rows, columns = map(len, map(_starts, size, self.size, self.stride))
-        require_within(columns * self.size[1], rows * self.size[0], max_pixels, " in its windows")
+        tops, lefts = self._starts(size)
+        height, width = self.size
+        require_within(len(lefts) * width, len(tops) * height, max_pixels, " in its windows")
         return size, placement
 
     def operation(self, size: Size) -> None:
@@ -43,6 +44,9 @@ class Windows(KeyedStep, SpatialStep):
     def torchvision(self) -> None:
         """It has no sliding windows."""
 
-
-def _starts(side: int, window: int, stride: int) -> list[int]:
-    return [*range(0, side - window, stride), side - window]
+    def _starts(self, size: Size) -> list[list[int]]:
+        """The windows' tops, and their lefts."""
+        return [
+            [*range(0, side - window, stride), side - window]
+            for side, window, stride in zip(size, self.size, self.stride, strict=True)
+        ]
