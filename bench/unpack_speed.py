@@ -11,13 +11,13 @@ import shutil
 import statistics
 import tempfile
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 
 from photo_sets import seconds, write_zip
 from tensormill.cli.rule_env import rule_python
 from tensormill.core.home import workflow_root
 from tensormill.sources.limits import SourceLimits
+from tensormill.sources.requests import Part, StageRequest
 
 METHODS = {"stored": zipfile.ZIP_STORED, "deflated": zipfile.ZIP_DEFLATED}
 
@@ -28,16 +28,15 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    settings = {
-        "parts": [{"name": "a", "path": "a.zip", "is_download": False, "sha256": None}],
-        "of_images": False,
-        "in_place": None,
-        "sha256": [],
-        "encoding": None,
-        "keep_strays": False,
-        "limits": asdict(SourceLimits()),
-    }
-    request = json.dumps({"fingerprint": "", "settings": settings})
+    staging = StageRequest(
+        parts=[Part("a", Path("a.zip"), is_download=False, sha256=None)],
+        sha256=[],
+        encoding=None,
+        limits=SourceLimits(),
+        of_images=False,
+        out=Path("out"),
+    )
+    request = json.dumps({"fields": staging.as_json()})
     ours: list[str | Path] = [
         rule_python("sources"),
         "-s",
@@ -46,7 +45,7 @@ def main() -> None:
     ]
     commands: dict[str, list[str | Path]] = {
         "unzip": ["unzip", "-q", "a.zip", "-d", "out"],
-        "tensormill": [*ours, "--request", request, "--out", "out", "--log", "log"],
+        "tensormill": [*ours, "--request", request, "--log", "log"],
     }
     for label, method in METHODS.items():
         times: dict[str, list[float]] = {name: [] for name in commands}

@@ -20,8 +20,7 @@ rule publish_failed:
 
 rule publish_result:
     input:
-        marker(plan.publishing.step),
-        by_name(plan.publishing.inputs),
+        inputs(plan.publishing.step),
     output:
         PUBLISHED,
     log:
@@ -32,13 +31,12 @@ rule publish_result:
         what="|".join(PUBLISHABLE),
     localrule: True  # compute nodes may have no network
     conda:
-        "../envs/storage.yaml"
+        env(plan.publishing.step)
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.publishing.step),
-        request=request(plan.publishing.step, "what", "folder", "to", "replace", "storage"),
+        request=request(plan.publishing.step),
     message:
         "Publishing {wildcards.name}"
     shell:
-        "{params.python} training/publish_result.py --out {output:q} "
-        "--request {params.request:q} --log {log:q}"
+        "{params.python} training/publish_result.py --request {params.request:q} --log {log:q}"

@@ -18,7 +18,7 @@ rule stage:
 # The copy lies beside the output and is none itself, so that a failure leaves it to be resumed.
 rule fetch_source:
     input:
-        marker(plan.sources.fetching),
+        inputs(plan.sources.fetching),
     output:
         FETCHED,
     log:
@@ -27,32 +27,20 @@ rule fetch_source:
         "benchmarks/downloads/{source}.tsv"
     localrule: True
     conda:
-        "../envs/storage.yaml"
+        env(plan.sources.fetching)
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.sources.fetching),
-        request=request(
-            plan.sources.fetching,
-            "url",
-            "secret_file",
-            "sha256",
-            "version",
-            "limits",
-            "storage",
-            "keep_strays",
-        ),
+        request=request(plan.sources.fetching),
     message:
         "Fetching {wildcards.source}"
     shell:
-        "{params.python} sources/fetch_source.py --out {output:q} --request {params.request:q} "
-        "--log {log:q}"
+        "{params.python} sources/fetch_source.py --request {params.request:q} --log {log:q}"
 
 
 rule stage_source:
     input:
-        marker(plan.sources.step),
-        users_paths(plan.sources.made_by_rule),
-        by_name(plan.sources.fetched),
+        inputs(plan.sources.step),
     output:
         STAGED,
     log:
@@ -60,7 +48,7 @@ rule stage_source:
     benchmark:
         "benchmarks/sources/{source}.tsv"
     conda:
-        "../envs/sources.yaml"
+        env(plan.sources.step)
     # Enough for ImageNet's training set: a zip's entry takes 650 bytes, and 0.3 ms beside its data.
     resources:
         mem_mb=doubling(2000),
@@ -68,18 +56,8 @@ rule stage_source:
     params:
         python=plan.python,
         fingerprint=fingerprint(plan.sources.step),
-        request=request(
-            plan.sources.step,
-            "parts",
-            "sha256",
-            "encoding",
-            "limits",
-            "of_images",
-            "in_place",
-            "keep_strays",
-        ),
+        request=request(plan.sources.step),
     message:
         "Staging {wildcards.source}"
     shell:
-        "{params.python} sources/stage_source.py --out {output:q} --request {params.request:q} "
-        "--log {log:q}"
+        "{params.python} sources/stage_source.py --request {params.request:q} --log {log:q}"

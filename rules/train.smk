@@ -15,8 +15,7 @@ rule train:
 # The runs are not outputs, so that Snakemake never deletes one. These two only point at a run.
 rule run_training:
     input:
-        marker(plan.training.step),
-        by_name(plan.training.inputs),
+        inputs(plan.training.step),
     output:
         manifest=Path(TRAINING, "manifest.json"),
         summary=report(
@@ -36,9 +35,8 @@ rule run_training:
     params:
         python=plan.snakemakes_python,
         fingerprint=fingerprint(plan.training.step),
-        request=request(plan.training.step, "training", "again", "carrier"),
+        request=request(plan.training.step),
     message:
         "Training {wildcards.name}"
     shell:
-        "exec {params.python} training/run_training.py --result {output.manifest:q} "
-        "--request {params.request:q} --log {log:q}"
+        "exec {params.python} training/run_training.py --request {params.request:q} --log {log:q}"

@@ -7,6 +7,7 @@ import random
 import tarfile
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 
 from support.archives import raw_zip, tar_bytes, zip_bytes
 from support.files import read_tree
+from support.power_cut import mounted_disk
 from tensormill.core.errors import UserError
 from tensormill.sources import archive_index
 from tensormill.sources.limits import SourceLimits
@@ -158,4 +160,29 @@ def test_an_archive_that_changes_or_goes_is_not_read():
         content(folder)
     Path("in.zip").unlink()
     with pytest.raises(UserError, match=r"in\.zip: No such file"):
+        content(folder)
+
+
+@pytest.mark.parametrize("room", [0, 20_000])
+def test_a_full_disk_under_the_index_is_named(room, tmp_path):
+    Path("in.zip").write_bytes(zip_bytes({f"{number}.jpg": DOG for number in range(2000)}))
+    with mounted_disk(tmp_path, megabytes=2) as disk:
+        out = disk.path / "out"
+        (out / "spare").mkdir(parents=True)
+        (disk.path / "room").write_bytes(bytes(room))
+        with suppress(OSError), (disk.path / "ballast").open("wb") as ballast:
+            for offset in range(0, 2**21, 1024):
+                os.posix_fallocate(ballast.fileno(), offset, 1024)
+        (out / "spare").rmdir()
+        (disk.path / "room").unlink()
+
+        with pytest.raises(UserError, match=r"index\.sqlite: No space left on device"):
+            stage(Path("in.zip"), out, SourceLimits(), in_place=r"\.jpg")
+
+
+def test_an_index_that_is_damaged_in_its_middle_is_named():
+    folder = staged(zip_bytes({f"{number}.jpg": DOG for number in range(500)}))
+    index = folder / archive_index.INDEX
+    index.write_bytes(index.read_bytes()[:8192].ljust(index.stat().st_size, b"\xff"))
+    with pytest.raises(UserError, match="is gone or damaged"):
         content(folder)

@@ -21,8 +21,8 @@ from support.archives import raw_zip, tar_bytes, zip_bytes
 from support.files import read_tree, sha256, write_tree
 from tensormill.core.errors import UserError
 from tensormill.core.ownership import work_folder
-from tensormill.sources.decompress import zstd
 from tensormill.sources.limits import SourceLimits
+from tensormill.sources.readers import zstd
 from tensormill.sources.stage import stage
 from tensormill.sources.staged import data_root
 

@@ -10,14 +10,14 @@ from support.web import passed_on, serving
 from tensormill.packed.anywhere import stage_location
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
-from tensormill.sources.remote import large_file, retry_policy
+from tensormill.sources.remote import retry_policy, transfer
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.staged import data_root
 
 
 @pytest.fixture(autouse=True)
 def _small_quick_and_on_loopback(monkeypatch):
-    monkeypatch.setattr(large_file, "RANGE_BYTES", 100_000)
+    monkeypatch.setattr(transfer, "RANGE_BYTES", 100_000)
     monkeypatch.setattr(retry_policy, "_FIRST_WAIT", 0.001)
     for name, value in client_environment(f"http://127.0.0.1:{free_ports(1)[0]}").items():
         monkeypatch.setenv(name, value)

@@ -137,7 +137,7 @@ def test_the_address_that_a_request_would_go_to(monkeypatch, scheme, service, ad
     bucket = Bucket(BucketAddress(scheme, "lab", "a"), Storage(**{scheme: service}))
     bucket._account.client.meta.events.register("before-send", stop)
     with pytest.raises(NotSentError) as stopped:
-        bucket.start_of("a")
+        bucket.head("a")
     assert str(stopped.value) == address.format((service.endpoint or "").removeprefix("https://"))
 
 

@@ -15,8 +15,7 @@ from tensormill.core.errors import UserError
 from tensormill.sources.location import Location
 from tensormill.sources.remote.checksums import PartsHasher, checksum_of, hash_range
 from tensormill.sources.remote.errors import DamagedError
-from tensormill.sources.remote.key_names import as_folder
-from tensormill.sources.remote.objects import RemoteObject
+from tensormill.sources.remote.objects import RemoteObject, as_folder
 
 
 def contents(sizes):

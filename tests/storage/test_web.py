@@ -64,7 +64,7 @@ def test_links_that_lead_elsewhere_are_not_followed(staged):
 
 def test_a_broken_range_goes_on_where_it_ended(staged, monkeypatch):
     """Each try brings something, so more of them are allowed than `retries`."""
-    monkeypatch.setattr("tensormill.sources.remote.large_file.RANGE_BYTES", 2_000_000)
+    monkeypatch.setattr("tensormill.sources.remote.transfer.RANGE_BYTES", 2_000_000)
 
     def flaky(request):
         answer = file_answer(request, LARGE)

@@ -53,6 +53,22 @@ def test_their_look_alikes_are_not(name):
     assert secret_values({name: "made-up-value"}) == set()
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("EOS_TOKEN", "<|endoftext|>"),
+        ("MODEL_PAD_TOKEN", "endofsentence"),
+        ("padTokenId", "10000000"),
+        ("IMAGE_TOKEN", "<|image_pad|>"),
+        ("EXTRA_TOKEN", "[unused100]"),
+        ("MAX_TOKEN_LENGTH", "10000000"),
+    ],
+)
+def test_a_tokenizers_settings_are_secret_only_if_listed(name, value):
+    assert secret_values({name: value}) == set()
+    assert secret_values({name: value}, [name]) == {value}
+
+
 def test_a_value_can_tell_too():
     variables = {"JOB_PWD": str(Path.cwd()), "DATABASE_URL": "postgres://me:made-up-value@db/x"}
     assert secret_values(variables) == {"made-up-value"}

@@ -317,7 +317,7 @@ def test_an_env_that_is_not_active_starts_nothing(monkeypatch):
 
 
 def test_a_dataset_is_refused_as_code(monkeypatch):
-    monkeypatch.setattr(code_module, "MOST_FILES", 1)
+    monkeypatch.setattr(code_module, "MAX_FILES", 1)
     with pytest.raises(UserError, match="List only the files and folders that hold code"):
         train(training(code={"data": Given("path", "data")}), HOME)
     assert not HOME.exists()

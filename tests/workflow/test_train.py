@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.archives import zip_bytes
-from support.files import REPOSITORY, read_tree, write_tree
+from support.files import REPOSITORY, jpegs, read_tree, write_tree
 from support.project import Project, copy_workflow
 from tensormill.core.verify import verify
 from tensormill.training.runs import run_folders
@@ -106,3 +106,75 @@ def test_a_training_waits_on_a_result_and_never_starts_if_that_fails():
     assert "is a web page" in run.output
     assert not Path("project/started").exists()
     assert not run_folders(HOME)
+
+
+def test_nothing_that_depends_on_a_failed_score_starts():
+    project = Project("project")
+    write_tree("project/data", jpegs("cat/a.jpg", "dog/b.jpg"))
+    write_tree("project/npu", {"a_0.txt": b"0.9 0.1", "b_0.txt": b"0.8 0.2"})
+    gate = "results/scores/gate"
+    trainings = {
+        "after": {"command": ["true"], "after": f"{gate}/score.json"},
+        "later": {"command": ["true"], "after": "results/train/after", "publish": "../runs"},
+        "input": {"command": ["true"], "inputs": {"score": gate}},
+        "named": {"command": ["true", f"--score={gate}/score.json"]},
+    }
+
+    def configure(limit):
+        score = {"images": "val/tresnet", "outputs": "npu", "require": {"top1": limit}}
+        project.configure(
+            images={
+                "val": {"source": "data", "shards": 1},
+                "staged": {"source": f"{gate}/score.json"},
+            },
+            scores={"gate": score},
+            train=trainings,
+            publish={"score": {"result": gate, "to": "../score"}},
+        )
+
+    configure(0.99)
+    for targets in (["publish"], ["train", "stage"]):  # the second finds the failure on the disk
+        run = project.run(*targets, "--keep-going", status=1)
+        assert "must be at least" in run.output
+    assert not list(project.folder.glob("results/train/*/0*"))
+    assert not list(project.folder.glob("work/sources/score*/receipt.json"))
+    assert not list(Path().glob("*/manifest.json"))
+
+    configure(0.4)
+    project.run("train", "stage", "publish")
+    assert len(list(project.folder.glob("results/train/*/0*"))) == len(trainings)
+    assert list(project.folder.glob("work/sources/score*/receipt.json"))
+    assert Path("score/manifest.json").exists()
+
+    # As an earlier release left things: the score has failed, and the trainings are newer.
+    shutil.rmtree("runs")
+    configure(0.99)
+    project.run("scores", status=1)
+    for path in project.folder.glob("results/train/*/*.json"):
+        path.touch()
+    run = project.run("work/publish/run/later/receipt.json", status=1)
+    assert "must be at least" in run.output
+    assert not Path("runs").exists()
+
+
+def test_an_edit_a_leak_and_damage_are_each_told_and_mended(cli, monkeypatch):
+    project = Project("project")
+    monkeypatch.chdir(write_tree("project", {"hp.yaml": b"lr: 1"}))
+    script = 'cp "$1" "$0"/model; echo "$WANDB_API_KEY" > "$0"/args'
+    entry = {"command": ["sh", "-c", script, "{out}", "hp.yaml"], "publish": "bucket"}
+    project.configure(train={"t": entry | {"env": {"WANDB_API_KEY": "never-to-be-seen"}}})
+
+    assert "holds the value of WANDB_API_KEY" in project.run("publish", status=1).output
+    assert not Path("bucket").exists()
+    [run] = run_folders(Path("results/train/t"))
+    (run / "out/args").write_text("***")
+    assert "No new run" in project.run("publish").output
+    assert verify(run.parent) == verify(Path("bucket", run.name)) + 2
+
+    Path("hp.yaml").write_text("lr: 2")
+    assert "its code has changed: hp.yaml" in cli("status")
+    Path("hp.yaml").write_text("lr: 1")
+    (run / "out/model").write_text("")
+    assert "its run is damaged: out/model" in cli("status")
+    project.run("train")
+    assert len(run_folders(run.parent)) == 2

@@ -1,6 +1,7 @@
 """The `publish` section."""
 
 from tensormill.config.fields import Destination, Section, TypedPath
+from tensormill.config.train import Variables
 
 
 class Publication(Section):
@@ -12,3 +13,5 @@ class Publication(Section):
     """A bucket's prefix or a folder."""
     replace: bool = False
     """Overwrite files that differ there. By default they stop the upload."""
+    allow_secrets: Variables = []
+    """Names of masked variables whose values may be in the files that are published."""

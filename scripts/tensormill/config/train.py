@@ -1,5 +1,6 @@
 """The `train` section."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -75,6 +76,11 @@ _Value = Annotated[
 ]
 
 
+Variables = Annotated[
+    list[_Variable], BeforeValidator(_listed, json_schema_input_type=str | list[str])
+]
+
+
 class Resources(Section):
     """What the command asks a cluster for. Changing these starts no new run."""
 
@@ -112,10 +118,10 @@ class Train(Section):
     """The command's env: a name, a folder, or a .yaml file to build it from."""
     env: dict[_Variable, _Value] = {}
     """Environment variables, beside those that Snakemake was started with."""
-    secrets: Annotated[
-        list[_Variable], BeforeValidator(_listed, json_schema_input_type=str | list[str])
-    ] = []
+    secrets: Variables = []
     """Names of more variables whose values are masked in logs. Changing them starts no new run."""
+    allow_secrets: Variables = []
+    """Names of masked variables whose values may be in the files that are published."""
     cwd: _Path = "."
     """Where the command starts, such as {code}."""
     collect: _Paths = []
@@ -126,9 +132,14 @@ class Train(Section):
 
     @model_validator(mode="after")
     def _can_be_filled(self) -> Self:
-        if taken := self.inputs.keys() & {DATA, OUT, CODE}:
+        taken = self.inputs.keys() & {DATA, OUT, CODE}
+        if taken:
             raise ValueError(f"inputs cannot be called {min(taken)}. Choose another name")
-        known = [*self.inputs, *(name for name in (DATA, CODE) if getattr(self, name))]
+        known = list(self.inputs)
+        if self.data:
+            known.append(DATA)
+        if self.code:
+            known.append(CODE)
         for mistake in placeholders.mistakes([*self.command, *self.env.values()], [*known, OUT]):
             raise ValueError(mistake)
         if any(f"{{{OUT}}}" in path for path in (self.cwd, *self.collect)):
@@ -144,7 +155,9 @@ class Train(Section):
         """Those that are staged. Local code is used where it is, and a result is made by a rule."""
         if self.data and not self.data_is_result():
             yield DATA, self.data.plain()
-        yield from ((CODE, one.plain()) for one in self.code if needs_staging(one))
+        for location in self.code:
+            if needs_staging(location):
+                yield CODE, location.plain()
 
     def data_is_result(self) -> bool:
         if self.data is None or needs_staging(self.data):
@@ -153,8 +166,8 @@ class Train(Section):
 
     def scripts(self) -> list[Path]:
         """Those that the command names, which are code without being listed as such."""
-        words = (word for word in self.command if word.endswith(_SCRIPTS) and len(word) < 256)
-        return [path for word in words if (path := local_path(self.cwd) / word).is_file()]
+        paths = [local_path(self.cwd) / word for word in self.command if word.endswith(_SCRIPTS)]
+        return [path for path in paths if os.path.isfile(path)]
 
 
 def needs_staging(location: LongLocation) -> bool:

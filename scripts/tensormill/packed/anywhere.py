@@ -1,13 +1,26 @@
-"""Staging any location, local or remote, in this process."""
+"""Staging a location: the job, and the same in one process for a location that may be remote."""
 
 from pathlib import Path
-from typing import Any
 
 from tensormill.core.ownership import work_folder
 from tensormill.packed.stage import stage_source
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, is_remote, local_path
 from tensormill.sources.remote.settings import Storage
+from tensormill.sources.requests import FetchRequest, Part, StageRequest
+
+
+def run_staging(request: StageRequest) -> None:
+    with work_folder(request.out, request.fingerprint, request.keep_strays) as built:
+        stage_source(
+            [vars(part) | {"path": str(part.path)} for part in request.parts],
+            built,
+            request.limits,
+            request.sha256,
+            request.encoding,
+            request.of_images,
+            request.in_place,
+        )
 
 
 def stage_location(
@@ -20,17 +33,33 @@ def stage_location(
     in_place: str | None = None,
 ) -> None:
     """A transfer resumes from what `downloads` holds, and a prefix is read from there."""
-
-    def made_local(part: Location) -> dict[str, Any]:
-        path, name, is_download = local_path(part.url), part.staged_name(), is_remote(part.url)
+    parts = []
+    for part in location.parts:
+        name = part.staged_name()
+        is_download = is_remote(part.url)
+        path = (downloads or out / "downloads") / name if is_download else local_path(part.url)
         if is_download:
-            from tensormill.sources.remote.fetch import fetch  # local data never pays for this
+            from tensormill.sources.remote.fetch import fetch_source  # local data never loads it
 
-            path = (downloads or out / "downloads") / name
-            fetch(part, path, limits, storage, keep_strays=keep_strays)
-        return {"name": name, "path": str(path), "is_download": is_download, "sha256": part.sha256}
-
-    parts = list(map(made_local, location.parts))
-    digests = [location.sha256] if location.sha256 else []
-    with work_folder(out, None, keep_strays) as built:
-        stage_source(parts, built, limits, digests, location.encoding, location.of_images, in_place)
+            fetch_source(
+                FetchRequest(
+                    location=part,
+                    download=path,
+                    limits=limits,
+                    storage=storage,
+                    keep_strays=keep_strays,
+                )
+            )
+        parts.append(Part(name, path, is_download, part.sha256))
+    run_staging(
+        StageRequest(
+            parts=parts,
+            sha256=[location.sha256] if location.sha256 else [],
+            encoding=location.encoding,
+            limits=limits,
+            of_images=location.of_images,
+            out=out,
+            in_place=in_place,
+            keep_strays=keep_strays,
+        )
+    )

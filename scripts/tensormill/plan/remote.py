@@ -5,17 +5,18 @@ job starts after the fetch, so it reads the same version from the disk, with no 
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tensormill.config.model import Config
 from tensormill.core.console import say
@@ -27,11 +28,13 @@ from tensormill.plan.step import Step
 from tensormill.sources.location import Location
 from tensormill.sources.remote.download import Download, pinned_version
 from tensormill.sources.remote.errors import UnreachableError
+from tensormill.sources.requests import FetchRequest, LookRequest
 from tensormill.sources.staged import Staged
 
 FETCHED = f"work/downloads/{{source}}/fetched/{RECEIPT}"  # beside the copy itself
 # As in pyproject.toml.
 _OLDEST_CLIENTS = {"botocore": (1, 36), "huggingface-hub": (0, 25), "urllib3": (2,)}
+_LOOK = "sources/look_at_source.py"
 _UNSEEN = "unseen"  # the version in a plan that will not be carried out
 
 
@@ -46,10 +49,14 @@ class RemoteSource:
         staged: Sequence[Path],
     ) -> None:
         """`staged` are the folders that may hold its record. The last has its name."""
-        self._host, self._config, self._envs, self._key = host, config, envs, key
-        self._location, self._staged = location, staged
-        self._output = host.path(FETCHED.format(source=staged[-1].name))
-        self.download = Download(self._output.parents[1])
+        self._host = host
+        self._config = config
+        self._envs = envs
+        self._key = key
+        self._location = location
+        self._staged = staged
+        self.output = host.path(FETCHED.format(source=staged[-1].name))
+        self.download = Download(self.output.parents[1])
 
     @cached_property
     def version(self) -> str:
@@ -68,27 +75,42 @@ class RemoteSource:
             say(f"{self._key}: could not look at {cause}. {plan}")
             return held or _UNSEEN
         except UserError as error:
-            way_on = " Or set storage.offline, to use what was fetched earlier." if held else ""
-            way_on = "" if error.items else way_on
-            raise UserError(f"{self._key}: {error.message}{way_on}", error.items) from None
+            message = f"{self._key}: {error.message}"
+            if held and not error.items:
+                message += " Or set storage.offline, to use what was fetched earlier."
+            raise UserError(message, error.items) from None
 
-    def fetching(self, staging: Step, keep_strays: bool) -> Step:
+    def fetching(self, staging: Step, *, keep_strays: bool) -> Step:
         """Its fingerprint leaves out the code, so that a newer client redoes nothing."""
+        request = FetchRequest(
+            location=replace(self._location, secret_url=None),
+            secret_file=self._secret_path(),
+            limits=self._config.limits.of_sources(),
+            storage=self._config.storage.plain(),
+            version=self.version,
+            download=self.download.folder,
+            out=self.output.parent,
+            keep_strays=keep_strays,
+        )
         return Step(
-            *(self._host.root / "envs" / "storage.yaml", self._output),
-            settings={"version": self.version},
+            env=self._host.root / "envs" / "storage.yaml",
+            output=self.output,
+            settings=request.settings(),
             made_from=[],
-            job_args=self._request | {"keep_strays": keep_strays},
             is_damaged=lambda: self._is_needed_by(staging) and not self.download.is_intact(),
+            job_request=request,
         )
 
     def _is_needed_by(self, staging: Step) -> bool:
         """Once an archive is unpacked or indexed, its download may be deleted."""
-        staged, is_due = self._staged_record(), staging.is_stale or not staging.output.exists()
-        return staged is None or staged.copy is not None or is_due
+        staged = self._staged_record()
+        if staged is None or staged.copy is not None:
+            return True
+        return staging.is_stale or not staging.output.exists()
 
     def _held_version(self) -> str | None:
-        if whole := self.download.whole():
+        whole = self.download.whole()
+        if whole:
             return whole.version
         staged = self._staged_record()
         return staged.version if staged and not staged.copy else None
@@ -104,25 +126,26 @@ class RemoteSource:
             if not held and not self._host.is_dry_run():
                 raise UserError(f"{self._location.url} is not fetched yet. Remove storage.offline.")
             raise UnreachableError(f"{self._location.url}, since storage.offline is set. ")
-        command = [*storage_command(self._host, self._envs), "sources/look_at_source.py"]
-        request = json.dumps(self._request | {"held": held})
-        done = subprocess.run([*command, request], stdout=subprocess.PIPE, check=False)
+        request = LookRequest(
+            location=replace(self._location, secret_url=None),
+            secret_file=self._secret_path(),
+            limits=self._config.limits.of_sources(),
+            storage=self._config.storage.plain(),
+            held=held,
+        )
+        command = [*storage_command(self._host, self._envs), _LOOK, "--log", os.devnull]
+        command += ["--request", json.dumps({"fields": request.as_json()})]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
         if done.returncode:
-            raise UserError(f"{command[-1]} failed. It needs the packages of envs/storage.yaml.")
-        answer = json.loads(done.stdout)
-        if "version" in answer:
-            return str(answer["version"])
-        raise (UnreachableError if answer["unreachable"] else UserError)(*answer["error"])
+            raise UserError(f"{_LOOK} failed. It needs the packages of envs/storage.yaml.")
+        reply = json.loads(done.stdout)
+        if "version" in reply:
+            return str(reply["version"])
+        error_type = UnreachableError if reply["unreachable"] else UserError
+        raise error_type(reply["message"], reply["items"])
 
-    @property
-    def _request(self) -> dict[str, Any]:
-        return {
-            "url": self._location.url,
-            "secret_file": self._secret_file.name if self._location.secret_url else None,
-            "sha256": self._location.sha256,
-            "limits": asdict(self._config.limits.of_sources()),
-            "storage": self._config.storage.plain().as_record(),
-        }
+    def _secret_path(self) -> Path | None:
+        return Path(self._secret_file.name) if self._location.secret_url else None
 
     @cached_property
     def _secret_file(self) -> IO[str]:

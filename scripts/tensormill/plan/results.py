@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.errors import UserError
+from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST
-from tensormill.plan.fingerprints import data_fingerprint
 from tensormill.plan.host import Host
+from tensormill.plan.stage import blaming
 from tensormill.plan.step import Step
 from tensormill.sources.location import local_path, require_existing
 
@@ -24,26 +25,36 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Result:
+class ResultInput:
+    """A result, or a part of one, that a training reads or that is published."""
+
     folder: Path
     inside: str | None
-    rule_inputs: list[str]  # its manifest, if a rule makes it; Snakemake then watches it
+    made_by_rule: list[Path]  # its manifest, if a rule makes it; Snakemake then watches it
     state: str  # of its manifest, if none does
+    gates: list[Path]  # the outputs of the checks that it must pass before it is used
 
 
-def find_result(host: Host, key: str, typed: str) -> Result:
+def find_result(
+    host: Host, key: str, typed: str, gates_of: Callable[[Path], list[Path]]
+) -> ResultInput:
     """The result that `typed` is, or lies in."""
     path = local_path(typed)
     if path.is_absolute() and path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())
-    for folder in (path, *path.parents[:-1]):
-        inside = path.relative_to(folder).as_posix() if folder != path else None
-        inside = None if inside == MANIFEST else inside
-        real = host.path(str(folder)) if folder.is_relative_to("results") else folder
-        if host.is_made_by_rule(real / MANIFEST):
-            return Result(real, inside, [str(folder / MANIFEST)], "")
-        if (real / MANIFEST).is_file():
-            return Result(real, inside, [], data_fingerprint(real / MANIFEST, 1))
+    for typed_folder in (path, *path.parents[:-1]):
+        rest = path.relative_to(typed_folder).as_posix()
+        inside = None if rest in (".", MANIFEST) else rest
+        is_ours = typed_folder.is_relative_to("results")
+        folder = host.path(str(typed_folder)) if is_ours else typed_folder
+        manifest = folder / MANIFEST
+        with blaming(key):
+            gates = gates_of(folder)
+        if host.is_made_by_rule(manifest):
+            return ResultInput(folder, inside, made_by_rule=[manifest], state="", gates=gates)
+        if manifest.is_file():
+            state = state_of(manifest.stat())
+            return ResultInput(folder, inside, made_by_rule=[], state=state, gates=gates)
     try:
         require_existing(path)
         problem = f"{path} has no {MANIFEST}, so it is not a finished result."

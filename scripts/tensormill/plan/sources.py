@@ -1,14 +1,15 @@
 """The steps that make locations ready. One location named twice is staged once."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tensormill.config.model import Config
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import RECEIPT
+from tensormill.core.manifest import MANIFEST, RECEIPT
 from tensormill.plan.conda_envs import Envs
 from tensormill.plan.demos import DEMO, DemoPlan
 from tensormill.plan.fingerprints import data_fingerprint, users_fingerprint
@@ -20,15 +21,23 @@ from tensormill.scoring.catalog import KINDS
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.parts import parts_of
+from tensormill.sources.requests import Part, StageRequest
 from tensormill.sources.staged import PARTS
+from tensormill.training.given import require_passed
 
 STAGED = f"work/sources/{{source}}/{RECEIPT}"
 IN_PLACE = "-in-place"  # ends the name of the folder that has an archive's index
 _OUR_FOLDERS = ("work/sources", "results", "logs")
 
 
+class _Use(NamedTuple):
+    key: str  # in the config
+    location: Location
+
+
 class SourcePlan(StagePlan):
-    target, section = "stage", "images"
+    target = "stage"
+    section = "images"
     work_folders = (STAGED, FETCHED)
 
     def __init__(self, host: Host, config: Config, envs: Envs) -> None:
@@ -37,8 +46,9 @@ class SourcePlan(StagePlan):
         self.demos = DemoPlan(host, config)
         self.stages: Sequence[StagePlan] = ()  # the others, once they are planned
         self.score_gates: Callable[[str], list[Path]] = lambda score: []  # set with `stages`
-        self._uses: dict[str, list[tuple[str, Location]]] = {}
-        self._lists: dict[str, tuple[str, Location]] = {}  # for a list's download: its list, itself
+        self._uses: dict[str, list[_Use]] = {}
+        # For the download of a list's file: the name of the list, and that file's location.
+        self._lists: dict[str, tuple[str, Location]] = {}
         self.name_of = cache(Location.staged_name)
         for key, location in config.locations():
             self.add(key, location)
@@ -47,9 +57,9 @@ class SourcePlan(StagePlan):
         self._is_asked_for = False  # as the target `stage`
 
     def add(self, key: str, location: Location) -> None:
-        self._uses.setdefault(self.name_of(location), []).append((key, location))
-        for part in location.parts if location.others else ():
-            if is_remote(part.url):
+        self._uses.setdefault(self.name_of(location), []).append(_Use(key, location))
+        for part in location.parts:
+            if location.others and is_remote(part.url):
                 self._lists[self._download_name(location, part)] = self.name_of(location), part
 
     def _download_name(self, location: Location, part: Location) -> str:
@@ -61,7 +71,7 @@ class SourcePlan(StagePlan):
         return [STAGED.format(source=source) for source in self._uses]
 
     def output_folders(self) -> list[str]:
-        names = (*self._uses, *self._lists, *(source + IN_PLACE for source in self._uses))
+        names = [*self._uses, *self._lists] + [source + IN_PLACE for source in self._uses]
         return [f"work/{top}/{source}" for top in ("sources", "downloads") for source in names]
 
     @cached_property
@@ -73,14 +83,37 @@ class SourcePlan(StagePlan):
     def is_made_by_rule(self, path: Path) -> bool:
         return self._host.is_made_by_rule(path) and not self.demos.is_users_own(path)
 
+    def gates(self, path: Path) -> list[Path]:
+        """The outputs that a job must wait for before it uses `path`, which a user has named.
+
+        Each exists only once a check has passed: that of the score, parity or preflight in which
+        `path` lies. A failed result that this config cannot make again is refused here.
+        """
+        real = Path(os.path.realpath(path))
+        for score in self._config.scores:
+            if real.is_relative_to(os.path.realpath(self._host.path(f"results/scores/{score}"))):
+                return self.score_gates(score)
+        for dataset, recipe in self._config.exports():
+            parity = self._host.path(f"results/parity/{dataset}/{recipe}")
+            if real.is_relative_to(os.path.realpath(parity)):
+                return [parity / MANIFEST]
+        for name in self._config.ocr:
+            preflight = self._host.path(f"results/ocr/{name}")
+            # Only the folder itself: the repairs in it are meant to be read after a failure.
+            if real == Path(os.path.realpath(preflight)):
+                return [preflight / MANIFEST]
+        require_passed(path)
+        return []
+
     def targets(self) -> list[str]:
         self._is_asked_for = True
-        if results := self.results():
-            return results + [path for stage in self.stages for path in stage.downloads()]
-        raise UserError(
-            "stage has nothing to do: the config names no dataset or archive. "
-            "Add a section such as `images:` to config.yaml."
-        )
+        results = self.results()
+        if not results:
+            raise UserError(
+                "stage has nothing to do: the config names no dataset or archive. "
+                "Add a section such as `images:` to config.yaml."
+            )
+        return results + [path for stage in self.stages for path in stage.downloads()]
 
     def staged(self, location: Location) -> str:
         return STAGED.format(source=self._folder_in_use(self.name_of(location)))
@@ -91,13 +124,14 @@ class SourcePlan(StagePlan):
 
     def step(self, source: str) -> Step:
         """An index has the fingerprint of the unpacked copy, as later steps may read either."""
-        step = self._unpacking(name := source.removesuffix(IN_PLACE))
+        name = source.removesuffix(IN_PLACE)
+        step = self._unpacking(name)
         if name == source:
             return step
         output = self._host.path(STAGED.format(source=source))
-        return replace(
-            step, output=output, job_args={**step.job_args, "in_place": self._in_place(name)}
-        )
+        assert isinstance(step.job_request, StageRequest)
+        request = replace(step.job_request, out=output.parent, in_place=self._in_place(name))
+        return replace(step, output=output, job_request=request)
 
     def step_of(self, location: Location) -> Step:
         return self.step(self.name_of(location))
@@ -108,15 +142,6 @@ class SourcePlan(StagePlan):
         self.outputs.require_apart(path)
         return self._host.settled(f"watch {path}", lambda: users_fingerprint(path))
 
-    def made_by_rule(self, source: str) -> list[str]:
-        """The location, if a rule makes it. Others stay out of `input`, which refuses braces."""
-        paths = self._local_paths(source.removesuffix(IN_PLACE))
-        return [str(path) for path in paths if self.is_made_by_rule(path)]
-
-    def fetched(self, source: str) -> list[str]:
-        downloads = self._downloads(source.removesuffix(IN_PLACE))
-        return [FETCHED.format(source=name) for name in downloads]
-
     def fetching(self, source: str) -> Step:
         staged = self._lists[source][0] if source in self._lists else source
         if source not in self._downloads(staged):
@@ -124,25 +149,30 @@ class SourcePlan(StagePlan):
                 f"{source} is local, so there is nothing to fetch. Run the stage target."
             )
         folder = staged if self._is_asked_for else self._folder_in_use(staged)
-        return self._remote(source).fetching(self.step(folder), self._keeps_strays(staged))
+        return self._remote(source).fetching(
+            self.step(folder), keep_strays=self._keeps_strays(staged)
+        )
 
     def _in_place(self, source: str) -> str | None:
         """How its samples' names end, if nothing needs them as files on the disk."""
         location = self._location(source)
         if location.others or not location.url.lower().endswith((".zip", ".tar")):
             return None
-        suffixes = {
-            self._config.in_place(name.removesuffix(".source")) if kind in KINDS else None
-            for kind, name in (key.split(".", 1) for key, _ in self._uses[source])
-            if kind not in KINDS or name.endswith(".source")  # a label file is unpacked in any case
-        }
+        suffixes: set[str | None] = set()
+        for key, _ in self._uses[source]:
+            section, _, rest = key.partition(".")
+            if section not in KINDS:
+                return None
+            if rest.endswith(".source"):  # a label file is unpacked in any case
+                suffixes.add(self._config.in_place(rest.removesuffix(".source")))
         return suffixes.pop() if len(suffixes) == 1 else None
 
     def _folder_in_use(self, source: str) -> str:
         """Where `stage` has unpacked an archive before any export, that copy serves."""
 
         def is_in_place() -> bool:
-            index, copy = self.step(source + IN_PLACE), self.step(source)
+            index = self.step(source + IN_PLACE)
+            copy = self.step(source)
             return index.output.exists() or not copy.output.exists() or copy.is_stale
 
         question = f"{self._host.path(STAGED.format(source=source))} in place"
@@ -151,21 +181,23 @@ class SourcePlan(StagePlan):
 
     def _downloads(self, source: str) -> list[str]:
         location = self._location(source)
-        return [self._download_name(location, one) for one in location.parts if is_remote(one.url)]
+        remote = [part for part in location.parts if is_remote(part.url)]
+        return [self._download_name(location, part) for part in remote]
 
     def _location(self, source: str) -> Location:
         if source not in self._uses:
             raise UserError(f"the config has no location staged as {source}. Run the stage target.")
-        return self._uses[source][0][1]
+        return self._uses[source][0].location
 
     def _remote_source(self, source: str) -> RemoteSource:
         whole, part = self._lists.get(source, (source, None))
         uses = self._uses[whole]
-        key, location = next((use for use in uses if use[1].sha256), uses[0])
+        key, location = next((use for use in uses if use.location.sha256), uses[0])
         staged = self._host.path(STAGED.format(source=whole)).parent
         folders = [staged.with_name(whole + IN_PLACE), staged]
         if part:
-            location, folders = part, [staged / PARTS / source]
+            location = part
+            folders = [staged / PARTS / source]
         return RemoteSource(self._host, self._config, self._envs, key, location, folders)
 
     def _keeps_strays(self, source: str) -> bool:
@@ -176,36 +208,49 @@ class SourcePlan(StagePlan):
         path = local_path(location.url)
         return self._host.path(str(path)) if path.is_relative_to(DEMO) else path
 
-    def _local_paths(self, source: str) -> list[Path]:
-        return [self._path(one) for one in self._location(source).parts if not is_remote(one.url)]
-
-    def _part(self, location: Location, part: Location) -> dict[str, Any]:
-        name, is_download = self._download_name(location, part), is_remote(part.url)
+    def _part(self, location: Location, part: Location) -> Part:
+        name = self._download_name(location, part)
+        is_download = is_remote(part.url)
         path = self._remote(name).download.folder if is_download else self._path(part)
-        return {"name": name, "path": str(path), "is_download": is_download, "sha256": part.sha256}
+        return Part(name, path, is_download, part.sha256)
 
     def _staging(self, source: str) -> Step:
-        location, locations = self._location(source), [one for _, one in self._uses[source]]
-        settings = {
-            "parts": [self._part(location, part) for part in location.parts],
-            "sha256": sorted({one.sha256 for one in locations if one.sha256}),
-            "encoding": location.encoding,
-            "limits": asdict(self._config.limits.of_sources()),
-            "of_images": any(one.of_images for one in locations),
-        }
-        step = self._step(
-            "sources/stage_source.py", "sources", STAGED.format(source=source), settings
+        location = self._location(source)
+        uses = self._uses[source]
+        output = STAGED.format(source=source)
+        request = StageRequest(
+            parts=[self._part(location, part) for part in location.parts],
+            sha256=sorted({use.location.sha256 for use in uses if use.location.sha256}),
+            encoding=location.encoding,
+            limits=self._config.limits.of_sources(),
+            of_images=any(use.location.of_images for use in uses),
+            out=self._folder(output),
+            keep_strays=self._keeps_strays(source),
         )
-        data = [self._remote(name).version for name in self._downloads(source)]
-        # What a rule makes may not exist yet, and is Snakemake's to watch.
-        if paths := [one for one in self._local_paths(source) if not self.is_made_by_rule(one)]:
-            key = self._uses[source][0][0]
-            data.append(self._host.settled(str(step.output), lambda: self._fingerprint(key, paths)))
-        return replace(
-            step,
-            made_from=[*step.made_from, *data],
-            job_args={"keep_strays": self._keeps_strays(source), "in_place": None},
+        downloads = [self._remote(name) for name in self._downloads(source)]
+        paths = [part.path for part in request.parts if not part.is_download]
+        with blaming(uses[0].key):
+            gates = [gate for path in paths for gate in self.gates(path)]
+        # What a rule makes may not exist yet, and is Snakemake's to watch. Other paths stay out of
+        # the rule's `input`, which refuses braces.
+        made_by_rule = [path for path in paths if self.is_made_by_rule(path)]
+        watched = [path for path in paths if path not in made_by_rule]
+        data = [download.version for download in downloads]
+        if watched:
+            question = str(self._host.path(output))
+            data.append(
+                self._host.settled(question, lambda: self._fingerprint(uses[0].key, watched))
+            )
+        step = self._job(
+            request,
+            script="sources/stage_source.py",
+            env="sources",
+            output=output,
+            data=data,
+            users_files=made_by_rule + gates + [download.output for download in downloads],
         )
+        # Snakemake would not make a missing input again for a job whose output it has.
+        return replace(step, is_damaged=lambda: not all(gate.exists() for gate in gates))
 
     def _fingerprint(self, key: str, paths: Sequence[Path]) -> str:
         with blaming(key):

@@ -7,7 +7,7 @@ does no harm when Snakemake repeats it for reasons of its own.
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,48 +15,59 @@ from typing import Any
 from tensormill.config.fields import LongLocation
 from tensormill.config.model import Config
 from tensormill.config.train import Train, needs_staging
-from tensormill.core.digests import value_digest
+from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST
+from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.core.phrases import examples
 from tensormill.core.text import read_text
 from tensormill.plan.host import Host
-from tensormill.plan.results import Result, find_result
+from tensormill.plan.results import ResultInput, find_result
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.sources.location import is_remote, local_path, require_existing
-from tensormill.training.code import code_digests, edits
+from tensormill.training import upgrade
+from tensormill.training.comparison import Comparison
 from tensormill.training.definition import ENV_CARRIER, Training, labelled_code
-from tensormill.training.given import Given
-from tensormill.training.sealing import SUMMARY, current_run
+from tensormill.training.given import SCORE, Given
+from tensormill.training.named_files import possible_paths
+from tensormill.training.requests import TrainRequest
+from tensormill.training.sealing import SUMMARY, current_run, damaged_files, mended_files
 
 TRAINING = "results/train/{name}"
 _NOT_CODE = ("work", "results", "logs", "benchmarks", "config.yaml", "config.schema.json")
-_THREADS_ON_A_CLUSTER, _ALL_CORES = 4, 4096  # Snakemake cuts a job's threads down to --cores
+_ENV_FILE = (".yaml", ".yml")
+_MAX_ENV_FILE_BYTES = 10**6
+_THREADS_ON_A_CLUSTER = 4
+_ALL_CORES = 4096  # Snakemake cuts a job's threads down to --cores
 
 
 class TrainPlan(StagePlan):
-    target, section = "train", "train"
+    target = "train"
+    section = "train"
 
     def __init__(self, host: Host, config: Config, sources: SourcePlan) -> None:
         super().__init__(host, config)
         self._sources = sources
         self.step = cache(self._training_step)
+        if host.is_submitter():  # whatever the targets, since any of them may make a score again
+            self._remember_scores()
 
     def results(self) -> list[str]:
         return [f"{TRAINING}/{MANIFEST}".format(name=name) for name in self._config.train]
 
-    def inputs(self, name: str) -> list[str]:
-        staged = [self._sources.staged(one) for _, one in self._train(name).locations()]
-        return staged + [path for one in self._results(name).values() for path in one.rule_inputs]
+    def home(self, name: str) -> Path:
+        return self._host.path(TRAINING.format(name=name))
 
     def conda(self, name: str) -> str | None:
         """As Snakemake's `conda` takes it."""
-        if (typed := self._train(name).conda) is None:
+        typed = self._train(name).conda
+        if typed is None:
             return None
         if not self._host.uses_conda():
             raise UserError(f"train.{name}.conda needs Snakemake's conda. Pass `--sdm conda`.")
-        if not typed.endswith((".yaml", ".yml")) and not {"/", "\\"} & set(typed):
+        is_path = typed.endswith(_ENV_FILE) or "/" in typed or "\\" in typed
+        if not is_path:
             return typed
         with blaming(f"train.{name}.conda"):
             require_existing(local_path(typed))
@@ -75,98 +86,167 @@ class TrainPlan(StagePlan):
     def gpus(self, name: str) -> int:
         return self._train(name).resources.gpus
 
+    def carry_env(self, name: str) -> str:
+        """Put a training's `env` in a variable that jobs inherit, and return its name."""
+        carrier = ENV_CARRIER + value_digest(str(self._host.path(name)))[:16]
+        os.environ[carrier] = json.dumps(self._train(name).env)
+        return carrier
+
+    def find_result(self, key: str, typed: str) -> ResultInput:
+        return find_result(self._host, key, typed, self._sources.gates)
+
     def _training_step(self, name: str) -> Step:
-        entry, training = self._train(name), self._training(name)
-        home = self._host.path(TRAINING.format(name=name))
-        # Snakemake logs commands, so values that may be secret go by way of the environment.
-        os.environ[self._carrier(name)] = json.dumps(entry.env)
+        entry = self._train(name)
+        home = self.home(name)
+        results = self._results(name)
+        training = self._training(name, results)
         with blaming(f"train.{name}.code"):
-            for one in (one for one in training.code.values() if one.kind == "path"):
-                self._sources.outputs.require_outside(one.find().path)
-        conda = self.conda(name) or ""
-        # Unlike other steps', this fingerprint leaves out tensormill's own code.
-        before = [self._sources.step_of(one) for _, one in entry.locations()]
-        made_from = [
-            value_digest(entry.env),
-            *(step.fingerprint for step in before),
-            *(one.state for one in self._results(name).values()),
-        ]
+            for given in training.code.values():
+                if given.kind == "path":
+                    self._sources.outputs.require_outside(given.find().path)
         again = self._host.settled(
             f"is {home} forced",
             lambda: self._host.is_forced(home / MANIFEST, self.target, "run_training"),
         )
-        return Step(
-            *(Path(conda) if conda.endswith((".yaml", ".yml")) else None, home / MANIFEST),
-            settings={"training": asdict(training)},
-            made_from=made_from,
-            job_args={"again": again, "carrier": self._carrier(name)},
-            is_damaged=lambda: _code_differs(training, home) or again,
-            stage="train",
-            other_outputs=[SUMMARY],
-            before=before,
+        request = TrainRequest(
+            training=training, home=home, again=again, env_carrier=self.carry_env(name)
         )
 
-    def _training(self, name: str) -> Training:
-        entry, results = self._train(name), self._results(name)
-        given = {key: Given("result", str(one.folder), one.inside) for key, one in results.items()}
-        data = given.get("data") or (self._staged(entry.data) if entry.data else None)
-        code = labelled_code(
-            [self._staged(one) if needs_staging(one) else _in_place(one) for one in entry.code],
-            entry.scripts(),
+        staged = [self._sources.staged_step(location) for _, location in entry.locations()]
+        gates = self._gates_of_command(name)
+        inputs = [step.output for step in staged]
+        for result in results.values():
+            gates += result.gates
+            inputs += result.made_by_rule
+        damage = cache(lambda: _damage(replace(training, env=entry.env), home, gates))
+        # Unlike other steps', this fingerprint leaves out tensormill's own code.
+        made_from = [value_digest(entry.env)]
+        made_from += [step.fingerprint for step in staged]
+        made_from += [result.state for result in results.values()]
+        return Step(
+            env=self._env_file_of(name),
+            output=home / MANIFEST,
+            settings=request.settings(),
+            made_from=made_from,
+            is_damaged=lambda: damage() is not None or again,
+            why_damaged=damage,
+            stage="train",
+            other_outputs=[SUMMARY],
+            before=staged,
+            job_request=request,
+            inputs=inputs + gates,
         )
-        others: list[str | None] = [one.url for _, one in self._config.locations()]
-        others += [one.publish for one in self._config.train.values()]
-        others += [one.to for one in self._config.publish.values()]
-        not_code = [str(self._host.path(one)) for one in _NOT_CODE]
-        not_code += [str(local_path(one)) for one in others if one and not is_remote(one)]
+
+    def _training(self, name: str, results: Mapping[str, ResultInput]) -> Training:
+        entry = self._train(name)
+        given = {
+            key: Given("result", str(result.folder), result.inside)
+            for key, result in results.items()
+        }
+        data = given.get("data")
+        if data is None and entry.data:
+            data = self._staged(entry.data)
+        code = [self._code(location) for location in entry.code]
         return Training(
             name=name,
-            **entry.model_dump(include={"command", "cwd", "collect", "secrets"}),
+            command=entry.command,
+            cwd=entry.cwd,
+            collect=entry.collect,
+            secrets=entry.secrets,
             conda=self._conda_record(name),
             data=data,
-            code=code,
+            code=labelled_code(code, entry.scripts()),
             inputs={key: given[f"inputs.{key}"] for key in entry.inputs},
-            not_code=sorted(not_code),
+            not_code=self._not_code(),
             max_entries=self._config.limits.entries,
         )
 
-    def _results(self, name: str) -> dict[str, Result]:
+    def _not_code(self) -> list[str]:
+        """Our own folders, and all that the config names as data or as a destination."""
+        urls = [location.url for _, location in self._config.locations()]
+        urls += [entry.publish for entry in self._config.train.values() if entry.publish]
+        urls += [entry.to for entry in self._config.publish.values()]
+        paths = [self._host.path(name) for name in _NOT_CODE]
+        paths += [local_path(url) for url in urls if not is_remote(url)]
+        return sorted(map(str, paths))
+
+    def _typed_results(self, name: str) -> dict[str, str]:
+        """The paths of the results that it reads or waits for, by their keys."""
         entry = self._train(name)
         typed = {f"inputs.{key}": path for key, path in entry.inputs.items()}
-        typed |= {f"after[{place}]": path for place, path in enumerate(entry.after)}
+        typed |= {f"after[{index}]": path for index, path in enumerate(entry.after)}
         if entry.data and entry.data_is_result():
             typed["data"] = f"{entry.data.url}/{entry.data.inside or ''}"
-        return {key: find_result(self._host, f"train.{name}.{key}", typed[key]) for key in typed}
+        return typed
+
+    def _results(self, name: str) -> dict[str, ResultInput]:
+        return {
+            key: self.find_result(f"train.{name}.{key}", path)
+            for key, path in self._typed_results(name).items()
+        }
+
+    def _gates_of_command(self, name: str) -> list[Path]:
+        """For a command that names a score's file by its path, and not by a placeholder."""
+        entry = self._train(name)
+        texts = [text for word in entry.command for text in possible_paths(word) if "/" in text]
+        gates = []
+        with blaming(f"train.{name}.command"):
+            for text in texts:
+                gates += self._sources.gates(local_path(entry.cwd) / text)
+        return gates
+
+    def _remember_scores(self) -> None:
+        for name in self._config.train:
+            for typed in self._typed_results(name).values():
+                path = self._host.path(str(local_path(typed)))
+                if path.name == SCORE:
+                    given = Given("result", str(path.parent), SCORE)
+                else:
+                    given = Given("result", str(path.parent if path.name == MANIFEST else path))
+                upgrade.remember_score(self.home(name), given)
+
+    def _env_file_of(self, name: str) -> Path | None:
+        conda = self.conda(name)
+        return Path(conda) if conda and conda.endswith(_ENV_FILE) else None
 
     def _conda_record(self, name: str) -> Mapping[str, str] | None:
-        if (spec := self.conda(name)) and spec.endswith((".yaml", ".yml")):
-            return {"sha256": value_digest(read_text(Path(spec), 10**6))}
-        return {"name": typed} if (typed := self._train(name).conda) else None
+        env_file = self._env_file_of(name)
+        if env_file:
+            return {"sha256": value_digest(read_text(env_file, _MAX_ENV_FILE_BYTES))}
+        typed = self._train(name).conda
+        return {"name": typed} if typed else None
+
+    def _code(self, location: LongLocation) -> Given:
+        if needs_staging(location):
+            return self._staged(location)
+        return Given("path", str(local_path(location.url)), location.inside)
 
     def _staged(self, location: LongLocation) -> Given:
-        folder = self._host.path(self._sources.staged(location.plain())).parent
+        folder = self._sources.staged_step(location.plain()).folder
         return Given("staged", str(folder), location.inside)
-
-    def _carrier(self, name: str) -> str:
-        return ENV_CARRIER + value_digest(str(self._host.path(name)))[:16]
 
     def _train(self, name: str) -> Train:
         return self._entry(self._config.train, name)
 
 
-def _in_place(location: LongLocation) -> Given:
-    return Given("path", str(local_path(location.url)), location.inside)
-
-
-def _code_differs(training: Training, home: Path) -> bool:
-    """Of the code that is used where it is. Staged code is in its source's fingerprint."""
-    roots = {label: one.find().path for label, one in training.code.items() if one.kind == "path"}
+def _damage(training: Training, home: Path, gates: list[Path]) -> str | None:
+    """Why the job is due, beside what its fingerprint covers."""
     with blaming(f"train.{training.name}.code"):
-        now = code_digests(roots, [*map(Path, training.not_code), *training.collected_in_code()])
+        comparison = Comparison(training, home, without_staged_code=True)
+    if not (home / MANIFEST).exists():
+        return None
+    # Snakemake would not make a missing input again for a job whose output it has.
+    if not all(gate.exists() for gate in gates):
+        return "a check that it waits for has not passed"
     try:
         run = current_run(home)
+        listed = Manifest.read(home).outputs[f"{run.folder.name}/{MANIFEST}"]
+        if file_digest(run.folder / MANIFEST) != listed or mended_files(run.folder):
+            return "its run's files have changed"
+        edited = comparison.edited_files(run)
     except (UserError, OSError, ValueError, LookupError):
-        return (home / MANIFEST).exists()
-    staged = training.code.keys() - roots.keys()
-    changed = edits(now, run.inputs["code"], run.written_among_code)
-    return any(name.partition("/")[0] not in staged for name in changed)
+        return "its run's records cannot be read"
+    if edited:
+        return f"its code has changed: {examples(edited)}"
+    damaged = damaged_files(run.folder)
+    return f"its run is damaged: {examples(damaged)}" if damaged else None

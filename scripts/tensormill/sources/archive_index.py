@@ -3,6 +3,7 @@
 The index is an SQLite file, in which a shard looks up its own samples without loading the others.
 """
 
+import errno
 import hashlib
 import os
 import re
@@ -10,9 +11,10 @@ import sqlite3
 import weakref
 import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from tensormill.core.disk import read_ahead
 from tensormill.core.errors import UserError
@@ -46,15 +48,21 @@ class IndexWriter:
 
     def __init__(self, folder: Path, archive: Path, suffix: str) -> None:
         self._is_sample = re.compile(rf"(?i)(?:{suffix})\Z").search
-        self._file = archive.open("rb", buffering=0)
-        self._database = _connect(folder / INDEX, "nolock=1")
-        self._database.executescript(_SCHEMA)
-        row = (os.fsencode(archive), _stamp(self._file))
-        self._database.execute("INSERT INTO archive VALUES (?, ?)", row)
-        self.count = self.at_top = 0
+        self._path = folder / INDEX
+        self.count = 0
+        self.has_top_files = False  # whether some lie in no folder
+        with ExitStack() as opened, self._explaining_failures():
+            self._file = opened.enter_context(archive.open("rb", buffering=0))
+            self._database = opened.enter_context(closing(_connect(self._path, "nolock=1")))
+            self._database.executescript(_SCHEMA)
+            row = (os.fsencode(archive), _stamp(self._file))
+            self._database.execute("INSERT INTO archive VALUES (?, ?)", row)
+            self._opened = opened.pop_all()
 
     def takes(self, entry: Entry) -> bool:
-        if (span := entry.span) is None or not span.length <= 2 * span.size <= 2 * LARGEST_ENTRY:
+        span = entry.span
+        # Stored bytes far beyond the entry's size would be read into memory too.
+        if span is None or span.size > LARGEST_ENTRY or span.length > 2 * span.size:
             return False
         name = os.fsdecode(entry.name).replace("\\", "/").removeprefix("./")
         return bool(self._is_sample(name)) and not why_hidden(name)
@@ -64,7 +72,8 @@ class IndexWriter:
         if len(data) != span.length:
             raise TruncationError
         # Twice as quick as SHA-256 on older processors, and it only has to show a change.
-        return Indexed(f"{hashlib.sha1(data, usedforsecurity=False).hexdigest()} {span.crc}", span)
+        digest = hashlib.sha1(data, usedforsecurity=False).hexdigest()
+        return Indexed(f"{digest} {span.crc}", span)
 
     def add(self, name: str, entry: Indexed) -> None:
         row = (os.fsencode(name), entry.state, *entry.span)
@@ -72,23 +81,34 @@ class IndexWriter:
             self._database.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         except sqlite3.IntegrityError:
             raise MustUnpackError(f"holds {name} twice") from None
+        except sqlite3.DatabaseError as error:
+            raise _cannot_write(self._path, error) from None
         self.count += 1
-        self.at_top += "/" not in name
+        if "/" not in name:
+            self.has_top_files = True
 
     def find(self, name: str) -> Indexed | None:
-        return _find(self._database, name)
+        with self._explaining_failures():
+            return _find(self._database, name)
 
     def close(self) -> None:
-        self._file.close()
-        self._database.commit()
-        self._database.close()
+        with self._opened, self._explaining_failures():
+            self._database.commit()
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise _cannot_write(self._path, error) from None
 
 
 class ArchiveIndex:
     """The index in a staged `folder`. It can be pickled, for a process that opens it anew."""
 
     def __init__(self, folder: Path, origin: str) -> None:
-        self._folder, self._origin = folder, origin
+        self._folder = folder
+        self._origin = origin
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArchiveIndex, (self._folder, self._origin)
@@ -96,16 +116,24 @@ class ArchiveIndex:
     def names(self, prefix: str) -> Iterator[str]:
         """Those that start with `prefix`, without it."""
         start = os.fsencode(prefix)
-        for (name,) in self._database.execute("SELECT name FROM entries WHERE name > ?", (start,)):
-            if not name.startswith(start):
-                return
-            yield os.fsdecode(name.removeprefix(start))
+        query = "SELECT name FROM entries WHERE name > ?"
+        try:
+            for (name,) in self._database.execute(query, (start,)):
+                if not name.startswith(start):
+                    return
+                yield os.fsdecode(name.removeprefix(start))
+        except sqlite3.DatabaseError:
+            raise self._damaged() from None
 
     def find(self, name: str) -> Indexed | None:
-        return _find(self._database, name)
+        try:
+            return _find(self._database, name)
+        except sqlite3.DatabaseError:
+            raise self._damaged() from None
 
     def prefetch(self, span: Span) -> None:
-        read_ahead(self._archive[0].fileno(), span.start, span.length)
+        file, _ = self._archive
+        read_ahead(file.fileno(), span.start, span.length)
 
     def read(self, name: str, span: Span) -> bytes:
         """Damage is the archive's and stops the run, even where unusable samples are skipped."""
@@ -122,21 +150,24 @@ class ArchiveIndex:
             raise UserError(f"{self._origin} {DamageError(f'bad CRC in {name}')}")
         return data
 
+    def _damaged(self) -> UserError:
+        return UserError(
+            f"{self._folder / INDEX} is gone or damaged. Run `tensormill clean`, and try again."
+        )
+
     @cached_property
     def _database(self) -> sqlite3.Connection:
-        try:
-            database = _connect(self._folder / INDEX, "mode=ro&immutable=1")
-            weakref.finalize(self, database.close)
-            database.execute("SELECT * FROM archive").close()
-        except sqlite3.DatabaseError:
-            raise UserError(
-                f"{self._folder / INDEX} is gone or damaged. Run `tensormill clean`, and try again."
-            ) from None
+        database = _connect(self._folder / INDEX, "mode=ro&immutable=1")
+        weakref.finalize(self, database.close)
         return database
 
     @cached_property
-    def _archive(self) -> tuple[Any, str]:
-        [(path, stamp)] = self._database.execute("SELECT * FROM archive")
+    def _archive(self) -> tuple[BinaryIO, str]:
+        """The open archive, and the stamp that it had when it was indexed."""
+        try:
+            [(path, stamp)] = self._database.execute("SELECT * FROM archive")
+        except sqlite3.DatabaseError:
+            raise self._damaged() from None
         own = self._folder / OWN_ARCHIVE
         try:
             file = open(own if own.is_file() else path, "rb", buffering=0)  # noqa: SIM115
@@ -152,12 +183,25 @@ def _connect(path: Path, options: str) -> sqlite3.Connection:
     return sqlite3.connect(uri, uri=True, check_same_thread=False)
 
 
+def _cannot_write(index: Path, error: sqlite3.DatabaseError) -> UserError:
+    """SQLite tells a full disk apart, and gives no errno for the disk's other failures."""
+    if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+        return UserError.from_os_error(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), index))
+    return UserError(
+        f"{index} cannot be written: {error}. Check that its disk has free space, that your quota "
+        "is not used up, and that the disk is sound."
+    )
+
+
 def _find(database: sqlite3.Connection, name: str) -> Indexed | None:
     row = database.execute("SELECT * FROM entries WHERE name = ?", (os.fsencode(name),)).fetchone()
-    return Indexed(row[1], Span(*row[2:])) if row else None
+    if row is None:
+        return None
+    _, state, *span = row
+    return Indexed(state, Span(*span))
 
 
-def _stamp(file: Any) -> str:
+def _stamp(file: BinaryIO) -> str:
     """With no change time, which moves when a download's other name is removed."""
     status = os.fstat(file.fileno())
     return f"{status.st_size} {status.st_mtime_ns}"

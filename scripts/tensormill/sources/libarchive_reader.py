@@ -81,9 +81,13 @@ class _Content(io.RawIOBase):
         spend: Callable[[int], None],
         checksums: set[int] | None,
     ) -> None:
-        self._checksums, self._crc = checksums, 0
-        self._blocks, self._left = member.get_blocks(_BLOCK_BYTES), member.size
-        self._name, self._complaints, self._spend = member.pathname, complaints, spend
+        self._name = member.pathname
+        self._blocks = member.get_blocks(_BLOCK_BYTES)
+        self._left = member.size
+        self._complaints = complaints
+        self._spend = spend
+        self._checksums = checksums
+        self._crc = 0
         self._ready = memoryview(b"")
 
     def readable(self) -> bool:
@@ -93,7 +97,8 @@ class _Content(io.RawIOBase):
         if not self._ready:
             self._ready = memoryview(self._next_block())
         size = min(len(buffer), len(self._ready))
-        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        buffer[:size] = self._ready[:size]
+        self._ready = self._ready[size:]
         return size
 
     def _next_block(self) -> bytes:

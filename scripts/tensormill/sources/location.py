@@ -23,7 +23,7 @@ class Location:
     encoding: str | None = None
     secret_url: str | None = field(default=None, repr=False)  # the address with them
     others: tuple["Location", ...] = ()  # more files of the same dataset
-    of_images: bool = False  # whether its containers are opened if it holds no image
+    of_images: bool = False  # whether the packed files in it are opened if it holds no image
 
     @classmethod
     def of(
@@ -69,14 +69,16 @@ class Location:
             names = [part.staged_name() for part in self.parts]
             return f"{names[0].rpartition('-')[0]}-{value_digest(names)[:8]}"
         if is_remote(self.url):
-            name, same = self.url.rstrip("/").rpartition("/")[2], identity(self.whole_url)
+            name = self.url.rstrip("/").rpartition("/")[2]
+            key = identity(self.whole_url)
         else:
-            real, here = Path(os.path.realpath(local_path(self.url))), Path.cwd()
+            real = Path(os.path.realpath(local_path(self.url)))
+            here = Path.cwd()
             # Relative where it can be, so that a project keeps its names when it moves.
-            same = str(real.relative_to(here) if real.is_relative_to(here) else real)
+            key = str(real.relative_to(here) if real.is_relative_to(here) else real)
             name = real.name
         readable = re.sub("[^A-Za-z0-9]+", "_", name).strip("_")[:40] or "source"
-        return f"{readable}-{value_digest([same, self.encoding])[:8]}"
+        return f"{readable}-{value_digest([key, self.encoding])[:8]}"
 
 
 def local_path(url: str) -> Path:

@@ -20,7 +20,8 @@ class Outputs:
         self._real_folder = lru_cache(4096)(os.path.realpath)
 
     def require_outside(self, source: Path) -> None:
-        if output := self._around(_real(source)):
+        output = self._around(_real(source))
+        if output:
             raise UserError(
                 f"{source} lies in {output}, which this run may replace. "
                 "Move it elsewhere, and name it there."
@@ -28,7 +29,8 @@ class Outputs:
 
     def require_apart(self, source: Path) -> None:
         self.require_outside(source)
-        if output := self._within(_real(source)):
+        output = self._within(_real(source))
+        if output:
             raise UserError(
                 f"{source} contains {output}, so the output would land in its own input. {_REMEDY}"
             )
@@ -42,7 +44,8 @@ class Outputs:
         target = os.path.join(self._real_folder(folder), name)
         is_final = name not in ("", ".", "..") and not os.path.islink(target)
         real = f"{target}/" if is_final else _real(entry.path)
-        if output := self._around(real) or self._within(real):
+        output = self._around(real) or self._within(real)
+        if output:
             raise UserError(
                 f"{entry.path} links to {output}, so the output would land in its own input. "
                 "Remove the link."
@@ -50,14 +53,23 @@ class Outputs:
 
     def require_tree_apart(self, source: Path, max_entries: int) -> None:
         self.require_apart(source)
-        for _, entry in walk(source, max_entries) if source.is_dir() else ():
-            self.require_no_link(entry)
+        if source.is_dir():
+            for _, entry in walk(source, max_entries):
+                self.require_no_link(entry)
 
     def _around(self, real: str) -> Path | None:
-        return next((path for one, path in self._replaced.items() if real.startswith(one)), None)
+        """The output that `real` lies in."""
+        for output, typed in self._replaced.items():
+            if real.startswith(output):
+                return typed
+        return None
 
     def _within(self, real: str) -> Path | None:
-        return next((path for one, path in self._all.items() if one.startswith(real)), None)
+        """An output that lies in `real`."""
+        for output, typed in self._all.items():
+            if output.startswith(real):
+                return typed
+        return None
 
 
 def _real(path: Path | str) -> str:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.core.natural import natural_key
@@ -23,16 +23,22 @@ _OLD_RAR_VOLUME = re.compile(r"(?i)(.+)\.r(\d\d)")  # x.rar first, then x.r00, x
 _IN_A_SERIES = re.compile(r"(?i)(.*?)(?:[-_. ]*part[-_. ]?|[-_. ])\d+(?:-of-\d+)?")
 
 
+class _PartName(NamedTuple):
+    whole: str  # the name of the archive
+    number: int
+
+
 def archives_among(names: Iterable[str]) -> dict[str, list[str]]:
     """Each archive's name, with its file or its parts in their order."""
     present = set(names)
     found: dict[str, dict[int, str]] = defaultdict(dict)
     for name in sorted(present):
-        if part := _as_part(name, present):
-            found[part[0]][part[1]] = name
+        part = _as_part(name, present)
+        if part:
+            found[part.whole][part.number] = name
     archives = {}
     for whole, parts in found.items():
-        names_in_order = [parts[place] for place in sorted(parts)]
+        names_in_order = [parts[number] for number in sorted(parts)]
         if _ZIP_VOLUME.fullmatch(names_in_order[0]):
             names_in_order.append(whole)
         elif _OLD_RAR_VOLUME.fullmatch(names_in_order[0]):
@@ -46,27 +52,29 @@ def archives_among(names: Iterable[str]) -> dict[str, list[str]]:
 def parts_of(path: Path) -> list[Path]:
     """All the files of the archive that `path` is, or is a part of."""
     forms = (_CUT, _ZIP_VOLUME, _OLD_RAR_VOLUME)
-    may_be_part = is_archive_name(path.name) or any(one.fullmatch(path.name) for one in forms)
+    may_be_part = is_archive_name(path.name) or any(form.fullmatch(path.name) for form in forms)
     if not (may_be_part and path.is_file() and os.access(path.parent, os.R_OK)):
         return [path]
     start = path.name.partition(".")[0]
     beside = [name for name in os.listdir(path.parent) if name.startswith(start)]
     own = _as_part(path.name, set(beside))
     if own and not _ZIP_VOLUME.fullmatch(path.name) and not _OLD_RAR_VOLUME.fullmatch(path.name):
-        beside = [name for name in beside if name != own[0]]
-    parts = archives_among(beside).get(own[0] if own else path.name, [path.name])
+        beside = [name for name in beside if name != own.whole]
+    parts = archives_among(beside).get(own.whole if own else path.name, [path.name])
     return [path.with_name(name) for name in parts]
 
 
 def require_all(parts: Sequence[Path], origin: str) -> None:
     """Only the archive itself can tell whether parts are missing at its end."""
     names = {part.name for part in parts}
-    places = [found[1] for part in parts if (found := _as_part(part.name, names))]
-    gaps = [
-        name
-        for name, place, before in zip(parts, places, [0, *places], strict=False)
-        if place > before + 1
-    ]
+    gaps = []
+    previous = 0
+    for path in parts:
+        part = _as_part(path.name, names)
+        if part:
+            if part.number > previous + 1:
+                gaps.append(path)
+            previous = part.number
     lacking = [part.name for part in parts if not part.exists()]
     if gaps or lacking:
         what = lacking[0] if lacking else f"the part before {gaps[0].name}"
@@ -89,9 +97,9 @@ def others_of_series(path: Path) -> list[str]:
         return []
     archives = archives_among(os.listdir(path.parent))
     others = [
-        one
-        for one, parts in archives.items()
-        if series_of(one) == series and path.name not in parts
+        name
+        for name, parts in archives.items()
+        if series_of(name) == series and path.name not in parts
     ]
     if not others:
         return []
@@ -106,24 +114,29 @@ def without_suffix(archive: str) -> str:
     return re.sub(rf"(?i)(\.tar)?{ARCHIVE_SUFFIX}\Z", "", archive)
 
 
-def _as_part(name: str, present: set[str]) -> tuple[str, int] | None:
-    """The name of the whole, and the part's place in it."""
-    if volume := _RAR_VOLUME.fullmatch(name):
-        return f"{volume[1]}.rar", int(volume[2])
-    if volume := _ZIP_VOLUME.fullmatch(name):
-        return f"{volume[1]}.zip", int(volume[2])
-    if (volume := _OLD_RAR_VOLUME.fullmatch(name)) and f"{volume[1]}.rar" in present:
-        return f"{volume[1]}.rar", int(volume[2])
-    if is_archive_name(name) or not (cut := _CUT.fullmatch(name)):
+def _as_part(name: str, present: set[str]) -> _PartName | None:
+    if match := _RAR_VOLUME.fullmatch(name):
+        return _PartName(f"{match[1]}.rar", int(match[2]))
+    if match := _ZIP_VOLUME.fullmatch(name):
+        return _PartName(f"{match[1]}.zip", int(match[2]))
+    match = _OLD_RAR_VOLUME.fullmatch(name)
+    if match and f"{match[1]}.rar" in present:
+        return _PartName(f"{match[1]}.rar", int(match[2]))
+    match = _CUT.fullmatch(name)
+    if is_archive_name(name) or not match:
         return None
-    count = (cut[2] or cut[3]).lower()
+    whole, after_the_word_part, bare = match.groups()
+    count = (after_the_word_part or bare).lower()
     if count.isdigit():
-        return cut[1], int(count)
+        return _PartName(whole, int(count))
     # x.zip.bak and x.zip.sig are no parts.
     first = name[: -len(count)] + "a" * len(count)
-    if cut[3] and not (first in present and count[:-2] == "a" * (len(count) - 2)):
+    if bare and not (first in present and count[:-2] == "a" * (len(count) - 2)):
         return None
-    return cut[1], 1 + sum((ord(c) - ord("a")) * 26**i for i, c in enumerate(count[::-1]))
+    number = 0
+    for letter in count:  # aa, ab, ... az, ba
+        number = number * 26 + ord(letter) - ord("a")
+    return _PartName(whole, number + 1)
 
 
 class JoinedFile(io.RawIOBase):
@@ -132,7 +145,7 @@ class JoinedFile(io.RawIOBase):
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
         self._starts = [0, *accumulate(path.stat().st_size for path in paths)]
-        self._place = 0
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -141,22 +154,25 @@ class JoinedFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        place = offset + (0, self._place, self._starts[-1])[whence]
-        if place < 0:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._starts[-1]}
+        position = origins[whence] + offset
+        if position < 0:
             raise OSError("an offset lies before the start")
-        self._place = place
-        return place
+        self._position = position
+        return position
 
     def readinto(self, buffer: Any) -> int:
-        part = bisect_right(self._starts, self._place) - 1
+        part = bisect_right(self._starts, self._position) - 1
         if part == len(self._paths):
             return 0
         with self._paths[part].open("rb", buffering=0) as file:
-            file.seek(self._place - self._starts[part])
+            file.seek(self._position - self._starts[part])
             size = file.readinto(buffer)
-        self._place += size
+        self._position += size
         return size
 
 
 def open_parts(parts: Sequence[Path]) -> io.BufferedReader:
-    return io.BufferedReader(JoinedFile(parts), 1 << 18) if parts[1:] else parts[0].open("rb")
+    if len(parts) == 1:
+        return parts[0].open("rb")
+    return io.BufferedReader(JoinedFile(parts), buffer_size=1 << 18)

@@ -32,6 +32,8 @@ ARCHIVE_SUFFIX = r"\.(?:zip|tar|tgz|tbz2?|txz|tzst|gz|bz2|xz|zst|7z|rar)"
 _ARCHIVE_NAME = re.compile(rf"(?i){ARCHIVE_SUFFIX}\Z")
 # The first entry of what torch.save and numpy.savez write.
 _FIRST_ENTRY = re.compile(rb"[^/]+/data\.pkl|[^/]+\.npy")
+_ZIP_NAME_LENGTH = slice(26, 28)  # in an entry's header
+_ZIP_NAME_START = 30
 _IDX_START = re.compile(rb"\0\0\x08[\x01-\x04]")  # MNIST's unsigned bytes
 
 
@@ -69,8 +71,9 @@ def _is_tar_header(head: bytes) -> bool:
 
 def is_data_file(path: Path, head: bytes, kind: Kind | None) -> bool:
     if kind == "zip" and not is_archive_name(path.name.removesuffix(".pth.tar")):
-        name_length = int.from_bytes(head[26:28], "little")
-        return _FIRST_ENTRY.fullmatch(head[30 : 30 + name_length]) is not None
+        name_length = int.from_bytes(head[_ZIP_NAME_LENGTH], "little")
+        first_entry = head[_ZIP_NAME_START : _ZIP_NAME_START + name_length]
+        return _FIRST_ENTRY.fullmatch(first_entry) is not None
     if kind == "gzip":
         try:
             with gzip.open(path) as file:

@@ -55,7 +55,8 @@ class SourceFiles:
     def one(self, *patterns: str, hint: str = "") -> File:
         """The only file that has the first of these names to occur."""
         for pattern in patterns:
-            if matches := self.named(pattern):
+            matches = self.named(pattern)
+            if matches:
                 return only(matches, self.origin)
         remedy = hint or "Check that the download is complete."
         raise UserError(f"{self.origin} has no {patterns[0]}. {remedy}")
@@ -71,7 +72,7 @@ def only(files: Sequence[File], origin: str) -> File:
 
 def roots(staged: Sequence[Path], insides: Sequence[str | None]) -> list[Path]:
     """The folder that each location's files are counted from."""
-    starts = (data_root(*pair) for pair in zip(staged, insides, strict=True))
+    starts = [data_root(folder, inside) for folder, inside in zip(staged, insides, strict=True)]
     return [start if start.is_dir() else start.parent for start in starts]
 
 
@@ -79,18 +80,20 @@ def find(staged: Sequence[Path], insides: Sequence[str | None], max_entries: int
     files: list[File] = []
     folders: set[str] = set()
     sources = [Staged.read(folder) for folder in staged]
-    for place, (folder, source, inside) in enumerate(zip(staged, sources, insides, strict=True)):
+    for index, (folder, source, inside) in enumerate(zip(staged, sources, insides, strict=True)):
         start = data_root(folder, inside)
         location = None if source.kind == "file" else source.origin
         if not start.is_dir():
-            files.append(File(start.parent, start.name, place, location, source.origin))
+            files.append(File(start.parent, start.name, index, location, source.origin))
             continue
         for path, entry in walk(start, max_entries):
             if is_folder(entry):
-                folders.update([] if why_hidden(f"{path}/") else [path])
+                if not why_hidden(f"{path}/"):
+                    folders.add(path)
             elif not why_hidden(path):
-                files.append(File(start, path, place, location, source.origin))
-    occupied = {posixpath.dirname(path) for path in (*folders, *(file.inside for file in files))}
+                files.append(File(start, path, index, location, source.origin))
+    occupied = {posixpath.dirname(path) for path in folders}
+    occupied.update(posixpath.dirname(file.inside) for file in files)
     return SourceFiles(
         " + ".join(source.origin for source in sources),
         sorted(files, key=lambda file: (file.place, natural_key(file.inside))),

@@ -46,7 +46,7 @@ def stage(
     if path.is_dir():
         if expected_sha256:
             raise UserError(f"{path} is a folder, which has no sha256. Remove that setting.")
-        Staged(str(path), "folder", None).write(out)
+        Staged(str(path), "folder", sha256=None).write(out)
         return
     if not path.is_file():
         raise UserError(f"{path} is a pipe or a device. Save its data to a file, and name that.")
@@ -54,7 +54,9 @@ def stage(
     parts = parts_of(path)
     require_all(parts, str(path))
     checked = checked_digest(path, expected_sha256) if expected_sha256 else None
-    with digest_meanwhile(parts, None if parts[1:] else checked) as digest:
+    if len(parts) > 1:  # the digest that is recorded is of all the parts
+        checked = None
+    with digest_meanwhile(parts, known=checked) as digest:
         staged = _fill(parts, str(path), out, limits, encoding, in_place, is_ours=False)
         replace(staged, sha256=digest(), notes=others_of_series(path)).write(out)
 
@@ -74,10 +76,13 @@ def stage_download(
         raise UserError(f"{folder} is not a finished download. Run the stage target.")
     out.mkdir(parents=True, exist_ok=True)
     if whole.file is None:
-        Staged(whole.origin, "folder", None, whole.version, str(download.files)).write(out)
+        Staged(
+            whole.origin, "folder", sha256=None, version=whole.version, copy=str(download.files)
+        ).write(out)
         return
     path = download.files / whole.file
-    if unconfirmed := set(expected_sha256) - {whole.sha256}:
+    unconfirmed = set(expected_sha256) - {whole.sha256}
+    if unconfirmed:
         checked_digest(path, unconfirmed, whole.origin)
     with digest_meanwhile([path], whole.sha256) as digest:
         staged = _fill([path], whole.origin, out, limits, encoding, in_place, is_ours=True)
@@ -91,9 +96,10 @@ def kind_to_unpack(parts: Sequence[Path], origin: str) -> Kind | None:
     kind = archive_kind(head)
     if is_data_file(parts[0], head, kind):
         return None
-    if kind is None and parts[1:] and not failed_download(head):
+    is_split = len(parts) > 1
+    if kind is None and is_split and not failed_download(head):
         raise UserError(f"{origin} is part of a split archive whose first part is missing. Add it.")
-    if kind is None and (parts[1:] or is_archive_name(parts[0].name)):
+    if kind is None and (is_split or is_archive_name(parts[0].name)):
         raise UserError(f"{origin} {why_not_an_archive(head)}")
     return kind
 
@@ -105,22 +111,27 @@ def _fill(
     limits: SourceLimits,
     encoding: str | None,
     in_place: str | None,
+    *,
     is_ours: bool,
 ) -> Staged:
-    path, kind = parts[0], kind_to_unpack(parts, origin)
-    (files := out / FILES).mkdir(FOLDER_MODE)
+    """`is_ours` is for a download, which may be linked to where a user's file is copied."""
+    path = parts[0]
+    kind = kind_to_unpack(parts, origin)
+    files = out / FILES
+    files.mkdir(FOLDER_MODE)
     if kind is None:
         if is_ours:
             link_or_copy(path, files / path.name)
         else:
             require_room(files, path.stat().st_size, f"Copying {path}")
             shutil.copyfile(path, files / path.name)
-        return Staged(origin, "file", None)
+        return Staged(origin, "file", sha256=None)
 
     index = None
-    if in_place and kind in ("zip", "tar") and not parts[1:]:
+    if in_place and kind in ("zip", "tar") and len(parts) == 1:
         if is_ours:
-            link_or_copy(path, path := out / OWN_ARCHIVE)
+            link_or_copy(path, out / OWN_ARCHIVE)
+            path = out / OWN_ARCHIVE
         index = IndexWriter(out, path, in_place)
     try:
         with closing(index) if index else nullcontext():
@@ -130,11 +141,13 @@ def _fill(
         say(f"{origin} {cause}, so it cannot be read in place.")
         _drop_index(out)
         shutil.rmtree(files)
-        return _fill(parts, origin, out, limits, encoding, None, is_ours)
+        return _fill(parts, origin, out, limits, encoding, in_place=None, is_ours=is_ours)
     if not (index and index.count):
         _drop_index(out)
-        return Staged(origin, "archive", None)
-    return Staged(origin, "archive", None, is_indexed=True, has_top_files=bool(index.at_top))
+        return Staged(origin, "archive", sha256=None)
+    return Staged(
+        origin, "archive", sha256=None, is_indexed=True, has_top_files=index.has_top_files
+    )
 
 
 def _drop_index(out: Path) -> None:

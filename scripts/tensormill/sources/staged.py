@@ -11,7 +11,8 @@ from tensormill.core.records import Record
 from tensormill.sources.parts import without_suffix
 
 FILES = "files"
-OPENED, ROWS = "opened", "rows.jsonl"  # what came out of a dataset's containers, and its labels
+OPENED = "opened"  # what came out of a dataset's inner archives, or its Parquet or CIFAR files
+ROWS = "rows.jsonl"  # the labels that came with those
 PARTS = "parts"  # the records of a list's downloads
 
 
@@ -26,7 +27,7 @@ class Staged(Record):
     copy: str | None = None  # where a remote folder was fetched to
     notes: list[str] = field(default_factory=list)  # for the account of an export
     is_opened: bool = False  # whether its samples are in OPENED
-    beside: list[str] = field(default_factory=list)  # then, its files that are no containers
+    beside: list[str] = field(default_factory=list)  # if so, its files that were not opened
     splits: list[str] = field(default_factory=list)  # those in OPENED, if one must be chosen
     is_indexed: bool = False  # whether samples stay in the archive, and FILES has only the rest
     has_top_files: bool = False  # whether some of those lie in no folder
@@ -43,11 +44,11 @@ def data_root(folder: Path, inside: str | None = None) -> Path:
     """
     staged = Staged.read(folder)
     steps_in = staged.kind == "archive" and not staged.has_top_files
-    return _root(staged.origin, staged.top(folder), steps_in, inside)
+    return _root(staged.origin, staged.top(folder), inside, steps_in=steps_in)
 
 
 def samples_root(folder: Path, inside: str | None = None) -> Path:
-    """As `data_root`, for a dataset's source, whose containers may have been opened."""
+    """As `data_root`, for a dataset's source, whose inner archives may have been opened."""
     staged = Staged.read(folder)
     if staged.splits and not inside:
         raise UserError(
@@ -55,8 +56,10 @@ def samples_root(folder: Path, inside: str | None = None) -> Path:
             f"Choose one with `inside`, such as {staged.splits[-1]}."
         )
     if staged.is_opened:
-        return _root(staged.origin, folder / OPENED, True, inside and without_suffix(inside))
-    if (root := data_root(folder, inside)).is_file():
+        opened = without_suffix(inside) if inside else None
+        return _root(staged.origin, folder / OPENED, opened, steps_in=True)
+    root = data_root(folder, inside)
+    if root.is_file():
         raise UserError(
             f"{inside} in {staged.origin} is a file, and `inside` takes a folder. An inner archive "
             "is opened only if there are no images beside it: unpack the outer one and name it."
@@ -64,7 +67,7 @@ def samples_root(folder: Path, inside: str | None = None) -> Path:
     return root
 
 
-def _root(origin: str, top: Path, steps_in: bool, inside: str | None) -> Path:
+def _root(origin: str, top: Path, inside: str | None, *, steps_in: bool) -> Path:
     starts = [top]
     if steps_in:
         children = list(top.iterdir())

@@ -25,9 +25,10 @@ class SourceTree(ABC):
     def __init__(self, origin: str, sha256: str | None = None) -> None:
         self.origin = origin  # the location as the user named it
         self.sha256 = sha256  # of the archive, if it is one
+        self.is_opened = False  # whether its files came out of inner archives or packed files
         self.notes: Sequence[str] = ()
-        self.beside: Sequence[str] = ()  # files that lay beside the containers that it came from
-        # If its files were a container's rows: their table, and the tree's place in that.
+        self.beside: Sequence[str] = ()  # files that lay beside the packed files that it came from
+        # If its files were rows of a packed file: their table, and the tree's prefix in that.
         self.rows: tuple[Path, str] | None = None
 
     @abstractmethod
@@ -73,20 +74,26 @@ class FolderTree(SourceTree):
         max_entries: int = SourceLimits.entries,
     ) -> None:
         super().__init__(origin or str(root), sha256)
-        self._root, self._max_entries = str(root), max_entries
+        self._root = str(root)
+        self._max_entries = max_entries
 
     def list(self) -> Iterator[tuple[str, EntryType]]:
         for name, entry in walk(Path(self._root), self._max_entries):
             is_file = os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
-            yield name, "file" if is_file else "folder" if is_folder(entry) else "other"
+            if is_file:
+                yield name, "file"
+            else:
+                yield name, "folder" if is_folder(entry) else "other"
 
     def open(self, name: str) -> BinaryIO:
-        if not os.path.isfile(path := f"{self._root}/{name}"):  # opening a pipe would wait for ever
+        path = f"{self._root}/{name}"
+        if not os.path.isfile(path):  # opening a pipe would wait for ever
             raise FileNotFoundError(errno.ENOENT, _NO_FILE, path)
         return open(path, "rb")
 
     def prefetch(self, name: str) -> None:
-        if os.path.isfile(path := f"{self._root}/{name}"):
+        path = f"{self._root}/{name}"
+        if os.path.isfile(path):
             with suppress(OSError), open(path, "rb", buffering=0) as file:
                 read_ahead(file.fileno(), 0)
 
@@ -102,19 +109,23 @@ class ArchiveTree(SourceTree):
 
     def __init__(self, index: ArchiveIndex, prefix: str, unpacked: FolderTree) -> None:
         super().__init__(unpacked.origin, unpacked.sha256)
-        self._index, self._prefix, self._unpacked = index, prefix, unpacked
+        self._index = index
+        self._prefix = prefix
+        self._unpacked = unpacked
 
     def list(self) -> Iterator[tuple[str, EntryType]]:
         yield from self._unpacked.list()
         yield from ((name, "file") for name in self._index.names(self._prefix))
 
     def open(self, name: str) -> BinaryIO:
-        if entry := self._index.find(self._prefix + name):
+        entry = self._index.find(self._prefix + name)
+        if entry:
             return io.BytesIO(self._index.read(self._prefix + name, entry.span))
         return self._unpacked.open(name)
 
     def prefetch(self, name: str) -> None:
-        if entry := self._index.find(self._prefix + name):
+        entry = self._index.find(self._prefix + name)
+        if entry:
             self._index.prefetch(entry.span)
 
     def path(self, name: str) -> str:
@@ -130,12 +141,16 @@ def open_tree(
     staged: Path, inside: str | None, max_entries: int = SourceLimits.entries
 ) -> SourceTree:
     """The data of the location that is staged in the folder `staged`."""
-    record, root = Staged.read(staged), samples_root(staged, inside)
-    tree: SourceTree = (files := FolderTree(root, record.origin, record.sha256, max_entries))
+    record = Staged.read(staged)
+    root = samples_root(staged, inside)
+    files = FolderTree(root, record.origin, record.sha256, max_entries)
+    tree: SourceTree = files
     if record.is_indexed:
         prefix = f"{root.relative_to(staged / FILES)}/".removeprefix("./")
         tree = ArchiveTree(ArchiveIndex(staged, record.origin), prefix, files)
-    tree.notes, tree.beside = record.notes, () if inside else record.beside
+    tree.is_opened = record.is_opened
+    tree.notes = record.notes
+    tree.beside = () if inside else record.beside
     if record.is_opened and (staged / ROWS).exists():
         tree.rows = staged / ROWS, f"{root.relative_to(staged / OPENED)}/".removeprefix("./")
     return tree

@@ -16,8 +16,11 @@ from tensormill.core.junk_files import is_junk
 from tensormill.core.ownership import entries
 from tensormill.core.text import UTF8, read_as
 from tensormill.sources.archive_index import Indexed, IndexWriter, MustUnpackError
-from tensormill.sources.entries import ArchiveError, DamageError, Entry, EntryKind
-from tensormill.sources.entry_names import (
+from tensormill.sources.entries import (
+    ArchiveError,
+    DamageError,
+    Entry,
+    EntryKind,
     decoded_name,
     inner_path,
     is_known,
@@ -28,7 +31,7 @@ from tensormill.sources.entry_names import (
 
 _COPY_BYTES = 1 << 18
 Name = str | bytes
-Held = Path | Indexed | None  # a file's content, until it has its place
+Held = Path | Indexed | None  # a file's content, until its path is known
 
 
 @dataclass(frozen=True)
@@ -70,25 +73,27 @@ class TreeWriter:
             self._waiting.append(_Waiting(within, entry.name, entry.kind, entry.target, held))
             return
         path = _joined(known_name(within), known_name(entry.name))
-        self._place(path, entry.kind, self._hold(entry))
+        self._put(path, entry.kind, self._hold(entry))
 
     def finish(self) -> None:
-        names = (name for one in self._waiting for name in (one.within, one.name, one.target))
+        names = (
+            name for entry in self._waiting for name in (entry.within, entry.name, entry.target)
+        )
         raw_names = [name for name in names if isinstance(name, bytes) and not name.isascii()]
         encoding = self._encoding or names_encoding(raw_names)
         decode = partial(decoded_name, encoding=encoding)
         if raw_names and encoding != UTF8:
             self.names_read_as = read_as(encoding, " ".join(map(decode, raw_names[:20])))
         symlinks = {}
-        for one in sorted(self._waiting, key=lambda one: one.kind == "hardlink"):
-            path = _joined(decode(one.within), decode(one.name))
-            if one.kind not in ("symlink", "hardlink") or is_junk(path):
-                self._place(path, one.kind, one.held)
-            elif one.kind == "hardlink":
-                original = _joined(decode(one.within), decode(one.target))
-                self._place(path, "file", self._hold_copy(original))
+        for entry in sorted(self._waiting, key=lambda entry: entry.kind == "hardlink"):
+            path = _joined(decode(entry.within), decode(entry.name))
+            if entry.kind not in ("symlink", "hardlink") or is_junk(path):
+                self._put(path, entry.kind, entry.held)
+            elif entry.kind == "hardlink":
+                original = _joined(decode(entry.within), decode(entry.target))
+                self._put(path, "file", self._hold_copy(original))
             else:
-                symlinks[path] = decode(one.target)
+                symlinks[path] = decode(entry.target)
         if self._index and self._index.count:
             self._require_plain_index(self._index, symlinks)
         self._link(symlinks)
@@ -100,7 +105,7 @@ class TreeWriter:
             if index.find(path.removesuffix("/")):
                 raise MustUnpackError(f"holds {path} twice")
 
-    def _next_holding_place(self) -> Path:
+    def _next_holding_path(self) -> Path:
         self._held += 1
         return self._holding / str(self._held)
 
@@ -109,21 +114,22 @@ class TreeWriter:
             return None
         if self._index and entry.span and self._index.takes(entry):
             return self._index.read(entry.span)
-        held = self._next_holding_place()
+        held = self._next_holding_path()
         with held.open("wb") as file:
             shutil.copyfileobj(entry.content, file, _COPY_BYTES)
         return held
 
     def _hold_copy(self, path: str) -> Held:
-        if self._index and (indexed := self._index.find(path)):
+        indexed = self._index.find(path) if self._index else None
+        if indexed:
             return indexed
         if not (self._root / path).is_file():
             raise DamageError(f"a hard link points to {path}, which it does not hold")
-        held = self._next_holding_place()
+        held = self._next_holding_path()
         link_or_copy(self._root / path, held)
         return held
 
-    def _place(self, path: str, kind: EntryKind, held: Held) -> None:
+    def _put(self, path: str, kind: EntryKind, held: Held) -> None:
         if is_junk(path):
             if kind != "folder":
                 self.left_out["system file"] += 1
@@ -136,7 +142,8 @@ class TreeWriter:
             cast(IndexWriter, self._index).add(path, held)
         else:
             self._make_folder(posixpath.dirname(path), path)
-            if not os.path.lexists(target := self._root / path):
+            target = self._root / path
+            if not os.path.lexists(target):
                 self._rename(held, target, path)
                 return
             if not (target.is_file() and filecmp.cmp(held, target, shallow=False)):
@@ -179,7 +186,8 @@ class TreeWriter:
 
 
 def _joined(within: str, name: str) -> str:
-    folder, path = inner_path(within), inner_path(name)
+    folder = inner_path(within)
+    path = inner_path(name)
     # An inner cat.tar may hold cat/1.jpg as well as 1.jpg.
     if folder and path.partition("/")[0] == posixpath.basename(folder):
         path = path.partition("/")[2]

@@ -18,15 +18,18 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size, counted
 from tensormill.core.progress import Progress
 from tensormill.sources.archive_index import IndexWriter
-from tensormill.sources.decompress import DECOMPRESSION_ERRORS
 from tensormill.sources.entries import ArchiveError, DamageError, Entry, TruncationError
 from tensormill.sources.libarchive_reader import libarchive_entries
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.parts import open_parts
+from tensormill.sources.readers import (
+    DECOMPRESSION_ERRORS,
+    ZipReader,
+    declared_entries,
+    tar_entries,
+)
 from tensormill.sources.sniff import HEAD_BYTES, Kind, archive_kind
-from tensormill.sources.tar_reader import tar_entries
 from tensormill.sources.tree_writer import TreeWriter
-from tensormill.sources.zip_reader import ZipReader, declared_entries
 
 _INNER_TAR = re.compile(r"(?is)(.*[^./\\])\.(tar(\.(gz|bz2|xz|zst))?|tgz)")
 _BYTES_BETWEEN_DISK_CHECKS = 100 * 10**6  # other jobs fill the same disk
@@ -53,7 +56,8 @@ class Budget:
                 f"unpacks to more than the limit of {byte_size(self._limits.unpacked_bytes)}. "
                 "If that is as it should be, raise limits.unpacked_bytes."
             )
-        self.check_room(size * needs_room)
+        if needs_room:
+            self.check_room(size)
 
     def check_room(self, size: int) -> None:
         if size > self._room:
@@ -65,7 +69,8 @@ class Budget:
         self.check(entries, size, needs_room)
         self.entries += entries
         self.bytes += size
-        self._room -= size * needs_room
+        if needs_room:
+            self._room -= size
 
 
 def unpack(
@@ -96,16 +101,18 @@ def unpack(
             progress.advance()
         writer.finish()
 
-    left_out = ", ".join(f"{what}: {count:,}" for what, count in writer.left_out.items())
-    done = f"unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes - spent)}"
     if index and index.count:
         done = f"{counted(index.count, 'file')} will be read in place"
-        done += f"; unpacked {counted(writer.files, 'other')}" * bool(writer.files)
-    say(
-        f"{origin}: {done}"
-        + (f", from {len(parts):,} parts" if parts[1:] else "")
-        + (f"; left out {left_out}" if left_out else "")
-    )
+        if writer.files:
+            done += f"; unpacked {counted(writer.files, 'other')}"
+    else:
+        done = f"unpacked {counted(writer.files, 'file')}, {byte_size(budget.bytes - spent)}"
+    if len(parts) > 1:
+        done += f", from {len(parts):,} parts"
+    if writer.left_out:
+        left_out = ", ".join(f"{what}: {count:,}" for what, count in writer.left_out.items())
+        done += f"; left out {left_out}"
+    say(f"{origin}: {done}")
     if writer.names_read_as:
         say(
             f"{origin}: names were {writer.names_read_as}. "
@@ -115,8 +122,12 @@ def unpack(
 
 def _other_causes(kind: Kind, parts: int) -> str:
     """Of what looks like damage. libarchive fails on some sound RAR archives of old versions."""
-    causes = f" Or it has more parts than the {parts:,} in its folder." * (parts > 1)
-    return causes + " If another program opens it, unpack it with that." * (kind == "rar")
+    causes = ""
+    if parts > 1:
+        causes += f" Or it has more parts than the {parts:,} in its folder."
+    if kind == "rar":
+        causes += " If another program opens it, unpack it with that."
+    return causes
 
 
 def _open(
@@ -141,22 +152,25 @@ def _open(
 
 
 def _with_inner_tars(entries: Iterable[Entry], outer: str) -> Iterator[tuple[Entry, str | bytes]]:
+    """Each entry, with the folder that stands for the inner tar which holds it."""
     for entry in entries:
         name = os.fsdecode(entry.name)
         named_tar = _INNER_TAR.fullmatch(name)
-        if named_tar and entry.content is not None:
-            head = cast("io.BufferedReader", entry.content).peek(HEAD_BYTES)[:HEAD_BYTES]
-            kind = archive_kind(head)
-            if kind not in (None, "zip", "7z", "rar"):
-                within = named_tar[1] if isinstance(entry.name, str) else os.fsencode(named_tar[1])
-                yield Entry(within, "folder"), ""
-                start = entry.span.start if entry.span and not entry.span.is_deflated else None
-                may_seek = start is not None and entry.content.seekable()
-                with blaming(f"{name} in {outer}"):
-                    inner = tar_entries(entry.content, kind, start, may_seek)
-                    yield from ((one, within) for one in inner)
-                continue
-        yield entry, ""
+        if not named_tar or entry.content is None:
+            yield entry, ""
+            continue
+        head = cast("io.BufferedReader", entry.content).peek(HEAD_BYTES)[:HEAD_BYTES]
+        kind = archive_kind(head)
+        if kind is None or kind in ("zip", "7z", "rar"):
+            yield entry, ""
+            continue
+        within = named_tar[1] if isinstance(entry.name, str) else os.fsencode(named_tar[1])
+        yield Entry(within, "folder"), ""
+        start = entry.span.start if entry.span and not entry.span.is_deflated else None
+        may_seek = start is not None and entry.content.seekable()
+        with blaming(f"{name} in {outer}"):
+            for inner in tar_entries(entry.content, kind, start, may_seek):
+                yield inner, within
 
 
 @contextmanager
@@ -175,5 +189,5 @@ def blaming(archive: str, other_causes: str = "") -> Iterator[None]:
         if error.errno not in (None, errno.EINVAL):
             raise
         cause = DamageError(error)
-    hint = other_causes * isinstance(cause, TruncationError | DamageError)
+    hint = other_causes if isinstance(cause, TruncationError | DamageError) else ""
     raise UserError(f"{archive} {cause}{hint}") from None

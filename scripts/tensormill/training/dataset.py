@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensormill.core.digests import file_digest
 from tensormill.core.file_states import state_of
@@ -20,11 +20,12 @@ from tensormill.core.progress import Progress
 from tensormill.sources.walk import walk
 from tensormill.training.given import Located
 
-_READERS, _BATCH = 8, 1024
+_READERS = 8
+_BATCH = 1024
 
 
 @dataclass
-class Changes:
+class DataChanges:
     """What happened to the data during a run."""
 
     state: str = ""  # of all of it, afterwards
@@ -32,7 +33,19 @@ class Changes:
     edited: list[str] = field(default_factory=list)  # or replaced, or removed
 
 
-class Dataset:
+class _Survey(NamedTuple):
+    state: str  # a digest of every file's name, size and times
+    files: int
+    bytes: int
+
+
+class _Sighting(NamedTuple):
+    name: str
+    state: str
+    sha256: str | None  # None if the file was only looked at, after the run
+
+
+class TrainingData:
     def __init__(self, found: Located, max_entries: int) -> None:
         self.path = found.path
         self.known_sha256 = found.sha256
@@ -41,35 +54,32 @@ class Dataset:
         self._as_read: list[bytes] = []
 
     def is_same_as(self, record: Mapping[str, Any]) -> bool:
-        if not self.known_sha256 and self._survey["state"] in record["states"]:
+        if not self.known_sha256 and self._first_survey.state in record["states"]:
             return True
         return bool(self.sha256 == record["sha256"])
 
     def record(self) -> dict[str, Any]:
-        counts = {key: self._survey[key] for key in ("files", "bytes")}
-        return {"sha256": self.sha256, **counts, "states": [self._survey["state"]]}
+        survey = self._first_survey
+        return {
+            "sha256": self.sha256,
+            "files": survey.files,
+            "bytes": survey.bytes,
+            "states": [survey.state],
+        }
 
     def state_now(self) -> str:
-        return str(self._look()["state"])
+        return self._survey().state
 
-    def changes(self, caches: Collection[str]) -> Changes:
+    def changes(self, caches: Collection[str]) -> DataChanges:
         """Since `record` read the files. Nothing that happens to `caches` is an edit."""
-        changes, digest = Changes(), hashlib.sha256()
-        before = (file for batch in self._as_read for file in json.loads(zlib.decompress(batch)))
-        now = ((name, state_of(os.stat(path)), None) for name, path in self._files())
-        # Both are in the order of a walk, so neither needs to be held whole.
-        merged = heapq.merge(before, now, key=lambda file: file[0].split("/"))
-        for name, files in groupby(merged, key=lambda file: file[0]):
-            (_, old_state, old_content), *others = files
-            is_gone = old_content is not None and not others
-            state = others[0][1] if others else old_state
-            if not is_gone:
-                digest.update(_state_entry(name, state))
-            if old_content is None:
+        changes = DataChanges()
+        digest = hashlib.sha256()
+        for name, before, after in self._before_and_after():
+            if after:
+                digest.update(_state_entry(name, after.state))
+            if before is None:
                 changes.added.append(name)
-            elif name not in caches and (
-                is_gone or (state != old_state and self._content_of(name) != old_content)
-            ):
+            elif name not in caches and self._is_edited(before, after):
                 changes.edited.append(name)
         changes.state = digest.hexdigest()
         return changes
@@ -79,8 +89,9 @@ class Dataset:
         """An archive's own digest, or one of every file's name and content."""
         if self.known_sha256:
             return self.known_sha256
-        digest, files = hashlib.sha256(), self._files()
-        progress = Progress(f"Reading {self.path}", "files", self._survey["files"])
+        digest = hashlib.sha256()
+        files = self._files()
+        progress = Progress(f"Reading {self.path}", "files", self._first_survey.files)
         with ThreadPoolExecutor(_READERS) as pool:
             while batch := dict(islice(files, _BATCH)):
                 states = [state_of(os.stat(path)) for path in batch.values()]
@@ -90,23 +101,45 @@ class Dataset:
                     digest.update(os.fsencode(f"{name}\0{content}\0"))
                     read.append((name, state, content))
                     progress.advance()
-                self._as_read.append(zlib.compress(json.dumps(read).encode(), 1))
+                self._as_read.append(zlib.compress(json.dumps(read).encode(), level=1))
         return digest.hexdigest()
 
     @cached_property
-    def _survey(self) -> dict[str, Any]:
-        return self._look()
+    def _first_survey(self) -> _Survey:
+        return self._survey()
 
-    def _look(self) -> dict[str, Any]:
-        digest, count, size = hashlib.sha256(), 0, 0
+    def _survey(self) -> _Survey:
+        digest = hashlib.sha256()
+        count = size = 0
         for name, path in self._files():
             status = os.stat(path)
             digest.update(_state_entry(name, state_of(status)))
-            count, size = count + 1, size + status.st_size
-        return {"state": digest.hexdigest(), "files": count, "bytes": size}
+            count += 1
+            size += status.st_size
+        return _Survey(digest.hexdigest(), count, size)
 
-    def _content_of(self, name: str) -> str:
-        return file_digest(self.path if self.path.is_file() else self.path / name)
+    def _before_and_after(self) -> Iterator[tuple[str, _Sighting | None, _Sighting | None]]:
+        batches = (json.loads(zlib.decompress(batch)) for batch in self._as_read)
+        earlier = (_Sighting(*file) for batch in batches for file in batch)
+        later = (_Sighting(name, state_of(os.stat(path)), None) for name, path in self._files())
+        # Both are in the order of a walk, so neither needs to be held whole.
+        merged = heapq.merge(earlier, later, key=lambda file: file.name.split("/"))
+        for name, sightings in groupby(merged, key=lambda file: file.name):
+            before = after = None
+            for sighting in sightings:
+                if sighting.sha256 is None:
+                    after = sighting
+                else:
+                    before = sighting
+            yield name, before, after
+
+    def _is_edited(self, before: _Sighting, after: _Sighting | None) -> bool:
+        if after is None:
+            return True
+        if after.state == before.state:
+            return False
+        path = self.path if self.path.is_file() else self.path / before.name
+        return file_digest(path) != before.sha256
 
     def _files(self) -> Iterator[tuple[str, str]]:
         """Names and paths, as text: a million `Path`s take longer than the disk does."""

@@ -2,21 +2,23 @@
 
 import os
 import shlex
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tensormill.core.console import ERROR_PREFIX, say, to_log
+from tensormill.core.disk import flush, flush_filesystem, flush_tree
 from tensormill.core.errors import UserError
-from tensormill.core.junk_files import PRIVATE
+from tensormill.core.file_states import state_of
 from tensormill.core.phrases import byte_size, counted, examples
-from tensormill.core.records import read_json, read_records, write_json, write_records
-from tensormill.training import placeholders
-from tensormill.training.code import edits, written_by_command
-from tensormill.training.collect import collect, states
-from tensormill.training.dataset import Dataset
+from tensormill.core.records import read_json, write_json
+from tensormill.core.verify import files_in
+from tensormill.training import placeholders, upgrade
+from tensormill.training.comparison import Comparison
 from tensormill.training.definition import Training
-from tensormill.training.masking import Masker, secret_values
+from tensormill.training.leaks import note_leaks
+from tensormill.training.masking import Masker, find_secrets, secret_values
 from tensormill.training.process import Ending, run_process
 from tensormill.training.runs import (
     COLLECTED,
@@ -27,11 +29,11 @@ from tensormill.training.runs import (
     timing,
     write_runs_table,
 )
-from tensormill.training.sealing import count_files, seal
+from tensormill.training.sealing import accept_mended_files, count_files, damaged_files, seal
 
-_BEFORE = ".before-collecting.json"
-_ADDED = f"{PRIVATE}/added-to-data.jsonl"  # by any run; there may be one for each sample
+_BEFORE_COLLECTING = ".before-collecting.json"
 _LAST_LINES = 5
+_LAST_BYTES = 2000
 
 
 def train(
@@ -45,19 +47,23 @@ def train(
     The decision rests on the runs' own records, never on tensormill's code or Snakemake's
     metadata, so no upgrade or clean-up repeats a training.
     """
-    runs, phases = read_runs(home), dict(seconds or {})
+    runs = read_runs(home)
+    phases = dict(seconds or {})
+    comparison = Comparison(training, home)
     with timing(phases, "check"):
-        run = _reusable(training, [one for one in runs if may_reuse(one)])
-        inputs = run.inputs if run else training.input_digests()
+        run = _reusable(training, comparison, list(filter(may_reuse, runs)))
+        if run is None:
+            training.require_ready()
+        inputs = run.inputs if run else comparison.inputs()
     if run is None:
-        training.require_ready()
-        run = Run.begin(home)
-        run.settings, run.inputs, run.seconds = training.settings(), inputs, phases
+        run = Run.begin(home, training.settings(), inputs, phases)
         runs.append(run)
     try:
         if run.state == "started":
-            _execute(training, run, runs)
-        if not run.is_complete:
+            _execute(training, comparison, run, runs)
+        if run.is_complete:
+            accept_mended_files(run.folder)
+        else:
             _finish(training, run)
     finally:
         with suppress(OSError):  # it must not hide the failure that a full disk caused
@@ -65,34 +71,94 @@ def train(
     return run
 
 
-def _reusable(training: Training, runs: list[Run]) -> Run | None:
-    succeeded = [run for run in reversed(runs) if run.state == "succeeded"]
-    changes = [next(training.differences(run), None) for run in succeeded[:1]]
-    for run in succeeded:
-        if not any(training.differences(run)):
+def collect(paths: Sequence[Path], before: Mapping[str, str], into: Path) -> None:
+    """Copy each path to `into`/<its last name>, without the files that are as they were before."""
+    for path in paths:
+        files = _files_to_collect(path)
+        fresh = {
+            name: file
+            for name, file in files.items()
+            if before.get(str(file)) != state_of(file.stat())
+        }
+        for name, file in fresh.items():
+            (into / name).parent.mkdir(parents=True, exist_ok=True)
+            _copy(file, path, into / name)
+        older = len(files) - len(fresh)
+        if not fresh:
+            say(f"The command wrote nothing to {path}, so nothing is collected from it.")
+        elif older:
+            say(f"{path}: {counted(older, 'file')} from before this run not collected.")
+
+
+def _files_to_collect(path: Path) -> dict[str, Path]:
+    if path.is_file():
+        return {path.name: path}
+    files = {f"{path.name}/{name}": path / name for name in sorted(files_in(path))}
+    return {name: file for name, file in files.items() if file.is_file()}
+
+
+def _copy(file: Path, collected: Path, target: Path) -> None:
+    """A link out of a collected folder stays a link, so that `publish` stops at it."""
+    if file.resolve().is_relative_to(collected.resolve()):
+        shutil.copyfile(file, target)
+    elif not target.is_symlink():
+        target.symlink_to(file.resolve())
+
+
+def _reusable(training: Training, comparison: Comparison, runs: list[Run]) -> Run | None:
+    reasons = []
+    for run in reversed(runs):
+        if run.state != "succeeded":
+            continue
+        difference = next(comparison.differences(run), None)
+        if difference:
+            reasons.append(f"{difference} has changed since {run.folder.name}")
+            continue
+        if run.is_complete:
+            damaged = damaged_files(run.folder)
+        else:
+            damaged = upgrade.files_lost_before_sealing(run)
+        if not damaged:
             say(f"{training.name}: {run.folder} has this command, code and data. No new run.")
             return run
-    if changes:
-        say(f"{training.name}: {changes[0]} has changed since {succeeded[0].folder.name}")
+        reasons.append(f"{run.folder.name} is damaged: {examples(damaged)} is not as it was left")
+    if reasons:
+        say(f"{training.name}: {reasons[0]}")
     return None
 
 
-def _execute(training: Training, run: Run, runs: list[Run]) -> None:
-    values = {**training.paths(), placeholders.OUT: run.folder.absolute() / OUT}
+def _environment(training: Training, run: Run) -> dict[str, str]:
+    values = _placeholder_values(training, run)
+    env = {"PYTHONUNBUFFERED": "1", **os.environ}  # or a pipe holds Python's lines back
+    for name, value in training.env.items():
+        env[name] = placeholders.expand(placeholders.fill(value, values), os.environ)
+    return env
+
+
+def _placeholder_values(training: Training, run: Run) -> dict[str, Path]:
+    return {**training.paths(), placeholders.OUT: run.folder.absolute() / OUT}
+
+
+def _execute(training: Training, comparison: Comparison, run: Run, runs: list[Run]) -> None:
+    values = _placeholder_values(training, run)
     command = [placeholders.fill(word, values) for word in training.command]
-    extra = {
-        name: placeholders.expand(placeholders.fill(value, values), os.environ)
-        for name, value in training.env.items()
-    }
-    env = {"PYTHONUNBUFFERED": "1", **os.environ, **extra}  # or a pipe holds its lines back
+    env = _environment(training, run)
     secrets = secret_values(env, training.secrets)
     # By number: what was typed may be the secret itself.
-    if unset := [str(n) for n, name in enumerate(training.secrets, 1) if name not in env]:
+    unset = [str(number) for number, name in enumerate(training.secrets, 1) if name not in env]
+    if unset:
         say(f"{training.name}: secret {examples(unset)} is not the name of a variable that is set.")
     run.command = list(map(Masker(secrets).text, command))
-    if data := run.inputs["data"]:
-        run.files["data"], run.bytes["data"] = data["files"], data["bytes"]
-    write_json(run.folder / _BEFORE, states(training.collected_paths()))
+    if training.dataset:
+        run.files["data"] = run.inputs["data"]["files"]
+        run.bytes["data"] = run.inputs["data"]["bytes"]
+    # So that an earlier run's samples are not put down to this one.
+    before = {
+        str(file): state_of(file.stat())
+        for path in training.collected_paths()
+        for file in _files_to_collect(path).values()
+    }
+    write_json(run.folder / _BEFORE_COLLECTING, before)
     run.write()
     write_runs_table(run.folder.parent, runs)
 
@@ -101,10 +167,17 @@ def _execute(training: Training, run: Run, runs: list[Run]) -> None:
         log = run.folder / OUTPUT_LOG
         ending = run_process(command, training.working_folder(), env, secrets, log)
     run.exit_status = ending.status
-    run.state = "interrupted" if ending.interrupted else "failed" if ending.status else "succeeded"
+    if ending.interrupted:
+        run.state = "interrupted"
+    elif ending.status:
+        run.state = "failed"
+    else:
+        # A later command seals a run that says it succeeded, so its files must be stored first.
+        _flush([run.folder, *training.collected_paths()])
+        run.state = "succeeded"
     run.write()  # at once: a kill from here on costs no second training
     try:
-        _note_side_effects(training, run, runs)
+        comparison.note_side_effects(run, runs[:-1])
     except (UserError, OSError) as error:
         say(f"{training.name}: the code and data could not be checked after the run: {error}")
     run.write()
@@ -112,60 +185,42 @@ def _execute(training: Training, run: Run, runs: list[Run]) -> None:
         _report_failure(training, run, ending)
 
 
-def _note_side_effects(training: Training, run: Run, runs: list[Run]) -> None:
-    """Caches and logs that a command leaves among its inputs must not start it again."""
-    at_start, at_end = run.inputs["code"], training.code_now()
-    earlier = {name for one in runs for name in one.written_among_code}
-    run.written_among_code = dict(written_by_command(at_start, at_end, earlier))
-    if edited := edits(at_end, at_start, run.written_among_code):
-        say(f"The code changed during the run, so the next will train again: {examples(edited)}")
-    if training.dataset:
-        _note_data_changes(training.dataset, run)
-
-
-def _note_data_changes(data: Dataset, run: Run) -> None:
-    """The data as the run left it counts as the run's own only if no file was edited."""
-    states = run.inputs["data"]["states"]
-    if data.known_sha256:  # an unpacked archive or a result, which its digest stands for
-        if data.state_now() not in states:
-            say(f"{data.path} changed during the run. Other stages share it: do not write to it.")
-        return
-    record = run.folder.parent / _ADDED
-    caches = {one["name"] for one in read_records(record)} if record.exists() else set()
-    changes = data.changes(caches)
-    if changes.added:
-        write_records(record, ({"name": name} for name in sorted(caches.union(changes.added))))
-    if changes.edited:
-        say(
-            f"{data.path} changed during the run, so the next will train again: "
-            f"{examples(changes.edited)}. If that is a cache of the command's, delete it first."
-        )
-    elif changes.state not in states:
-        states.append(changes.state)
-        added = f" It gained {examples(changes.added)}." if changes.added else ""
-        say(f"{data.path} changed during the run. This is put down to the command.{added}")
+def _flush(paths: Sequence[Path]) -> None:
+    for path in paths:
+        try:
+            if path.is_dir():
+                flush_tree(path)
+            elif path.is_file():
+                flush(path)
+        except PermissionError:  # the command left a file that we cannot open
+            flush_filesystem(path.parent)
 
 
 def _finish(training: Training, run: Run) -> None:
-    if (before := run.folder / _BEFORE).exists():
+    before = run.folder / _BEFORE_COLLECTING
+    if before.exists():
         with timing(run.seconds, "collect"):
             collect(training.collected_paths(), read_json(before), run.folder / COLLECTED)
+            flush_tree(run.folder / COLLECTED)
         before.unlink()
+    # Now, since the run may be published from a shell that lacks these variables.
+    note_leaks(run.folder, find_secrets(_environment(training, run), training.secrets))
     if run.state != "succeeded":
         count_files(run)
         run.write()
         return
     seal(run)
-    files, size = (of[OUT] + of[COLLECTED] for of in (run.files, run.bytes))
+    files = f"{counted(run.output_files, 'file')} of {byte_size(run.output_bytes)}"
     phases = ", ".join(f"{phase} {seconds:,.1f} s" for phase, seconds in run.seconds.items())
-    say(f"{run.folder}: complete, with {counted(files, 'file')} of {byte_size(size)} ({phases})")
-    if not files:
+    say(f"{run.folder}: complete, with {files} ({phases})")
+    if not run.output_files:
         say("The command wrote no file. Give it {out}, or name where it writes with `collect`.")
 
 
 def _report_failure(training: Training, run: Run, ending: Ending) -> None:
     say(f"{ERROR_PREFIX}{training.name}: the command {ending.how}. Its run is kept: {run.folder}")
     with (run.folder / OUTPUT_LOG).open("rb") as file:
-        file.seek(max(file.seek(0, os.SEEK_END) - 2000, 0))
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - _LAST_BYTES, 0))
         last = file.read().decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
     to_log(*(f"  | {line}" for line in last))  # on a cluster, they were never on the screen

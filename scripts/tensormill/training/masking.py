@@ -1,10 +1,12 @@
-"""Keeping the environment's keys out of logs, even when a command prints them."""
+"""Which variables hold secrets, and keeping their values out of a command's output."""
 
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 MASK = b"***"
+MIN_LENGTH = 8  # a shorter value would turn up in ordinary output
 _SECRET_NAME = re.compile(
     r"""(?ix)
     ( PASSWORD | PASSWD | PASSPHRASE | SECRET | TOKEN | CREDENTIALS? | _PASS
@@ -13,16 +15,38 @@ _SECRET_NAME = re.compile(
     | ( (?<!ASK)(?<!BY)PASS | (^|_) (PW | AUTH | PAT | DSN | COOKIE | CONNECTION_STRING) ) \d* $
     """
 )
+_TOKENIZER_SETTING = re.compile(
+    r"""(?ix)
+    (^|_) (BOS | EOS | EOT | EOD | PAD | UNK | SEP | CLS | MASK | STOP | START | END | SPECIAL)
+        _TOKEN (_IDS?)? $
+    | TOKEN_ (LEN | LENGTH | LIMIT | COUNT | BUDGET | TYPE) $
+    """
+)
+_SPECIAL_TOKEN = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")  # such as <|im_start|> or [unused12]
 _POINTS_ELSEWHERE = re.compile(r"(?i)_(FILE|PATH|DIR)$")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
-_SHORTEST = 8  # a shorter value would turn up in ordinary output
+
+
+class Secret(NamedTuple):
+    variable: str
+    value: str
+
+
+def find_secrets(environment: Mapping[str, str], listed: Collection[str] = ()) -> set[Secret]:
+    """The `listed` variables, and those whose name or form gives them away."""
+    found = {secret for secret in _likely_secrets(environment) if not _is_for_tokenizer(secret)}
+    return found | {Secret(name, environment[name]) for name in listed if environment.get(name)}
 
 
 def secret_values(environment: Mapping[str, str], listed: Collection[str] = ()) -> set[str]:
-    """Those of the `listed` variables, and those that a variable's name or form gives away."""
-    found = {value for value in _likely_secrets(environment) if len(value) >= _SHORTEST}
-    return found | {environment[name] for name in listed if environment.get(name)}
+    return {secret.value for secret in find_secrets(environment, listed)}
+
+
+def possible_secrets(environment: Mapping[str, str], listed: Collection[str]) -> set[str]:
+    """All that a run's record may have masked. Earlier releases masked a tokenizer's tokens."""
+    likely = {secret.value for secret in _likely_secrets(environment)}
+    return likely | secret_values(environment, listed)
 
 
 def is_masked_form(shown: str, text: str, secrets: Collection[str]) -> bool:
@@ -32,17 +56,29 @@ def is_masked_form(shown: str, text: str, secrets: Collection[str]) -> bool:
     return shown == text or re.fullmatch(pattern, text) is not None
 
 
-def _likely_secrets(environment: Mapping[str, str]) -> Iterator[str]:
+def _likely_secrets(environment: Mapping[str, str]) -> Iterator[Secret]:
     for name, value in environment.items():
-        words = _WORD_START.sub("_", name)
-        if _SECRET_NAME.search(name) or _SECRET_NAME.search(words):
-            is_secret = not _POINTS_ELSEWHERE.search(words)
-        else:  # PWD is short for "password" as well as for "working directory"
-            is_folder = name in ("PWD", "OLDPWD") or (os.path.isabs(value) and os.path.isdir(value))
-            is_secret = name.upper().endswith("PWD") and not is_folder
-        if is_secret:
-            yield value
-        yield from _PASSWORD_IN_URL.findall(value)
+        if len(value) >= MIN_LENGTH and _has_secret_name(name, value):
+            yield Secret(name, value)
+        for password in _PASSWORD_IN_URL.findall(value):
+            if len(password) >= MIN_LENGTH:
+                yield Secret(name, password)
+
+
+def _has_secret_name(name: str, value: str) -> bool:
+    words = _WORD_START.sub("_", name)
+    if _SECRET_NAME.search(name) or _SECRET_NAME.search(words):
+        return not _POINTS_ELSEWHERE.search(words)
+    # PWD is short for "password" as well as for "working directory".
+    is_folder = name in ("PWD", "OLDPWD") or (os.path.isabs(value) and os.path.isdir(value))
+    return name.upper().endswith("PWD") and not is_folder
+
+
+def _is_for_tokenizer(secret: Secret) -> bool:
+    words = _WORD_START.sub("_", secret.variable)
+    if _TOKENIZER_SETTING.search(words):
+        return True
+    return "TOKEN" in words.upper() and _SPECIAL_TOKEN.fullmatch(secret.value) is not None
 
 
 class Masker:
@@ -50,7 +86,8 @@ class Masker:
 
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = sorted(map(os.fsencode, secrets), key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)) or b"(?!)")
+        never_matches = b"(?!)"
+        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)) or never_matches)
         self._held = b""
 
     def feed(self, piece: bytes) -> bytes:
@@ -73,5 +110,6 @@ class Masker:
             start = data.find(secret[0], max(len(data) - len(secret) + 1, 0))
             while 0 <= start < cut and not secret.startswith(data[start:]):
                 start = data.find(secret[0], start + 1)
-            cut = start if 0 <= start < cut else cut
+            if 0 <= start < cut:
+                cut = start
         return cut

@@ -17,6 +17,9 @@ _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _WARNING = (signal.SIGUSR1, signal.SIGUSR2)  # how schedulers announce a time limit
 _LINGER_SECONDS = 5.0  # for a `tee` or a worker that outlives the command
 _TICK_SECONDS = 0.05
+_CTRL_C_TO_KILL = 3
+_STDOUT = 1
+_STDERR = 2
 # It reads until we are gone, however we go, and then kills what is left of the command.
 _WATCHDOG = 'trap "" INT TERM HUP QUIT USR1 USR2; read -r _; kill -s KILL -- "-$0"'
 
@@ -24,8 +27,8 @@ _WATCHDOG = 'trap "" INT TERM HUP QUIT USR1 USR2; read -r _; kill -s KILL -- "-$
 @dataclass(frozen=True)
 class Ending:
     status: int  # as a shell gives it: 128 + N after signal N
-    interrupted: bool
     how: str  # completes "the command ..."
+    interrupted: bool = False
 
 
 def run_process(
@@ -71,13 +74,14 @@ class _Forwarder:
 
     def start(self, group: int) -> None:
         self._group = group
-        for number in self.stops[:1]:  # it came while the command was starting
-            self._send(number)
+        if self.stops:  # it came while the command was starting
+            self._send(self.stops[0])
 
     def __call__(self, number: int, _: object) -> None:
         if number in _STOPPING:
             self.stops.append(number)
-        self._send(signal.SIGKILL if self.stops.count(signal.SIGINT) > 2 else number)
+        is_insistent = self.stops.count(signal.SIGINT) >= _CTRL_C_TO_KILL
+        self._send(signal.SIGKILL if is_insistent else number)
 
     def _send(self, number: int) -> None:
         if self._group is not None:
@@ -89,8 +93,11 @@ class _Forwarder:
 def _forwarding() -> Iterator[_Forwarder]:
     forwarder = _Forwarder()
     # Under nohup a hang-up is ignored, and must stay so.
-    numbers = [one for one in (*_STOPPING, *_WARNING) if signal.getsignal(one) != signal.SIG_IGN]
-    before = {number: signal.signal(number, forwarder) for number in numbers}
+    before = {
+        number: signal.signal(number, forwarder)
+        for number in _STOPPING + _WARNING
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
     try:
         yield forwarder
     finally:
@@ -102,13 +109,14 @@ def _stream(process: "subprocess.Popen[bytes]", secrets: Collection[str], log: i
     broken: set[int] = set()
     deadline = float("inf")
     with selectors.DefaultSelector() as selector:
-        for pipe, ours in ((process.stdout, 1), (process.stderr, 2)):
+        for pipe, ours in ((process.stdout, _STDOUT), (process.stderr, _STDERR)):
             assert pipe is not None
             selector.register(pipe, selectors.EVENT_READ, (ours, Masker(secrets)))
         while time.monotonic() < deadline:
             for key, _ in selector.select(_TICK_SECONDS):
                 ours, masker = key.data
-                if not (piece := os.read(key.fd, 1 << 16)):
+                piece = os.read(key.fd, 1 << 16)
+                if not piece:
                     selector.unregister(key.fileobj)
                 _write(masker.feed(piece), {log: "output.log", ours: ""}, broken)
             if process.poll() is not None:
@@ -140,20 +148,21 @@ def _write(data: bytes, names: Mapping[int, str], broken: set[int]) -> None:
 
 
 def _ending(code: int, stops: Sequence[int]) -> Ending:
+    status = code if code >= 0 else 128 - code
     if stops:  # a command that saves a checkpoint and exits with 0 has still not finished
-        status = 128 - code if code < 0 else code or 128 + stops[0]
-        return Ending(status, True, f"was stopped by {signal.Signals(stops[0]).name}")
+        how = f"was stopped by {signal.Signals(stops[0]).name}"
+        return Ending(status or 128 + stops[0], how, interrupted=True)
     if code >= 0:
-        return Ending(code, False, f"exited with status {code}")
+        return Ending(status, f"exited with status {code}")
     cause = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
-    return Ending(128 - code, False, f"died of signal {-code} ({signal.strsignal(-code)}){cause}")
+    return Ending(status, f"died of signal {-code} ({signal.strsignal(-code)}){cause}")
 
 
 def _not_started(program: str, cwd: Path, error: OSError) -> Ending:
     if not (cwd / program).is_file():
-        return Ending(127, False, f"could not start: there is no program '{program}'. Check PATH")
+        return Ending(127, f"could not start: there is no program '{program}'. Check PATH")
     if "/" not in program or not os.access(cwd / program, os.X_OK):
         remedy = "Put its interpreter, such as bash or python, before it"
     else:
         remedy = "Check its #! line, and that it has no Windows line ends"
-    return Ending(126, False, f"could not start: {program}: {error.strerror}. {remedy}")
+    return Ending(126, f"could not start: {program}: {error.strerror}. {remedy}")

@@ -16,7 +16,11 @@ from tensormill.core.ownership import new_files
 from tensormill.core.records import read_json, write_json
 from tensormill.core.tables import write_table
 
-OUT, COLLECTED, OUTPUT_LOG, RECORD, RUNS = "out", "collected", "output.log", "run.json", "runs.tsv"
+OUT = "out"
+COLLECTED = "collected"
+OUTPUT_LOG = "output.log"
+RECORD = "run.json"
+RUNS = "runs.tsv"
 _NAME = re.compile(r"(\d+)-\d{8}-\d{6}")
 
 
@@ -35,15 +39,21 @@ class Run:
     settings: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, Any] = field(default_factory=dict)
     written_among_code: dict[str, str] = field(default_factory=dict)
+    edited_meanwhile: list[str] = field(default_factory=list)  # code that changed during the run
 
     @classmethod
-    def begin(cls, home: Path) -> "Run":
+    def begin(
+        cls, home: Path, settings: dict[str, Any], inputs: dict[str, Any], seconds: dict[str, float]
+    ) -> "Run":
         now = datetime.now(UTC)
         number = max(map(_number, run_folders(home)), default=0) + 1
         folder = home / f"{number:03}-{now:%Y%m%d-%H%M%S}"
         folder.mkdir(FOLDER_MODE, parents=True)
         (folder / OUT).mkdir(FOLDER_MODE)
-        return cls(folder=folder, started=now.isoformat(timespec="seconds"))
+        started = now.isoformat(timespec="seconds")
+        return cls(
+            folder=folder, started=started, settings=settings, inputs=inputs, seconds=seconds
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
@@ -57,6 +67,14 @@ class Run:
     @property
     def is_complete(self) -> bool:
         return self.state == "succeeded" and (self.folder / MANIFEST).exists()
+
+    @property
+    def output_files(self) -> int:
+        return self.files.get(OUT, 0) + self.files.get(COLLECTED, 0)
+
+    @property
+    def output_bytes(self) -> int:
+        return self.bytes.get(OUT, 0) + self.bytes.get(COLLECTED, 0)
 
     def summary(self) -> dict[str, Any]:
         keys = ("state", "started", "command", "exit_status", "seconds", "files", "bytes")
@@ -75,8 +93,14 @@ def timing(seconds: dict[str, float], phase: str) -> Iterator[None]:
 
 def run_folders(home: Path) -> list[Path]:
     """Oldest first."""
-    found = home.iterdir() if home.is_dir() else ()
-    return sorted((one for one in found if _NAME.fullmatch(one.name) and one.is_dir()), key=_number)
+    if not home.is_dir():
+        return []
+    folders = [path for path in home.iterdir() if _NAME.fullmatch(path.name) and path.is_dir()]
+    return sorted(folders, key=_number)
+
+
+def unfinished_runs(home: Path) -> list[Path]:
+    return [folder for folder in run_folders(home) if not (folder / MANIFEST).exists()]
 
 
 def read_runs(home: Path) -> list[Run]:
@@ -93,9 +117,12 @@ def write_runs_table(home: Path, runs: list[Run]) -> None:
     header = ("run", "state", "exit_status", "command_seconds", "files", "bytes")
     rows = (
         (
-            *(run.folder.name, "complete" if run.is_complete else run.state, run.exit_status),
+            run.folder.name,
+            "complete" if run.is_complete else run.state,
+            run.exit_status,
             run.seconds.get("command"),
-            *(sum(of.get(part, 0) for part in (OUT, COLLECTED)) for of in (run.files, run.bytes)),
+            run.output_files,
+            run.output_bytes,
         )
         for run in runs
     )

@@ -1,7 +1,9 @@
 """The files to publish, with the digests by which they are compared and checked."""
 
 import hashlib
+import math
 import mimetypes
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +12,14 @@ from tensormill.core.atomic import PARTIAL_SUFFIX
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
+from tensormill.core.ownership import entries
 from tensormill.core.phrases import examples
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.remote.checksums import MIB, md5, tag_of_parts
 from tensormill.sources.walk import is_folder, walk
 
 PART_BYTES = 16 * MIB
-_MOST_PARTS = 10_000  # S3's limit
+_MAX_PARTS = 10_000  # S3's limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +34,9 @@ class Outgoing:
 
     @classmethod
     def read(cls, name: str, path: Path) -> "Outgoing":
-        size, whole, parts = path.stat().st_size, hashlib.sha256(), []
+        size = path.stat().st_size
+        whole = hashlib.sha256()
+        parts = []
         for span in _parts(size):
             parts.append(md5())
             for block in blocks_of(path, span):
@@ -44,9 +49,13 @@ class Outgoing:
         return _parts(self.size)
 
     @property
+    def is_in_parts(self) -> bool:
+        return len(self.part_md5s) > 1
+
+    @property
     def tag(self) -> str:
         """Its ETag, once we have uploaded it."""
-        return tag_of_parts(self.part_md5s) if self.part_md5s[1:] else self.part_md5s[0].hex()
+        return tag_of_parts(self.part_md5s) if self.is_in_parts else self.part_md5s[0].hex()
 
     @property
     def labels(self) -> dict[str, object]:
@@ -60,7 +69,9 @@ def blocks_of(path: Path, span: range) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(span.start)
         for start in span[::MIB]:
-            if len(block := file.read(size := min(MIB, span.stop - start))) < size:
+            size = min(MIB, span.stop - start)
+            block = file.read(size)
+            if len(block) < size:
                 raise changed_while_sent(path)
             yield block
 
@@ -70,22 +81,51 @@ def changed_while_sent(path: Path) -> UserError:
 
 
 def names_in(folder: Path) -> list[str]:
-    """Links are followed. Snakemake's timestamps and our own records are no results."""
+    """Links are followed, once they are known to stay inside."""
+    links = links_out_of(folder)
+    if links:
+        raise UserError(
+            f"{folder} was not published, since these links lead out of it. "
+            "Delete them, or put copies in their place:",
+            links,
+        )
     names: list[str] = []
     unreadable: list[str] = []
     for name, entry in walk(folder, SourceLimits.entries):
-        if not is_folder(entry) and not any(map(_is_scratch, name.split("/"))):
-            (names if Path(entry.path).is_file() else unreadable).append(name)
+        if is_folder(entry) or is_scratch(name):
+            continue
+        if os.path.isfile(entry.path):
+            names.append(name)
+        else:
+            unreadable.append(name)
     if unreadable:
         say(f"{folder}: left out, as broken links, pipes or devices: {examples(unreadable)}")
     return names
 
 
-def _is_scratch(name: str) -> bool:
-    is_partial = name[0] == "." and name.endswith(PARTIAL_SUFFIX)
-    return is_partial or name in (PRIVATE, ".snakemake_timestamp")
+def links_out_of(folder: Path) -> list[str]:
+    """The links in `folder` that lead to a file or a folder elsewhere."""
+    top = os.path.realpath(folder)
+    links = []
+    for name in entries(folder):
+        path = os.path.join(folder, name)
+        if name.endswith("/") or not os.path.islink(path) or is_scratch(name):
+            continue
+        has_content = os.path.isfile(path) or os.path.isdir(path)
+        if has_content and not Path(os.path.realpath(path)).is_relative_to(top):
+            links.append(name)
+    return sorted(links)
+
+
+def is_scratch(path: str) -> bool:
+    """Snakemake's timestamps, our own records and unfinished files are no part of a result."""
+    for name in path.split("/"):
+        is_partial = name.startswith(".") and name.endswith(PARTIAL_SUFFIX)
+        if is_partial or name in (PRIVATE, ".snakemake_timestamp"):
+            return True
+    return False
 
 
 def _parts(size: int) -> list[range]:
-    step = max(PART_BYTES, -(-size // (_MOST_PARTS * MIB)) * MIB)
+    step = max(PART_BYTES, math.ceil(size / (_MAX_PARTS * MIB)) * MIB)
     return [range(start, min(start + step, size)) for start in range(0, size or 1, step)]

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.sources.publish.outgoing import Outgoing, blocks_of
@@ -11,8 +12,8 @@ from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.bucket import Bucket
 from tensormill.sources.remote.checksums import etag, hash_range, tag_is_md5
 from tensormill.sources.remote.errors import DamagedError, damaged
-from tensormill.sources.remote.meter import Meter
 from tensormill.sources.remote.objects import RemoteObject
+from tensormill.sources.remote.retry_policy import Meter
 from tensormill.sources.remote.settings import Storage
 
 _LONGEST_KEY = 1024  # in bytes
@@ -23,10 +24,13 @@ class _Upload:
     file: Outgoing
     key: str
     id: str | None = None  # only of an upload in parts
-    tags: dict[int, str] = field(
-        default_factory=dict
-    )  # of the parts that the server has, by number
+    tags: dict[int, str] = field(default_factory=dict)  # of the parts that have arrived
     is_resumed: bool = False
+
+
+class _Part(NamedTuple):
+    upload: _Upload
+    number: int  # from 1
 
 
 class ToBucket:
@@ -37,39 +41,49 @@ class ToBucket:
         self.retry_policy = self._bucket.retry_policy
 
     def taken(self, names: Collection[str]) -> set[str]:
-        if unfit := [name for name in names if not _is_key(self._prefix + name)]:
+        unfit = [name for name in names if not _is_key(self._prefix + name)]
+        if unfit:
             raise UserError(
                 f"{self._bucket.address} takes only UTF-8 names of up to {_LONGEST_KEY:,} bytes. "
                 "Rename these:",
                 unfit,
             )
         start = self._prefix + (next(iter(names)) if len(names) == 1 else "")
-        listed = ((one.key[len(self._prefix) :], one) for one in self._bucket.objects(start))
-        self._there = {name: one for name, one in listed if name in names}
+        self._there = {}
+        for remote in self._bucket.objects(start):
+            name = remote.key[len(self._prefix) :]
+            if name in names:
+                self._there[name] = remote
         return set(self._there)
 
     def holds(self, file: Outgoing) -> bool:
         """False also where nothing that the server keeps can show it."""
-        one = self._there[file.name]
-        if one.size != file.size or not one.size or one.tag.lower() == file.tag:
-            return one.size == file.size
+        remote = self._there[file.name]
+        if remote.size != file.size:
+            return False
+        if remote.size == 0 or remote.tag.lower() == file.tag:
+            return True
         # It is encrypted, or another tool cut it into other parts.
-        checksum = self._bucket.checksum(one, self._bucket.start_of(one.key)[0].headers)
-        if checksum:
-            hash_range(checksum.hasher, file.path, range(file.size))
-        return checksum is not None and checksum.hasher.hexdigest() == checksum.wanted
+        checksum = self._bucket.checksum(remote, self._bucket.head(remote.key).headers)
+        if checksum is None:
+            return False
+        hash_range(checksum.hasher, file.path, range(file.size))
+        return checksum.hasher.hexdigest() == checksum.wanted
 
     def start_of(self, name: str, size: int) -> bytes:
-        one = self._there[name]
-        return self._bucket.start_of(one.key, size)[1] if one.size else b""
+        remote = self._there[name]
+        if not remote.size:
+            return b""
+        _, start = self._bucket.start_of(remote.key, size)
+        return start
 
     def send(self, files: Sequence[Outgoing], meter: Meter) -> None:
-        whole = [
-            (_Upload(one, self._prefix + one.name), 1) for one in files if not one.part_md5s[1:]
-        ]
+        small = [file for file in files if not file.is_in_parts]
+        whole = [_Part(_Upload(file, self._prefix + file.name), number=1) for file in small]
         self.retry_policy.for_each(partial(self._put, meter), whole)
-        large = [file for file in files if file.part_md5s[1:]]
-        self._send_in_parts(self._send_in_parts(large, meter, resume=True), meter, resume=False)
+        large = [file for file in files if file.is_in_parts]
+        mislabelled = self._send_in_parts(large, meter, resume=True)
+        self._send_in_parts(mislabelled, meter, resume=False)
         self.taken({file.name for file in files})
         for file in files:
             if file.name not in self._there or self._there[file.name].size != file.size:
@@ -79,10 +93,18 @@ class ToBucket:
     def _send_in_parts(self, files: list[Outgoing], meter: Meter, resume: bool) -> list[Outgoing]:
         """Returns those whose upload had been begun for another file with the same first parts."""
         uploads = (self._begin(file, resume) for file in files)
-        parts = ((one, n + 1) for one in uploads for n in range(len(one.file.part_md5s)))
+        parts = (
+            _Part(upload, number)
+            for upload in uploads
+            for number in range(1, len(upload.file.part_md5s) + 1)
+        )
+        mislabelled = []
         with self.retry_policy.in_parallel(partial(self._put, meter), parts) as sent:
-            ended = (one for one, number in sent if number == len(one.file.part_md5s))
-            return [one.file for one in ended if self._finish(one) != one.file.sha256]
+            for upload, number in sent:
+                is_last = number == len(upload.file.part_md5s)
+                if is_last and self._finish(upload) != upload.file.sha256:
+                    mislabelled.append(upload.file)
+        return mislabelled
 
     def _begin(self, file: Outgoing, resume: bool) -> _Upload:
         """An upload that a failed run left is taken up, if all its parts are this file's."""
@@ -90,10 +112,10 @@ class ToBucket:
         ours = {number: digest.hex() for number, digest in enumerate(file.part_md5s, 1)}
         # Keys that may write need not be allowed to list uploads.
         left = self._bucket.call_if_allowed("list_multipart_uploads", Prefix=key) if resume else {}
-        for one in left.get("Uploads", []):
-            tags = self._parts_of(key, one["UploadId"]) if one["Key"] == key else {}
+        for earlier in left.get("Uploads", []):
+            tags = self._parts_of(key, earlier["UploadId"]) if earlier["Key"] == key else {}
             if tags and tags.items() <= ours.items():
-                return _Upload(file, key, one["UploadId"], tags, is_resumed=True)
+                return _Upload(file, key, earlier["UploadId"], tags, is_resumed=True)
         begun = self._bucket.call("create_multipart_upload", Key=key, **file.labels)
         return _Upload(file, key, begun["UploadId"])
 
@@ -104,7 +126,7 @@ class ToBucket:
             page = self._bucket.call_if_allowed(
                 "list_parts", Key=key, UploadId=upload, PartNumberMarker=after
             )
-            tags |= {one["PartNumber"]: one["ETag"].strip('"') for one in page.get("Parts", [])}
+            tags |= {part["PartNumber"]: part["ETag"].strip('"') for part in page.get("Parts", [])}
             if not page.get("IsTruncated") or max(tags, default=0) == after:
                 return tags
 
@@ -115,21 +137,23 @@ class ToBucket:
         self._bucket.call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **names)
         if not upload.is_resumed:
             return upload.file.sha256
-        return self._bucket.start_of(upload.key)[0].headers.get("x-amz-meta-sha256")
+        return self._bucket.head(upload.key).headers.get("x-amz-meta-sha256")
 
-    def _put(self, meter: Meter, part: tuple[_Upload, int]) -> tuple[_Upload, int]:
+    def _put(self, meter: Meter, part: _Part) -> _Part:
         upload, number = part
         if number in upload.tags:
             return part
-        file, digest = upload.file, upload.file.part_md5s[number - 1]
+        file = upload.file
+        digest = file.part_md5s[number - 1]
         body = b"".join(blocks_of(file.path, file.parts[number - 1]))
         sent = {"Key": upload.key, "Body": body, "ContentMD5": base64.b64encode(digest).decode()}
         more = {"UploadId": upload.id, "PartNumber": number} if upload.id else file.labels
 
         def attempt() -> str:
             operation = "upload_part" if upload.id else "put_object"
-            answer = self._bucket.call_once(operation, **sent, **more)
-            tag = etag(headers := answer["ResponseMetadata"]["HTTPHeaders"])
+            response = self._bucket.call_once(operation, **sent, **more)
+            headers = response["ResponseMetadata"]["HTTPHeaders"]
+            tag = etag(headers)
             # Not every server checks Content-MD5.
             is_md5 = len(tag) == 32 and tag_is_md5(headers, in_parts=bool(upload.id))
             if is_md5 and tag.lower() != digest.hex():

@@ -1,7 +1,11 @@
-"""Whose keys to use, and at which server: the settings first, then the environment."""
+"""Whose keys to use at which S3 server, and what to say when that server refuses.
+
+The settings come first, then the environment.
+"""
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +16,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tensormill.core.errors import UserError
-from tensormill.sources.remote.address import checked_endpoint
+from tensormill.sources.remote.address import BucketAddress, checked_endpoint
+from tensormill.sources.remote.errors import DamagedError, DeniedError, MissingError, TransientError
 from tensormill.sources.remote.network import LONGEST_CONNECT, Network
 from tensormill.sources.remote.settings import Service, Storage
 
@@ -25,6 +30,20 @@ _ENDPOINT_VARIABLES = {
 _OBS_REGION = re.compile(r"obs\.([a-z0-9-]+)\.")
 _OBS_HOST = re.compile(r"obs\.[a-z]+-[a-z]+-\d+\..+|.+\.myhuaweicloud\.\w+")
 _NO_SUBDOMAINS = re.compile(r"[\d.]+|[^.]+")  # an IP address, or a name such as localhost
+_TRANSIENT = ("RequestTimeout", "IncompleteBody", "InternalError")
+_WRONG_KEYS = {
+    "InvalidAccessKeyId": "does not know the access key",
+    "SignatureDoesNotMatch": "says that the secret key is wrong",
+    "ExpiredToken": "says that the temporary keys have expired",
+    "InvalidToken": "says that the session token is wrong",
+}
+_WRONG_REGION = ("AuthorizationHeaderMalformed", "IllegalLocationConstraintException")
+_REMEDIES = {
+    "RequestTimeTooSkewed": "Set this machine's clock.",
+    "InvalidObjectState": "The object is archived: restore it first.",
+    "VirtualHostDomainRequired": "Set storage.{scheme}.addressing to virtual.",
+    "QuotaExceeded": "Free some of the bucket's quota.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,15 +65,18 @@ def open_account(scheme: str, storage: Storage) -> Account:
         is_obs = scheme == "obs" or _OBS_HOST.fullmatch(host)
         has_keys = _find_keys(session, own_keys, endpoint)
         # Huawei refuses a bucket's name in the path.
-        virtual = is_obs and not _NO_SUBDOMAINS.fullmatch(host)
-        addressing = service.addressing or ("virtual" if virtual else "path" if host else "auto")
+        if is_obs and not _NO_SUBDOMAINS.fullmatch(host):
+            usual_addressing = "virtual"
+        else:
+            usual_addressing = "path" if host else "auto"
         named_region = _OBS_REGION.match(host)
+        usual_region = named_region[1] if named_region else None
         client = session.create_client(
             "s3",
-            region_name=service.region or (named_region and named_region[1]),
+            region_name=service.region or usual_region,
             endpoint_url=endpoint,
             verify=network.certificates,
-            config=_config(storage, addressing, has_keys),
+            config=_config(storage, service.addressing or usual_addressing, signed=has_keys),
         )
     except (BotoCoreError, ClientError, ValueError) as error:
         raise unusable_settings(scheme, error) from None
@@ -64,8 +86,10 @@ def open_account(scheme: str, storage: Storage) -> Account:
         )
     network.server = client.meta.endpoint_url
     variables = _OBS_KEYS if own_keys or (scheme == "obs" and not has_keys) else _AWS_KEYS
-    profile = service.profile and f"the profile {service.profile}"
-    return Account(client, network, has_keys, profile or " and ".join(variables))
+    origin_of_keys = (
+        f"the profile {service.profile}" if service.profile else " and ".join(variables)
+    )
+    return Account(client, network, has_keys, origin_of_keys)
 
 
 def unusable_settings(scheme: str, error: Exception) -> UserError:
@@ -79,7 +103,8 @@ def _endpoint(scheme: str, service: Service) -> str | None:
     if service.endpoint:
         return service.endpoint
     for name in _ENDPOINT_VARIABLES[scheme]:
-        if value := os.environ.get(name):
+        value = os.environ.get(name)
+        if value:
             try:
                 return checked_endpoint(value)
             except ValueError as error:
@@ -94,14 +119,17 @@ def _endpoint(scheme: str, service: Service) -> str | None:
 
 def _find_keys(session: Any, of_obs: bool, endpoint: str | None) -> bool:
     if of_obs:
-        if missing := [name for name in _OBS_KEYS if not os.environ.get(name)]:
+        missing = [name for name in _OBS_KEYS if not os.environ.get(name)]
+        if missing:
             raise UserError(f"{missing[0]} is not set, though its partner is. Set both.")
         token = os.environ.get("OBS_SECURITY_TOKEN") or None
-        session.set_credentials(*(os.environ[name].strip() for name in _OBS_KEYS), token)
+        access_key, secret_key = (os.environ[name].strip() for name in _OBS_KEYS)
+        session.set_credentials(access_key, secret_key, token)
     elif endpoint and ".amazonaws.com" not in endpoint:
         # An EC2 instance's role means nothing to another server, and asking for it takes seconds.
         session.get_component("credential_provider").remove("iam-role")
-    if credentials := session.get_credentials():
+    credentials = session.get_credentials()
+    if credentials:
         keys = credentials.get_frozen_credentials()
         # Left to the HTTP library, such a key would be quoted in its error.
         if not re.fullmatch(r"[!-~]+", keys.access_key + keys.secret_key + (keys.token or "")):
@@ -121,4 +149,50 @@ def _config(storage: Storage, addressing: str, signed: bool) -> Any:
         # Only AWS is sure to know its newer checksums.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
+    )
+
+
+def refusal(address: BucketAddress, account: Account, error: Mapping[str, Any]) -> Exception:
+    """An S3 server's error code, as a message that names its own remedy."""
+    server = account.network.server
+    section = f"storage.{address.scheme}"
+    head = error["ResponseMetadata"]
+    code = error.get("Error", {}).get("Code") or ""
+    status = head["HTTPStatusCode"]
+    answer = code if code.isalpha() else f"HTTP {status}"
+    general = account.network.general_refusal(status, head["HTTPHeaders"])
+    if general or code in _TRANSIENT:
+        return general or TransientError(f"it answered {answer}")
+    if code in ("BadDigest", "InvalidDigest"):
+        return DamagedError("the server received other bytes than the file had")
+    if code in _WRONG_KEYS:
+        return UserError(f"{address}: {server} {_WRONG_KEYS[code]}. Check {account.key_variables}.")
+    if code == "NoSuchBucket":
+        return UserError(
+            f"{address}: {server} has no bucket called {address.bucket}. "
+            f"Check its name and {section}.endpoint, or create it."
+        )
+    if code in _REMEDIES:
+        remedy = _REMEDIES[code].format(scheme=address.scheme)
+        return UserError(f"{address}: {server} answered {answer}. {remedy}")
+    if status in (401, 403):
+        if not account.has_keys:
+            return DeniedError(
+                f"{address} needs keys, and none are set. Set {account.key_variables}."
+            )
+        return DeniedError(
+            f"{address}: {server} denies these keys access. Check {account.key_variables}, "
+            "and what the bucket's policy allows them. If the bucket charges those who use it, "
+            f"set {section}.requester_pays, or give --requester-pays."
+        )
+    if status in (404, 416):  # an empty object has no first byte, and a listing will show it
+        return MissingError(f"{address} does not exist. Check the address and {section}.endpoint.")
+    if 300 <= status < 400 or code in _WRONG_REGION:
+        return DeniedError(
+            f"{address} is in another region than {server} was asked for. "
+            f"Correct {section}.region or {section}.endpoint."
+        )
+    return UserError(
+        f"{address}: {server} answered {answer}. Check that {section}.endpoint is an S3 server, "
+        f"and {section}.addressing."
     )

@@ -15,19 +15,27 @@ from urllib3.exceptions import HTTPError
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
 from tensormill.sources.remote import errors
-from tensormill.sources.remote.account import open_account, unusable_settings
+from tensormill.sources.remote.account import open_account, refusal, unusable_settings
 from tensormill.sources.remote.address import BucketAddress
 from tensormill.sources.remote.checksums import Checksum, checksum_of, etag
-from tensormill.sources.remote.key_names import as_file, as_folder
 from tensormill.sources.remote.network import Response
-from tensormill.sources.remote.objects import Contents, RemoteObject, Store, range_header, size_of
-from tensormill.sources.remote.refusals import refusal
+from tensormill.sources.remote.objects import (
+    Contents,
+    RemoteObject,
+    Store,
+    as_file,
+    as_folder,
+    range_header,
+    size_of,
+)
 from tensormill.sources.remote.retry_policy import RetryPolicy
 from tensormill.sources.remote.settings import Storage
 
 _CHECKPOINT_ENDING = re.compile(r"\.(index|data-\d{5}-of-\d{5})")
 _NETWORK_ERRORS = (
-    *(exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError),
+    exceptions.ConnectionError,
+    exceptions.HTTPClientError,
+    exceptions.IncompleteReadError,
     HTTPError,
 )
 
@@ -64,38 +72,41 @@ class Bucket(Store):
 
     @contextmanager
     def get(self, key: str, span: range | None) -> Iterator[Response]:
-        answer = self.call_once("get_object", Key=key, **range_header(span))
-        with closing(answer["Body"]) as body:
+        response = self.call_once("get_object", Key=key, **range_header(span))
+        with closing(response["Body"]) as body:
             read = self._account.network.explaining(*_NETWORK_ERRORS)(body.read)
-            head = answer["ResponseMetadata"]
+            head = response["ResponseMetadata"]
             yield Response(head["HTTPStatusCode"], head["HTTPHeaders"], read)
 
     def objects(self, prefix: str) -> Iterator[RemoteObject]:
         """By the first version of the listing, which every server has."""
         after: dict[str, str] = {}
         while True:
-            page, last = self.call("list_objects", Prefix=prefix, **after), ""
-            for one in page.get("Contents", []):
-                yield RemoteObject(last := one["Key"], one["Size"], one.get("ETag", "").strip('"'))
+            page = self.call("list_objects", Prefix=prefix, **after)
+            last = ""
+            for entry in page.get("Contents", []):
+                last = entry["Key"]
+                yield RemoteObject(entry["Key"], entry["Size"], entry.get("ETag", "").strip('"'))
             if not page.get("IsTruncated"):
                 return
-            if (marker := page.get("NextMarker") or last) in ("", after.get("Marker")):
+            marker = page.get("NextMarker") or last
+            if marker in ("", after.get("Marker")):
                 raise self._not_s3()
             after = {"Marker": marker}
 
-    def require_same(self, one: RemoteObject, response: Response) -> None:
-        if one.tag and etag(response.headers) != one.tag:
-            raise errors.changed_meanwhile(self.address_of(one.key))
+    def require_same(self, remote: RemoteObject, response: Response) -> None:
+        if remote.tag and etag(response.headers) != remote.tag:
+            raise errors.changed_meanwhile(self.address_of(remote.key))
 
-    def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
+    def checksum(self, remote: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
         def part_size(number: int) -> int | None:
-            head = self.call_if_allowed("head_object", Key=one.key, PartNumber=number)
+            head = self.call_if_allowed("head_object", Key=remote.key, PartNumber=number)
             return int(head["ContentLength"]) if head.get("PartsCount") else None
 
-        return checksum_of(headers, one.size, part_size)
+        return checksum_of(headers, remote.size, part_size)
 
     def call_if_allowed(self, operation: str, **arguments: Any) -> Any:
-        """An empty answer where the server does not know the question, or the keys may not ask."""
+        """Returns nothing where the server lacks the operation, or the keys may not use it."""
         try:
             return self.call(operation, **arguments)
         except errors.UnreachableError:
@@ -104,17 +115,23 @@ class Bucket(Store):
             return {}
 
     def contents(self, max_entries: int) -> Contents:
-        key, prefix = self.address.key, self.address.folder
+        key = self.address.key
+        prefix = self.address.folder
+        may_be_object = key != prefix
         # The object comes first, since reading it may be allowed where listing is not.
-        with suppress(errors.MissingError, errors.DeniedError):  # a listing then says which it is
-            if key != prefix and (size := size_of(response := self.start_of(key)[0])):
-                tag, in_ranges = etag(response.headers), response.status == 206
-                return as_file(key, RemoteObject(key, size, tag, in_ranges))
-        listed = ((one.key[len(prefix) :], one) for one in self.objects(prefix))
+        if may_be_object:
+            with suppress(errors.MissingError, errors.DeniedError):  # a listing then says which
+                response = self.head(key)
+                size = size_of(response)
+                if size:
+                    in_ranges = response.status == 206
+                    return as_file(key, RemoteObject(key, size, etag(response.headers), in_ranges))
+        listed = ((remote.key[len(prefix) :], remote) for remote in self.objects(prefix))
         folder = as_folder(str(self.address), listed, max_entries)
         if folder.files or folder.folders:
             return folder
-        if key != prefix and (found := self._starting_with(key, max_entries)):
+        found = self._starting_with(key, max_entries) if may_be_object else None
+        if found:
             return found
         raise errors.MissingError(
             f"{self.address} does not exist, or is an empty folder.{self._suggestion()}"
@@ -123,18 +140,18 @@ class Bucket(Store):
     def _starting_with(self, key: str, max_entries: int) -> Contents | None:
         """An object that only a listing shows, or the files of a TensorFlow checkpoint."""
         files = []
-        for one in islice(self.objects(key), max_entries):
-            if one.key == key:
-                return as_file(key, one)
-            if _CHECKPOINT_ENDING.fullmatch(one.key[len(key) :]):
-                files.append((one.key.rpartition("/")[2], one))
+        for remote in islice(self.objects(key), max_entries):
+            if remote.key == key:
+                return as_file(key, remote)
+            if _CHECKPOINT_ENDING.fullmatch(remote.key[len(key) :]):
+                files.append((remote.key.rpartition("/")[2], remote))
         return as_folder(str(self.address), files, max_entries) if files else None
 
     def _suggestion(self) -> str:
         parent, slash, name = self.address.key.rstrip("/").rpartition("/")
         page = self.call_if_allowed("list_objects", Prefix=parent + slash, Delimiter="/")
-        keys = [one["Key"] for one in page.get("Contents", [])]
-        keys += [one["Prefix"].rstrip("/") for one in page.get("CommonPrefixes", [])]
+        keys = [entry["Key"] for entry in page.get("Contents", [])]
+        keys += [entry["Prefix"].rstrip("/") for entry in page.get("CommonPrefixes", [])]
         names = {key.rpartition("/")[2] for key in keys} - {name}
         return did_you_mean(name, names) or " Check the address."
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -45,7 +46,8 @@ class PartsHasher:
     """The ETag of an object that was uploaded in parts of these sizes."""
 
     def __init__(self, sizes: Iterable[int]) -> None:
-        self._sizes, self._left = iter(sizes), 0
+        self._sizes = iter(sizes)
+        self._left = 0
         self._parts: list[hashlib._Hash] = []
 
     def update(self, data: bytes) -> None:
@@ -53,7 +55,8 @@ class PartsHasher:
             if not self._left:
                 self._parts.append(md5())
                 self._left = next(self._sizes, len(data))
-            piece, data = data[: self._left], data[self._left :]
+            piece = data[: self._left]
+            data = data[self._left :]
             self._parts[-1].update(piece)
             self._left -= len(piece)
 
@@ -108,8 +111,9 @@ def checksum_of(
         return Checksum("MD5", base64.b64decode(stated).hex(), md5())
     tag = etag(headers) if _is_from_s3(headers) else ""
     if _MD5.fullmatch(tag):
-        return Checksum("MD5", tag.lower(), md5(), not tag_is_md5(headers))
-    if size and (in_parts := _MD5_OF_PARTS.fullmatch(tag)):
+        return Checksum("MD5", tag.lower(), md5(), is_guess=not tag_is_md5(headers))
+    in_parts = _MD5_OF_PARTS.fullmatch(tag)
+    if size and in_parts:
         sizes, are_told = _part_sizes(size, int(in_parts[1]), part_size)
         is_guess = not (are_told and tag_is_md5(headers, in_parts=True))
         return Checksum("ETag", tag, PartsHasher(sizes), is_guess) if sizes else None
@@ -125,11 +129,17 @@ def _part_sizes(
         last = size - first * (count - 1)
         return [first] * (count - 1) + [last] if 0 < last <= first else []
 
-    if (first := part_size(1)) and (first < size or count == 1):
-        if (sizes := evenly(first)) and part_size(count) == sizes[-1]:
+    first = part_size(1)
+    if first and (first < size or count == 1):
+        sizes = evenly(first)
+        if sizes and part_size(count) == sizes[-1]:
             return sizes, True
         sizes = [part_size(number) or 0 for number in range(1, count + 1)]
         if sum(sizes) == size:
             return sizes, True
-    guesses = (*_USUAL_PARTS, -(-size // (count * MIB)))
-    return next(filter(None, (evenly(guess * MIB) for guess in guesses)), []), False
+    smallest_that_fits = math.ceil(size / (count * MIB))
+    for mebibytes in (*_USUAL_PARTS, smallest_that_fits):
+        sizes = evenly(mebibytes * MIB)
+        if sizes:
+            return sizes, False
+    return [], False

@@ -8,7 +8,7 @@ whole.json    there only while files/ is exactly one version of the location
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -71,8 +71,20 @@ class Download:
                     yield name, stamp if state == self._state(name) else None
 
     def is_intact(self) -> bool:
-        is_there = self.whole() is not None and self.journal.exists() and self.files.is_dir()
-        return is_there and all(stamp is not None for _, stamp in self.fetched())
+        if self.whole() is None or not self.journal.exists() or not self.files.is_dir():
+            return False
+        fetched = dict(self.fetched())
+        return None not in fetched.values() and self._is_journal_whole(fetched)
+
+    def _is_journal_whole(self, fetched: Collection[str]) -> bool:
+        """Earlier releases did not flush it, so a power cut may have taken its last lines."""
+        if not fetched:
+            return not any(names for _, _, names in os.walk(self.files))
+        return all(
+            name.removeprefix("files/") in fetched
+            for name in self.owned.files
+            if name.startswith("files/") and not name.endswith("/")
+        )
 
     def _state(self, name: str) -> str:
         try:

@@ -1,35 +1,60 @@
 """Bringing a download up to date with its location."""
 
+import json
+import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
 from tensormill.core.disk import require_room
 from tensormill.core.errors import UserError
+from tensormill.core.ownership import work_folder
 from tensormill.core.phrases import byte_size, counted, examples
 from tensormill.core.upgrade import ANY_CONTENT
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location, checked_digest
 from tensormill.sources.remote.address import BucketAddress, is_bucket, is_web
 from tensormill.sources.remote.download import WHOLE, Download, Whole, pinned_version
-from tensormill.sources.remote.errors import UnjoinableError, changed_meanwhile
-from tensormill.sources.remote.large_file import LargeFile, is_large
-from tensormill.sources.remote.meter import Meter
+from tensormill.sources.remote.errors import UnjoinableError, UnreachableError, changed_meanwhile
 from tensormill.sources.remote.objects import Contents, RemoteObject, Store
+from tensormill.sources.remote.retry_policy import Meter
 from tensormill.sources.remote.settings import Storage
-from tensormill.sources.remote.transfer import Transfer
+from tensormill.sources.remote.transfer import LargeFile, Transfer, is_large
+from tensormill.sources.requests import FetchRequest, LookRequest, RemoteRequest
 
 
-def read_request(request: Mapping[str, Any]) -> tuple[Location, SourceLimits, Storage]:
-    """What a plan tells the scripts that look at a location and fetch it."""
-    file = request["secret_file"]
-    secret_url = Path(file).read_text(encoding="utf-8") if file else None
-    location = Location(request["url"], request["sha256"], secret_url=secret_url)
-    return location, SourceLimits(**request["limits"]), Storage.from_record(request["storage"])
+def look_at_source(request: LookRequest) -> None:
+    """Print the location's version as JSON, or else why it has none."""
+    reply: dict[str, object]
+    try:
+        version = look(_whole_location(request), request.limits, request.storage, request.held)
+        reply = {"version": version}
+    except UserError as error:
+        is_unreachable = isinstance(error, UnreachableError)
+        reply = {"message": error.message, "items": error.items, "unreachable": is_unreachable}
+    json.dump(reply, sys.stdout)
+
+
+def fetch_source(request: FetchRequest) -> None:
+    with work_folder(request.out, request.fingerprint) if request.out else nullcontext():
+        fetch(
+            _whole_location(request),
+            request.download,
+            request.limits,
+            request.storage,
+            request.version,
+            keep_strays=request.keep_strays,
+        )
+
+
+def _whole_location(request: RemoteRequest) -> Location:
+    if request.secret_file is None:
+        return request.location
+    return replace(request.location, secret_url=request.secret_file.read_text(encoding="utf-8"))
 
 
 def open_store(location: Location, storage: Storage) -> Store:
@@ -55,7 +80,7 @@ def look(
     """The version on the server. Someone waits for a plan, so a failure is retried only once."""
     store = open_store(location, replace(storage, retries=min(storage.retries, 1)))
     contents = store.contents(limits.entries)
-    if any(one.size != 0 and not one.tag for one in contents.files.values()):
+    if any(remote.size != 0 and not remote.tag for remote in contents.files.values()):
         say(f"{location.url}: the server gives no ETag or date, so only a new size is noticed.")
     return contents.version(held)
 
@@ -69,9 +94,13 @@ def fetch(
     keep_strays: bool = False,
 ) -> None:
     """Copy only what `folder` lacks. `version` is the one that a plan has counted on."""
-    download, url, sha256 = Download(folder), location.url, location.sha256
-    version = pinned_version(sha256) if sha256 else version
-    if (held := download.whole()) and held.version == version and download.is_intact():
+    download = Download(folder)
+    url = location.url
+    sha256 = location.sha256
+    if sha256:
+        version = pinned_version(sha256)
+    held = download.whole()
+    if held and held.version == version and download.is_intact():
         return
     store = open_store(location, storage)
     contents = store.contents(limits.entries)
@@ -84,29 +113,34 @@ def fetch(
         say(
             f"{url}: its ETag, date or size differs from the plan's, so it is fetched as it is now."
         )
-    size = sum(one.size or 0 for one in contents.files.values())
-    if size > limits.unpacked_bytes:
-        raise UserError(
-            f"{url} holds {byte_size(size)}, over the limit of {byte_size(limits.unpacked_bytes)}. "
-            "If that is as it should be, raise limits.unpacked_bytes."
-        )
+    _require_within_limit(url, contents, limits)
     try:
         unchecked = _copy(location, store, contents, download, limits, keep_strays)
     except UnjoinableError:
         say(f"{url}: its ranges may not all be of one version, so it is fetched in one piece.")
         store = open_store(location, storage)  # the first has stopped its threads for good
-        files = {name: one._replace(in_ranges=False) for name, one in contents.files.items()}
+        files = {name: remote._replace(in_ranges=False) for name, remote in contents.files.items()}
         contents = replace(contents, files=files)
         unchecked = _copy(location, store, contents, download, limits, keep_strays)
     file = None if contents.is_folder else next(iter(contents.files))
     if unchecked and sha256:
         checked_digest(download.files / unchecked[0], [sha256], url)
     elif unchecked:
+        advice = " Give the location a sha256." if file else ""
         say(
             f"{url}: the server has no usable checksum for {examples(sorted(unchecked))}, so "
-            "only sizes were checked." + (" Give the location a sha256." if file else "")
+            f"only sizes were checked.{advice}"
         )
     download.seal(Whole(url, version, file, sha256))
+
+
+def _require_within_limit(url: str, contents: Contents, limits: SourceLimits) -> None:
+    size = sum(remote.size or 0 for remote in contents.files.values())
+    if size > limits.unpacked_bytes:
+        raise UserError(
+            f"{url} holds {byte_size(size)}, over the limit of {byte_size(limits.unpacked_bytes)}. "
+            "If that is as it should be, raise limits.unpacked_bytes."
+        )
 
 
 def _copy(
@@ -118,27 +152,32 @@ def _copy(
     keep_strays: bool,
 ) -> list[str]:
     """Returns the names of the files that could not be checked."""
-    url, sha256, earlier = location.url, location.sha256, dict(download.fetched())
+    url = location.url
+    sha256 = location.sha256
+    earlier = dict(download.fetched())
 
-    def is_here(name: str, one: RemoteObject) -> bool:
+    def is_here(name: str, remote: RemoteObject) -> bool:
         if sha256:
             return bool(earlier.get(name)) and file_digest(download.files / name) == sha256
         # With no tag, nothing shows that the object is the one that was fetched.
-        return earlier.get(name) == one.stamp and bool(one.tag or one.size == 0)
+        return earlier.get(name) == remote.stamp and bool(remote.tag or remote.size == 0)
 
-    current = {name: one.stamp for name, one in contents.files.items() if is_here(name, one)}
-    wanted = {name: one for name, one in contents.files.items() if name not in current}
+    current = {
+        name: remote.stamp for name, remote in contents.files.items() if is_here(name, remote)
+    }
+    wanted = {name: remote for name, remote in contents.files.items() if name not in current}
     large = {
-        name: LargeFile(download.unfinished, name, one)
-        for name, one in wanted.items()
-        if is_large(one, sha256)
+        name: LargeFile(download.unfinished, name, remote)
+        for name, remote in wanted.items()
+        if is_large(remote, sha256)
     }
     _tidy(download, contents, current, large, keep_strays)
-    if gone := sorted(earlier.keys() - contents.files.keys()):
+    gone = sorted(earlier.keys() - contents.files.keys())
+    if gone:
         say(f"{url}: gone from the server, and so from the copy here: {examples(gone)}")
 
-    total = sum(one.size or 0 for one in contents.files.values())
-    size = sum(one.size or 0 for one in wanted.values())
+    total = sum(remote.size or 0 for remote in contents.files.values())
+    size = sum(remote.size or 0 for remote in wanted.values())
     size -= sum(len(span) for file in large.values() for span in file.arrived)
     require_room(download.folder, size, f"Fetching {url}")
     meter = Meter(f"fetch {url}", size)
@@ -157,13 +196,17 @@ def _tidy(
     keep_strays: bool,
 ) -> None:
     """Leave only what is current or can be resumed, and note what is to come."""
-    owned, journal = download.owned, download.journal.name
-    folders = ["unfinished/", "files/", *(f"files/{name}/" for name in sorted(contents.folders))]
-    parts = [f"unfinished/{path.name}" for one in large.values() for path in (one.data, one.ledger)]
-    names = [*folders, *parts, *(f"files/{name}" for name in contents.files)]
+    owned = download.owned
+    journal = download.journal.name
+    folders = ["unfinished/", "files/"] + [f"files/{name}/" for name in sorted(contents.folders)]
+    parts = [
+        f"unfinished/{path.name}" for file in large.values() for path in (file.data, file.ledger)
+    ]
+    names = folders + parts + [f"files/{name}" for name in contents.files]
+    kept = {journal, *parts} | {f"files/{name}" for name in current}
     owned.require_free([*names, journal, WHOLE], keep_strays)
     owned.remove([WHOLE])
-    owned.remove(owned.files.keys() - {journal, *parts, *(f"files/{name}" for name in current)})
+    owned.remove(owned.files.keys() - kept)
     owned.claim(dict.fromkeys(names, ANY_CONTENT))
     for folder in folders:
         (download.folder / folder).mkdir(FOLDER_MODE, parents=True, exist_ok=True)

@@ -23,9 +23,8 @@ from tensormill.core.phrases import did_you_mean
 from tensormill.sources.remote.address import HUB_ADDRESS
 from tensormill.sources.remote.checksums import Checksum
 from tensormill.sources.remote.errors import MissingError, UnreachableError
-from tensormill.sources.remote.key_names import as_file, as_folder
 from tensormill.sources.remote.network import Response
-from tensormill.sources.remote.objects import Contents, RemoteObject
+from tensormill.sources.remote.objects import Contents, RemoteObject, as_file, as_folder
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.remote.web_client import WebClient
 
@@ -36,7 +35,8 @@ class HubStore(WebClient):
     def __init__(self, url: str, storage: Storage) -> None:
         parts = HUB_ADDRESS.fullmatch(url)
         assert parts is not None
-        self._url, self._api = url, HfApi()
+        self._url = url
+        self._api = HfApi()
         self._path = (parts["path"] or "").strip("/")
         self._top = url.removesuffix(parts["path"] or "").rstrip("/")
         self._repository = {"repo_id": parts["repository"], "repo_type": parts["kind"]}
@@ -49,14 +49,14 @@ class HubStore(WebClient):
     def url_of(self, key: str) -> str:
         return str(hf_hub_url(filename=key, **self._repository))
 
-    def require_same(self, one: RemoteObject, response: Response) -> None:
+    def require_same(self, remote: RemoteObject, response: Response) -> None:
         """Every file is asked for at the commit that was listed, which cannot change."""
 
-    def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum:
-        if len(one.tag) == 64:
-            return Checksum("SHA-256", one.tag, hashlib.sha256())
-        blob = hashlib.sha1(f"blob {one.size}\0".encode(), usedforsecurity=False)
-        return Checksum("Git hash", one.tag, blob)
+    def checksum(self, remote: RemoteObject, headers: Mapping[str, str]) -> Checksum:
+        if len(remote.tag) == 64:
+            return Checksum("SHA-256", remote.tag, hashlib.sha256())
+        blob = hashlib.sha1(f"blob {remote.size}\0".encode(), usedforsecurity=False)
+        return Checksum("Git hash", remote.tag, blob)
 
     def contents(self, max_entries: int) -> Contents:
         return self.retry_policy.retrying(lambda: self._listed(max_entries), self._url)
@@ -70,8 +70,8 @@ class HubStore(WebClient):
         except RevisionNotFoundError:
             raise MissingError(f"{self._top} has no such revision. Check the address.") from None
         except HfHubHTTPError as error:
-            status, headers = error.response.status_code, error.response.headers
-            general = self.network.general_refusal(status, headers)
+            status = error.response.status_code
+            general = self.network.general_refusal(status, error.response.headers)
             raise general or self.refusal(self._url, status) from None
         except OfflineModeIsEnabled:
             raise UnreachableError(f"{self._url}: HF_HUB_OFFLINE is set. Unset it.") from None
@@ -87,23 +87,30 @@ class HubStore(WebClient):
         with self._explaining():
             commit = self._api.repo_info(**self._repository, timeout=self._timeout).sha
             self._repository["revision"] = commit
-            tree, folder = partial(self._api.list_repo_tree, **self._repository), ""
+            tree = partial(self._api.list_repo_tree, **self._repository)
+            folder = ""
             # A level at a time, since a file cannot be listed, and a mistake gets a suggestion.
             for name in filter(None, self._path.split("/")):
-                beside = {basename(one.path): one for one in tree(path_in_repo=folder or None)}
+                beside = {
+                    basename(entry.path): entry for entry in tree(path_in_repo=folder or None)
+                }
                 folder = join(folder, name)
-                if (is_file := isinstance(beside.get(name), RepoFile)) and folder == self._path:
+                is_file = isinstance(beside.get(name), RepoFile)
+                if is_file and folder == self._path:
                     return as_file(name, _described(beside[name]))
                 if is_file or name not in beside:
-                    remedy = did_you_mean(name, beside.keys() - {name}) or " Check the address."
-                    if from_browser := re.match(r"(tree|blob|resolve)/[^/]+", self._path):
-                        remedy = f" Leave out {from_browser[0]}, which is only in web addresses."
-                    raise MissingError(f"{self._url} does not exist.{remedy}")
+                    raise self._missing(name, beside.keys() - {name})
             below = tree(path_in_repo=folder or None, recursive=True)
-            files = (_described(one) for one in below if isinstance(one, RepoFile))
-            return as_folder(
-                self._url, ((one.key[len(folder) :], one) for one in files), max_entries
-            )
+            files = (_described(entry) for entry in below if isinstance(entry, RepoFile))
+            listed = ((file.key[len(folder) :], file) for file in files)
+            return as_folder(self._url, listed, max_entries)
+
+    def _missing(self, name: str, neighbours: set[str]) -> MissingError:
+        if match := re.match(r"(tree|blob|resolve)/[^/]+", self._path):
+            remedy = f" Leave out {match[0]}, which is only in web addresses."
+        else:
+            remedy = did_you_mean(name, neighbours) or " Check the address."
+        return MissingError(f"{self._url} does not exist.{remedy}")
 
     def refusal(self, address: str, status: int) -> Exception:
         return UserError(

@@ -1,4 +1,4 @@
-"""What the clients share: an answer's form, certificates, and our words for a network's failures.
+"""What the clients share: a response's form, certificates, and our words for a network's failures.
 
 A library's own words are never shown, since they may quote a presigned address.
 """
@@ -50,9 +50,7 @@ class Network:
             raise self.explained(error) from None
 
     def explained(self, error: BaseException) -> Exception:
-        chain = [error]
-        while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
-            chain.append(earlier)
+        chain = _chain_of(error)
         if "https:" in self.server and self.certificates and not os.path.exists(self.certificates):
             return UserError(f"{self.certificates}, the file of trusted certificates, is missing.")
         by_proxy = any(type(link).__name__ == "ProxyError" for link in chain)  # in each library
@@ -62,12 +60,11 @@ class Network:
                     f"{self.server} has a certificate that is not trusted ({link.verify_message}). "
                     f"If your site has its own authority, name its PEM file in {self._variable}."
                 )
-            if by_proxy and (status := re.match(r"(?:Tunnel.*?: )?(\d{3}) ", str(link))):
+            status = re.match(r"(?:Tunnel.*?: )?(\d{3}) ", str(link))
+            if by_proxy and status:
                 refused = TransientError(f"the proxy answered HTTP {status[1]}")
                 return self._proxy_login() if status[1] == "407" else refused
-        known = (cause for kind, cause in _CAUSES if any(isinstance(one, kind) for one in chain))
-        told = (one.strerror.lower() for one in chain if isinstance(one, OSError) and one.strerror)
-        cause = next(known, None) or next(told, "the connection broke")
+        cause = _cause_in(chain)
         return TransientError(f"at the proxy: {cause}" if by_proxy else cause)
 
     def general_refusal(self, status: int, headers: Mapping[str, str]) -> Exception | None:
@@ -86,9 +83,29 @@ class Network:
         )
 
 
+def _chain_of(error: BaseException) -> list[BaseException]:
+    """The error, and those that led to it."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    return chain
+
+
+def _cause_in(chain: Sequence[BaseException]) -> str:
+    for kind, cause in _CAUSES:
+        if any(isinstance(link, kind) for link in chain):
+            return cause
+    for link in chain:
+        if isinstance(link, OSError) and link.strerror:
+            return link.strerror.lower()
+    return "the connection broke"
+
+
 def _asked_wait(headers: Mapping[str, str]) -> float:
-    if spent := re.search(r"\br=0; ?t=(\d{1,9})", headers.get("ratelimit", "")):  # Hugging Face
-        return float(spent[1])
+    if match := re.search(r"\br=0; ?t=(\d{1,9})", headers.get("ratelimit", "")):  # Hugging Face
+        return float(match[1])
     with suppress(InvalidHeader, ValueError, OverflowError):
         return Retry().parse_retry_after(headers.get("retry-after", "0"))
     return 0.0

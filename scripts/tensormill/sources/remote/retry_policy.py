@@ -1,22 +1,24 @@
-"""Working in parallel, trying again, and giving up together."""
+"""Working in parallel: trying again, giving up together, and showing progress."""
 
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from threading import Event
+from threading import Event, Lock
 from time import monotonic
 from typing import TypeVar
 
 from tensormill.core.console import say
 from tensormill.core.phrases import counted
+from tensormill.core.progress import Progress
 from tensormill.sources.remote import errors
 from tensormill.sources.remote.settings import Storage
 
 T = TypeVar("T")
 R = TypeVar("R")
-_FIRST_WAIT, _LONGEST_WAIT = 0.5, 20.0
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 20.0
 _LONGEST_ASKED_WAIT = 600.0  # Hugging Face counts requests over five minutes
 _QUEUED_PER_THREAD = 2
 
@@ -25,7 +27,8 @@ class RetryPolicy:
     """Shared by the threads of one transfer, so that the first failure, or Ctrl-C, ends all."""
 
     def __init__(self, storage: Storage, server: str) -> None:
-        self._storage, self._server = storage, server
+        self._storage = storage
+        self._server = server
         self._stopped = Event()
         self._failures: list[Exception] = []
         self._paused_until = 0.0
@@ -38,7 +41,8 @@ class RetryPolicy:
         self, attempt: Callable[[], T], address: str, position: Callable[[], int] = lambda: 0
     ) -> T:
         """A try that has moved `position` on starts the count anew."""
-        failures, wait = 0, 0.0
+        failures = 0
+        wait = 0.0
         while True:
             self._stopped.wait(max(wait, self._paused_until - monotonic()))
             self.check()
@@ -52,9 +56,8 @@ class RetryPolicy:
                 if error.wait and self._paused_until < monotonic():
                     say(f"{address}: waiting {error.wait:.0f} s, as the server asks")
                 self._paused_until = max(self._paused_until, monotonic() + error.wait)
-            wait = min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT) * random.uniform(
-                0.75, 1.25
-            )
+            wait = min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT)
+            wait *= random.uniform(0.75, 1.25)
 
     @contextmanager
     def in_parallel(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[Iterator[R]]:
@@ -101,7 +104,8 @@ class RetryPolicy:
     def _given_up(self, address: str, error: errors.TransientError, tries: int) -> Exception:
         if isinstance(error, errors.DamagedError):
             return errors.damaged(address, error)
-        state, remedy = "cannot be reached", "Check that address and the network"
+        state = "cannot be reached"
+        remedy = "Check that address and the network"
         if error.wait or isinstance(error, errors.ThrottledError):
             state = "is limiting requests"
             remedy = f"Wait {error.wait:,.0f} s" if error.wait else "Lower storage.connections"
@@ -109,3 +113,22 @@ class RetryPolicy:
             f"{address}: {self._server} {state} ({error}; {counted(tries, 'try', 'tries')}). "
             f"{remedy}, then run again: what was copied is kept."
         )
+
+
+class Meter:
+    """Progress in bytes, which many threads report."""
+
+    def __init__(self, task: str, total: int) -> None:
+        """`total` is 0 where it is not known."""
+        in_megabytes = total >= 10**9 or not total
+        unit = "MB" if in_megabytes else "kB"
+        self._step = 10**6 if in_megabytes else 10**3
+        self._progress = Progress(task, unit, total // self._step or None)
+        self._lock = Lock()
+        self.bytes = 0
+
+    def add(self, size: int) -> None:
+        with self._lock:
+            steps = (self.bytes + size) // self._step - self.bytes // self._step
+            self.bytes += size
+            self._progress.advance(steps)

@@ -54,7 +54,9 @@ class WebClient(Store):
         # AWS's own variable serves only where no other is set, as for a presigned address.
         self.network = Network(server, ["REQUESTS_CA_BUNDLE"], weaker="AWS_CA_BUNDLE")
         self.retry_policy = RetryPolicy(storage, server)
-        self._timeout, self._login, self._session = storage.timeout, login, _Session()
+        self._timeout = storage.timeout
+        self._login = login
+        self._session = _Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(pool_maxsize=storage.connections + 1))
         self.led_to: dict[str, str] = {}  # where each address was last redirected to
@@ -67,30 +69,32 @@ class WebClient(Store):
 
     @contextmanager
     def get(self, key: str, span: range | None) -> Iterator[Response]:
-        with self._answer(url := self.url_of(key), span) as answer:
-            if answer.history:
-                self.led_to[url] = answer.url
-            status = answer.status_code
-            headers = {name.lower(): value for name, value in answer.headers.items()}
+        url = self.url_of(key)
+        with self._request(url, span) as response:
+            if response.history:
+                self.led_to[url] = response.url
+            status = response.status_code
+            headers = {name.lower(): value for name, value in response.headers.items()}
             if status not in (200, 206, 416):
                 general = self.network.general_refusal(status, headers)
                 raise general or self.refusal(self.address_of(key), status)
-            read = self.network.explaining(*_NETWORK_ERRORS)(answer.raw.read)
-            yield Response(status, headers, read, self._is_elsewhere(answer.url))
+            read = self.network.explaining(*_NETWORK_ERRORS)(response.raw.read)
+            yield Response(status, headers, read, self._is_elsewhere(response.url))
 
-    def _answer(self, url: str, span: range | None) -> requests.Response:
+    def _request(self, url: str, span: range | None) -> requests.Response:
         """Ranges go where the address led: to one mirror, sparing the first server's limit."""
         if span and url in self.led_to:
             with suppress(TransientError):
-                answer = self._ask(self.led_to[url], span)
-                if answer.status_code in (206, 429):
-                    return answer
-                answer.close()  # such an address often expires
-        return self._ask(url, span)
+                response = self._request_at(self.led_to[url], span)
+                if response.status_code in (206, 429):
+                    return response
+                response.close()  # such an address often expires
+        return self._request_at(url, span)
 
-    def _ask(self, url: str, span: range | None) -> requests.Response:
+    def _request_at(self, url: str, span: range | None) -> requests.Response:
         def log_in(request: requests.PreparedRequest) -> requests.PreparedRequest:
-            request.headers.update({} if self._is_elsewhere(url) else self._login)
+            if not self._is_elsewhere(url):
+                request.headers.update(self._login)
             return request
 
         try:

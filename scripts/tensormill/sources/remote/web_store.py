@@ -1,33 +1,44 @@
 """What an https:// address stands for: a file, or all that a folder's index page links to."""
 
 import base64
+import html
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from time import time
-from urllib.parse import quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
 from tensormill.core.errors import UserError
+from tensormill.core.phrases import byte_size
+from tensormill.sources.limits import MAX_FOLDER_DEPTH
 from tensormill.sources.remote.address import public_form
 from tensormill.sources.remote.checksums import Checksum, checksum_of, etag
 from tensormill.sources.remote.errors import MissingError, UnjoinableError
-from tensormill.sources.remote.index_pages import MOST_PAGE_BYTES, linked_files
-from tensormill.sources.remote.key_names import as_file, as_folder
 from tensormill.sources.remote.network import Response
-from tensormill.sources.remote.objects import Contents, RemoteObject, size_of
+from tensormill.sources.remote.objects import (
+    Contents,
+    RemoteObject,
+    as_file,
+    as_folder,
+    size_of,
+    too_many,
+)
 from tensormill.sources.remote.settings import Storage
 from tensormill.sources.remote.web_client import WebClient
 
 _START = 512  # bytes, enough to tell a web page by
 _WEB_PAGE = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype\s+html|html)\b")
+_MAX_PAGE_BYTES = 200_000_000
+_LINK = re.compile(r"""(?i)<a\s[^<>]{0,500}?\bhref=(?:"([^"<>]*)"|'([^'<>]*)'|([^\s"'<>]+))""")
 
 
 class WebStore(WebClient):
     """Its keys are paths on the server, escaped as in an address."""
 
     def __init__(self, url: str, storage: Storage) -> None:
-        self._url = parts = urlsplit(url)
+        parts = urlsplit(url)
+        self._url = parts
         pair = b":".join(unquote_to_bytes(part or "") for part in (parts.username, parts.password))
         login = {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
         super().__init__(url, storage, login if parts.username else {})
@@ -36,16 +47,17 @@ class WebStore(WebClient):
         return self.network.server + key
 
     def url_of(self, key: str) -> str:
-        return self.address_of(key) + (self._url.query and f"?{self._url.query}")
+        address = self.address_of(key)
+        return f"{address}?{self._url.query}" if self._url.query else address
 
-    def require_same(self, one: RemoteObject, response: Response) -> None:
+    def require_same(self, remote: RemoteObject, response: Response) -> None:
         """A whole answer is one version, whatever its ETag. Mirrors each have their own."""
-        now = _described(one.key, response)
-        if response.status == 206 and {one.stamp, *one.aliases}.isdisjoint(now.aliases):
+        now = _described(remote.key, response)
+        if response.status == 206 and {remote.stamp, *remote.aliases}.isdisjoint(now.aliases):
             raise UnjoinableError
 
-    def checksum(self, one: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
-        return checksum_of(headers, one.size, lambda part: None)
+    def checksum(self, remote: RemoteObject, headers: Mapping[str, str]) -> Checksum | None:
+        return checksum_of(headers, remote.size, lambda part: None)
 
     def contents(self, max_entries: int) -> Contents:
         key = self._url.path or "/"
@@ -67,11 +79,12 @@ class WebStore(WebClient):
             return as_folder(top, zip(names, objects, strict=True), max_entries)
 
     def _object(self, key: str) -> RemoteObject:
-        return _described(key, self.start_of(key)[0])
+        return _described(key, self.head(key))
 
     def _page(self, address: str) -> bytes:
         key = address.removeprefix(self.network.server)
-        return self.start_of(key, MOST_PAGE_BYTES + 1, as_range=False)[1]
+        _, page = self.start_of(key, _MAX_PAGE_BYTES + 1, as_range=False)
+        return page
 
     def refusal(self, address: str, status: int) -> Exception:
         if status in (404, 410):
@@ -91,10 +104,14 @@ def _described(key: str, response: Response) -> RemoteObject:
     have their own ETags but keep a file's date, so that with its size is one too."""
     if response.status == 416:  # it has no first byte
         return RemoteObject(key, 0, "", aliases=("0 ", "0 "))
-    size, tag, date = size_of(response), etag(response.headers), _lasting_date(response.headers)
-    one = RemoteObject(key, size, tag or date, response.status == 206 and size is not None)
-    by_date = f"{size} {date}" if date and response.is_from_mirror else one.stamp
-    return one._replace(aliases=(tag.removeprefix('W/"') or one.stamp, by_date))
+    size = size_of(response)
+    tag = etag(response.headers)
+    date = _lasting_date(response.headers)
+    remote = RemoteObject(
+        key, size, tag or date, in_ranges=response.status == 206 and size is not None
+    )
+    by_date = f"{size} {date}" if date and response.is_from_mirror else remote.stamp
+    return remote._replace(aliases=(tag.removeprefix('W/"') or remote.stamp, by_date))
 
 
 def _lasting_date(headers: Mapping[str, str]) -> str:
@@ -105,3 +122,50 @@ def _lasting_date(headers: Mapping[str, str]) -> str:
         if abs(now - parsedate_to_datetime(modified).timestamp()) < 2:
             return ""
     return modified
+
+
+def linked_files(top: str, page_at: Callable[[str], bytes], max_entries: int) -> list[str]:
+    """List a folder by its index pages, as Apache, nginx and Python's server write them.
+
+    Returns paths under `top`, which ends in a slash. Links to anywhere else are not followed.
+    """
+    files: list[str] = []
+    waiting = [""]
+    entries = 0
+    while waiting:
+        folder = waiting.pop()
+        address = top + quote(folder, errors="surrogateescape")
+        page = page_at(address)
+        if len(page) > _MAX_PAGE_BYTES or folder.count("/") > MAX_FOLDER_DEPTH:
+            raise UserError(
+                f"{address} is an index page of over {byte_size(_MAX_PAGE_BYTES)}, or over "
+                f"{MAX_FOLDER_DEPTH} folders deep. Name an archive instead."
+            )
+        for name in sorted(set(_children(address, page))):
+            if name.endswith("/"):
+                waiting.append(folder + name)
+            else:
+                files.append(folder + name)
+            entries += 1
+        if entries > max_entries:
+            raise too_many(top, max_entries)
+    if not files:
+        raise UserError(
+            f"{top} links to no files below it. Name a file, or a folder with a plain index page."
+        )
+    return files
+
+
+def _children(address: str, page: bytes) -> Iterator[str]:
+    start = unquote(address, errors="surrogateescape")
+    for link in _LINK.finditer(page.decode(errors="surrogateescape")):
+        written = html.unescape(link[1] or link[2] or link[3] or "").partition("#")[0]
+        try:
+            target = unquote(urljoin(address, written), errors="surrogateescape")
+        except ValueError:
+            continue
+        # A query sorts the page's columns.
+        if "?" not in written and target.startswith(start):
+            name = target.removeprefix(start)
+            if re.fullmatch(r"[^/]+/?", name) and name.rstrip("/") not in (".", ".."):
+                yield name

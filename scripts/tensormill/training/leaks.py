@@ -1,0 +1,129 @@
+"""Finding the files that must not be published: those with a secret, and links to elsewhere.
+
+A run keeps a private list of such files. It may be published from a shell that lacks the variable,
+and the user may mend or delete the listed files without making the run count as damaged.
+"""
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from tensormill.core.digests import file_digest
+from tensormill.core.errors import UserError
+from tensormill.core.junk_files import PRIVATE
+from tensormill.core.manifest import MANIFEST
+from tensormill.core.records import read_json, write_json
+from tensormill.core.verify import files_in
+from tensormill.sources.publish.outgoing import is_scratch, links_out_of
+from tensormill.training.masking import MIN_LENGTH, Masker, Secret
+from tensormill.training.runs import RECORD
+
+_WITHHELD = f"{PRIVATE}/withheld.json"
+_BLOCK_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Withheld:
+    sha256: str | None  # of the file as it was found; None for a link
+    variables: list[str]
+
+
+def read_withheld(run: Path) -> dict[str, Withheld]:
+    try:
+        return {name: Withheld(**entry) for name, entry in read_json(run / _WITHHELD).items()}
+    except FileNotFoundError:
+        return {}
+
+
+def write_withheld(run: Path, withheld: Mapping[str, Withheld]) -> None:
+    if withheld != read_withheld(run):
+        write_json(run / _WITHHELD, {name: asdict(entry) for name, entry in withheld.items()})
+
+
+def note_leaks(folder: Path, secrets: Collection[Secret]) -> dict[str, Withheld]:
+    """Return the files of `folder` that cannot be published. A run remembers them."""
+    earlier = read_withheld(folder)
+    found = {name: Withheld(None, []) for name in links_out_of(folder)}
+    search = _SecretSearch(secrets)
+    names = files_in(folder) if secrets else earlier
+    for name in sorted(names):
+        path = folder / name
+        if is_scratch(name) or path.is_symlink() or not path.is_file():
+            continue
+        variables = search.variables_in(path, name) if secrets else set()
+        if name in earlier and earlier[name].sha256 == file_digest(path):
+            variables.update(earlier[name].variables)
+        if variables:
+            found[name] = Withheld(file_digest(path), sorted(variables))
+    if (folder / RECORD).exists():
+        write_withheld(folder, earlier | found)
+    return found
+
+
+def require_no_leaks(folder: Path, secrets: Collection[Secret], allowed: Collection[str]) -> None:
+    """`allowed` names the variables whose values the user means to publish."""
+    secrets = [secret for secret in secrets if secret.variable not in allowed]
+    problems = []
+    has_secret = False
+    for name, entry in note_leaks(folder, secrets).items():
+        variables = [variable for variable in entry.variables if variable not in allowed]
+        if entry.sha256 is None:
+            problems.append(f"{name} is a link to {os.readlink(folder / name)}, which lies outside")
+        elif variables:
+            problems.append(f"{name} holds the value of {' and '.join(variables)}")
+            has_secret = True
+    if not problems:
+        return
+    if (folder / RECORD).exists():
+        remedy = "Delete or edit these files, and run the same command: it will not train again."
+    else:
+        remedy = "Delete these files if you added them, or else make the result without them."
+    if has_secret:
+        remedy += " If a value is no secret, name its variable in allow_secrets or --allow-secret."
+    masker = Masker([secret.value for secret in secrets])
+    raise UserError(
+        f"{folder} was not published, since that would give away what may be private. {remedy}",
+        [masker.text(problem) for problem in problems],
+    )
+
+
+class _SecretSearch:
+    def __init__(self, secrets: Iterable[Secret]) -> None:
+        self._spellings: dict[bytes, set[str]] = {}  # each with the variables that have it
+        self._short: list[tuple[re.Pattern[bytes], str]] = []
+        for variable, value in secrets:
+            raw = os.fsencode(value)
+            if len(value) < MIN_LENGTH:
+                word = re.compile(rb"(?<![\w.])%b(?!\w|\.\d)" % re.escape(raw))
+                self._short.append((word, variable))
+                continue
+            in_json = json.dumps(value)[1:-1]
+            for spelling in (raw, in_json.encode(), quote(raw, safe="").encode()):
+                self._spellings.setdefault(spelling, set()).add(variable)
+        self._overlap = max(map(len, self._spellings), default=MIN_LENGTH) + 1
+
+    def variables_in(self, path: Path, name: str) -> set[str]:
+        found = self._long_in(os.fsencode(name))
+        # A short value is in any large binary file by chance, and among our own records' figures.
+        is_text = name not in (MANIFEST, RECORD)
+        tail = b""
+        with path.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                data = tail + block
+                found |= self._long_in(data)
+                is_text = is_text and b"\0" not in block
+                if is_text:
+                    found.update(variable for word, variable in self._short if word.search(data))
+                tail = data[-self._overlap :]
+        return found
+
+    def _long_in(self, data: bytes) -> set[str]:
+        found: set[str] = set()
+        for spelling, variables in self._spellings.items():
+            if spelling in data:
+                found |= variables
+        return found

@@ -1,0 +1,97 @@
+"""Keeping the runs of earlier releases current. A run's own files are never changed for this."""
+
+import os
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.disk import is_blank
+from tensormill.core.errors import UserError
+from tensormill.core.junk_files import PRIVATE
+from tensormill.core.manifest import MANIFEST
+from tensormill.core.records import read_json, write_json
+from tensormill.core.verify import files_in
+from tensormill.sources.publish.upgrade import is_same_score
+from tensormill.training.code import Digests, is_source_or_settings
+from tensormill.training.given import SCORE, Given
+from tensormill.training.runs import OUT, OUTPUT_LOG, Run, run_folders
+
+_UNREADABLE = (UserError, OSError, ValueError, LookupError, TypeError, AttributeError)
+_EDITED = ""  # in place of a digest
+_START_SECONDS = 2.0  # a run's start is recorded in whole seconds, and just before its command's
+_COPY_SECONDS = 0.25  # a copy of a small project dates all its files within this
+
+
+def is_from_earlier_release(run: Run) -> bool:
+    return "named" not in run.inputs
+
+
+def named_files_of(run: Run, now: Digests) -> dict[str, str]:
+    """Such a run has no record of the files that its command names, so it gets one now.
+
+    They are taken to be as the run had them, unless their dates show an edit since.
+    """
+    settings = {key: run.settings.get(key) for key in ("command", "cwd", "env")}
+    record = run.folder.parent / PRIVATE / f"named-{value_digest(settings)[:16]}.json"
+    with suppress(*_UNREADABLE):
+        return dict(read_json(record))
+    digests = {name: _EDITED if _is_edited_since(run, name) else now[name] for name in now}
+    with suppress(OSError):  # `status` also works in a project that cannot be written
+        write_json(record, digests)
+    return digests
+
+
+def _is_edited_since(run: Run, name: str) -> bool:
+    with suppress(*_UNREADABLE):
+        end = datetime.fromisoformat(run.started).timestamp() + run.seconds["command"]
+        has_own_dates = os.path.getmtime(run.folder / OUTPUT_LOG) < end + _START_SECONDS
+        is_newer = os.path.getmtime(name) > os.path.getmtime(run.folder / MANIFEST) + _COPY_SECONDS
+        return has_own_dates and is_newer and is_source_or_settings(name)
+    return False
+
+
+def files_lost_before_sealing(run: Run) -> list[str]:
+    """Such a run was called a success before it was flushed, and has no digests to check yet."""
+    if not is_from_earlier_release(run):
+        return []
+    names = sorted(f"{OUT}/{name}" for name in files_in(run.folder / OUT))
+    return [name for name in names if (run.folder / name).is_file() and is_blank(run.folder / name)]
+
+
+def remember_score(home: Path, given: Given) -> None:
+    """Keep a score that such a run was given, before an upgrade makes it again with more keys."""
+    if not Path(given.folder, SCORE).exists():
+        return
+    with suppress(*_UNREADABLE):
+        folder, used = given.used_files()
+        digest = value_digest(used)
+        record = _score_record(home, digest)
+        if record.exists() or not any(_was_given(run, digest) for run in run_folders(home)):
+            return
+        if SCORE in used and file_digest(folder / SCORE) == used[SCORE]:
+            write_json(record, {"files": used, "score": read_json(folder / SCORE)})
+
+
+def score_only_gained_keys(home: Path, given: Given, digest_then: str) -> bool:
+    """Whether `given` is a score that still says all that it said when it had that digest."""
+    with suppress(*_UNREADABLE):
+        then = read_json(_score_record(home, digest_then))
+        folder, used = given.used_files()
+        others = then["files"].keys() - {SCORE}
+        if all(used.get(name) == then["files"][name] for name in others):
+            return is_same_score(then["score"], read_json(folder / SCORE))
+    return False
+
+
+def _was_given(folder: Path, digest: str) -> bool:
+    with suppress(*_UNREADABLE):
+        run = Run.read(folder)
+        data = run.inputs["data"] or {}
+        digests = [data.get("sha256"), *run.inputs["results"].values()]
+        return is_from_earlier_release(run) and digest in digests
+    return False
+
+
+def _score_record(home: Path, digest: str) -> Path:
+    return home / PRIVATE / f"score-{digest[:16]}.json"
