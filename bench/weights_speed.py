@@ -21,7 +21,7 @@ from tensormill.cli.rule_env import rule_python
 
 SPEED_TARGETS = {"protocol 2": 3, "protocol 4": 8}
 MEMORY_LIMIT_MB = 200
-MOST_MEMORY_GROWTH = 1.1
+MAX_MEMORY_GROWTH = 1.1
 USUAL = "usual script"
 USUAL_SCRIPT = """
 import pickle, sys, tensorflow as tf
@@ -73,22 +73,30 @@ def measure(command: list[str], folder: Path) -> Cost:
     return Cost(wall, synced, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
+def median(costs: list[Cost]) -> Cost:
+    return Cost(
+        wall=statistics.median(cost.wall for cost in costs),
+        synced=statistics.median(cost.synced for cost in costs),
+        cpu=statistics.median(cost.cpu for cost in costs),
+        megabytes=statistics.median(cost.megabytes for cost in costs),
+    )
+
+
 def compare(commands: dict[str, list[str]], times: int, repeats: int) -> dict[str, Cost]:
     with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1) as child:
         folder = Path(name)
         child.submit(write_checkpoint, folder / "model", times).result()
         print(f"\n{sum(path.stat().st_size for path in folder.iterdir()) / 1e9:.2f} GB")
         rounds = [{k: measure(v, folder) for k, v in commands.items()} for _ in range(repeats)]
-    costs = {
-        key: Cost(*map(statistics.median, zip(*(one[key] for one in rounds), strict=True)))
-        for key in commands
-    }
+    costs = {key: median([measured[key] for measured in rounds]) for key in commands}
     print(f"{'':22}{'wall s':>8}{'synced':>8}{'CPU s':>8}{'MB':>8}")
     for key, cost in costs.items():
         line = f"{key:22}{cost.wall:8.2f}{cost.synced:8.2f}{cost.cpu:8.2f}{cost.megabytes:8.0f}"
-        if usual := costs.get(USUAL):
-            least = min(one[USUAL].wall / one[key].wall for one in rounds)
-            line += f"{usual.wall / cost.wall:8.1f}x by wall, at least{least:6.1f}x,"
+        if USUAL in costs:
+            # Ours wait for the disk, so the others are timed until their files are on it too.
+            usual = costs[USUAL]
+            worst = min(measured[USUAL].synced / measured[key].synced for measured in rounds)
+            line += f"{usual.synced / cost.synced:8.1f}x synced, at least{worst:6.1f}x,"
             line += f"{usual.cpu / cost.cpu:6.1f}x by CPU"
         print(line)
     return costs
@@ -111,10 +119,10 @@ def main() -> None:
         f"{key} is under {target}x the usual script's speed"
         for protocol, target in SPEED_TARGETS.items()
         for key in ours
-        if key.startswith(protocol) and base[USUAL].wall < target * base[key].wall
+        if key.startswith(protocol) and base[USUAL].synced < target * base[key].synced
     ]
     for key in ours:
-        if large[key].megabytes > min(MEMORY_LIMIT_MB, base[key].megabytes * MOST_MEMORY_GROWTH):
+        if large[key].megabytes > min(MEMORY_LIMIT_MB, base[key].megabytes * MAX_MEMORY_GROWTH):
             missed.append(f"{key} needs over {MEMORY_LIMIT_MB} MB, or more for the larger one")
     if missed:
         raise SystemExit("missed: " + "; ".join(missed))
