@@ -21,7 +21,6 @@ from tensormill.meta.requests import (
 )
 from tensormill.meta.shuffle import Shares
 from tensormill.meta.tasks.splits import split_tasks
-from tensormill.sources.source_files import find
 from tensormill.sources.staged import Staged
 from tensormill.torchfile.values import Tensor
 from tensormill.torchfile.writer import save
@@ -122,10 +121,6 @@ def staged(folder):
     record = Path(f"{folder}.staged")
     Staged(str(folder), "folder", None).write(record)
     return record
-
-
-def found(folder, inside=None):
-    return find([staged(folder)], [inside], 10_000)
 
 
 def listed(folder, files, name="set", inside=None, **options):
