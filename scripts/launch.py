@@ -3,9 +3,15 @@
 So a job needs no tensormill in its env, and never takes another copy that is installed there.
 """
 
+import atexit
+import gc
 import runpy
 import sys
 from pathlib import Path
+
+# Starting and ending are much of a short job, and the objects that imports make are no garbage.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
 
 del sys.argv[0]
 try:

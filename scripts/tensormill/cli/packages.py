@@ -6,14 +6,11 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.home import workflow_root
-
-if TYPE_CHECKING:  # pydantic is slow to import
-    from tensormill.core.request import Request
+from tensormill.core.request import Request
 
 Packages = Mapping[str, str]  # what to `pip install`, by the name of the module that is imported
 
@@ -32,7 +29,7 @@ def require_packages(packages: Packages, purpose: str) -> None:
         )
 
 
-def run_in_rule_env(request: "Request", *, script: str, env: str, work: Path) -> None:
+def run_in_rule_env(request: Request, *, script: str, env: str, work: Path) -> None:
     """Run a job as its rule would, in the rule's conda env. If it fails, we exit as it did."""
     from tensormill.cli.rule_env import rule_python  # slow to import, and rarely needed
 

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import TypeAdapter
-
 from tensormill.core import console
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, RECEIPT
@@ -31,7 +29,7 @@ def run_job(request_type: type[R], function: Callable[[R], object]) -> None:
         log_only = args.request.get("log_only")
         console.copy_to(args.log, log_only)
         try:
-            function(TypeAdapter(request_type).validate_python(args.request["fields"]))
+            function(request_type.from_json(args.request["fields"]))
         except (UserError, OSError):
             raise
         except Exception:

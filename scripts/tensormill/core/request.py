@@ -1,9 +1,8 @@
 """What a job is asked to do. A rule's script, a command and the API all pass it the same thing."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, TypeVar, get_args, get_origin
-
-from pydantic_core import to_jsonable_python
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin
 
 T = TypeVar("T")
 _UNTRACKED = "untracked"
@@ -21,6 +20,12 @@ class Request:
 
     fingerprint: Untracked[str | None] = None  # the workflow's; a one-off command has none
 
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        from pydantic import TypeAdapter  # slow to import
+
+        return TypeAdapter(cls).validate_python(values)
+
     def settings(self) -> dict[str, Any]:
         """The fields that the result depends on, as JSON would hold them."""
         return self._as_json(
@@ -31,6 +36,8 @@ class Request:
         return self._as_json([field.name for field in fields(self)])
 
     def _as_json(self, names: list[str]) -> dict[str, Any]:
+        from pydantic_core import to_jsonable_python  # slow to import, and jobs rarely need it
+
         return {name: to_jsonable_python(getattr(self, name)) for name in names}
 
 

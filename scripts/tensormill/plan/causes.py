@@ -20,6 +20,7 @@ _WHOLE_SETTINGS = {
     **dict.fromkeys(("spec", "watched"), "the recipe"),
     "runs": "the score's settings",
     "max_entries": "`limits`",
+    "most_entries": "`limits`",  # as a training's fingerprint has always named it
     "max_pixels": "`limits`",
     "code_revision": "a file, package or variable that the function reads",
 }
