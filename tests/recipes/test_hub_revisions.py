@@ -80,6 +80,16 @@ def test_a_scores_model_stays_until_it_is_moved_or_gone(hub):
     assert "lab/tok@main" in message
 
 
+def test_the_bin_command_stays_at_the_revision_in_its_folder(hub):
+    Path("t.csv").write_text("text,label\ngood,1\nbad,0\n")
+    for length in (8, 12):
+        recipe = f"{{huggingface: lab/tok, length: {length}, inputs: [input_ids]}}"
+        hub.run("tensormill", "bin", "t.csv", "out", "-j1", "--recipe", recipe)
+        ids = np.fromfile("out/bin/000000.bin", np.int64)
+        assert (ids[1], len(ids)) == (GOOD_AT_FIRST, length)
+        hub.commit(tokenizer_files("bad", "good"))
+
+
 @pytest.mark.workflow
 def test_a_recipe_stays_through_a_clean_and_new_settings(hub):
     def export(name, length):

@@ -23,7 +23,9 @@ from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.errors import UnusableSampleError, UserError
 from tensormill.core.file_states import state_of
 from tensormill.core.guest import as_guest
+from tensormill.exports.function import FunctionConverter
 from tensormill.exports.kind import Converted, Converter
+from tensormill.exports.requests import PlannedRecipe
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes import hub
 from tensormill.recipes.resolve import required_packages
@@ -121,7 +123,8 @@ def _convert(
     converter = _converter(checked, watched_digest(spec), caller)
     name = name_of(sample, checked.kind)
     try:
-        if "python" in spec:
+        if isinstance(converter, FunctionConverter):
+            converter.follow_edits()
             decoded = function_argument(sample)
         else:
             decoded = converter.decode(name, data_of(sample, checked.kind, converter), [_NAME])
@@ -184,8 +187,8 @@ def _converter(recipe: _CheckedRecipe, watched: str | None, caller: object) -> C
     earlier = hub.results_in(recipe.results) if recipe.results else []
     with tempfile.TemporaryDirectory() as scratch:  # a converter reads its files as it is made
         resolved = resolve_here(spec, Path(scratch), earlier)
-        record = {"name": _NAME, "spec": spec, "answer": resolved, "outputs": ()}
-        target = module.planned_target(record | {"result": "", "program": ""})
-        options = {"max_pixels": recipe.max_pixels}
-        converter: Converter = module.make_converter(None, options, [target])
+        planned = PlannedRecipe(
+            name=_NAME, spec=spec, resolved=resolved, max_pixels=recipe.max_pixels
+        )
+        converter: Converter = module.make_converter(None, [module.make_target(planned)])
     return converter

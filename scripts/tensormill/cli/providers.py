@@ -4,21 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensormill.cli import packages
 from tensormill.core.digests import value_digest
 from tensormill.plan.fingerprints import users_fingerprint
 from tensormill.recipes.providers import provider_of, resolve_recipe
 from tensormill.recipes.requests import ResolveRequest
-from tensormill.recipes.resolve import required_packages
 from tensormill.sources.location import require_existing
-
-
-def require_packages(spec: dict[str, Any]) -> None:
-    packages.require_packages(required_packages(spec), "this recipe")
-
-
-def ask_provider(spec: dict[str, Any], folder: Path) -> str | None:
-    return str(folder) if resolve_here(spec, folder) else None
 
 
 def watched_digest(spec: Mapping[str, Any]) -> str | None:

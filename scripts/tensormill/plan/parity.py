@@ -1,6 +1,5 @@
 """The step that compares an export with what the model's own framework makes."""
 
-from pathlib import Path
 from typing import Any
 
 from tensormill.config.datasets import Dataset
@@ -19,7 +18,7 @@ from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.recipes.providers import has_steps
 from tensormill.recipes.resolve import resolve
-from tensormill.reports.checks import PARITY, ReportedChecks
+from tensormill.reports.checks import ReportedChecks
 
 PASSED = f"results/parity/{{dataset}}/{{recipe}}/{MANIFEST}"  # a failed check writes none
 
@@ -100,18 +99,6 @@ class ParityPlan(StagePlan):
             output=output,
             reads=[export, source, *resolving],
         )
-
-    def gates(self, dataset: str, recipe: str) -> list[Path]:
-        """What must be made before anything may use this export, or its parity's result.
-
-        Parity is optional, so an export that has never been checked waits for nothing. One that
-        has been checked, whatever the verdict, waits until the check is current and has passed.
-        """
-        passed = self._host.path(PASSED.format(dataset=dataset, recipe=recipe))
-        if (dataset, recipe) not in self._config.exports() or not self.can_check(recipe):
-            return []
-        was_checked = self._host.settled(f"{passed} was checked", passed.with_name(PARITY).exists)
-        return [passed] if was_checked else []
 
     def mem_mb(self, wildcards: Any, inputs: Any) -> float:
         return 1500 + 2000 * self._millions(wildcards)

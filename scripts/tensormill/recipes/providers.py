@@ -84,7 +84,7 @@ class HuggingFace:
         return {**spec[self.name], "options": spec["options"]}
 
     def watched(self, spec: Json) -> list[Path]:
-        folder = hub.local_model(spec.get(self.name, spec)["name"])
+        folder = hub.local_model(self.model(spec))
         return [folder] if folder else []
 
     def resolve(self, request: ResolveRequest, folder: Path) -> dict[str, Any]:
@@ -108,9 +108,6 @@ class HuggingFace:
     def model(self, spec: Json) -> str:
         return str(spec[self.name]["name"])
 
-    def ask(self, spec: Json, out: Path) -> dict[str, Any]:
-        return self.resolve(ResolveRequest(provider=self.name, spec=dict(spec), out=out), out)
-
 
 class PythonFunction:
     """The user's own function, which exports/function.py calls for each sample."""
@@ -128,9 +125,8 @@ class PythonFunction:
         return dict(spec[self.name])
 
     def watched(self, spec: Json) -> list[Path]:
-        request = spec.get(self.name, spec)
-        script = local_path(request["function"].rpartition(":")[0])
-        env_file = _env_file(request["env"])
+        script = local_path(self.model(spec).rpartition(":")[0])
+        env_file = _env_file(spec[self.name]["env"])
         return [script, env_file] if env_file else [script]
 
     def resolve(self, request: ResolveRequest, folder: Path) -> dict[str, Any]:
@@ -151,9 +147,6 @@ class PythonFunction:
 
     def model(self, spec: Json) -> str:
         return str(spec[self.name]["function"])
-
-    def ask(self, spec: Json, out: Path) -> dict[str, Any]:
-        return self.resolve(ResolveRequest(provider=self.name, spec=dict(spec), out=out), out)
 
 
 def _env_file(env: str | None) -> Path | None:
@@ -193,4 +186,3 @@ def read_resolved(folder: str | Path | None) -> Any:
 
 
 read_answer = read_resolved
-ANSWER = RESOLVED_RECIPE
