@@ -180,3 +180,8 @@ def test_numbered_words_are_read_as_germeval_has_them():
         (["3"], ["O"]),
     ]
     assert read("a.conll", "1 CD O\n\n1 CD O\n2 CD O\nwin NN O\n").texts[0].parts == ["1"]
+
+
+def test_unknown_headings_above_pairs_of_sentences():
+    rows = "".join(f"a man with {n} hats\tein Mann mit {n} Hüten\n" for n in range(3))
+    assert len(read("a.tsv", f"en\tde\n{rows}", text=["1", "2"]).texts) == 3

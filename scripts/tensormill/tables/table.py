@@ -178,33 +178,39 @@ def _first_with_several_cells(rows: Iterable[TableRow]) -> TableRow | None:
 
 
 def _unknown_header(origin: str, top: list[TableRow]) -> TableRow | None:
-    """The first row, if it has a word above a column of numbers, or one that is no class."""
+    """The first row, if its few words stand above numbers, other classes, or long sentences."""
     first = _first_with_several_cells(top) or top[0]
     below = [row for row in top if row.line > first.line and row.cells != first.cells]
-    headings = {index: cell.strip() for index, cell in enumerate(first.cells) if cell.strip()}
-    if any(
-        is_numeric(cell) or len(cell.split()) > _MAX_HEADING_WORDS for cell in headings.values()
-    ):
+    headings = [cell.strip() for cell in first.cells]
+    if any(is_numeric(heading) or _is_sentence(heading) for heading in headings):
         return None
-    is_unlike = may_be_unlike = False
-    for index, heading in headings.items():
-        counts = Counter(row.cell(index).strip() for row in below)
-        values = {value: count for value, count in counts.items() if not is_missing(value)}
-        if not values or is_missing(heading):
+    is_sure = False
+    hints = 0
+    for index, heading in enumerate(headings):
+        values = [row.cell(index).strip() for row in below]
+        counts = Counter(value for value in values if not is_missing(value))
+        if not counts or is_missing(heading):
             continue
-        singles = sum(count == 1 for count in values.values())
-        holds_classes = 2 * singles < sum(values.values())
-        if holds_classes and heading in values:
+        singles = sum(count == 1 for count in counts.values())
+        holds_classes = 2 * singles < counts.total()
+        if holds_classes and heading in counts:
             return None
-        holds_sentences = all(len(value.split()) > _MAX_HEADING_WORDS for value in values)
-        is_unlike |= all(map(is_numeric, values)) or not singles
-        may_be_unlike |= holds_classes or (holds_sentences and len(values) > 2)
-    if may_be_unlike and not is_unlike:
+        if all(map(is_numeric, counts)) or not singles:
+            is_sure = True
+        elif holds_classes or (len(counts) > 2 and all(map(_is_sentence, counts))):
+            hints += 1  # a rare class, or a short text, would look the same
+    if is_sure or hints > 1:
+        return first
+    if hints:
         raise UserError(
             f"{origin}: line {first.line} ({examples(first.cells, 6)}) could be headings or a "
             "sample. Set `header` to true or false."
         )
-    return first if is_unlike else None
+    return None
+
+
+def _is_sentence(cell: str) -> bool:
+    return len(cell.split()) > _MAX_HEADING_WORDS
 
 
 @dataclass(frozen=True)

@@ -94,15 +94,15 @@ def _records(found: Texts) -> Iterator[dict[str, Any]]:
 def _read_column(found: Texts) -> _Column:
     column = _Column()
     known: dict[str, _Written] = {}
-    for text in found.texts:
-        key = repr(text.label)
+    for number, label in found.labels:
+        key = repr(label)
         if key not in known:
-            known[key] = _as_written(text.label)
+            known[key] = _as_written(label)
         written = known[key]
         column.of_texts.append(written)
         lines = column.first_lines.setdefault(written, [])
         if len(lines) < _EXAMPLES:
-            lines.append(text.where)
+            lines.append(f"line {number}")
     return column
 
 

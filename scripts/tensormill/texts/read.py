@@ -104,6 +104,7 @@ class Texts:
     texts: Iterable[Text]
     notes: list[str] = field(default_factory=list)
     labelled_by: str = ""
+    labels: Iterable[tuple[int, Any]] = ()  # each text's line and class; quicker than `texts`
 
 
 def read_texts(path: Path, origin: str, settings: TextSettings) -> Texts:
@@ -180,8 +181,10 @@ def _of_table(table: Table, settings: TextSettings) -> Texts:
 
     noun = "column" if len(text_columns) == 1 else "columns"
     table.notes.insert(0, f"texts from the {noun} {named}")
-    labelled_by = "" if label is None else f"the column {table.columns[label]}"
-    return Texts(form, Stream(texts), table.notes, labelled_by)
+    if label is None:
+        return Texts(form, Stream(texts), table.notes)
+    labels = Stream(lambda: ((number, row[label]) for number, row in table.rows))
+    return Texts(form, Stream(texts), table.notes, f"the column {table.columns[label]}", labels)
 
 
 def _text_columns(table: Table, label: int | None, form: Form) -> list[int]:
