@@ -23,7 +23,10 @@ from tensormill.sources.remote.address import checked_address, is_bucket, is_rem
 
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 FUNCTION_PATTERN = r".+\.py:\w+"
-_SIZE = re.compile(r"(?i)\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?)b?|b)\s*")
+_SIZE = re.compile(
+    r"(?i)\s*(?P<number>\d{1,20}(?:\.\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?)b?|b)\s*"
+)
+_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
 class Section(BaseModel):
@@ -39,9 +42,16 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _blank_means_default(cls, value: Any) -> Any:
+        if value is None:
+            return {}
         if not isinstance(value, dict):
-            return {} if value is None else value
-        return {k: v for k, v in value.items() if v is not None or k not in cls.model_fields}
+            return value
+        # A blank key that is not known stays, so that it is refused.
+        return {
+            key: item
+            for key, item in value.items()
+            if item is not None or key not in cls.model_fields
+        }
 
 
 def _name(value: str) -> str:
@@ -59,6 +69,7 @@ def listed(value: Any) -> Any:
 
 
 def _not_boolean(value: Any) -> Any:
+    """pydantic would take `true` for the number 1, and refuses it as text."""
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -67,10 +78,13 @@ def _folded(value: Any) -> Any:
 
 
 def _byte_count(value: Any) -> Any:
-    if isinstance(value, str) and (size := _SIZE.fullmatch(value)):
-        power = "kmgt".index(size[2].lower()) + 1 if size[2] else 0
-        return round(float(size[1]) * (1024 if size[3] else 1000) ** power)
-    return _not_boolean(value)
+    """A size such as 500 GB or 2 GiB becomes a number."""
+    size = _SIZE.fullmatch(value) if isinstance(value, str) else None
+    if not size:
+        return _not_boolean(value)
+    base = 1024 if size["binary"] else 1000
+    power = _POWERS[size["prefix"].lower()] if size["prefix"] else 0
+    return round(float(size["number"]) * base**power)
 
 
 def _typed_path(value: str) -> str:
@@ -146,7 +160,8 @@ class LongLocation(Section):
     @model_validator(mode="after")
     def _set_secrets_aside(self) -> Self:
         """Settings are dumped into command lines and manifests, so `url` must be fit to show."""
-        if is_remote(self.url) and (shown := public_form(self.url)) != self.url:
+        shown = public_form(self.url) if is_remote(self.url) else self.url
+        if shown != self.url:
             self._secret_url = self.url
             self.__dict__["url"] = shown  # the model is frozen
         return self
@@ -176,20 +191,24 @@ class DatasetSource(LongLocation):
 
     @model_validator(mode="after")
     def _one_inside(self) -> Self:
-        if any(one.inside or one.encoding for one in self.also):
+        if any(other.inside or other.encoding for other in self.also):
             raise ValueError("give `inside` and `encoding` once, with the first file")
         return self
 
     def plain(self) -> Location:
         own = Location(**self.model_dump(exclude={"also"}), secret_url=self._secret_url)
-        return replace(own, others=tuple(one.plain() for one in self.also)).expanded()
+        return replace(own, others=tuple(other.plain() for other in self.also)).expanded()
 
 
 def _first_and_others(value: Any) -> Any:
-    if isinstance(value, dict) and isinstance(urls := value.get("url"), list) and urls:
-        return value | {"url": urls[0], "also": urls[1:]}
+    """Of a list of locations, the first becomes `url` and the others `also`."""
+    urls = value.get("url") if isinstance(value, dict) else None
+    if isinstance(urls, list) and urls:
+        first, *others = urls
+        return value | {"url": first, "also": others}
     if isinstance(value, list) and value:
-        return _long_form(value[0]) | {"also": value[1:]}
+        first, *others = value
+        return _long_form(first) | {"also": others}
     return _long_form(value)
 
 

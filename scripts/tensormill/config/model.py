@@ -28,7 +28,13 @@ from tensormill.sources.location import Location
 
 _FIRST_KEYS = ("source", "labels", "classes", "label_column", "unlabelled")
 _KEYS_IF_SET = (
-    *("pattern", "limit", "select", "select_where", "image_ids", "first_label", "multi_label"),
+    "pattern",
+    "limit",
+    "select",
+    "select_where",
+    "image_ids",
+    "first_label",
+    "multi_label",
     "class_order",
 )
 
@@ -77,34 +83,47 @@ class Config(Section):
         """Every location, with the path of its key."""
         for section in (*KINDS, "scores", "meta", "ocr", "train"):
             for name, entry in getattr(self, section).items():
-                yield from ((f"{section}.{name}.{key}", one) for key, one in entry.locations())
+                for key, location in entry.locations():
+                    yield f"{section}.{name}.{key}", location
 
     def datasets(self) -> Iterator[tuple[str, str, Dataset]]:
         """Each with its kind and its name."""
-        return ((kind, name, one) for kind in KINDS for name, one in getattr(self, kind).items())
+        for kind in KINDS:
+            for name, dataset in getattr(self, kind).items():
+                yield kind, name, dataset
 
     def kind_of(self, dataset: str) -> str:
-        return next((kind for kind in KINDS if dataset in getattr(self, kind)), KINDS[0])
+        """The section that has it. A name that none has counts as one of images."""
+        for kind in KINDS:
+            if dataset in getattr(self, kind):
+                return kind
+        return "images"
 
     def exports(self) -> list[tuple[str, str]]:
         """Each dataset with each of its recipes."""
-        return [(name, recipe) for _, name, one in self.datasets() for recipe in one.recipes]
+        return [
+            (name, recipe) for _, name, dataset in self.datasets() for recipe in dataset.recipes
+        ]
 
     def spec(self, recipe: str) -> dict[str, Any]:
-        """For the kind of sample that uses it."""
-        users = (kind for kind, _, one in self.datasets() if recipe in one.recipes)
-        return recipe_spec(recipe, self.recipes, next(users, KINDS[0]))
+        """The recipe's settings, for the kind of sample that uses it."""
+        for kind, _, dataset in self.datasets():
+            if recipe in dataset.recipes:
+                return recipe_spec(recipe, self.recipes, kind)
+        return recipe_spec(recipe, self.recipes, "images")
 
     def in_place(self, dataset: str) -> str | None:
         """How the names of its samples end, if those may stay in their archive."""
-        section = getattr(self, self.kind_of(dataset))[dataset]
+        section: Dataset = getattr(self, self.kind_of(dataset))[dataset]
         needs_paths = any("python" in self.spec(recipe) for recipe in section.recipes)
-        return None if needs_paths or getattr(section, "pattern", None) else section.suffix
+        if needs_paths or getattr(section, "pattern", None):
+            return None
+        return section.suffix
 
     def export_settings(self, dataset: str, recipe: str) -> dict[str, Any]:
         """What decides one result folder, as its manifest records it."""
-        kind, spec = self.kind_of(dataset), self.spec(recipe)
-        settings = getattr(self, kind)[dataset].model_dump(exclude={"recipes", "shards", "parity"})
+        section = getattr(self, self.kind_of(dataset))[dataset]
+        settings: dict[str, Any] = section.model_dump(exclude={"recipes", "shards", "parity"})
         # A report that is already published stays equal only with these keys, in this order.
         settings = {key: settings[key] for key in _FIRST_KEYS if key in settings} | settings
         for key in _KEYS_IF_SET:
@@ -112,25 +131,32 @@ class Config(Section):
                 settings.pop(key, None)
         if not settings["source"].get("also"):
             settings["source"].pop("also", None)
-        provided = {provider.name: provider.model(spec)} if (provider := provider_of(spec)) else {}
-        return {**settings, "recipe": recipe, "timm": None, **provided}
+        settings |= {"recipe": recipe, "timm": None}
+        spec = self.spec(recipe)
+        provider = provider_of(spec)
+        if provider:
+            settings[provider.name] = provider.model(spec)
+        return settings
 
     def problems(self) -> Iterator[str]:
         """What no one value shows: dangling names and impossible recipes."""
-        yield from (mistakes := list(recipe_problems(self.recipes)))
+        in_recipes = list(recipe_problems(self.recipes))
+        yield from in_recipes
         exports = {f"{name}/{recipe}": self.kind_of(name) for name, recipe in self.exports()}
         yield from score_problems(self.scores, exports)
         for kind, name, dataset in self.datasets():
             if self.kind_of(name) != kind:
                 yield f"{kind}.{name}: `{self.kind_of(name)}` has that name too. Rename one."
-            for place, recipe in enumerate(dataset.recipes):
-                key = f"{kind}.{name}.recipes[{place}]"
+            for index, recipe in enumerate(dataset.recipes):
+                key = f"{kind}.{name}.recipes[{index}]"
                 if recipe not in {*PRESETS, *AUDIO_PRESETS, *self.recipes}:
                     yield f"{key}: {no_such_recipe(recipe, self.recipes)}"
-                elif recipe in dataset.recipes[:place]:
+                elif recipe in dataset.recipes[:index]:
                     yield f"{key}: '{recipe}' is listed twice. Remove one."
-                elif not mistakes and (cause := self._why_unfit(recipe, kind)):
-                    yield f"{key}: '{recipe}' {cause}."
+                elif not in_recipes:  # a faulty recipe has no spec to judge
+                    cause = self._why_unfit(recipe, kind)
+                    if cause:
+                        yield f"{key}: '{recipe}' {cause}."
 
     def _why_unfit(self, recipe: str, kind: str) -> str | None:
         spec = recipe_spec(recipe, self.recipes, kind)

@@ -13,11 +13,13 @@ from tensormill.core.yaml_errors import explained
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000  # with aliases expanded
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+# No-break spaces where YAML needs plain ones: in an indent, and after a colon, comma or dash.
 _PASTED_SPACE = re.compile(r"(?m)^[ \xa0]+|(?<=[:,])\xa0|(?<=^-)\xa0|(?<= -)\xa0")
 
 
-class _Loader(yaml.SafeLoader):
+class _ShallowLoader(yaml.SafeLoader):
     """Refuses deep nesting as it parses, before recursion can run out."""
 
     _depth = 0
@@ -25,14 +27,14 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            raise _at(self.get_mark(), f"nesting is deeper than {MAX_DEPTH} levels")
+            raise _error_at(self.get_mark(), f"nesting is deeper than {MAX_DEPTH} levels")
         try:
             return super().compose_node(parent, index)
         finally:
             self._depth -= 1
 
 
-class _Builder:
+class _ValueBuilder:
     """Leaves scalars as text for the schema to read, so `no`, `010` and `1e3` stay as typed."""
 
     def __init__(self) -> None:
@@ -41,9 +43,11 @@ class _Builder:
     def build(self, node: yaml.Node, depth: int = 0) -> Any:
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
-            raise _at(node.start_mark, "there are too many values, or an alias refers to itself")
+            raise _error_at(
+                node.start_mark, "there are too many values, or an alias refers to itself"
+            )
         if not re.fullmatch(r"tag:yaml\.org,2002:\w+", node.tag):
-            raise _at(node.start_mark, f"the tag {node.tag} is not supported")
+            raise _error_at(node.start_mark, f"the tag {node.tag} is not supported")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth + 1)
         if isinstance(node, yaml.SequenceNode):
@@ -56,14 +60,17 @@ class _Builder:
         for key, value_node in node.value:
             value = self.build(value_node, depth)
             if not isinstance(key, yaml.ScalarNode):
-                raise _at(key.start_mark, "a value that starts with a brace needs quotes")
+                raise _error_at(key.start_mark, "a value that starts with a brace needs quotes")
             if key.tag == _MERGE:
-                for parent in value if isinstance(value, list) else [value]:
+                parents = value if isinstance(value, list) else [value]
+                for parent in parents:
                     if not isinstance(parent, dict):
-                        raise _at(key.start_mark, "<< takes keys and values")
+                        raise _error_at(key.start_mark, "<< takes keys and values")
                     inherited = parent | inherited
             elif key.value in own:
-                raise _at(key.start_mark, f"'{key.value}' is given twice, and one would be lost")
+                raise _error_at(
+                    key.start_mark, f"'{key.value}' is given twice, and one would be lost"
+                )
             else:
                 own[key.value] = value
         return inherited | own
@@ -76,7 +83,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 def parse_yaml(text: str, origin: str) -> dict[str, Any]:
     text = _tidied(text)
     try:
-        documents = [_Builder().build(node) for node in yaml.compose_all(text, _Loader)]
+        documents = [_ValueBuilder().build(node) for node in yaml.compose_all(text, _ShallowLoader)]
     except yaml.YAMLError as error:
         raise UserError(f"{origin}: {explained(error, text)}") from None
     documents = [document for document in documents if document is not None]
@@ -89,13 +96,14 @@ def parse_yaml(text: str, origin: str) -> dict[str, Any]:
 
 def _tidied(text: str) -> str:
     """Undo what pasting and editors do, where only one reading is possible. Lines stay in place."""
-    text = re.sub(r"(?m)^```\w*$", "", text)
+    text = re.sub(r"(?m)^```\w*$", "", text)  # Markdown's fences
     text = _PASTED_SPACE.sub(lambda spaces: " " * len(spaces[0]), text)
-    text = re.sub(r"(?m)(?<![ \t])[ \t]+$", "", text)
-    if not re.search(r"(?m)^ +[^ #]", text):  # tabs alone; mixed with spaces they have no one width
+    text = re.sub(r"(?m)(?<![ \t])[ \t]+$", "", text)  # trailing blanks
+    is_indented_with_spaces = re.search(r"(?m)^ +[^ #]", text)
+    if not is_indented_with_spaces:  # beside spaces, a tab's width could only be guessed
         text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
     return text
 
 
-def _at(mark: Any, problem: str) -> yaml.MarkedYAMLError:
+def _error_at(mark: Any, problem: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)

@@ -12,16 +12,25 @@ _PASTED = {
 def explained(error: Exception, text: str) -> str:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{str(error).splitlines()[0]}. Save it as plain YAML text."
-    number, problem = error.problem_mark.line, error.problem or "this is not YAML"
-    nearby = "\n".join(text.split("\n")[max(number - 1, 0) : number + 1])
+    index = error.problem_mark.line
+    problem = error.problem or "this is not YAML"
     if "'\\t'" in problem:
-        problem, remedy = "YAML does not allow a tab here", "Use spaces."
+        problem = "YAML does not allow a tab here"
+        remedy = "Use spaces."
     elif "double-quoted" in (error.context or "") and "escape" in problem:
         problem = "inside double quotes a backslash starts an escape"
         remedy = "Use single quotes or forward slashes."
     elif "constructor for the tag" in problem:
         remedy = "Such a tag can run code: write a plain value."
     else:
-        remedies = (remedy for pasted, remedy in _PASTED.items() if pasted in nearby)
-        remedy = next(remedies, "Correct that line or the one before it.")
-    return f"line {number + 1}: {problem}. {remedy}"
+        remedy = _remedy_near(text, index)
+    return f"line {index + 1}: {problem}. {remedy}"
+
+
+def _remedy_near(text: str, index: int) -> str:
+    """A parser often notices a mistake only on the line after it."""
+    lines = text.split("\n")[max(index - 1, 0) : index + 1]
+    for pasted, remedy in _PASTED.items():
+        if any(pasted in line for line in lines):
+            return remedy
+    return "Correct that line or the one before it."

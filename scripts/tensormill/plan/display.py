@@ -10,15 +10,17 @@ from tqdm import tqdm
 from tensormill.core.console import to_terminal
 from tensormill.core.phrases import counted, printable
 from tensormill.core.progress import is_progress
-from tensormill.plan.jobs import Job, Jobs
+from tensormill.plan.jobs import WatchedJob, WatchedJobs
 
 _TICK_SECONDS = 0.25
-_FIRST_WAIT, _LONGEST_WAIT = 15, 600  # between a log's lines; each wait is twice the last
+# The seconds between a log's lines. Each wait is twice the last.
+_FIRST_WAIT = 15
+_LONGEST_WAIT = 600
 _BAR = "{percentage:3.0f}%|{bar:20}| {n_fmt}/{total_fmt} jobs, {elapsed}  {desc}"
 
 
 class Display:
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: WatchedJobs) -> None:
         self._jobs = jobs
         self._bar: tqdm[Never] | None = None
         self._is_drawn = False
@@ -33,7 +35,8 @@ class Display:
             self._is_drawn = True
         else:
             to_terminal(f"Running {counted(self._jobs.total or 0, 'job')}")
-        threading.Thread(target=self._tick if self._bar else self._log, daemon=True).start()
+        update = self._log if self._bar is None else self._tick
+        threading.Thread(target=update, daemon=True).start()
 
     def say(self, text: str) -> None:
         with self._lock:
@@ -48,7 +51,8 @@ class Display:
             if not running or any(map(_writes_to_terminal, running)):
                 self._erase()
                 return
-            self._bar.n, self._bar.total = self._jobs.done, self._jobs.total
+            self._bar.n = self._jobs.done
+            self._bar.total = self._jobs.total
             self._bar.set_description_str(printable(self._activity(running)))
             self._is_drawn = True
 
@@ -68,24 +72,28 @@ class Display:
             self.redraw()
 
     def _log(self) -> None:
-        started, wait = time.monotonic(), _FIRST_WAIT
+        started = time.monotonic()
+        wait = _FIRST_WAIT
         while not self._ended.wait(wait):
             wait = min(2 * wait, _LONGEST_WAIT)
             done = f"{self._jobs.done} of {self._jobs.total} jobs done"
             elapsed = tqdm.format_interval(time.monotonic() - started)
             with self._lock:
-                if (running := self._jobs.that_are("running")) and not self._ended.is_set():
+                running = self._jobs.that_are("running")
+                if running and not self._ended.is_set():
                     to_terminal(f"[{elapsed}] {done}. {self._activity(running)}")
 
-    def _activity(self, running: list[Job]) -> str:
+    def _activity(self, running: list[WatchedJob]) -> str:
         """What the oldest job is doing. Its log may say how far it has come."""
-        last = "".join(running[0].split_log()[0][-1:])
-        failed = len(self._jobs.that_are("failed"))
-        others = f" (+{len(running) - 1} more)" * (len(running) > 1)
-        doing = last if is_progress(last) else running[0].title
-        return f"{failed} failed. " * bool(failed) + doing + others
+        oldest, *others = running
+        notes = oldest.notes()
+        text = notes[-1] if notes and is_progress(notes[-1]) else oldest.title
+        if others:
+            text += f" (+{len(others)} more)"
+        failed = self._jobs.that_are("failed")
+        return f"{len(failed)} failed. {text}" if failed else text
 
 
-def _writes_to_terminal(job: Job) -> bool:
+def _writes_to_terminal(job: WatchedJob) -> bool:
     """A training's output is shown as it comes, as is that of a user's own rule."""
     return job.rule.endswith("run_training") or not job.is_ours

@@ -2,7 +2,7 @@
 
 import html
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -27,25 +27,40 @@ _STYLE = "<style>.items-center.overflow-auto { align-items: safe center }</style
 
 def write_page(path: Path, results: Sequence[Planned]) -> None:
     """Snakemake reads it as a Jinja template of reStructuredText."""
-    made = ((one, found) for one in results if (found := headline(one.folder)))
-    lines = [_STYLE, "<h1>Results</h1>", *(line for entry in made for line in _entry(*entry))]
+    lines = [_STYLE, "<h1>Results</h1>"]
+    for result in results:
+        found = headline(result.folder)
+        if found:
+            lines += _entry(result, found)
     with atomic_text(path, durable=False) as file:
         file.write(".. raw:: html\n\n" + "".join(f"   {line}\n" for line in lines))
 
 
-def _entry(result: Planned, found: Headline) -> Iterator[str]:
-    name = _text(str(result.folder))
-    if reported := _REPORTED.get(result.target):
-        file = json.dumps(str(result.folder / reported))  # the report has it if a target needs it
-        page = f"app.setView({{content: 'html', contentPath: results[{file}].data_uri}})"
-        show = page if reported == REPORT else f"app.showResultInfo({file})"
-        script = f"void (results[{file}] && {show})"
-        name = f'<a href="javascript:{quote(script)}">{name}</a>'
-    yield f"<p><strong>{name}</strong><br>{_text(found.text)}</p>"
-    notes = [*(f"FAILS: {one}" for one in found.failures), *found.warnings]
+def _entry(result: Planned, found: Headline) -> list[str]:
+    lines = [f"<p><strong>{_link(result)}</strong><br>{_escaped(found.text)}</p>"]
+    notes = [f"FAILS: {failure}" for failure in found.failures] + found.warnings
     if notes:
-        yield f"<ul>{''.join(f'<li>{_text(note)}</li>' for note in notes)}</ul>"
+        items = "".join(f"<li>{_escaped(note)}</li>" for note in notes)
+        lines.append(f"<ul>{items}</ul>")
+    return lines
 
 
-def _text(text: str) -> str:
+def _link(result: Planned) -> str:
+    """The result's name, which opens its file within the report."""
+    name = _escaped(str(result.folder))
+    reported = _REPORTED.get(result.target)
+    if not reported:
+        return name
+    file = json.dumps(str(result.folder / reported))
+    if reported == REPORT:
+        show = f"app.setView({{content: 'html', contentPath: results[{file}].data_uri}})"
+    else:
+        show = f"app.showResultInfo({file})"
+    # The report has the file only if one of its targets needs it.
+    script = f"void (results[{file}] && {show})"
+    return f'<a href="javascript:{quote(script)}">{name}</a>'
+
+
+def _escaped(text: str) -> str:
+    """For HTML, and for Jinja, which would act on a brace."""
     return html.escape(printable(text)).replace("{", "&#123;")
