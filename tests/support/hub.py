@@ -74,6 +74,9 @@ class Hub:
             answer.headers["x-linked-etag"] = f'"{hashlib.sha256(files[path]).hexdigest()}"'
             answer.headers["x-linked-size"] = len(files[path])
         answer.headers["x-repo-commit"] = commit
+        if request.method == "HEAD":
+            answer.headers["content-length"] = len(answer.body)
+            answer.body = b""
         return answer
 
 

@@ -260,7 +260,7 @@ def _parsed_shapes(cell: str) -> tuple[Shape, ...]:
 
 
 @lru_cache(1024)
-def _image_shapes(size: Size, layout: str, color: str) -> tuple[Shape]:
+def _image_shapes(size: Size, layout: str, color: str) -> tuple[Shape, ...]:
     """For a table that gives a height and a width in place of `shapes`."""
     height, width = size
     channels = 1 if color == "grey" else 3

@@ -79,11 +79,10 @@ class ParityPlan(StagePlan):
         source = self._sources.staged_step(section.source.plain())
         resolving = self._providers.steps_for(recipe)
         output = PASSED.format(dataset=dataset, recipe=recipe)
-        count = section.parity.samples
         request = ParityRequest(
             spec=spec,
             seed=section.parity.seed,
-            samples=count if isinstance(count, int) else None,
+            samples=self._sample_count(dataset),
             export=export.folder,
             source=source.folder,
             resolved_recipe=resolving[0].folder if resolving else None,
@@ -104,7 +103,7 @@ class ParityPlan(StagePlan):
         return 1500 + 2000 * self._millions(wildcards)
 
     def runtime(self, wildcards: Any, inputs: Any) -> float:
-        checks_all = self._dataset(wildcards.dataset).parity.samples == "all"
+        checks_all = self._sample_count(wildcards.dataset) is None
         minutes_per_million = 400 if checks_all else 5
         return 15 + minutes_per_million * self._millions(wildcards)
 
@@ -112,6 +111,11 @@ class ParityPlan(StagePlan):
         """Of samples in the export."""
         export = self._exports.result(*self._exports.names(wildcards.dataset, wildcards.recipe))
         return millions_exported(str(export.output))
+
+    def _sample_count(self, dataset: str) -> int | None:
+        """None for all."""
+        count = self._dataset(dataset).parity.samples
+        return None if str(count) == "all" else count
 
     def _dataset(self, name: str) -> Dataset:
         return self._exports.kinds[self._config.kind_of(name)].datasets[name]
