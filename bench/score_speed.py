@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from tensormill.exports.geometry import Array, Frame
-from tensormill.scoring.image_export import ImageExport
+from tensormill.exports.result import Export
 
 RECIPE = "{steps: [{resize: {rule: fit, size: 640}}, {pad: {size: 640}}, {layout: chw}]}"
 TRUTH = "truth.json"
@@ -64,7 +64,7 @@ def prepare(coco: Path, count: int) -> None:
     Path(TRUTH).write_text(json.dumps(document | {"images": images, "annotations": annotations}))
     run(["tensormill", "bin", "data", "out", "--recipe", RECIPE])
     ids = sorted(one["id"] for one in document["categories"])
-    for number, frame in enumerate(ImageExport(Path("out")).frames):
+    for number, frame in enumerate(Export(Path("out")).frames):
         if number < len(originals):
             output = made_up_output(by_image[originals[number]["id"]], ids, frame, number)
             output.tofile(f"npu/{number}_0.bin")
@@ -79,7 +79,7 @@ def usual_script() -> None:
 
     truth, results = COCO(TRUTH), []
     ids = sorted(truth.getCatIds())
-    for number, frame in enumerate(ImageExport(Path("out")).frames):
+    for number, frame in enumerate(Export(Path("out")).frames):
         output = np.fromfile(f"npu/{number}_0.bin", np.float32).reshape(84, -1)
         labels, cells = np.nonzero(output[4:] > 0.001)
         scores, (centres, sides) = output[4 + labels, cells], np.split(output[:4, cells].T, 2, 1)

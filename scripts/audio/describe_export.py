@@ -7,7 +7,7 @@ from tensormill.audio.describe import AudioDescriber
 from tensormill.core.job import run_job
 from tensormill.exports.finish import describe_job
 from tensormill.exports.requests import DescribeRequest
-from tensormill.reports.first_report import write_first_report
+from tensormill.reports.page import write_first_report
 
 job = partial(
     describe_job,

@@ -7,7 +7,7 @@ from tensormill.exports.finish import describe_job
 from tensormill.exports.requests import DescribeRequest
 from tensormill.images.convert import make_converter, make_target
 from tensormill.images.describe import make_describer
-from tensormill.reports.first_report import write_first_report
+from tensormill.reports.page import write_first_report
 
 job = partial(
     describe_job,

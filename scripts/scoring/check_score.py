@@ -1,9 +1,7 @@
-"""Fail if a score does not meet `require`, or is of the wrong images."""
+"""Fail if a score has failures, such as a limit that it does not meet."""
 
-from tensormill.core.job import job
-from tensormill.core.ownership import work_folder
-from tensormill.core.records import read_json
-from tensormill.scoring.proofs import SCORE, require_passed
+from tensormill.core.job import run_job
+from tensormill.scoring.check import check_score
+from tensormill.scoring.requests import CheckRequest
 
-with job("score", "out") as args, work_folder(args.out, args.fingerprint):
-    require_passed(args.score, read_json(args.score / SCORE))
+run_job(CheckRequest, check_score)

@@ -5,7 +5,7 @@ from functools import partial
 from tensormill.core.job import run_job
 from tensormill.exports.finish import describe_job
 from tensormill.exports.requests import DescribeRequest
-from tensormill.reports.first_report import write_first_report
+from tensormill.reports.page import write_first_report
 from tensormill.texts.convert import make_converter, make_target
 from tensormill.texts.describe import TextDescriber
 from tensormill.texts.samples import open_rows_again

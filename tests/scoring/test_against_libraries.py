@@ -3,12 +3,12 @@ import pytest
 from pycocotools import mask as rle
 
 from support.oracle import ask_oracle
-from tensormill.config.scores import Score
 from tensormill.exports.geometry import Frame, Resampler
 from tensormill.recipes.steps import Resize
 from tensormill.recipes.steps.state import TensorKind
-from tensormill.scoring.heads import HEADS
-from tensormill.scoring.heads.base import Expected, Settings
+from tensormill.scoring.heads.base import Expected
+from tensormill.scoring.heads.detr import Detr
+from tensormill.scoring.heads.yolo import YoloV8
 from tensormill.scoring.tasks.detection import pasted
 
 pytestmark = pytest.mark.oracle
@@ -27,14 +27,14 @@ def theirs(tmp_path_factory):
 @pytest.mark.parametrize(
     ("head", "outputs", "rows"),
     [
-        ("yolov8", ["v8_table"], "v8_rows"),
-        ("yolov8", ["v8_0", "v8_1", "v8_2"], "v8_rows"),
-        ("detr", ["detr_0", "detr_1"], "detr_rows"),
+        (YoloV8, ["v8_table"], "v8_rows"),
+        (YoloV8, ["v8_0", "v8_1", "v8_2"], "v8_rows"),
+        (Detr, ["detr_0", "detr_1"], "detr_rows"),
     ],
 )
 def test_heads_equal_ultralytics_and_transformers(theirs, head, outputs, rows):
-    settings = Settings(Score(images="a/b", outputs="c").model_dump())
-    decoder = HEADS[head](settings, Expected(TensorKind("float32", "chw", "rgb", FRAME.size), 7))
+    expected = Expected(inputs=TensorKind("float32", "chw", "rgb", FRAME.size), classes=7)
+    decoder = head(head.Options(), expected)
     found = decoder.decode({name: theirs[name] for name in outputs}, FRAME)
     assert len(theirs[rows]) >= 20
     assert np.column_stack(found[:3]) == pytest.approx(theirs[rows], abs=1e-3)

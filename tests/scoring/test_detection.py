@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from pycocotools.cocoeval import COCOeval
 from support import detections as made
 from support.files import jpeg, read_table, write_tree
 from support.scoring import export, last_score, refusal, score, write_results
-from tensormill.scoring.catalog import COCO_MEASURES
 from tensormill.scoring.heads.detector import nms
+from tensormill.scoring.tasks.average_precision import COCO_MEASURES
 
 DETECT = {"task": "detection", "truth": "truth.json"}
 
@@ -279,7 +280,7 @@ def test_a_python_head_gets_our_geometry_and_measures(cli, device):
     Path("post.py").write_text(code)
     assert score(cli, **DETECT, head="post.py:decode", shapes="2x6")["ap"] == pytest.approx(1)
     message = refusal(cli, **DETECT, head="post.py:decode", shapes=[12])
-    assert "post.py, line 2: IndexError" in message
+    assert re.search("post.py, line 2.*: IndexError", message)
     assert "Did you mean 'decode'?" in refusal(cli, **DETECT, head="post.py:decoder")
     assert last_score()["ap"] == pytest.approx(1)
 

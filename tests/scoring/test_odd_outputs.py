@@ -7,22 +7,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensormill.config.scores import Score
 from tensormill.core.errors import UserError
 from tensormill.exports.geometry import Frame
 from tensormill.recipes.steps.state import TensorKind
-from tensormill.scoring.heads import HEADS
-from tensormill.scoring.heads.base import Expected, Settings
+from tensormill.scoring.heads.base import Expected, RawFiles
 from tensormill.scoring.heads.detector import Detections
-from tensormill.scoring.runners.outputs import BadResultError
+from tensormill.scoring.outputs import BadResultError
+from tensormill.scoring.tasks import TASKS
 
+HEADS = {head.name: head for task in TASKS.values() for head in task.heads}
 FRAME = Frame((32, 32), (32, 32), 1, 1, 0, 0)
 SHAPES = st.lists(st.sampled_from([0, 1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 21, 32, 67]), max_size=4)
 
 
 def head_called(name):
-    expected = Expected(TensorKind("float32", "chw", "rgb", FRAME.size), 3, 3, 1, "abc")
-    return HEADS[name](Settings(Score(images="a/b", outputs="c").model_dump()), expected)
+    inputs = TensorKind("float32", "chw", "rgb", FRAME.size)
+    expected = Expected(inputs=inputs, classes=3, min_classes=3, characters="abc")
+    return HEADS[name](HEADS[name].Options(), expected)
 
 
 @pytest.mark.parametrize("name", HEADS)
@@ -45,5 +46,5 @@ def test_outputs_of_any_shape_and_type(name, specs):
 @pytest.mark.parametrize("name", HEADS)
 @given(st.lists(st.integers(0, 3000), min_size=1, max_size=4))
 def test_raw_files_of_any_size(name, sizes):
-    guesses = head_called(name).layouts(sizes, FRAME)
+    guesses = head_called(name).layouts(RawFiles(sizes), FRAME)
     assert all(side >= 0 for one in guesses for spec in one.layout for side in spec.shape)

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from support.files import encoded, jpegs, write_tree
+from tensormill.exports.result import Export
+from tensormill.reports.checks import ReportedChecks
 from tensormill.reports.page import save_report
-from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.proofs import Proofs
 
 
 class Page(HTMLParser):
@@ -56,9 +56,9 @@ def test_channel_statistics(cli):
     assert texts[row : row + 9] == ["R", "0", "1", "0.5", "0.5", "G", "0.2", "0.2", "0.2"]
 
 
-def test_proofs_are_added_to_a_page_that_exists(cli):
+def test_checks_are_added_to_a_page_that_exists(cli):
     cli("bin", write_tree("data", jpegs("cat/a.jpg")), "results/images/val/r")
-    export = ImageExport(Path("results/images/val/r"))
+    export = Export(Path("results/images/val/r"))
     worst = {"source": "cat/a.jpg", "label": None, "top1": 3, "their_top1": 4, "cosine": 1 / 3}
     against = {"name": "cpu", "top1_agreement": 0.5, "cosine_mean": 0.25, "worst": [worst]}
     records = {
@@ -82,7 +82,7 @@ def test_proofs_are_added_to_a_page_that_exists(cli):
     about = {"export": export.identity}
     write_tree("results", {name: json.dumps(r | about).encode() for name, r in records.items()})
 
-    save_report(export, Proofs("results", ["npu"]))
+    save_report(export, ReportedChecks(Path("results"), ["npu"]))
 
     page = (export.folder / "report.html").read_text()
     assert "Failed</b>: 1,000 of 1,021 tensors compared equal timm&#x27;s bytes.</p>" in page

@@ -11,11 +11,10 @@ from support.files import jpegs, read_table, remove, write_tree
 from tensormill.config.load import check_config
 from tensormill.config.scores import Score
 from tensormill.core.errors import UserError
-from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.run import RunInputs
-from tensormill.scoring.runners.device_files import collect_results
-from tensormill.scoring.runners.onnx_model import load_onnx
-from tensormill.scoring.runners.predict import predict
+from tensormill.scoring.compare import score_runs
+from tensormill.scoring.requests import RunFolders, ScoreRequest
+from tensormill.scoring.run import Run
+from tensormill.scoring.runners.job import OutputsRequest, get_outputs
 from tensormill.scoring.score import write_score
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.stage import stage
@@ -60,17 +59,34 @@ def results(pattern="{stem}_0.bin", encode=np.ndarray.tobytes, rows=None):
     return {pattern.format(stem=stem, n=n): encode(row) for n, (stem, row) in numbered}
 
 
+def with_outputs(name, staged, work, **keys):
+    """A score's name, its entry and its folders, once its runner has run."""
+    entry = Score.model_validate({"images": "val/r", **keys})
+    folders = RunFolders(export=Path("out"), outputs=work, staged={entry.runner.name: staged})
+    request = OutputsRequest(
+        runner=entry.runner.options,
+        needs=entry.model_needs,
+        max_entries=999,
+        export=folders.export,
+        staged=folders.staged,
+        out=work,
+    )
+    get_outputs(request)
+    return name, entry, folders
+
+
 def collected(files, name="board", **keys):
-    staged, work = Path("staged", name), Path("work", name)
+    staged = Path("staged", name)
     remove(Path(name), staged)
     stage(write_tree(name, files), staged, SourceLimits())
-    entry, export = Score(images="val/r", outputs=name, **keys), ImageExport(Path("out"))
-    collect_results(export, staged, work, entry.runner_settings() | {"max_entries": 999})
-    return RunInputs(name, export, work, entry.model_dump(), {"outputs": staged})
+    return with_outputs(name, staged, Path("work", name), outputs=name, **keys)
 
 
-def scored(run, against=None):
-    write_score(run, against, Path("score"), "")
+def scored(*runs):
+    """The first, against the second if there is one."""
+    entries = {name: entry for name, entry, _ in runs}
+    folders = {name: own for name, _, own in runs}
+    write_score(ScoreRequest(runs=entries, max_entries=999, folders=folders, out=Path("score")))
     return json.loads(Path("score/score.json").read_text())
 
 
@@ -224,9 +240,8 @@ def onnx_outputs(shape, dtype=TensorProto.FLOAT, operator="Flatten"):
         "m.onnx",
     )
     stage(Path("m.onnx"), Path("staged"), SourceLimits())
-    export = ImageExport(Path("out"))
-    predict(export, load_onnx(Path("staged"), None, [], export, 1), Path("work"), batch=7)
-    scored(RunInputs("m", export, Path("work"), Score(images="val/r", onnx="m").model_dump()))
+    batch = 7 if shape[0] == "N" else None
+    scored(with_outputs("m", Path("staged"), Path("work"), onnx="m.onnx", batch=batch))
     return np.fromfile("work/outputs.bin", "f4")
 
 
@@ -270,3 +285,14 @@ def test_config_mistakes(score, message):
     with pytest.raises(UserError) as error:
         check_config({"images": {"val": {"source": "d"}}, "scores": {"s": score}}, "config")
     assert message in str(error.value)
+
+
+def test_several_runs_are_compared_with_one_reference_in_one_pass():
+    def opened(name, wrong, reference=None):
+        rows = [np.roll(row, 1) if n < wrong else row for n, row in enumerate(logits())]
+        return Run(*collected(results(rows=rows), name), max_entries=999, reference=reference)
+
+    reference = opened("reference", 0)
+    runs = [opened(f"wrong{count}", count, reference) for count in (0, 1, 3)]
+    figures = [comparison.figures for comparison in score_runs(runs, reference)]
+    assert [each["difference"] for each in figures] == pytest.approx([0, -1 / 12, -3 / 12])

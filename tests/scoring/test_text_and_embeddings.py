@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from support.files import jpegs, read_table, write_tree
 from support.scoring import export, flags, refusal, score, write_results
-from tensormill.config.scores import Score
-from tensormill.scoring.heads.base import Expected, Settings
+from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.ctc import Ctc
 
 TINY = "{extends: tresnet, size: 8}"
@@ -41,7 +40,7 @@ def test_a_real_crnn_scores_its_ten_words(cli, public_data):
     assert (found["exact_match"], found["wer"]) == (0.5, 0.5)
     assert found["cer"] == pytest.approx((3 + 2 + 6 + 5 + 6) / sum(map(len, WORDS)))
     assert score(cli, **keys, ignore_case=True)["exact_match"] == 0.6
-    assert "With `blank: first`" in score(cli, **keys, blank="last")["warnings"][0]
+    assert "With `blank: first`" in refusal(cli, **keys, blank="last")
 
 
 def ctc_steps(text, characters, blank, repeats=2):
@@ -52,8 +51,7 @@ def ctc_steps(text, characters, blank, repeats=2):
 
 @given(st.text("ab 猫", max_size=9), st.sampled_from(["first", "last"]), st.integers(1, 3))
 def test_ctc_gives_back_any_text(text, blank, repeats):
-    settings = Settings(Score(images="a/b", outputs="c").model_dump() | {"blank": blank})
-    head = Ctc(settings, Expected(None, characters="ab猫"))
+    head = Ctc(Ctc.Options(blank=blank), Expected(characters="ab猫"))
     steps = ctc_steps(text, "ab猫 ", blank, repeats)
     assert head.decode({"0": steps[:, None]}, None) == text
     if len(steps) not in (4, 5):

@@ -9,9 +9,6 @@ from support.files import jpegs, read_table, read_tree, write_tree
 from support.scoring import export, flags, last_score, refusal, score, write_results
 from tensormill.config.load import check_config
 from tensormill.core.errors import UserError
-from tensormill.scoring.catalog import TASK_INFO
-from tensormill.scoring.heads import HEADS
-from tensormill.scoring.tasks import TASKS
 
 COUNT, CLASSES = 40, 10
 TINY = "{extends: tresnet, size: 8}"
@@ -34,11 +31,6 @@ def device(cli):
 
     write(lambda n: [logits(n)], folder="cpu")
     return write
-
-
-def test_the_catalog_lists_the_tasks_and_heads_that_exist():
-    assert TASK_INFO.keys() == TASKS.keys()
-    assert {head for one in TASK_INFO.values() for head in one.heads} == HEADS.keys()
 
 
 def test_against_gives_the_difference_its_interval_and_the_changed_samples(cli, device):
@@ -94,7 +86,7 @@ def test_results_of_the_wrong_images_fail_despite_their_cosine(
 
 def test_results_that_are_all_alike_are_said_to_be(cli, device):
     device(lambda _: [logits(0)])
-    printed = cli("score", "out", "npu")
+    printed = refusal(cli)
     assert "all alike" in printed
     assert "at chance" in printed
     assert score(cli, "cpu")["warnings"] == []

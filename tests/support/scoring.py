@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from support.files import remove, write_tree
-from tensormill.scoring.image_export import ImageExport
+from tensormill.exports.result import Export
 
 RAW = "{steps: [{layout: chw}]}"
 
@@ -20,7 +20,7 @@ def npy(array):
 
 def export(cli, source, recipe=RAW, *flags):
     cli("bin", source, "out", "-j1", "--recipe", recipe, *(flags or ("--labels", "none")))
-    return ImageExport(Path("out"))
+    return Export(Path("out"))
 
 
 def write_results(tensors, outputs_of, form="bin", folder="npu"):

@@ -12,7 +12,7 @@ from support.oracle import ask_oracle
 from support.project import Project
 from support.scoring import write_results
 from tensormill.core.file_states import state_of_files
-from tensormill.scoring.image_export import ImageExport
+from tensormill.exports.result import Export
 
 pytestmark = pytest.mark.workflow
 MODEL = "resnet18.a1_in1k"
@@ -127,7 +127,7 @@ def test_a_detector_with_its_own_head_and_a_limit(tmp_path, cli):
     sections["recipes"] = {"box": recipe}
     project.configure(**sections)
     project.run("prep_bin")
-    tensors = ImageExport(project.result(recipe="box"))
+    tensors = Export(project.result(recipe="box"))
     write_results(
         tensors, lambda one, at: [made.padded_rows(made.letterboxed(objects[one.source], at))]
     )
@@ -157,3 +157,9 @@ def test_a_detector_with_its_own_head_and_a_limit(tmp_path, cli):
     assert read("scores/own/score.json")["against"]["difference"] == 0
     assert project.planned("scores") == set()
     assert not Path("__pycache__").exists()
+
+    Path("moving.py").write_text("RIGHT = int(open('right.txt').read())\n")
+    Path("right.txt").write_text("0")
+    project.run("scores")
+    Path("right.txt").write_text("4")
+    assert project.planned("scores") == {"write_score", "check_score"}

@@ -25,7 +25,7 @@ from tensormill.plan.fingerprints import code_fingerprint
 from tensormill.plan.kinds import Audio, Images, KindPlan, Texts
 from tensormill.recipes.presets import AUDIO_PRESETS, DEFAULT_PRESET
 from tensormill.recipes.resolve import required_packages
-from tensormill.reports.first_report import write_first_report
+from tensormill.reports.page import write_first_report
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.sniff import is_archive_name, is_parquet_name

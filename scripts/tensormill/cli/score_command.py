@@ -1,128 +1,226 @@
 """`tensormill score`: one score of an export, with no config file and no conda."""
 
-import importlib.util
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Collection, Sequence
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
 
 from tensormill.cli.flags import ENTRY, checked_flags, stage_here
 from tensormill.cli.one_off import kept_downloads, output_folder
+from tensormill.cli.packages import require_packages
+from tensormill.config.fields import LongLocation
 from tensormill.config.model import Config
-from tensormill.config.scores import Score
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.console import say
-from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import REPORT
-from tensormill.scoring.catalog import KINDS
-from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.image_export import read_export
-from tensormill.scoring.proofs import require_passed
-from tensormill.scoring.run import RunInputs
-from tensormill.scoring.runners.device_files import collect_results
-from tensormill.scoring.runners.history import require_same_tensors
-from tensormill.scoring.runners.predict import predict
+from tensormill.exports.result import Export
+from tensormill.scoring.check import require_passed
+from tensormill.scoring.entry import Score
+from tensormill.scoring.options import KINDS
+from tensormill.scoring.requests import RunFolders, ScoreRequest
+from tensormill.scoring.runners import RUNNERS
+from tensormill.scoring.runners.base import Runner
+from tensormill.scoring.runners.device import DeviceResults
+from tensormill.scoring.runners.job import OutputsRequest, get_outputs
 from tensormill.scoring.score import write_score
+from tensormill.scoring.tasks import TASKS
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 
 _REFERENCE = "reference"
-_RUNNERS = ("timm", "huggingface", "onnx", "outputs")
-_FLAGS = [key for key in Score.model_fields if key not in (*KINDS, *_RUNNERS)]
-_PLAIN_TEXT = ("truth", "dictionary", "against", "accept")  # a path or a code is no YAML
-_OF_OUTPUTS_ALONE = ("against", "require", "accept", "dtype")
+_NOT_FOR_THE_REFERENCE = ("against", "require", "accept", "dtype")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
-    parser.epilog = "Each value is written as in config.yaml: --require '{ap: 0.4, drop: 0.01}'."
+    suffixes = " or ".join(runner.suffix for runner in RUNNERS.values() if runner.suffix)
     add("export", metavar="EXPORT", type=Path, help="a result of prep_bin or `tensormill bin`")
-    add("outputs", metavar="OUTPUTS", help="what a device runner wrote, or an .onnx file")
+    add("outputs", metavar="OUTPUTS", help=f"what a device runner wrote, or a {suffixes} model")
     add("-o", "--out", type=Path, default=Path("score"), help="the result; default: %(default)s")
-    for key in _FLAGS:
-        field = Score.model_fields[key]
-        is_switch = field.annotation in (bool, bool | None) or key in ("subset", "luma")
-        described = "Other results, or an .onnx file." if key == "against" else field.description
-        add(
-            f"--{key.replace('_', '-')}",
-            nargs="?" if is_switch else None,
-            const="true" if is_switch else None,
-            metavar="X",
-            help=described,
-        )
+    keys = _add_flags(parser, arguments)
     add("--against-dtype", metavar="X", help="As --dtype, for the results of --against.")
+    parser.epilog = (
+        "Each value is written as in config.yaml: --require '{ap: 0.4, drop: 0.01}'. For another "
+        f"task's flags, add --task to --help. The tasks are {', '.join(TASKS)}."
+    )
     args = parser.parse_args(arguments)
-    export = read_export(args.export)
-    _score(_as_config(args, export.manifest.stage), export, args.out)
+    export = Export(args.export)
+    _score(_as_config(args, keys, export.manifest.stage), export, args.out)
 
 
-def _as_config(args: Namespace, kind: str) -> Config:
-    keys = {key: _value(key, text) for key in _FLAGS if (text := getattr(args, key)) is not None}
-    keys[kind] = f"{ENTRY}/{ENTRY}"
-    scores = {ENTRY: _entry(args.outputs, keys | {"against": args.against and _REFERENCE})}
+def _add_flags(parser: ArgumentParser, arguments: Sequence[str]) -> dict[str, FieldInfo]:
+    """One for every key, so that a wrong one is explained. The help has only those that apply."""
+    task = TASKS.get(_peek(arguments, "--task") or Score.model_fields["task"].default)
+    sections = {"any score": dict(Score.model_fields)}
+    sections["any score"]["against"] = FieldInfo(
+        annotation=str, description="Other results, or another model, to compare with."
+    )
+    for runner in RUNNERS.values():
+        if runner.suffix or runner is DeviceResults:
+            title = f"a {runner.suffix} model" if runner.suffix else "a device's results"
+            sections[title] = runner.Options.model_fields
+    if task:
+        title = f"--task {task.name}, whose heads are {', '.join(h.name for h in task.heads)}"
+        sections[title] = dict(task.Options.model_fields)
+        named = [head for head in task.heads if head.name == _peek(arguments, "--head")]
+        for head in named or task.heads:
+            sections[title] |= head.Options.model_fields
+    sections[""] = dict(Score.all_fields())
+
+    added: dict[str, FieldInfo] = {}
+    for title, fields in sections.items():
+        group = parser.add_argument_group(title) if title else parser
+        for key, field in fields.items():
+            if key not in (*added, *KINDS, *RUNNERS):
+                added[key] = field
+                is_switch = _takes(field, bool)
+                group.add_argument(
+                    _flag(key),
+                    nargs="?" if is_switch else None,
+                    const="true" if is_switch else None,
+                    metavar="X",
+                    help=(field.description or "").replace("%", "%%") if title else SUPPRESS,
+                )
+    return added
+
+
+def _peek(arguments: Sequence[str], flag: str) -> str | None:
+    """A flag's value, before there is a parser."""
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    return next((value.lower() for word, value in pairwise(words) if word == flag), None)
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _takes(field: FieldInfo, wanted: type) -> bool:
+    """Whether a value of that type is one of the key's forms."""
+    pending: list[Any] = [field.annotation]
+    while pending:
+        annotation = pending.pop()
+        if annotation is wanted:
+            return True
+        if get_origin(annotation) in (Union, UnionType, Annotated):
+            pending += get_args(annotation)
+    return False
+
+
+def _value(key: str, field: FieldInfo, text: str) -> Any:
+    if not text.startswith("{"):
+        if key == "head" and ".py:" in text:
+            return {"python": text}
+        if _takes(field, LongLocation) or _takes(field, str):  # a path or a code is no YAML
+            return text
+    return parse_yaml(f"value: {text}", _flag(key))["value"]
+
+
+def _as_config(args: Namespace, fields: dict[str, FieldInfo], kind: str) -> Config:
+    keys = {kind: f"{ENTRY}/{ENTRY}"}
+    for key, field in fields.items():
+        text = getattr(args, key)
+        if text is not None:
+            keys[key] = _value(key, field, text)
+    runner = _runner_for(args.outputs)
+    scores = {ENTRY: {**keys, runner.name: args.outputs}}
     if args.against:
-        shared = {key: keys[key] for key in keys if key not in _OF_OUTPUTS_ALONE}
-        scores[_REFERENCE] = _entry(args.against, shared | {"dtype": args.against_dtype})
-        if "onnx" in scores[_REFERENCE]:
-            scores[_REFERENCE]["shapes"] = None
+        their_runner = _runner_for(args.against)
+        only_ours = runner.Options.model_fields.keys() - their_runner.Options.model_fields.keys()
+        only_theirs = their_runner.Options.model_fields.keys() - runner.Options.model_fields.keys()
+        scores[ENTRY] = _without(scores[ENTRY], only_theirs - set(_NOT_FOR_THE_REFERENCE))
+        scores[ENTRY]["against"] = _REFERENCE
+        scores[_REFERENCE] = _without(keys, {*only_ours, *_NOT_FOR_THE_REFERENCE})
+        scores[_REFERENCE] |= {their_runner.name: args.against, "dtype": args.against_dtype}
+    elif args.against_dtype:
+        raise UserError(
+            "--against-dtype is for the results of --against. Add that, or use --dtype."
+        )
     # A config needs the dataset that its scores are of. This one is never exported.
-    datasets = {kind: {ENTRY: {"source": str(args.export), "recipes": [ENTRY]}}}
-    document = {**datasets, "recipes": {ENTRY: {"huggingface": ENTRY}}, "scores": scores}
-    return checked_flags(document, "score", "scores")
+    document = {
+        kind: {ENTRY: {"source": str(args.export), "recipes": [ENTRY]}},
+        "recipes": {ENTRY: {"huggingface": ENTRY}},
+    }
+    if args.against:  # the two share most mistakes, which are then listed once
+        checked_alone = _without(scores[ENTRY], ("against", "require"))
+        checked_flags(document | {"scores": {ENTRY: checked_alone}}, "score", "scores")
+    return checked_flags(document | {"scores": scores}, "score", "scores")
 
 
-def _value(key: str, text: str) -> Any:
-    if key in _PLAIN_TEXT and not text.startswith("{"):
-        return text
-    if key == "head" and ".py:" in text and not text.startswith("{"):
-        return {"python": text}
-    return parse_yaml(f"value: {text}", f"--{key.replace('_', '-')}")["value"]
+def _without(keys: dict[str, Any], unwanted: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key not in unwanted}
 
 
-def _entry(location: str, keys: dict[str, Any]) -> dict[str, Any]:
-    runner = "onnx" if location.lower().endswith(".onnx") else "outputs"
-    return {runner: location, **keys}
+def _runner_for(location: str) -> type[Runner]:
+    for runner in RUNNERS.values():
+        if runner.suffix and location.lower().endswith(runner.suffix):
+            return runner
+    return DeviceResults
 
 
-def _score(config: Config, export: ScoredExport, out: Path) -> None:
+def _score(config: Config, export: Export, out: Path) -> None:
+    _require_usable(config, export, out)
+    own_title = "model" if config.scores[ENTRY].parts.runner.runs_model else "device"
+    runs = {}
+    folders = {}
+    with output_folder(out, "scores") as work, kept_downloads(out) as kept:
+        for name, score in config.scores.items():
+            title = own_title if name == ENTRY else name
+            runs[title] = score.model_copy(update={score.kind: str(export.folder)})
+            folders[title] = RunFolders(
+                export=export.folder, outputs=work / name, staged=_staged(score, config, work, kept)
+            )
+            request = OutputsRequest(
+                runner=score.runner.options,
+                needs=score.model_needs,
+                max_entries=config.limits.entries,
+                export=export.folder,
+                staged=folders[title].staged,
+                result=out if name == ENTRY else None,
+                out=folders[title].outputs,
+            )
+            get_outputs(request)
+        try:
+            write_score(
+                ScoreRequest(runs=runs, max_entries=config.limits.entries, folders=folders, out=out)
+            )
+        except UserError as error:
+            raise _naming_the_right_flag(error, config) from None
+    say(f"  see {out / REPORT}")
+    require_passed(out)
+
+
+def _require_usable(config: Config, export: Export, out: Path) -> None:
     outputs = Outputs([out], [out])
     outputs.require_apart(export.folder)
     for score in config.scores.values():
-        for path in (local_path(one.url) for _, one in score.locations() if not is_remote(one.url)):
-            require_existing(path)
-            outputs.require_tree_apart(path, config.limits.entries)
-    with output_folder(out, "scores") as work, kept_downloads(out) as kept:
-        runs = [_run(config, name, export, work, kept, out) for name in config.scores]
-        try:
-            result = write_score(runs[0], next(iter(runs[1:]), None), out, None)
-        except UserError as error:
-            theirs = [one.outputs.url for one in [*config.scores.values()][1:] if one.outputs]
-            flag = "--against-dtype" if error.message.partition(": ")[0] in theirs else "`dtype`"
-            raise UserError(error.message.replace("`dtype`", flag), error.items) from None
-    say(f"  see {out / REPORT}")
-    require_passed(out, result)
+        for part in (score.parts.runner, score.parts.task, score.parts.head):
+            require_packages({name: name for name in part.packages}, part.name)
+        for _, location in score.locations():
+            if not is_remote(location.url):
+                path = local_path(location.url)
+                require_existing(path)
+                outputs.require_tree_apart(path, config.limits.entries)
 
 
-def _run(
-    config: Config, name: str, export: ScoredExport, work: Path, kept: Path, out: Path
-) -> RunInputs:
-    score, folder = config.scores[name], work / name
-    staged = {key: work / one.staged_name() for key, one in score.locations()}
+def _staged(score: Score, config: Config, work: Path, kept: Path) -> dict[str, Path]:
+    staged = {}
     for key, location in score.locations():
+        staged[key] = work / location.staged_name()
         if not staged[key].exists():
             stage_here(location, config, staged[key], kept)
-    settings = {**score.runner_settings(), "max_entries": config.limits.entries}
-    if score.outputs:
-        collect_results(export, staged["outputs"], folder, settings)
-        if name == ENTRY:
-            require_same_tensors(export, folder, out, score.accept)
-    elif importlib.util.find_spec("onnxruntime"):
-        from tensormill.scoring.runners.onnx_model import load_onnx
+    return staged
 
-        model = load_onnx(staged["onnx"], None, settings["output"], export, usable_cores())
-        predict(export, model, folder, settings["batch"])
-    else:
-        raise UserError("an .onnx file needs ONNX Runtime. Run `pip install onnxruntime`.")
-    title = _REFERENCE if name == _REFERENCE else "device" if score.outputs else "model"
-    dumped = score.model_dump(mode="json") | {score.kind: str(export.folder)}
-    return RunInputs(title, export, folder, dumped, staged, config.limits.entries)
+
+def _naming_the_right_flag(error: UserError, config: Config) -> UserError:
+    """A message about the reference's results advises `dtype`, which here is another flag."""
+    reference = config.scores.get(_REFERENCE)
+    locations = dict(reference.locations()) if reference else {}
+    results = locations.get(DeviceResults.name)
+    if results and error.message.startswith(f"{results.url}: "):
+        return UserError(error.message.replace("`dtype`", "--against-dtype"), error.items)
+    return error

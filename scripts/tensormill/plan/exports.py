@@ -288,21 +288,6 @@ class ExportPlan(StagePlan):
         shards = tuple(map(self._folder, self.shards(kind, dataset, recipe)))
         return replace(step, job_request=replace(step.job_request, shards=shards))
 
-    def report_update(self, kind: str, dataset: str, recipe: str) -> Step:
-        """It always runs, since `report_updates` asks for it only when the report is outdated."""
-        output = REPORT_UPDATE.format(kind=kind, dataset=dataset, recipe=recipe)
-        step = self._step(
-            "scoring/update_report.py", "images", output, {"proofs": self.proofs(dataset, recipe)}
-        )
-        return replace(step, is_damaged=lambda: True)
-
-    def proofs(self, dataset: str, recipe: str) -> dict[str, Any]:
-        """Where a report finds its parity check, and which scores it is to show."""
-        return {
-            "results": str(self._host.path("results")),
-            "scores": self.scores_of(dataset, recipe),
-        }
-
     def _listing_if_narrowed(self, kind: str, dataset: str) -> list[Step]:
         """Where `select` or `limit` choose the samples, the tensors wait for the labels."""
         return [self.listing(kind, dataset)] if self._dataset(kind, dataset).is_narrowed else []

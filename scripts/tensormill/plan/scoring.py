@@ -1,37 +1,35 @@
-"""The steps that prove an export: its parity check and its scores."""
+"""The steps of a score: its runner's outputs, the score itself, and the check of its verdict."""
 
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from tensormill.config.model import Config
-from tensormill.config.scores import Score
 from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
 from tensormill.core.manifest import MANIFEST, RECEIPT
-from tensormill.plan.exports import RESULT, ExportPlan
+from tensormill.core.user_code import planned_revision, split_address
+from tensormill.plan.exports import REPORT_UPDATE, RESULT, ExportPlan
 from tensormill.plan.host import Host
 from tensormill.plan.providers import MODEL, ProviderPlan
-from tensormill.plan.resources import millions_exported, score_mem_mb
+from tensormill.plan.resources import millions_exported
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
-from tensormill.scoring.catalog import TASK_INFO
-from tensormill.scoring.proofs import SCORE, weight_files
-from tensormill.sources.location import Location, is_remote, local_path
+from tensormill.reports.checks import SCORE, ReportedChecks, UpdateReportRequest
+from tensormill.scoring.entry import Score
+from tensormill.scoring.options import ScoreKeys
+from tensormill.scoring.requests import HEAD_DEPENDENCIES, CheckRequest, RunFolders, ScoreRequest
 
-EXPORT = f"{RESULT}/{MANIFEST}"
 OUTPUTS = f"work/scores/{{score}}/{RECEIPT}"
 CHECK = f"work/checks/{{score}}/{RECEIPT}"
 SCORE_RESULT = "results/scores/{score}"
-_RUNNERS = {  # by their keys in the config
-    "outputs": ("scoring/collect_results.py", "images"),
-    "timm": ("scoring/run_timm.py", "torch"),
-    "huggingface": ("scoring/run_huggingface.py", "torch"),
-    "onnx": ("scoring/run_onnx.py", "onnx"),
-}
-_MOST_THREADS, _THREADS_ON_A_CLUSTER = 16, 4
+_SCORE_MANIFEST = f"{SCORE_RESULT}/{MANIFEST}"
+_MAX_THREADS = 16
+_THREADS_ON_A_CLUSTER = 4
+_COST_OF_A_HEAVY_SAMPLE = 200  # in samples of a classifier
 
 
 class ScorePlan(StagePlan):
@@ -50,115 +48,29 @@ class ScorePlan(StagePlan):
         self._sources = sources
         self._exports = exports
         self._providers = providers
+        self.outputs = cache(self._outputs)  # a rule asks for its step several times
+        self.step = cache(self._scoring)
 
     def results(self) -> list[str]:
-        scores = self._config.scores
-        results = [f"{SCORE_RESULT}/{MANIFEST}".format(score=name) for name in scores]
-        results += [CHECK.format(score=name) for name in scores]
-        for export in self._config.exports() if scores else ():
-            is_scored = self._exports.scores_of(*export)
-            files = self._exports.result_files if is_scored else self._exports.report_updates
-            results += files(*self._exports.names(*export))
+        if not self._config.scores:
+            return []
+        results = [_SCORE_MANIFEST.format(score=name) for name in self._config.scores]
+        results += [CHECK.format(score=name) for name in self._config.scores]
+        for dataset, recipe in self._config.exports():
+            names = self._exports.names(dataset, recipe)
+            if self._exports.scores_of(dataset, recipe):
+                results += self._exports.result_files(*names)
+            else:
+                results += self._exports.report_updates(*names)
         return results
 
     def downloads(self) -> list[str]:
         scores = self._config.scores
-        return [MODEL.format(score=name) for name in scores if scores[name].huggingface]
+        return [MODEL.format(score=name) for name in scores if scores[name].runner.hub_model()]
 
     def output_folders(self) -> list[str]:
         tops = ("work/scores", "work/checks", "results/scores")
         return [f"{top}/{name}" for top in tops for name in self._config.scores]
-
-    def export(self, score: str) -> str:
-        kind, dataset, recipe = self._names(score)
-        return EXPORT.format(kind=kind, dataset=dataset, recipe=recipe)
-
-    def source(self, score: str) -> str:
-        return self._exports.source(*self._names(score)[:2])
-
-    def given(self, score: str) -> list[str]:
-        model = [MODEL.format(score=score)] * bool(self._score(score).huggingface)
-        return [*map(self._sources.staged, self._runner(score)), *model]
-
-    def all_given(self, score: str) -> list[str]:
-        locations = (one for name in self._with_against(score) for one in self._read(name).values())
-        return list(dict.fromkeys(map(self._sources.staged, locations)))
-
-    def exports(self, score: str) -> list[str]:
-        return list(map(self.export, self._with_against(score)))
-
-    def all_outputs(self, score: str) -> list[str]:
-        return [OUTPUTS.format(score=name) for name in self._with_against(score)]
-
-    def threads(self, score: str) -> int:
-        """Snakemake allows --cores past the machine's, which would slow a model down."""
-        cores = _THREADS_ON_A_CLUSTER if self._host.is_on_cluster() else usable_cores()
-        return 1 if self._score(score).outputs else min(cores, _MOST_THREADS)
-
-    def outputs_runtime(self, wildcards: Any, inputs: Any) -> float:
-        """For a model, five times what ResNet-18 takes."""
-        each = 15 if self._score(wildcards.score).outputs else 4000 / self.threads(wildcards.score)
-        return 20 + each * self._weight(wildcards.score) * millions_exported(inputs["export"])
-
-    def score_mem_mb(self, wildcards: Any, inputs: Any) -> float:
-        return score_mem_mb(wildcards, inputs) + 3000 * (self._weight(wildcards.score) > 1)
-
-    def score_runtime(self, wildcards: Any, inputs: Any) -> float:
-        return 10 + 20 * self._weight(wildcards.score) * millions_exported(*inputs["exports"])
-
-    def _weight(self, score: str) -> int:
-        """An output with a value for each pixel or box takes far longer than one of classes."""
-        return 1 if TASK_INFO[self._score(score).task].batch > 1 else 200
-
-    def script(self, score: str) -> str:
-        return self._script_and_env(score)[0]
-
-    def model(self, score: str) -> Step:
-        if not (name := self._score(score).huggingface):
-            raise UserError(f"scores.{score} has no `huggingface`, so there is no model to fetch.")
-        return self._providers.model(score, name)
-
-    def outputs(self, score: str) -> Step:
-        section, runner = self._score(score), self._runner(score)
-        step = self._step(
-            *self._script_and_env(score),
-            OUTPUTS.format(score=score),
-            section.runner_settings() | {"max_entries": self._config.limits.entries},
-            # The tensors and not the whole export, so that new labels run no model again.
-            *(self._exports.tensors(*self._names(score)), *map(self._sources.step_of, runner)),
-            *([self.model(score)] if section.huggingface else []),
-        )
-        models = [local_path(one.url) for one in runner if section.onnx and not is_remote(one.url)]
-        weights = [state_of(file.stat()) for model in models for file in weight_files(model)]
-        result = str(self._host.path(SCORE_RESULT.format(score=score)))
-        return replace(step, made_from=[*step.made_from, *weights], job_args={"result": result})
-
-    def step(self, score: str) -> Step:
-        names = self._with_against(score)
-        runs = [
-            {"name": name, "score": self._score(name).model_dump(mode="json")}
-            | {"staged": {key: self._sources.name_of(one) for key, one in self._read(name).items()}}
-            for name in names
-        ]
-        exports = (self._exports.result(*self._names(name)) for name in names)
-        given = (self._sources.step_of(one) for name in names for one in self._read(name).values())
-        step = self._step(
-            *("scoring/write_score.py", "scores", f"{SCORE_RESULT}/{MANIFEST}".format(score=score)),
-            {"runs": runs, "max_entries": self._config.limits.entries},
-            *(*exports, *map(self.outputs, names), *given),
-        )
-        return replace(
-            step,
-            made_from=[*step.made_from, *filter(None, map(self._head_code, names))],
-            job_args={"proofs": self._exports.proofs(*self._score(score).export)},
-            other_outputs=[SCORE],
-        )
-
-    def check(self, score: str) -> Step:
-        """Its receipt exists only if the score has passed. The score's own job cannot fail the
-        run, since Snakemake would then delete the score."""
-        output = CHECK.format(score=score)
-        return self._step("scoring/check_score.py", "sources", output, {}, self.step(score))
 
     def gates(self, score: str) -> list[Path]:
         """The outputs of the checks that must succeed before anything may use this score.
@@ -167,25 +79,167 @@ class ScorePlan(StagePlan):
         """
         return [self._host.path(CHECK.format(score=name)) for name in self._with_against(score)]
 
-    def _head_code(self, score: str) -> str | None:
-        """The fingerprint of a Python head, and of the files beside it that it imports."""
-        if not isinstance(head := self._score(score).head, dict):
-            return None
-        with blaming(f"scores.{score}.head"):
-            return self._sources.watch(local_path(head["python"].rpartition(":")[0]))
+    def export(self, score: str) -> str:
+        kind, dataset, recipe = self._names(score)
+        return f"{RESULT}/{MANIFEST}".format(kind=kind, dataset=dataset, recipe=recipe)
 
-    def _script_and_env(self, score: str) -> tuple[str, str]:
-        return next(one for key, one in _RUNNERS.items() if getattr(self._score(score), key))
+    # The steps.
+
+    def model(self, score: str) -> Step:
+        name = self._score(score).runner.hub_model()
+        if not name:
+            raise UserError(f"scores.{score} has no `huggingface`, so there is no model to fetch.")
+        return self._providers.model(score, name)
+
+    def _outputs(self, score: str) -> Step:
+        from tensormill.scoring.runners.job import OutputsRequest  # it imports every runner
+
+        entry = self._score(score)
+        runner = entry.runner
+        kind, dataset, recipe = self._names(score)
+        staged = self._staged(runner.options)
+        model = self.model(score) if runner.hub_model() else None
+        output = OUTPUTS.format(score=score)
+        request = OutputsRequest(
+            runner=runner.options,
+            needs=runner.relevant_needs(entry.model_needs),
+            max_entries=self._config.limits.entries,
+            export=self._host.path(self.export(score)).parent,
+            staged={key: step.folder for key, step in staged.items()},
+            fetched_model=model.folder if model else None,
+            earlier_results=self._providers.earlier_results([SCORE_RESULT.format(score=score)]),
+            result=self._folder(_SCORE_MANIFEST.format(score=score)),
+            out=self._folder(output),
+        )
+        # It goes by the tensors and not the whole export, so that new labels run no model again.
+        reads = [self._exports.source_step(kind, dataset), *staged.values()]
+        if model:
+            reads.append(model)
+        return self._job(
+            request,
+            script="scoring/get_outputs.py",
+            env=runner.env,
+            output=output,
+            reads=reads,
+            depends_on=[self._exports.tensors(kind, dataset, recipe)],
+            data=[state_of(file.stat()) for file in runner.side_files()],
+        )
+
+    def _scoring(self, score: str) -> Step:
+        runs = {name: self._score(name) for name in self._with_against(score)}
+        folders = {}
+        reads = []
+        for name, entry in runs.items():
+            export = self._exports.result(*self._names(name))
+            staged = self._staged(entry.options_of(entry.parts.task.Options))
+            if not entry.runner.runs_model:  # so its results are read where they lie
+                staged |= self._staged(entry.runner.options)
+            folders[name] = RunFolders(
+                export=export.folder,
+                outputs=self.outputs(name).folder,
+                staged={key: step.folder for key, step in staged.items()},
+            )
+            reads += [export, self.outputs(name), *staged.values()]
+
+        output = _SCORE_MANIFEST.format(score=score)
+        heads = [self._head_code(name) for name, entry in runs.items() if entry.function]
+        revision = self._code_revision(self._folder(output)) if heads else None
+        request = ScoreRequest(
+            runs=runs,
+            max_entries=self._config.limits.entries,
+            code_revision=revision,
+            folders=folders,
+            out=self._folder(output),
+            report=self._reported_checks(*runs[score].export),
+        )
+        return self._job(
+            request,
+            script="scoring/write_score.py",
+            env="scores",
+            output=output,
+            reads=reads,
+            data=[*heads, revision] if revision else [],
+            other_outputs=[SCORE],
+        )
+
+    def check(self, score: str) -> Step:
+        """Its receipt exists only if the score has passed. The score's own job cannot fail the
+        run, since Snakemake would then delete the score."""
+        scoring = self.step(score)
+        output = CHECK.format(score=score)
+        request = CheckRequest(score=scoring.folder, out=self._folder(output))
+        return self._job(
+            request, script="scoring/check_score.py", env="sources", output=output, reads=[scoring]
+        )
+
+    def report_update(self, kind: str, dataset: str, recipe: str) -> Step:
+        """Nothing asks for this job unless the report is out of date, so it always runs."""
+        export = self._exports.result(kind, dataset, recipe)
+        output = REPORT_UPDATE.format(kind=kind, dataset=dataset, recipe=recipe)
+        request = UpdateReportRequest(
+            checks=self._reported_checks(dataset, recipe),
+            export=export.folder,
+            out=self._folder(output),
+        )
+        step = self._job(
+            request, script="scoring/update_report.py", env="images", output=output, reads=[export]
+        )
+        return replace(step, is_damaged=lambda: True)
+
+    # What the jobs ask a cluster for. docs/clusters.md has the measurements.
+
+    def threads(self, score: str) -> int:
+        """Snakemake allows --cores past the machine's, which would slow a model down."""
+        if not self._score(score).runner.runs_model:
+            return 1
+        cores = _THREADS_ON_A_CLUSTER if self._host.is_on_cluster() else usable_cores()
+        return min(cores, _MAX_THREADS)
+
+    def outputs_mem_mb(self, wildcards: Any, inputs: Any) -> float:
+        return 4000 + 2500 * self._millions([wildcards.score])
+
+    def outputs_runtime(self, wildcards: Any, inputs: Any) -> float:
+        """For a model, five times what ResNet-18 takes."""
+        score = wildcards.score
+        runs_model = self._score(score).runner.runs_model
+        minutes_per_million = 4000 / self.threads(score) if runs_model else 15
+        return 20 + minutes_per_million * self._sample_cost(score) * self._millions([score])
+
+    def score_mem_mb(self, wildcards: Any, inputs: Any) -> float:
+        at_least = 4000 if self._score(wildcards.score).parts.task.is_heavy else 1000
+        return at_least + 8000 * self._millions(self._with_against(wildcards.score))
+
+    def score_runtime(self, wildcards: Any, inputs: Any) -> float:
+        millions = self._millions(self._with_against(wildcards.score))
+        return 10 + 20 * self._sample_cost(wildcards.score) * millions
+
+    def _sample_cost(self, score: str) -> int:
+        return _COST_OF_A_HEAVY_SAMPLE if self._score(score).parts.task.is_heavy else 1
+
+    def _millions(self, scores: list[str]) -> float:
+        """Of samples in their exports."""
+        return sum(millions_exported(str(self._host.path(self.export(name)))) for name in scores)
+
+    # Parts of the steps.
+
+    def _staged(self, keys: ScoreKeys) -> dict[str, Step]:
+        return {key: self._sources.staged_step(location) for key, location in keys.locations()}
+
+    def _head_code(self, score: str) -> str:
+        path, _ = split_address(self._score(score).function or "")
+        with blaming(f"scores.{score}.head"):
+            return self._sources.watch(path)
+
+    def _code_revision(self, result: Path) -> str:
+        """It changes with any file, module or variable that the heads read when they last ran."""
+        record = result / HEAD_DEPENDENCIES
+        return self._host.settled(f"revision of {record}", partial(planned_revision, record))
+
+    def _reported_checks(self, dataset: str, recipe: str) -> ReportedChecks:
+        return ReportedChecks(self._host.path("results"), self._exports.scores_of(dataset, recipe))
 
     def _names(self, score: str) -> tuple[str, str, str]:
         return self._exports.names(*self._score(score).export)
-
-    def _runner(self, score: str) -> list[Location]:
-        return [one for key, one in self._score(score).locations() if key in ("onnx", "outputs")]
-
-    def _read(self, score: str) -> dict[str, Location]:
-        """What `write_score` reads. A device's results are read where they lie."""
-        return {key: one for key, one in self._score(score).locations() if key != "onnx"}
 
     def _score(self, name: str) -> Score:
         return self._entry(self._config.scores, name)

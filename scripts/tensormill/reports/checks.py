@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensormill.core.junk_files import PRIVATE
+from tensormill.core.request import Request, Untracked
 
 PARITY = "parity.json"
 SCORE = "score.json"
@@ -16,3 +17,10 @@ REPORTED_SCORES = f"{PRIVATE}/report.json"  # in an export: the scores that its 
 class ReportedChecks:
     results: Path  # the folder results/
     scores: Sequence[str]  # the names that the config has for this export
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateReportRequest(Request):
+    checks: Untracked[ReportedChecks]
+    export: Untracked[Path]
+    out: Untracked[Path]

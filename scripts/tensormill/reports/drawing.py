@@ -10,32 +10,26 @@ from PIL import Image, ImageDraw
 
 from tensormill.exports.geometry import Array, Resampler, join_windows
 from tensormill.exports.result import Sample
-from tensormill.scoring.image_export import ImageExport
+from tensormill.images.pixel_view import PixelView
 
 PANEL_SIDE = 380
 _GOLDEN_TURN = 0.618  # of hue, so that neighbouring classes differ
 _GREY = 128
 
 
-def tensor_pixels(export: ImageExport, sample: Sample) -> Array:
+def tensor_pixels(view: PixelView, sample: Sample) -> Array:
     """The .bin file turned back into RGB."""
-    return rgb_pixels(export, export.channels_last(sample))
+    return view.rgb(view.channels_last(sample))
 
 
-def rgb_pixels(export: ImageExport, values: Array) -> Array:
-    """From height x width x channels, on the export's scale."""
-    pixels = export.values.pixels(values)
-    pixels = pixels[..., ::-1] if export.kind.color == "bgr" else pixels
-    return pixels.repeat(3 // export.kind.channels, axis=2)
-
-
-def seen_image(export: ImageExport, place: int) -> Image.Image:
+def seen_image(view: PixelView, index: int) -> Image.Image:
     """What the model saw of an image, in that image's proportions. What was cropped is grey."""
-    parts = [
-        (tensor_pixels(export, export.samples[row]).transpose(2, 0, 1), export.frames[row])
-        for row in export.originals[place].rows
+    export = view.export
+    windows = [
+        (tensor_pixels(view, export.samples[row]).transpose(2, 0, 1), export.frames[row])
+        for row in export.originals[index].rows
     ]
-    planes, frame = join_windows(parts)
+    planes, frame = join_windows(windows)
     zoom = 2 * PANEL_SIDE / max(frame.source_size)  # twice, and then reduced with a filter
     height, width = (max(round(side * zoom), 2) for side in frame.source_size)
     resampler = Resampler(planes.shape[1:], frame, (height, width))
@@ -60,7 +54,8 @@ def with_classes(image: Image.Image, labels: Array) -> Image.Image:
 
 def with_boxes(image: Image.Image, boxes: Iterable[tuple[Array, int, str]]) -> Image.Image:
     """Each has its corners in the image's pixels, its class and its caption."""
-    draw = ImageDraw.Draw(image := image.copy())
+    image = image.copy()
+    draw = ImageDraw.Draw(image)
     for corners, label, caption in boxes:
         (left, right), (top, bottom) = np.sort(corners.clip(-9, 9999).reshape(2, 2).T).tolist()
         draw.rectangle((left, top, right, bottom), outline=colour(label), width=2)

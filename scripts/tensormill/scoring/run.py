@@ -1,111 +1,172 @@
 """One score's outputs on their way through its head and task. Every sample is accounted for."""
 
+import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 from tensormill.core.errors import UserError
-from tensormill.core.records import read_json
-from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.heads.base import Settings
-from tensormill.scoring.proofs import OUTPUTS_RECORD
-from tensormill.scoring.runners.device import DeviceOutputs
-from tensormill.scoring.runners.device_files import several_outputs
-from tensormill.scoring.runners.outputs import BadResultError, Named, Outputs, StoredOutputs
-from tensormill.scoring.tasks import TASKS
-from tensormill.scoring.tasks.base import Parts
+from tensormill.exports.result import Export
+from tensormill.scoring.entry import Score
+from tensormill.scoring.heads.base import Head
+from tensormill.scoring.heads.python import PythonHead
+from tensormill.scoring.outputs import BadResultError, Named, Outputs, OutputsRecord
+from tensormill.scoring.requests import RunFolders
+from tensormill.scoring.runners.base import Reading, several_outputs
+from tensormill.scoring.tasks.base import Decoded, Measures, TaskInputs
 from tensormill.scoring.truth import Truth
-from tensormill.sources.staged import data_root
 
 
-@dataclass(frozen=True)
-class RunInputs:
-    name: str
-    export: ScoredExport
-    outputs: Path  # the folder that its runner wrote
-    settings: Mapping[str, Any]  # its entry in the config
-    staged: Mapping[str, Path] = field(default_factory=dict)  # its locations, by their keys
-    max_entries: int = 10**7
+class Sameness:
+    """Whether different tensors have all had exactly the same outputs."""
+
+    def __init__(self) -> None:
+        self.outputs: Named = {}  # the first
+        self._output_digests: set[bytes] = set()
+        self._tensor_digests: set[str] = set()
+
+    def add(self, tensor_digest: str, outputs: Named) -> None:
+        if len(self._output_digests) > 1:
+            return
+        self.outputs = self.outputs or outputs
+        data = b"".join(values.tobytes() for values in outputs.values())
+        self._output_digests.add(hashlib.sha256(data).digest())
+        self._tensor_digests.add(tensor_digest)
+
+    @property
+    def count(self) -> int:
+        """Of those tensors. It is 0 if any outputs have differed."""
+        return len(self._tensor_digests) if len(self._output_digests) == 1 else 0
 
 
 class Run:
-    def __init__(self, inputs: RunInputs, reference: "Run | None" = None) -> None:
-        self.inputs, self.reference = inputs, reference
-        self.name, self.export = inputs.name, inputs.export
-        self.settings = settings = Settings(inputs.settings)
-        given = {
-            key: Truth(inputs.staged[key], settings[key], inputs.max_entries)
-            for key in ("truth", "dictionary")
-            if settings[key]
-        }
-        record = read_json(inputs.outputs / OUTPUTS_RECORD)
-        settings["head"] = settings["head"] or record.get("head")
-        if settings["task"] == "detection" and not settings["head"]:
-            raise UserError(f"{record['from']} is no detector that we know. Give it a `head`.")
-        # A device is taken to run the model that it is set against, or else the recipe's.
-        known = (record, reference.outputs.record if reference else {}, self.export.provided)
-        model: Mapping[str, Any] = next((one["model"] for one in known if one.get("model")), {})
-        self.task = TASKS[settings["task"]](self.export, settings, given, model)
-        self.outputs: Outputs = self._open(record)
-        self.left_out: list[str] = []  # by `partial`
-        self._problems: list[str] = []
+    def __init__(
+        self,
+        name: str,
+        score: Score,
+        folders: RunFolders,
+        max_entries: int,
+        reference: "Run | None" = None,
+    ) -> None:
+        self.name = name
+        self.score = score
+        self.reference = reference
+        self._folders = folders
+        self._max_entries = max_entries
+        self.export = Export(folders.export)
+        self.left_out: list[str] = []  # the samples that `partial` let pass
+        self.sameness = Sameness()
+        self._problems: list[str] = []  # in the order of the samples
+        self._gaps = 0  # those of the problems that `partial` would allow
         self._lacks_truth = False
 
-    def _open(self, record: Mapping[str, Any]) -> Outputs:
-        if len(record["names"]) > 1 and not self.task.head.takes_several:
-            raise several_outputs(record["from"], record.get("endings", record["names"]))
-        if not self.settings["outputs"]:
-            return StoredOutputs(self.inputs.outputs, record)
-        root = data_root(self.inputs.staged["outputs"], self.settings["outputs"]["inside"])
-        other = self.reference
-        like = other.outputs if other and other.export.frames == self.export.frames else None
-        return DeviceOutputs(record, root, self.export.frames, self.task.head, like)
+        record = OutputsRecord.read(folders.outputs)
+        task_options = score.options_of(score.parts.task.Options)
+        self.files = {
+            key: Truth(folders.staged[key], vars(location), max_entries)
+            for key, location in task_options.locations()
+        }
+        inputs = TaskInputs(
+            export=self.export,
+            files=self.files,
+            model=self._model_facts(record),
+            allows_partial=score.partial,
+        )
+        self.task = score.parts.task(task_options, inputs)
+        head_class = self._head_class(record)
+        self.task.head = head_class(score.options_of(head_class.Options), self.task.load_truth())
+        self.python_head = PythonHead(score.function, self.task.head) if score.function else None
+        self.head = self.python_head or self.task.head
 
-    def with_settings(self, changes: Mapping[str, Any]) -> "Run":
-        settings = {**self.inputs.settings, **changes}
-        return Run(replace(self.inputs, settings=settings), self.reference)
+        shares_frames = reference is not None and reference.export.frames == self.export.frames
+        reading = Reading(
+            folder=folders.outputs,
+            record=record,
+            staged=folders.staged,
+            frames=self.export.frames,
+            head=self.head,
+            reference=reference.outputs if reference and shares_frames else None,
+        )
+        self.outputs: Outputs = score.runner.open(reading)
+        if len(record.names) > 1 and not self.head.takes_several:
+            raise several_outputs(record.origin, record.names)
 
-    def parts(self, place: int) -> Parts:
-        rows = self.export.originals[place].rows
-        return self._decoded(rows, [self.outputs.read(row) for row in rows])
+    def _model_facts(self, record: OutputsRecord) -> Mapping[str, Any]:
+        """A device is taken to run the model that it is set against, or else the recipe's."""
+        if record.model:
+            return record.model
+        if self.reference and self.reference.outputs.record.model:
+            return self.reference.outputs.record.model
+        return self.export.provided.get("model") or {}
 
-    def _decoded(self, rows: range, outputs: list[Named]) -> Parts:
-        frames = (self.export.frames[row] for row in rows)
-        pairs = zip(outputs, frames, strict=True)
-        return [(self.task.head.decode(one, frame), frame) for one, frame in pairs]
+    def _head_class(self, record: OutputsRecord) -> type[Head]:
+        """The user's choice, or else the one that the model's own files call for."""
+        parts = self.score.parts
+        if self.score.head:
+            return parts.head
+        for head in parts.task.heads:
+            if head.name == record.head:
+                return head
+        if parts.task.needs_head:
+            raise UserError(
+                f"{record.origin} is no model for {parts.task.name} that we know. Give it a `head`."
+            )
+        return parts.head
 
-    def add(self, place: int) -> list[Named]:
-        """Score one original. Returns the outputs of its tensors, or none if it was not scored."""
-        source, _, rows = self.export.originals[place]
+    def with_keys(self, changes: Mapping[str, Any]) -> "Run":
+        score = self.score.with_keys(changes)
+        return Run(self.name, score, self._folders, self._max_entries, self.reference)
+
+    def decoded(self, index: int) -> Decoded:
+        """Of one of the export's originals."""
+        rows = self.export.originals[index].rows
+        frames = self.export.frames
+        return [
+            (self.head.decode(self.outputs.read(row), frames[row]), frames[row]) for row in rows
+        ]
+
+    def add(self, index: int) -> list[Named]:
+        """Score one original. Returns what to compare for each of its tensors, if it was scored."""
+        if self._has_gaps(index):
+            return []
+        source, _, rows = self.export.originals[index]
+        outputs = []
+        decoded = []
+        try:
+            for row in rows:
+                frame = self.export.frames[row]
+                outputs.append(self.outputs.read(row))
+                decoded.append((self.head.decode(outputs[-1], frame), frame))
+            self.task.add(index, decoded)
+        except BadResultError as error:
+            self._problems.append(f"{self.outputs.where(row) or source}: {error}")
+            return []
+        self.sameness.add(self.export.digest(self.export.samples[rows[0]]), outputs[0])
+        pairs = zip(outputs, decoded, strict=True)
+        return [self.task.compared(named, value) for named, (value, _) in pairs]
+
+    def _has_gaps(self, index: int) -> bool:
+        """Whether it lacks a result or its truth."""
+        source, _, rows = self.export.originals[index]
         gaps = [
             f"missing: {self.export.samples[row].stem} (sample {row}, {source})"
             for row in rows
             if not self.outputs.has(row)
         ]
-        if place not in self.task.with_truth:
+        if index not in self.task.with_truth:
             gaps.append(f"no truth: {source}")
             self._lacks_truth = True
-        if gaps:
-            if self.settings["partial"]:
-                self.left_out.append(source)
-            else:
-                self._problems += gaps
-            return []
-        outputs = []
-        try:
-            for row in rows:
-                outputs.append(self.outputs.read(row))
-            self.task.add(place, self._decoded(rows, outputs))
-        except BadResultError as error:
-            self._problems.append(f"{self.outputs.where(row) or source}: {error}")
-            return []
-        return outputs
+        if gaps and self.score.partial:
+            self.left_out.append(source)
+        else:
+            self._problems += gaps
+            self._gaps += len(gaps)
+        return bool(gaps)
 
     def finish(self) -> None:
-        extra = [f"extra: {name}" for name in self.outputs.record.get("extra", ())]
-        if problems := self._problems + extra:
-            raise UserError(self._refusal(problems), problems)
+        problems = self._problems + [f"extra: {name}" for name in self.outputs.strays]
+        if problems:
+            raise UserError(self._refusal(len(problems)), problems)
         if len(self.left_out) < len(self.export.originals):
             self.task.finish()
         if not self.task.results:
@@ -113,24 +174,38 @@ class Run:
                 f"{self.outputs.origin} leaves no {self.task.unit} to score. Check the truth."
             )
 
-    def _refusal(self, problems: list[str]) -> str:
-        gaps = sum(one.startswith(("missing: ", "no truth: ")) for one in problems)
-        trial = " For a trial run, set `partial: true`" if gaps else ""
-        if gaps == len(problems) and self._lacks_truth:
-            empty = ", which for a YOLO image with no object is an empty file" * (
-                self.settings["task"] == "detection"
-            )
+    def _refusal(self, problems: int) -> str:
+        trial = ". For a trial run, set `partial: true`" if self._gaps else ""
+        if self._gaps == problems and self._lacks_truth:
             return (
                 f"some {self.export.noun}s of {self.export.folder} have no truth. "
-                f"Add it{empty}.{trial}:"
+                f"{self.task.no_truth_remedy}{trial}:"
             )
-        remedy = "Check the model, `task` and `head`"
-        if self.settings["outputs"]:
-            remedy = "Run the device again into an empty folder"
-            if len(problems) == len(self.export.originals) and not gaps:
-                remedy = "Check `task`, `head` and `output`, or run the device again"
+        all_are_bad = problems == len(self.export.originals) and not self._gaps
         return (
             f"{self.outputs.origin} does not hold one good result for each of the "
             f"{len(self.export.samples):,} samples of {self.export.folder}. "
-            f"{remedy}{'.' if trial else ''}{trial}:"
+            f"{self.outputs.remedy(all_are_bad)}{trial}:"
         )
+
+    # Once it has finished.
+
+    @cached_property
+    def measures(self) -> Measures:
+        return self.task.measures(list(self.task.results))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value of each option of its task and its head that took effect."""
+        function = self.score.function
+        head = {"python": function} if function else self.task.head.name
+        files = {key: truth.origin for key, truth in self.files.items()}
+        return dict(
+            sorted({"head": head, **files, **self.task.head.used, **self.task.used}.items())
+        )
+
+    def unused_keys(self) -> list[str]:
+        """Options that the user gave, and that these outputs and this truth have no use for."""
+        parts = self.score.parts
+        own = parts.task.Options.model_fields | parts.head.Options.model_fields
+        return [key for key in self.score.given() if key in own and key not in self.settings]

@@ -1,6 +1,5 @@
 """From a model's or a device's outputs to a score's result folder."""
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -8,151 +7,213 @@ from typing import Any
 
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest
+from tensormill.core.errors import UserError
 from tensormill.core.manifest import REPORT, Manifest
 from tensormill.core.ownership import result_folder
 from tensormill.core.phrases import counted
-from tensormill.core.progress import Progress
 from tensormill.core.records import write_json
 from tensormill.core.tables import path_cell, write_table
+from tensormill.core.user_code import Dependencies, DependencyRecord
+from tensormill.reports.checks import SCORE, WORST
 from tensormill.reports.drawing import PANEL_SIDE, data_url, seen_image
-from tensormill.reports.page import score_page
-from tensormill.scoring import verdict
-from tensormill.scoring.catalog import heading, main_measures, shown
-from tensormill.scoring.comparison import Comparison
-from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.proofs import SCORE, WORST
-from tensormill.scoring.run import Run, RunInputs
+from tensormill.reports.page import save_report, score_page
+from tensormill.scoring.compare import Comparison, score_runs
+from tensormill.scoring.metrics import (
+    AGREEMENT,
+    COSINE_MEAN,
+    COSINE_MIN,
+    MAX_ERROR,
+    MEAN_ERROR,
+    main_figures,
+)
+from tensormill.scoring.requests import HEAD_DEPENDENCIES, ScoreRequest
+from tensormill.scoring.run import Run
+from tensormill.scoring.verdict import Unscored, judge, unscored
 
-CHANGED, LEFT_OUT = "changed.tsv", "left_out.tsv"
+CHANGED = "changed.tsv"
+LEFT_OUT = "left_out.tsv"
 _DRAWN = 6
 
 
-def write_score(
-    inputs: RunInputs, against: RunInputs | None, out: Path, fingerprint: str | None
-) -> dict[str, Any]:
-    """Returns score.json. It is written even if it has `failures`."""
-    reference = Run(against) if against else None
-    run = Run(inputs, reference)
-    comparison = Comparison(run, reference) if reference else None
-    is_one_output = _add_all(run, comparison)
-    task = run.task
-    measures = task.measures(list(task.results))
-    left_out = task.facts.pop("left_out", len(run.left_out))
-    score = {"task": run.settings["task"], "count": len(task.results), **measures, **task.facts}
-    score |= {"partial": bool(left_out or run.left_out), "left_out": left_out, "unit": task.unit}
-    score |= {"from": run.outputs.origin, "export": run.export.identity}
-    score |= {"settings": dict(sorted(run.settings.used.items())), "notes": task.notes}
-    score |= {"warnings": list(verdict.doubts(run, measures, is_one_output)), "failures": []}
-    if comparison:
-        comparison.add_to(score, measures)
-    score["failures"] += verdict.unmet(run.settings["require"] or {}, score)
+def write_score(request: ScoreRequest) -> None:
+    """The result is written even if the score has `failures`."""
+    run = _opened(request)
+    comparisons = score_runs([run], run.reference)
+    comparison = comparisons[0] if comparisons else None
+    _require_all_keys_used(run)
+    left_out = unscored(run)
+    score = _document(run, comparison, left_out)
+    worst = [_worst_sample(run, comparison, unit) for unit in _worst_units(run, comparison)]
+    dependencies = _head_dependencies(run)
 
-    with result_folder(out, "scores") as built:
+    with result_folder(request.out, "scores") as built:
         write_json(built / SCORE, score)
-        task.write_files(built, score["partial"])
-        if run.left_out:
-            write_table(built / LEFT_OUT, ("source",), ([path_cell(one)] for one in run.left_out))
-        if comparison:
+        run.task.write_files(built, score["partial"], score["failures"])
+        if left_out.names:
+            rows = ([path_cell(name)] for name in left_out.names)
+            write_table(built / LEFT_OUT, ("source",), rows)
+        if comparison and comparison.has_answers:
             comparison.write_changes(built / CHANGED)
-        worst = list(_worst(run, comparison))
         write_json(built / WORST, {"worst": worst})
         (built / REPORT).write_text(score_page(run.name, score, worst), encoding="utf-8")
-        _manifest(run, score, built, fingerprint).write(built)
-    say(*_lines(out, score))
-    return score
+        _manifest(run, score, built, request.fingerprint).write(built)
+        if request.code_revision:
+            record = DependencyRecord(dependencies, request.code_revision)
+            record.write(request.out / HEAD_DEPENDENCIES)
+    say(*_lines(run, request.out, score))
+    if request.report:
+        save_report(run.export, request.report)
 
 
-def _add_all(run: Run, comparison: Comparison | None) -> bool:
-    """Returns whether different tensors all had one output."""
-    images, first_outputs, first_inputs = run.export.originals, set[bytes](), set[str]()
-    progress = Progress(f"scoring {run.name}", f"{run.export.noun}s", len(images))
-    for place in progress.counting(range(len(images))):
-        outputs = run.add(place)
-        if comparison:
-            comparison.add(place, outputs)
-        if outputs and len(first_outputs) < 2:
-            values = b"".join(one.tobytes() for one in outputs[0].values())
-            first_outputs.add(hashlib.sha256(values).digest())
-            first_inputs.add(run.export.digest(run.export.samples[images[place].rows[0]]))
+def _opened(request: ScoreRequest) -> Run:
+    """Each run is set against the one after it."""
+    run = None
+    for name in reversed(list(request.runs)):
+        run = Run(name, request.runs[name], request.folders[name], request.max_entries, run)
+    assert run is not None
+    return run
+
+
+def _require_all_keys_used(run: Run) -> None:
+    """`tensormill score` gives its flags to the reference too, which may be the one to use them."""
+    used_by_reference = run.reference.settings if run.reference else {}
+    unused = [f"`{key}`" for key in run.unused_keys() if key not in used_by_reference]
+    if unused:
+        raise UserError(
+            f"{run.outputs.origin}: with these outputs and this truth, nothing depends on "
+            f"{' or '.join(unused)}. Remove that, or check `head` and `truth`."
+        )
+
+
+def _head_dependencies(run: Run) -> Dependencies:
+    """What users' heads have read. It refuses if one of those files was edited meanwhile."""
+    dependencies = Dependencies()
+    for each in (run, run.reference):
+        if each and each.python_head:
+            dependencies.add(each.python_head.function.dependencies())
+    return dependencies
+
+
+def _document(run: Run, comparison: Comparison | None, left_out: Unscored) -> dict[str, Any]:
+    """score.json."""
+    task = run.task
+    score = {
+        "task": task.name,
+        "count": len(task.results),
+        **run.measures,
+        **task.facts,
+        "partial": left_out.count > 0,
+        "left_out": left_out.count,
+        "unit": task.unit,
+        "from": run.outputs.origin,
+        "export": run.export.identity,
+        "settings": run.settings,
+        "notes": task.notes + (comparison.notes if comparison else []),
+        "warnings": [],
+        "failures": [],
+    }
     if comparison:
-        comparison.other.finish()
-    run.finish()
-    return len(first_outputs) == 1 and len(first_inputs) > 2
+        if not task.metrics:  # so these are all that it has
+            score |= {metric.name: comparison.figures[metric.name] for metric in AGREEMENT}
+        score["against"] = comparison.figures
+    verdict = judge(run, comparison, score)
+    return score | {"warnings": verdict.warnings, "failures": verdict.failures}
 
 
-def _worst(run: Run, comparison: Comparison | None) -> Iterator[dict[str, Any]]:
+def _worst_units(run: Run, comparison: Comparison | None) -> list[int]:
     """Those that lost most against the reference, and then the lowest."""
-    results, runs = run.task.results, [run]
+    results = run.task.results
     losses = {}
     if comparison and comparison.has_answers:
-        losses = {unit: b.quality - a.quality for unit, (a, b) in comparison.pairs().items()}
-        runs.insert(0, comparison.other)
+        for unit, (ours, theirs) in comparison.shared_results().items():
+            losses[unit] = theirs.quality - ours.quality
     units = [unit for unit in losses or results if results[unit].truth or losses.get(unit)]
     units.sort(key=lambda unit: (-round(losses.get(unit, 0), 3), results[unit].quality))
-    for unit in units[:_DRAWN]:
-        place, name, truth, *_ = results[unit]
-        if not isinstance(run.export, ImageExport):
-            texts = [("truth", truth), *((one.name, one.task.results[unit].answer) for one in runs)]
-            words = run.export.words(place) if run.export.manifest.stage == "texts" else ""
-            yield {"name": f"{name} {words}".strip(), "panels": [(*one, None) for one in texts]}
-            continue
-        seen = seen_image(run.export, place)
-        panels = [("truth", truth, run.task.picture(unit, seen, None))]
-        for one in runs:
-            picture = one.task.picture(unit, seen, one.parts(place))
-            panels.append((one.name, one.task.results[unit].answer, picture))
-        yield {"name": name, "panels": [(*one[:2], data_url(one[2], PANEL_SIDE)) for one in panels]}
+    return units[:_DRAWN]
+
+
+def _worst_sample(run: Run, comparison: Comparison | None, unit: int) -> dict[str, Any]:
+    """Its name, and a panel for the truth and for each run: a title, a text and maybe a picture."""
+    result = run.task.results[unit]
+    runs = [run]
+    if comparison and comparison.has_answers and unit in comparison.reference.task.results:
+        runs.insert(0, comparison.reference)
+    titles = ["truth"] + [each.name for each in runs]
+    texts = [result.truth] + [each.task.results[unit].answer for each in runs]
+    name = result.name
+    urls: list[str | None] = [None] * len(titles)
+    if run.task.view:
+        seen = seen_image(run.task.view, result.sample)
+        pictures = [run.task.picture(unit, seen, None)]
+        pictures += [each.task.picture(unit, seen, each.decoded(result.sample)) for each in runs]
+        urls = [data_url(picture, PANEL_SIDE) for picture in pictures]
+    elif run.export.manifest.stage == "texts":
+        name = f"{name} {run.export.words(result.sample)}".strip()
+    return {"name": name, "panels": list(zip(titles, texts, urls, strict=True))}
 
 
 def _manifest(run: Run, score: Mapping[str, Any], built: Path, fingerprint: str | None) -> Manifest:
     record = run.outputs.record
-    given = run.task.given.items()
+    libraries = {name: version(name) for name in ("numpy", *run.task.libraries)}
+    figures = {metric.name: value for metric, value in main_figures(score)}
+    inputs = {
+        "export": {"path": str(run.export.folder), "sha256": run.export.identity},
+        "outputs": {"path": record.origin, "sha256": record.sha256},
+    }
+    for key, truth in run.files.items():
+        inputs[key] = {"path": truth.origin, "sha256": truth.digest()}
     return Manifest(
         stage="scores",
         fingerprint=fingerprint,
-        settings=run.inputs.settings,
-        versions={one: version(one) for one in ("numpy", *run.task.libraries)} | record["versions"],
-        summary={key: score[key] for key in ("task", "count", *main_measures(score), "partial")},
-        inputs={
-            "export": {"path": str(run.export.folder), "sha256": run.export.identity},
-            "outputs": {"path": record["from"], "sha256": record["sha256"]},
-            **{key: {"path": one.origin, "sha256": one.digest()} for key, one in given},
+        settings=run.score.model_dump(mode="json"),
+        versions=libraries | record.versions,
+        summary={
+            "task": score["task"],
+            "count": score["count"],
+            **figures,
+            "partial": score["partial"],
         },
-        outputs={one.name: file_digest(one) for one in sorted(built.iterdir())},
+        inputs=inputs,
+        outputs={path.name: file_digest(path) for path in sorted(built.iterdir())},
     )
 
 
-def _lines(out: Path, score: Mapping[str, Any]) -> list[str]:
-    figures = [
-        f"{heading(name)} {shown(name, score[name])}"
-        + (f" ({score[f'{name}_hits']:,})" if f"{name}_hits" in score else "")
-        for name in main_measures(score)
-        if score[name] is not None
-    ]
-    count = counted(score["count"] or score.get("unlabelled", 0), score["unit"])
-    head = f"{', '.join(figures)} of {count}" if figures else f"outputs of {count}"
+def _lines(run: Run, out: Path, score: Mapping[str, Any]) -> list[str]:
+    figures = []
+    for metric, value in main_figures(score):
+        if value is not None:
+            hits = score.get(f"{metric.name}_hits")
+            in_brackets = "" if hits is None else f" ({hits:,})"
+            figures.append(f"{metric.heading} {metric.shown(value)}{in_brackets}")
+    count = counted(score["count"] or len(run.task.results), score["unit"])
+    summary = f"{', '.join(figures) or 'outputs'} of {count}"
     if score["partial"]:
-        head = f"PARTIAL, with {score['left_out']:,} left out: {head}"
-    notes = [*score["notes"], *_against_lines(score.get("against", {}))]
-    notes += (f"warning: {one}." for one in score["warnings"])
-    return [f"{out}: {head}", *(f"  {note}" for note in notes)]
+        summary = f"PARTIAL, with {score['left_out']:,} left out: {summary}"
+    details = list(score["notes"])
+    details += _against_lines(run, score.get("against", {}))
+    details += [f"warning: {warning}." for warning in score["warnings"]]
+    return [f"{out}: {summary}"] + [f"  {line}" for line in details]
 
 
-def _against_lines(against: Mapping[str, Any]) -> Iterator[str]:
+def _against_lines(run: Run, against: Mapping[str, Any]) -> Iterator[str]:
     if "changed" in against:
-        name, parts = against["measure"], []
+        findings = []
         if "difference" in against:
-            ends = " to ".join(shown(name, end, "+") for end in against["interval"] or ())
+            metric = run.task.main_metric(run.export.manifest.stage)
+            ends = " to ".join(metric.shown(end, "+") for end in against["interval"] or ())
             interval = f" (95% interval {ends})" if ends else ""
-            parts.append(f"{heading(name)} {shown(name, against['difference'], '+')}{interval}")
-        parts.append(f"{against['changed']:,} of {counted(against['count'], 'answer')} changed")
-        yield f"against {against['name']}: {'; '.join(parts)}"
+            findings.append(
+                f"{metric.heading} {metric.shown(against['difference'], '+')}{interval}"
+            )
+        findings.append(f"{against['changed']:,} of {counted(against['count'], 'answer')} changed")
+        yield f"against {against['name']}: {'; '.join(findings)}"
     softmax = " after softmax" if against.get("softmax_applied") else ""
-    for name, one in against.get("outputs", {}).items():
+    for name, figures in against.get("outputs", {}).items():
         yield (
-            f"output {name} against {against['name']}: mean cosine {one['cosine_mean']:.6f}"
-            f"{softmax}, lowest {one['cosine_min']:.6f}; "
-            f"mean error {one['mean_error']:.3g}, largest {one['max_error']:.3g}"
+            f"output {name} against {against['name']}: "
+            f"mean cosine {figures[COSINE_MEAN.name]:.6f}{softmax}, "
+            f"lowest {figures[COSINE_MIN.name]:.6f}; "
+            f"mean error {figures[MEAN_ERROR.name]:.3g}, largest {figures[MAX_ERROR.name]:.3g}"
         )
     if "worst" in against:
         yield f"the lowest cosine is for {against['worst'][0]['source']}"

@@ -1,92 +1,164 @@
-"""Whether a score can be believed, and whether it meets `require`."""
+"""Whether a score can be believed, whether it covers its dataset, and whether it passes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import numpy as np
+from pydantic import ValidationError
 
 from tensormill.core.console import silenced
-from tensormill.core.digests import value_digest
 from tensormill.core.errors import UserError
+from tensormill.core.phrases import counted
+from tensormill.core.tables import path_of_cell
+from tensormill.exports.lists import REJECTS_TABLE
 from tensormill.recipes.steps import flow_yaml
-from tensormill.scoring.catalog import LOWER_IS_BETTER, TASK_INFO, heading, shown
+from tensormill.scoring.chance import BAD_LUCK
+from tensormill.scoring.compare import Comparison
+from tensormill.scoring.limits import unmet_limits
+from tensormill.scoring.metrics import DROP
 from tensormill.scoring.run import Run
-from tensormill.scoring.tasks.base import Measures, Task
 
-_GROUPS = 10
-_IMAGES_TO_TRY = 50
-_ENOUGH_TO_JUDGE = 5
-
-
-def margin(ours: Task, theirs: Task, units: Sequence[int], name: str) -> float | None:
-    """Half of a 95% interval for ours minus theirs. It is a jackknife, in which both leave
-    out the same tenth of the units, and so serves measures that are no mean, such as AP."""
-    from scipy.special import stdtrit
-
-    shuffled = sorted(units, key=value_digest)
-    groups, gaps = min(_GROUPS, len(units)), []
-    for group in range(groups if groups > 1 else 0):
-        rest = sorted(set(units) - set(shuffled[group::groups]))
-        first, second = ours.measures(rest)[name], theirs.measures(rest)[name]
-        if first is None or second is None:
-            return None
-        gaps.append(first - second)
-    if not gaps:
-        return None
-    return float(stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * np.var(gaps)))
+_SAMPLES_TO_TRY = 50
+_MIN_SAME_OUTPUTS = 3
+_MIN_SAME_ANSWERS = 5
+# A working model errs on at most half of the samples, so this many errors in a row are no accident.
+_CONCLUSIVE_ERRORS = math.ceil(-math.log2(BAD_LUCK))
 
 
-def doubts(run: Run, measures: Measures, is_one_output: bool) -> Iterator[str]:
-    results = run.task.results.values()
-    is_one_answer = len({one.answer for one in results}) == 1 < len({one.truth for one in results})
-    is_textual = run.settings["task"] in ("classification", "transcription", "retrieval")
-    if is_one_output or (is_one_answer and is_textual and len(results) >= _ENOUGH_TO_JUDGE):
-        yield f"the results are all alike. Check that the model was given each {run.export.noun}"
-    if run.task.is_at_chance(measures):
-        hint = _better_settings(run) or "Check the recipe, the truth and the order of the classes"
-        yield f"the results are at chance. {hint}"
+class Doubt(NamedTuple):
+    """A sign that the results do not depend on the samples."""
+
+    finding: str  # to follow "the results are"
+    is_conclusive: bool  # or else bad luck on so few samples may explain it
 
 
-def _better_settings(run: Run) -> str | None:
-    """The best of the task's alternatives on a few images, if it is not at chance there."""
-    name = TASK_INFO[run.settings["task"]].measures[0]
-    places = [one.place for one in run.task.results.values()][:_IMAGES_TO_TRY]
-    found = []
-    for changes in run.task.alternatives():
-        with suppress(UserError), silenced():
-            other = run.with_settings(changes)
-            for place in places:
-                other.add(place)
-            other.finish()
-            if not other.task.is_at_chance(measures := other.task.measures(places)):
-                used = run.settings.used
-                new = {key: value for key, value in changes.items() if value != used.get(key)}
-                found += [(measures[name] or 0, new)] * bool(new)
+@dataclass(frozen=True)
+class Unscored:
+    names: list[str]
+    missing: int  # samples that the dataset's lists name and its source lacks
+
+    @property
+    def count(self) -> int:
+        return len(self.names) + self.missing
+
+
+@dataclass
+class Verdict:
+    warnings: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def unscored(run: Run) -> Unscored:
+    """What the score or its comparison leaves out. `limit` and `select` are the user's choice."""
+    rejected = [path_of_cell(row["source"]) for row in run.export.rows(REJECTS_TABLE)]
+    names = run.task.unscored(run.left_out + rejected)
+    if run.reference:
+        own = set(names)
+        theirs = run.reference.task.unscored(run.reference.left_out)
+        names = names + [name for name in theirs if name not in own]
+    return Unscored(names, run.export.manifest.summary.get("missing", 0))
+
+
+def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> Verdict:
+    """`score` is the score.json so far."""
+    verdict = Verdict()
+    if comparison and (mix_up := comparison.mix_up()):
+        verdict.failures.append(mix_up)
+
+    remedies = [
+        (_all_alike(run), f"Check that the model was given each {run.export.noun}"),
+        (_at_chance(run), None),
+    ]
+    for doubt, remedy in remedies:
+        if doubt:
+            text = f"the results are {doubt.finding}. {remedy or _remedy_for_chance(run)}"
+            if doubt.is_conclusive and not run.score.allow_chance:
+                verdict.failures.append(f"{text}. If you expect this, set `allow_chance: true`")
+            else:
+                verdict.warnings.append(text)
+
+    require = dict(run.score.require or {})
+    if require and score["partial"] and not run.score.partial:
+        verdict.failures.append(
+            f"the score is partial, with {score['left_out']:,} left out, so it meets no limit. "
+            "Mend those, or set `partial: true` to judge the rest"
+        )
+    if DROP in require and run.reference:
+        doubt = _at_chance(run.reference) or _all_alike(run.reference)
+        if doubt:
+            del require[DROP]
+            verdict.failures.append(
+                f"`drop` cannot be met, as the results of {run.reference.name} are "
+                f"{doubt.finding}. Mend that score, or limit the agreement of the outputs instead"
+            )
+    verdict.failures += unmet_limits(require, type(run.task), score)
+    return verdict
+
+
+def _all_alike(run: Run) -> Doubt | None:
+    task = run.task
+    results = task.results.values()
+    truths = Counter(result.truth for result in results if result.truth)
+    # How many of them one and the same answer must get wrong.
+    errors = truths.total() - max(truths.values(), default=0)
+    if run.sameness.count >= _MIN_SAME_OUTPUTS:
+        if not task.has_plain_answers or not truths:
+            errors = run.sameness.count
+        return Doubt("all alike", errors >= _CONCLUSIVE_ERRORS or not _may_repeat(run))
+    is_one_answer = task.has_plain_answers and len({result.answer for result in results}) == 1
+    if is_one_answer and errors and len(results) >= _MIN_SAME_ANSWERS:
+        return Doubt("all alike", errors >= _CONCLUSIVE_ERRORS)
+    return None
+
+
+def _may_repeat(run: Run) -> bool:
+    """Whether a sound model could give exactly these outputs for other inputs too."""
+    arrays = run.sameness.outputs.values()
+    is_saturated = all(((a == 0) | (a == 1)).all() and a.sum() == 1 for a in arrays)  # a softmax
+    are_labels = all(array.dtype.kind != "f" and array.size == 1 for array in arrays)
+    return run.head.may_repeat or is_saturated or are_labels
+
+
+def _at_chance(run: Run) -> Doubt | None:
+    test = run.task.chance_test(run.measures)
+    return Doubt("at chance", test.is_conclusive) if test and test.is_at_chance else None
+
+
+def _remedy_for_chance(run: Run) -> str:
+    found = list(_working_alternatives(run))
     if not found:
-        return None
-    value, changes = max(found, key=lambda one: one[0])
+        return "Check the recipe, the truth and the order of the classes"
+    metric = run.task.main_metric(run.export.manifest.stage)
+    value, count, changes = max(found, key=lambda trial: metric.lead(trial.value, metric.worst))
     return (
-        f"With `{flow_yaml(changes)[1:-1]}`, {heading(name)} is {shown(name, value)} "
-        f"on the first {len(places):,} {run.export.noun}s"
+        f"With `{flow_yaml(changes)[1:-1]}`, {metric.heading} is {metric.shown(value)} "
+        f"on the first {counted(count, run.export.noun)}"
     )
 
 
-def unmet(require: Mapping[str, float], score: Mapping[str, Any]) -> Iterator[str]:
-    against = score.get("against", {})
-    for name, limit in require.items():
-        measure = against.get("measure", name) if name == "drop" else name
-        value = score.get(name, against.get(name))
-        if name == "drop" and against.get("difference") is not None:
-            value = against["difference"] * (1 if measure in LOWER_IS_BETTER else -1)
-        if value is None:
-            yield f"`require` names {name}, which this score does not have"
-        elif name == "drop" and value > limit + 1e-12:
-            side, move = ("above", "rise") if measure in LOWER_IS_BETTER else ("below", "drop")
-            yield (
-                f"{heading(measure)} is {shown(measure, value)} {side} that of {against['name']}, "
-                f"and may {move} by {shown(measure, limit)}"
-            )
-        elif name != "drop" and (value > limit if name in LOWER_IS_BETTER else value < limit):
-            side = "most" if name in LOWER_IS_BETTER else "least"
-            yield f"{heading(name)} is {shown(name, value)}, and must be at {side} {limit:g}"
+class _Trial(NamedTuple):
+    value: float
+    samples: int
+    changes: dict[str, Any]
+
+
+def _working_alternatives(run: Run) -> Iterator[_Trial]:
+    """Those of the task's other settings that are above chance on a few samples."""
+    metric = run.task.main_metric(run.export.manifest.stage)
+    samples = [result.sample for result in run.task.results.values()][:_SAMPLES_TO_TRY]
+    settings = run.settings
+    for keys in run.task.alternatives():
+        changes = {key: value for key, value in keys.items() if value != settings.get(key)}
+        value = None
+        with suppress(UserError, ValidationError), silenced():
+            if changes:
+                other = run.with_keys(keys)
+                for index in samples:
+                    other.add(index)
+                other.finish()
+                value = None if _at_chance(other) else other.measures[metric.name]
+        if value is not None:
+            yield _Trial(value, len(samples), changes)

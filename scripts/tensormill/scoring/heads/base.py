@@ -1,15 +1,14 @@
-"""What every head must define. A head is listed in `HEADS`, and under its task in the catalog."""
+"""What every head must define."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
-from tensormill.exports.geometry import Array, Frame
 from tensormill.recipes.check import TensorKind
-from tensormill.scoring.runners.outputs import BadResultError, Layout, Named, in_words, layout_of
+from tensormill.scoring.lazy import Array, Frame, np
+from tensormill.scoring.options import Part
+from tensormill.scoring.outputs import BadResultError, Layout, Named, in_words, layout_of
 
 FLOATS = ("float32", "float16")
 
@@ -20,12 +19,28 @@ class Guess(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RawFiles:
+    """One sample's result files, where they record neither a shape nor a type."""
+
+    sizes: Sequence[int]  # in bytes
+    dtype: str | None = None  # if the user has said it
+
+    def dtypes(self, usual: Sequence[str] = FLOATS) -> Sequence[str]:
+        return [self.dtype] if self.dtype else usual
+
+    def counts(self, size: int) -> Iterator[tuple[str, int]]:
+        """Each type that a file of this size may have, with its number of values."""
+        for dtype in self.dtypes():
+            yield dtype, size // np.dtype(dtype).itemsize
+
+
+@dataclass(frozen=True, kw_only=True)
 class Expected:
     """What the export and the truth say about the outputs."""
 
-    inputs: TensorKind | None  # if they are pictures
+    inputs: TensorKind | None = None  # if they are pictures
     classes: int = 0
-    least_classes: int = 0
+    min_classes: int = 0
     scale: int = 1  # of the truth's pixels to the tensor's
     characters: Sequence[str] = ()
     letters: Sequence[str] = ()  # what each class of a CTC model writes, if its own files say so
@@ -35,31 +50,23 @@ class Expected:
         return not self.inputs or self.inputs.order != "hwc"
 
 
-class Settings(dict[str, Any]):
-    """A score's keys. What is asked for with a default is kept in `used`, for score.json."""
-
-    def __init__(self, keys: Mapping[str, Any]) -> None:
-        super().__init__(keys)
-        self.used: dict[str, Any] = {}
-
-    def use(self, key: str, default: Any) -> Any:
-        self.used[key] = default if self[key] is None else self[key]
-        return self.used[key]
-
-
-class Head(ABC):
+class Head(Part, ABC):
     """From one tensor's outputs to what its task measures."""
 
-    noun = "values"
+    noun: ClassVar[str] = "values"
     takes_several: ClassVar[bool] = False  # outputs
     is_ragged: ClassVar[bool] = False  # whether tensors of one size may have outputs of several
+    # Whether its outputs may be decisions, such as classes or an empty list of boxes. A sound model
+    # can repeat those exactly for other inputs, which it cannot do with scores.
+    may_repeat: ClassVar[bool] = False
 
-    def __init__(self, settings: Settings, expected: Expected) -> None:
-        self.settings, self.expected = settings, expected
+    def __init__(self, options: Part.Options, expected: Expected) -> None:
+        super().__init__(options)
+        self.expected = expected
 
     @abstractmethod
-    def layouts(self, sizes: Sequence[int], frame: Frame) -> Iterator[Guess]:
-        """What raw files of these sizes in bytes may be. Guesses of other sizes are dropped."""
+    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
+        """What the files may be. Guesses of other sizes are dropped."""
 
     @abstractmethod
     def expects(self, frame: Frame) -> str:
@@ -73,17 +80,9 @@ class Head(ABC):
         """What a user's function returned, in place of `decode`."""
         return self.decode({"returned": numbers(value)}, frame)
 
-    def dtypes(self, usual: Sequence[str] = FLOATS) -> Sequence[str]:
-        return [self.settings["dtype"]] if self.settings["dtype"] else usual
-
-    def counts(self, size: int) -> Iterator[tuple[str, int]]:
-        """Each type that a file may have, with its number of values."""
-        return ((dtype, size // np.dtype(dtype).itemsize) for dtype in self.dtypes())
-
     def misfit(self, outputs: Named, frame: Frame) -> BadResultError:
-        return BadResultError(
-            f"{in_words(layout_of(outputs.values()))} is not {self.expects(frame)}"
-        )
+        found = in_words(layout_of(outputs.values()))
+        return BadResultError(f"{found} is not {self.expects(frame)}")
 
 
 def numbers(value: Any) -> Array:
@@ -105,6 +104,11 @@ def unbatched(array: Array, axes: int) -> Array:
 
 def is_whole(array: Array) -> bool:
     return array.dtype.kind != "f" or bool((array == array.round()).all())
+
+
+def are_shares(values: Array) -> bool:
+    """Whether the model has applied a sigmoid or a softmax. Of logits, most are negative."""
+    return bool(values.min() >= 0 and values.max() <= 1)
 
 
 def sigmoid(values: Array) -> Array:

@@ -1,14 +1,24 @@
-"""What detectors' heads share: box formats, thresholds and non-maximum suppression."""
+"""What every detection head has: box formats, thresholds and non-maximum suppression (NMS)."""
 
-from typing import ClassVar, NamedTuple
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Literal, NamedTuple, get_args
 
-import numpy as np
+from pydantic import Field
 
-from tensormill.exports.geometry import Array, Frame, overlaps
-from tensormill.scoring.heads.base import Head
+from tensormill.config.fields import ANY_CASE, Count
+from tensormill.scoring.heads.base import Expected, Head
+from tensormill.scoring.lazy import Array, Frame, geometry, np
+from tensormill.scoring.options import Share
+from tensormill.scoring.outputs import Named
 
-BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "yxyx")
-_MOST_CANDIDATES = 30_000  # as Ultralytics passes to its NMS
+BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx"]
+BoxUnits = Literal["pixels", "fractions"]
+BOX_FORMATS: tuple[BoxFormat, ...] = get_args(BoxFormat)
+BOX_UNITS: tuple[BoxUnits, ...] = get_args(BoxUnits)
+MultiLabel = Annotated[
+    bool | None, Field(description="Whether a box may count for several classes.")
+]
+_MAX_CANDIDATES = 30_000  # as Ultralytics passes to its NMS
 _COMPARED_AT_ONCE = 384
 
 
@@ -19,40 +29,111 @@ class Detections(NamedTuple):
     classes: int | None = None  # how many the model has, where its outputs show that
     masks: Array | None = None  # each spans its box, or the whole tensor
 
+    def chosen(self, rows: Array) -> "Detections":
+        masks = None if self.masks is None else self.masks[rows]
+        return Detections(
+            self.corners[rows], self.scores[rows], self.labels[rows], self.classes, masks
+        )
+
 
 class Thresholds(NamedTuple):
-    confidence: float
-    nms_iou: float
-    max_boxes: int
-    multi_label: bool
+    confidence: float = 0.0
+    nms_iou: float | None = None  # None is no NMS
+    max_boxes: int | None = None
 
 
 class Detector(Head):
-    takes_several = True
-    usual: ClassVar[Thresholds]
+    """A subclass finds boxes with `detect`. The thresholds and NMS are then applied here."""
 
-    def corners(self, boxes: Array, frame: Frame, usual_format: str, usual_units: str) -> Array:
+    takes_several = True
+    usual: ClassVar[Thresholds] = Thresholds()
+    clips: ClassVar[bool] = True
+    # Whether the model's classes are a plain list, with no background and no unused ids.
+    lists_classes: ClassVar[bool] = False
+
+    class Options(Head.Options):
+        confidence: Share | None = None
+        """A box needs a higher score than this."""
+        nms_iou: Share | None = None
+        """A box is suppressed if it overlaps a better one of its class by more."""
+        max_boxes: Annotated[Count, Field(le=5000)] | None = None
+        """The most boxes to keep for one tensor."""
+        clip: bool | None = None
+        """Whether boxes are cut to the image. By default, for all heads but detr."""
+        box_format: Annotated[BoxFormat, ANY_CASE] | None = None
+        """xyxy, xywh, cxcywh or yxyx, if not the head's usual one."""
+        box_units: Annotated[BoxUnits, ANY_CASE] | None = None
+        """pixels or fractions, if not the head's usual ones."""
+
+    options: Options
+
+    def __init__(self, options: Options, expected: Expected) -> None:
+        super().__init__(options, expected)
+        self.clip = self.clips if options.clip is None else options.clip
+        self.record(clip=self.clip)
+        self.set_thresholds(self.usual)
+
+    @abstractmethod
+    def detect(self, outputs: Named, frame: Frame) -> Detections:
+        """The boxes, in any order. To save time it may leave out those below the confidence."""
+
+    def decode(self, outputs: Named, frame: Frame) -> Detections:
+        return self.filtered(self.detect(outputs, frame))
+
+    def counts_from_zero(self, classes: int | None) -> bool:
+        """Whether a model with that many classes is known to have a real class at 0."""
+        return self.lists_classes
+
+    def set_thresholds(self, usual: Thresholds) -> None:
+        """The user's, or else these. Call it again if the outputs turn out to need others."""
+        given = self.options
+        self.thresholds = Thresholds(
+            confidence=usual.confidence if given.confidence is None else given.confidence,
+            nms_iou=usual.nms_iou if given.nms_iou is None else given.nms_iou,
+            max_boxes=given.max_boxes or usual.max_boxes,
+        )
+        self.record(confidence=self.thresholds.confidence, max_boxes=self.thresholds.max_boxes)
+        if self.thresholds.nms_iou is not None:
+            self.record(nms_iou=self.thresholds.nms_iou)
+
+    def filtered(self, found: Detections) -> Detections:
+        """Those that pass the thresholds and NMS, the best first."""
+        confidence, nms_iou, max_boxes = self.thresholds
+        is_confident = found.scores > confidence
+        if not is_confident.all():
+            found = found.chosen(np.flatnonzero(is_confident))
+        max_boxes = max_boxes or len(found.scores)
+        if nms_iou is not None:
+            return found.chosen(nms(found.corners, found.scores, found.labels, nms_iou, max_boxes))
+        order = np.argsort(-found.scores.astype(np.float64), kind="stable")
+        return found.chosen(order[:max_boxes])
+
+    def box_form(self, usual_format: BoxFormat, usual_units: BoxUnits) -> tuple[str, str]:
+        box_format = self.options.box_format or usual_format
+        box_units = self.options.box_units or usual_units
+        self.record(box_format=box_format, box_units=box_units)
+        return box_format, box_units
+
+    def corners(
+        self, boxes: Array, frame: Frame, usual_format: BoxFormat, usual_units: BoxUnits
+    ) -> Array:
         """From the model's own form. Fractions are of the whole tensor."""
-        corners = as_corners(boxes, self.settings.use("box_format", usual_format))
-        if self.settings.use("box_units", usual_units) == "fractions":
-            corners *= frame.size[::-1] * 2
+        box_format, box_units = self.box_form(usual_format, usual_units)
+        corners = as_corners(boxes, box_format)
+        if box_units == "fractions":
+            height, width = frame.size
+            corners *= (width, height, width, height)
         return corners
 
-    def candidates(self, scores: Array) -> tuple[Array, Array]:
+    def candidates(self, scores: Array, multi_label: bool) -> tuple[Array, Array]:
         """The class and the box of each score that passes. `scores` is classes x boxes."""
-        passing = scores > self.settings.use("confidence", self.usual.confidence)
-        if self.settings.use("multi_label", self.usual.multi_label):
+        self.record(multi_label=multi_label)
+        passing = scores > self.thresholds.confidence
+        if multi_label:
             labels, boxes = np.divmod(np.flatnonzero(passing), scores.shape[1])
             return labels, boxes
         boxes = np.flatnonzero(passing.any(axis=0))
         return scores[:, boxes].argmax(axis=0), boxes
-
-    def suppressed(self, found: Detections) -> Detections:
-        iou = self.settings.use("nms_iou", self.usual.nms_iou)
-        kept = nms(*found[:3], iou, self.settings.use("max_boxes", self.usual.max_boxes))
-        return Detections(
-            found.corners[kept], found.scores[kept], found.labels[kept], found.classes
-        )
 
 
 def as_corners(boxes: Array, box_format: str) -> Array:
@@ -67,25 +148,37 @@ def as_corners(boxes: Array, box_format: str) -> Array:
     return np.concatenate([first, second], axis=1)
 
 
-def nms(corners: Array, scores: Array, labels: Array, iou: float, most: int) -> Array:
+def nms(corners: Array, scores: Array, labels: Array, iou: float, max_boxes: int) -> Array:
     """The boxes that greedy suppression keeps within each class, the best first.
 
     A block of boxes is settled at a time, by iterating until no box's fate changes.
     """
-    order = np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]
+    if scores.dtype.kind != "f":  # an unsigned score cannot be negated
+        scores = scores.astype(np.float64)
+    order = np.argsort(-scores, kind="stable")[:_MAX_CANDIDATES]
     kept = order[:0]
     for start in range(0, len(order), _COMPARED_AT_ONCE):
-        rows = np.concatenate([kept, order[start : start + _COMPARED_AT_ONCE]])
-        own, boxes, new = labels[rows].astype(np.int32), corners[rows], len(rows) - len(kept)
-        better, worse = np.divmod(np.flatnonzero(own[:, None] == own[len(kept) :]), new)
+        block = order[start : start + _COMPARED_AT_ONCE]
+        rows = np.concatenate([kept, block])
+        classes = labels[rows].astype(np.int32)
+        boxes = corners[rows]
+
+        # Each pair of one class in which the worse box is of this block.
+        is_same_class = classes[:, None] == classes[len(kept) :]
+        better, worse = np.divmod(np.flatnonzero(is_same_class), len(block))
         worse += len(kept)
-        better, worse = better[better < worse], worse[better < worse]
-        is_near = overlaps(boxes.take(better, 0), boxes.take(worse, 0)) > iou
+        is_ordered = better < worse
+        better, worse = better[is_ordered], worse[is_ordered]
+        is_near = geometry.overlaps(boxes.take(better, 0), boxes.take(worse, 0)) > iou
         better, worse = better[is_near], worse[is_near]
-        alive, before = np.ones(len(rows), bool), np.zeros(len(rows), bool)
-        while not np.array_equal(alive, before):
-            alive, before = np.ones(len(rows), bool), alive
-            alive[worse[before[better]]] = False
-        if len(kept := rows[alive]) >= most:
+
+        alive = np.ones(len(rows), bool)
+        alive_before = np.zeros(len(rows), bool)
+        while not np.array_equal(alive, alive_before):
+            alive_before = alive
+            alive = np.ones(len(rows), bool)
+            alive[worse[alive_before[better]]] = False
+        kept = rows[alive]
+        if len(kept) >= max_boxes:
             break
-    return kept[:most]
+    return kept[:max_boxes]

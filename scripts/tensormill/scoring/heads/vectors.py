@@ -1,19 +1,20 @@
 """Heads for one vector a sample: class scores, or an embedding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
-
-from tensormill.exports.geometry import Array, Frame
-from tensormill.scoring.heads.base import Guess, Head
-from tensormill.scoring.runners.outputs import BadResultError, Named, Spec
+from tensormill.scoring.heads.base import Guess, Head, RawFiles
+from tensormill.scoring.lazy import Array, Frame, np
+from tensormill.scoring.outputs import BadResultError, Named, Spec
 
 _IMAGENET = (1000, 1001)
 
 
 class Embedding(Head):
-    def layouts(self, sizes: Sequence[int], frame: Frame) -> Iterator[Guess]:
-        return (Guess((Spec(dtype, (count,)),)) for dtype, count in self.counts(sizes[0]))
+    name = "embedding"
+
+    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
+        for dtype, count in files.counts(files.sizes[0]):
+            yield Guess((Spec(dtype, (count,)),))
 
     def expects(self, frame: Frame) -> str:
         return "an embedding"
@@ -25,20 +26,22 @@ class Embedding(Head):
         return values.ravel().astype(np.float32)
 
 
-class Scores(Embedding):
+class ClassScores(Embedding):
+    name = "scores"
     noun = "scores"
 
-    def layouts(self, sizes: Sequence[int], frame: Frame) -> Iterator[Guess]:
+    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
         inputs = self.expected.inputs
-        if inputs and sizes[0] == inputs.bytes(frame.size) and not self.settings["dtype"]:
+        size = files.sizes[0]
+        if inputs and size == inputs.bytes(frame.size) and not files.dtype:
             raise BadResultError("its files are as large as the inputs. Name the runner's outputs")
         usual = (self.expected.classes, self.expected.classes + 1, *_IMAGENET)
-        for dtype, count in self.counts(sizes[0]):
-            if count >= self.expected.least_classes:
-                yield Guess((Spec(dtype, (count,)),), count in usual)
+        for dtype, count in files.counts(size):
+            if count >= self.expected.min_classes:
+                yield Guess((Spec(dtype, (count,)),), is_usual=count in usual)
 
     def expects(self, frame: Frame) -> str:
         return (
-            f"the scores of {self.expected.least_classes:,} or more classes "
+            f"the scores of {self.expected.min_classes:,} or more classes "
             "(other models need a `task`)"
         )

@@ -1,227 +1,228 @@
-"""A device's results as named outputs. Raw and text files do not say their shapes, so those come
-from `shapes`, from the score that they are set against, or from the head."""
+"""The runner `outputs`: finding each sample's results among what a device's own runner wrote."""
 
-import math
+import hashlib
+import posixpath
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import product
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
-
-from tensormill.core.console import say
+from tensormill.config.fields import AnyLocation
 from tensormill.core.errors import UserError
-from tensormill.core.phrases import counted, examples
-from tensormill.exports.geometry import Frame
-from tensormill.scoring.heads.base import FLOATS, Guess, Head
-from tensormill.scoring.runners.device_files import several_outputs
-from tensormill.scoring.runners.device_values import (
-    checked_size,
-    is_raw,
-    is_text,
-    read_values,
-    stored_as,
+from tensormill.core.junk_files import is_junk
+from tensormill.core.natural import natural_key
+from tensormill.core.phrases import examples
+from tensormill.core.progress import Progress
+from tensormill.scoring.options import one_of, validated_by
+from tensormill.scoring.outputs import Outputs, OutputsRecord
+from tensormill.scoring.runners.base import (
+    ChosenOutputs,
+    Reading,
+    Runner,
+    RunnerInputs,
+    several_outputs,
 )
-from tensormill.scoring.runners.outputs import (
-    BadResultError,
-    Layout,
-    Named,
-    Outputs,
-    Spec,
-    in_words,
-    layout_of,
-)
+from tensormill.scoring.runners.device_outputs import MAX_RESULT_BYTES, DeviceOutputs, ResultFiles
+from tensormill.scoring.runners.history import SeenFile, require_same_tensors
+from tensormill.sources.staged import Staged, data_root
+from tensormill.sources.walk import is_folder, walk
 
-Sizes = tuple[int, ...]  # in bytes, with text counted as float32
-_FILES_TO_AGREE = 101  # on the usual size
-_INTEGERS = ("int64", "int32")
+_TYPES = ("float32", "float16", "int64", "int32", "uint32", "uint8", "int8")
+_SHAPE = re.compile(rf"(?:(?:{'|'.join(_TYPES)}) )?(?:-1|[1-9]\d*)(?:x(?:-1|[1-9]\d*))*")
+_RESULT = re.compile(r"(?is)(?P<base>.+)\.(?P<extension>bin|txt|npy|raw)")
+_SUMMARY = re.compile(r"(?i)summ?ary|^perf_")
+# ais_bench and benchmark write STEM_K, and msame STEM_output_K.
+_NUMBERED = re.compile(r"(?s)(?P<stem>.+)_(?P<number>\d+)")
+# SNPE makes folders of the slashes in a tensor's name.
+_QNN = re.compile(r"(?s)(?:(?P<folder>.*?)/)??Result_(?P<row>\d+)/(?P<file>.+)")
+_ONE_DEVICE = re.compile(r"(?s)(?:(?P<folder>.*)/)?device\d+(?:_\d+)?(?:/.*)?")
 
 
-class DeviceOutputs(Outputs):
-    def __init__(
-        self,
-        record: Mapping[str, Any],
-        root: Path,
-        frames: Sequence[Frame],
-        head: Head,
-        reference: Outputs | None,
-    ) -> None:
-        super().__init__(record)
-        self._root, self._frames, self._head, self._reference = root, frames, head, reference
-        self._dtype, self._shapes = head.settings["dtype"], head.settings["shapes"]
-        self._files: list[list[str]] = record["files"]
-        if reference and (order := _order_by_name(self.names, reference.names)):
-            self.names = reference.names
-            self._files = [[row[place] for place in order] for row in self._files]
-        rows = [row for row in range(len(frames)) if self.has(row)]
-        if not rows:
-            raise UserError(f"{self.origin} has all outputs for no sample. Run the device again.")
-        first = self._files[rows[0]]
-        if len({(is_raw(name), is_text(name)) for name in first}) > 1:
-            raise several_outputs(self.origin, record["endings"])
-        self._is_raw, self._is_text = is_raw(first[0]), is_text(first[0])
-        if self._is_text:  # its `dtype` is about bit patterns, and no head's business
-            head.settings["dtype"] = None
-        self._known: dict[object, Layout] = {}
-        self._usual: Layout = ()
-        some = rows[:: len(rows) // _FILES_TO_AGREE + 1]
-        paths = [root / name for row in some for name in self._files[row]]
-        form = "" if self._is_raw else f" as {stored_as(self.origin, paths, self._dtype)}"
-        self._find_usual(some)
-        ignored = f"; ignored {examples(record['others'])}" if record["others"] else ""
-        held = f" of {in_words(self._usual)} {head.noun}" if self._usual else ""
-        say(f"{self.origin}: {counted(len(rows), 'result')}{held}{form}{ignored}")
+def _dtype(value: Any) -> str | None:
+    return None if value is None else one_of(value, _TYPES, "type")
 
-    def has(self, row: int) -> bool:
-        return all(self._files[row])
 
-    def where(self, row: int) -> str:
-        return examples(self._files[row], 2)
+def _shape(value: Any) -> str:
+    text = "x".join(map(str, value)) if isinstance(value, list) else " ".join(str(value).split())
+    if not _SHAPE.fullmatch(text) or text.count("-1") > 1:
+        raise ValueError(f"'{text}' is no shape; write 100x92, 'int64 100', or -1x6")
+    return text
 
-    def layout(self, row: int) -> Layout:
-        return layout_of(self.read(row).values())
 
-    def read(self, row: int) -> Named:
-        paths = [self._root / name for name in self._files[row]]
-        dtypes = [one.dtype for one in self._usual if self._is_raw] or [self._dtype] * len(paths)
-        arrays = list(map(read_values, paths, dtypes))
-        if not self._usual:
-            raise BadResultError("empty")
-        if self._frames[row].size == self._usual_size and not self._head.is_ragged:
-            layout = self._usual
-        elif self._is_raw or self._is_text:
-            layout = self._fitted(row, tuple(one.nbytes for one in arrays))
-        else:
-            layout = layout_of(arrays)
-        for array, spec in zip(arrays, layout, strict=True):
-            if array.size != (count := math.prod(spec.shape)):
-                raise BadResultError(
-                    f"wrong size, {array.size:,} {self._head.noun} and not {count:,}"
-                )
-            if not np.isfinite(array).all():
-                raise BadResultError(f"NaN or infinite {self._head.noun}")
-        shaped = (array.reshape(spec.shape) for array, spec in zip(arrays, layout, strict=True))
-        return dict(zip(self.names, shaped, strict=True))
+def _shapes(value: Any) -> list[str] | dict[str, str]:
+    if isinstance(value, dict):
+        return {str(name): _shape(shape) for name, shape in value.items()}
+    if isinstance(value, list) and not all(type(side) is int for side in value):
+        return [_shape(shape) for shape in value]
+    return [_shape(value)]
 
-    def _find_usual(self, rows: Sequence[int]) -> None:
-        """The commonest result settles the types, so that a half-written file is no float16."""
-        found = {}
-        for row in rows:
-            with suppress(BadResultError):  # it is listed with the others
-                if any(sizes := self._sizes(row)) or self._head.is_ragged:
-                    found[row] = self._frames[row].size, sizes
-        if not found:
-            return
-        counts = Counter(found.values())
-        row = max(found, key=lambda row: (any(found[row][1]), counts[found[row]], found[row]))
-        self._usual_size, sizes = found[row]
-        if not (self._is_raw or self._is_text):
-            paths = (self._root / name for name in self._files[row])
-            self._usual = layout_of(read_values(path, self._dtype) for path in paths)
-            return
-        try:
-            self._usual = self._fitted(row, sizes)
-        except BadResultError as error:
-            raise UserError(f"{self.origin}: {error}.") from None
 
-    def _sizes(self, row: int) -> Sizes:
-        paths = [self._root / name for name in self._files[row]]
-        return tuple(
-            checked_size(path) if self._is_raw else read_values(path, self._dtype).nbytes
-            for path in paths
+class DeviceResults(Runner):
+    name = "outputs"
+    env = "images"
+    runs_model = False
+
+    class Options(Runner.Options):
+        outputs: AnyLocation
+        """What a device runner wrote."""
+        output: ChosenOutputs = ()
+        dtype: Annotated[Any, validated_by(_dtype, Literal[*_TYPES])] = None
+        """Of raw results whose size does not tell, or of whole numbers that may be bit patterns."""
+        shapes: Annotated[Any, validated_by(_shapes, str | list[Any] | dict[str, Any])] = None
+        """Of raw or text results, one for each output: [100x92, float16 100x4]."""
+        accept: str | None = None
+        """Allows results that have not changed although the tensors have. The refusal gives it."""
+
+    options: Options
+
+    def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
+        """Record which files are whose. They are read where they lie, when they are scored."""
+        staged = inputs.staged[self.name]
+        origin = Staged.read(staged).origin
+        root = data_root(staged, self.options.outputs.inside)
+        names = [name for name, entry in walk(root, inputs.max_entries) if not is_folder(entry)]
+        stems = [sample.stem for sample in inputs.export.samples]
+
+        found = _all_series(origin, names, stems)
+        taken = {name for files in found.values() for name in files.values()}
+        rest = sorted((name for name in names if name not in taken), key=natural_key)
+        folders = {series.folder for series in found}
+        strays = [name for name in rest if _is_result_in(name, folders)]
+        chosen = _chosen(origin, _one_run(origin, found), self.options.output)
+        of_rows = [[files.get(row) for files in chosen.values()] for row in range(len(stems))]
+        ResultFiles(
+            of_rows=of_rows,
+            endings=[series.ending for series in chosen],
+            strays=strays,
+            others=sorted(set(rest) - set(strays)),
+        ).write(out)
+
+        digest, seen = _digests(origin, root, of_rows)
+        output_names = [series.output or "0" for series in chosen]
+        record = OutputsRecord(origin=origin, sha256=digest, names=output_names)
+        if inputs.result:
+            require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
+        return record
+
+    def open(self, reading: Reading) -> Outputs:
+        root = data_root(reading.staged[self.name], self.options.outputs.inside)
+        return DeviceOutputs(reading, root, self.options.dtype, self.options.shapes)
+
+
+@dataclass(frozen=True)
+class _Series:
+    """The files of one output of one run."""
+
+    folder: str
+    output: str
+    ending: str
+
+
+_Found = dict[_Series, dict[int, str]]  # the path of each sample's file
+
+
+def _digests(
+    origin: str, root: Path, of_rows: Sequence[Sequence[str | None]]
+) -> tuple[str, list[SeenFile]]:
+    """Of all the files together, and of each."""
+    whole = hashlib.sha256()
+    seen = []
+    for row in Progress(f"reading {origin}", "results", len(of_rows)).counting(range(len(of_rows))):
+        for name in filter(None, of_rows[row]):
+            path = root / name
+            if path.is_file() and path.stat().st_size <= MAX_RESULT_BYTES:
+                data = path.read_bytes()
+                whole.update(data)
+                seen.append(SeenFile(_name_in_run(name), _checksum(data), row))
+    return whole.hexdigest(), seen
+
+
+def _checksum(data: bytes) -> str:
+    """It need only tell one sample's results apart, and a second SHA-256 would double the time."""
+    return f"{len(data):x}-{zlib.crc32(data):08x}"
+
+
+def _name_in_run(name: str) -> str:
+    """Without the folders that are named after a run's time or device."""
+    qnn = _QNN.fullmatch(name)
+    return f"Result_{qnn['row']}/{qnn['file']}" if qnn else posixpath.basename(name)
+
+
+def _all_series(origin: str, names: Sequence[str], stems: Sequence[str]) -> _Found:
+    rows = {stem: row for row, stem in enumerate(stems)}
+    possible: _Found = defaultdict(dict)
+    for name in names:
+        for series, row in _readings(name, rows):
+            possible[series][row] = name
+    # With samples `a` and `a_0`, a_0.bin reads two ways; the way that fits more samples is right.
+    taken: set[str] = set()
+    found = {}
+    for series in sorted(possible, key=lambda series: -len(possible[series])):
+        if taken.isdisjoint(possible[series].values()):
+            found[series] = possible[series]
+            taken.update(possible[series].values())
+    if not found:
+        raise UserError(
+            f"{origin} has no result named like {stems[0]}_0.bin or Result_0/x.raw; it holds "
+            f"{examples(sorted(names)) or 'nothing'}. Check that the runner was given this export."
         )
+    return found
 
-    def _fitted(self, row: int, sizes: Sizes) -> Layout:
-        like: Layout = ()
-        if self._reference and self._reference.has(row) and not self._shapes:
-            with suppress(BadResultError):  # the reference lists it
-                like = self._reference.layout(row)
-        key = self._frames[row].size, sizes, like
-        if key not in self._known:
-            self._known[key] = self._only_fit(self._frames[row], sizes, like)
-        return self._known[key]
 
-    def _only_fit(self, frame: Frame, sizes: Sizes, like: Layout) -> Layout:
-        if self._shapes:
-            guesses = self._fitting(self._stated(sizes), sizes)
-        else:
-            guesses = self._fitting(self._resembling(like, sizes), sizes)
-            guesses = guesses or self._fitting(self._head.layouts(sizes, frame), sizes)
-        layouts = [one.layout for one in guesses if one.is_usual] or [one.layout for one in guesses]
-        if len(layouts := list(dict.fromkeys(layouts))) == 1:
-            return layouts[0]
-        unit = "values" if self._is_text else "bytes"
-        counts = " + ".join(f"{size // 4 if self._is_text else size:,}" for size in sizes)
-        results = f"results of {counts} {unit}"
-        if layouts:
-            by_type = len({layout[0].dtype for layout in layouts}) == len(layouts)
-            example = [f"{one.dtype} {'x'.join(map(str, one.shape))}" for one in layouts[0]]
-            remedy = "`dtype`" if by_type else f"`shapes`, as in `shapes: [{', '.join(example)}]`"
-            options = " or ".join(map(in_words, layouts[:4]))
-            raise BadResultError(f"{results} may be {options}. Say which with {remedy}")
-        if self._shapes:
-            raise BadResultError(f"{results} do not fit `shapes`. Check it, and `output`")
-        raise BadResultError(
-            f"{results} cannot be {self._head.expects(frame)}. Check the model and `output`, "
-            "or give their `shapes`"
+def _readings(name: str, rows: dict[str, int]) -> Iterator[tuple[_Series, int]]:
+    """Each series and sample that a file may belong to."""
+    folder, file = posixpath.split(name)
+    result = _RESULT.fullmatch(file)
+    if not result or is_junk(name):
+        return
+    qnn = _QNN.fullmatch(name)
+    if qnn and int(qnn["row"]) < len(rows):
+        tensor, _ = posixpath.splitext(qnn["file"])
+        yield _Series(qnn["folder"] or "", tensor, f"Result_N/{qnn['file']}"), int(qnn["row"])
+    base = result["base"]
+    readings = [(base, "")]
+    if numbered := _NUMBERED.fullmatch(base):
+        stem, number = numbered.groups()
+        readings += [(stem, number), (stem.removesuffix("_output"), number)]
+    for stem, number in readings:
+        if stem in rows:
+            ending = f"STEM{base.removeprefix(stem)}.{result['extension'].lower()}"
+            yield _Series(folder, number, ending), rows[stem]
+
+
+def _one_run(origin: str, found: _Found) -> _Found:
+    """ais_bench can divide a run among devices, with a folder for each."""
+    joined: _Found = defaultdict(dict)
+    for series, files in found.items():
+        device = _ONE_DEVICE.fullmatch(series.folder)
+        folder = (device["folder"] or "") if device else series.folder
+        joined[replace(series, folder=folder)].update(files)
+    is_divided = sum(map(len, joined.values())) == sum(map(len, found.values()))
+    if len({series.folder for series in joined}) > 1 or not is_divided:
+        folders = sorted({series.folder or "." for series in found}, key=natural_key)
+        raise UserError(
+            f"{origin} holds several runs: {examples(folders, 6)}. Name the folder of one."
         )
-
-    def _fitting(self, guesses: Iterator[Guess], sizes: Sizes) -> list[Guess]:
-        usual = [spec.dtype for spec in self._usual]
-        fitting = []
-        for layout, is_usual in guesses:
-            if self._is_text and all(np.dtype(one.dtype).itemsize == 4 for one in layout):
-                layout = tuple(Spec("float32", one.shape) for one in layout)
-            dtypes = [one.dtype for one in layout]
-            has_types = set(dtypes) == {"float32"} if self._is_text else usual in ([], dtypes)
-            if has_types and tuple(one.nbytes for one in layout) == sizes:
-                fitting.append(Guess(layout, is_usual))
-        return fitting
-
-    def _stated(self, sizes: Sizes) -> Iterator[Guess]:
-        stated = self._shapes
-        if isinstance(stated, dict):
-            if set(stated) != set(self.record["names"]):
-                names = ", ".join(self.record["names"])
-                raise UserError(f"{self.origin} has the outputs {names}. Give `shapes` for those.")
-            by_name = {_plain(name): text for name, text in stated.items()}
-            stated = [by_name[_plain(name)] for name in self.names]
-        choices = []
-        for text, size in zip(stated, sizes, strict=False):
-            dtype, _, sides = text.rpartition(" ")
-            dtypes = ["float32"] if self._is_text else [dtype] if dtype else self._head.dtypes()
-            choices.append([_filled(one, sides, size) for one in dtypes])
-        return map(Guess, product(*choices)) if len(stated) == len(sizes) else iter(())
-
-    def _resembling(self, like: Layout, sizes: Sizes) -> Iterator[Guess]:
-        """A device may keep fewer bits than the model that it is set against."""
-        layout = []
-        for spec, size in zip(like, sizes, strict=False):
-            kin = FLOATS if np.dtype(spec.dtype).kind == "f" else _INTEGERS
-            dtypes = ["float32"] if self._is_text else [self._dtype, spec.dtype, *kin]
-            options = (Spec(dtype, spec.shape) for dtype in dtypes if dtype)
-            layout.append(next((one for one in options if one.nbytes == size), spec))
-        is_as_stated = self._is_text or self._dtype in (None, *(one.dtype for one in layout))
-        if len(like) == len(sizes) and is_as_stated:
-            yield Guess(tuple(layout))
+    return joined
 
 
-def _filled(dtype: str, sides: str, size: int) -> Spec:
-    """A side of -1 takes what is left."""
-    shape = tuple(map(int, sides.split("x")))
-    rest = size // abs(Spec(dtype, shape).nbytes)
-    return Spec(dtype, tuple(rest if side < 0 else side for side in shape))
+def _chosen(origin: str, found: _Found, wanted: Sequence[str]) -> _Found:
+    """In the order that `wanted` gives, or else all by their numbers."""
+    ordered = sorted(found, key=lambda series: natural_key(series.output))
+    chosen = {}
+    for name in wanted or [series.output for series in ordered]:
+        fitting = [series for series in ordered if name in (series.output, series.ending)]
+        if len(fitting) != 1:
+            raise several_outputs(origin, [series.ending for series in found])
+        chosen[fitting[0]] = found[fitting[0]]
+    return chosen
 
 
-def _plain(name: str) -> str:
-    """QNN puts _ for all else in a tensor's name, and before a leading digit."""
-    return re.sub(r"\W", "_", name).lstrip("_")
-
-
-def _order_by_name(ours: Sequence[str], theirs: Sequence[str]) -> list[int]:
-    places = {_plain(name): place for place, name in enumerate(ours)}
-    wanted = list(map(_plain, theirs))
-    return [places[name] for name in wanted] if sorted(wanted) == sorted(places) else []
+def _is_result_in(name: str, run_folders: set[str]) -> bool:
+    folder, file = posixpath.split(name)
+    qnn = _QNN.fullmatch(name)
+    in_run = folder in run_folders or (qnn is not None and (qnn["folder"] or "") in run_folders)
+    return in_run and bool(_RESULT.fullmatch(file)) and not (is_junk(name) or _SUMMARY.search(file))

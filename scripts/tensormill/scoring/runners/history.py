@@ -1,62 +1,143 @@
 """Refusing a device's results that were made from other tensors than the export now holds.
 
-Results do not say what the device was fed. But if they are the very ones that were scored before,
-and the tensors have changed since, the device has not seen the new tensors.
+Results do not say what the device was fed. But if a file is the very one that was scored before,
+and its sample's tensor has changed since, the device has not seen the new tensor. Only contents
+count, since a board's clock is often wrong.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import Manifest
-from tensormill.core.records import read_json, read_records, write_records
-from tensormill.exports.result import Export
-from tensormill.scoring.proofs import OUTPUTS_RECORD
+from tensormill.core.records import read_records, write_records
+from tensormill.scoring.lazy import Export
+from tensormill.scoring.outputs import OutputsRecord
 
-_HISTORY = Path(PRIVATE, "scored.jsonl")  # in a score's result, so that it outlives work/
+# In a score's result, so that it outlives work/. The first record names the export.
+_HISTORY = Path(PRIVATE, "scored-files.jsonl")
+_VERSIONS_KEPT = 8  # of each file
 _CODE_LENGTH = 12
 
 
-def require_same_tensors(export: Export, outputs: Path, result: Path, accept: str | None) -> None:
-    """`outputs` is the folder of the collected results, and `result` that of their score."""
-    record = read_json(outputs / OUTPUTS_RECORD)
-    now = {
-        "results": record["sha256"],
-        "export": str(export.folder),
-        "tensors": export.tensors_digest,
-    }
+class SeenFile(NamedTuple):
+    name: str
+    checksum: str
+    row: int  # of its sample
+
+
+# For a file's name: the checksum and the tensor of each of its versions, the oldest first.
+_History = dict[str, list[list[str]]]
+
+
+def require_same_tensors(
+    export: Export,
+    record: OutputsRecord,
+    files: Sequence[SeenFile],
+    result: Path,
+    accept: str | None,
+) -> None:
+    """`result` is the folder of the score."""
+    own = _read_history(result)
     # A score may have been renamed, so the other scores of this export count too.
-    seen_with = {
-        one["tensors"]
-        for score in {result, *result.parent.glob("*")}
-        for one in _history(score)
-        if one["results"] == now["results"] and (score == result or one["export"] == now["export"])
+    siblings = [folder for folder in result.parent.glob("*") if folder != result]
+    histories = [own] + [_read_history(folder, only_of=export) for folder in siblings]
+
+    stale = []
+    is_any_known = False
+    for file in files:
+        tensors_then = {
+            tensor
+            for history in histories
+            for checksum, tensor in history.get(file.name, ())
+            if checksum == file.checksum
+        }
+        is_any_known = is_any_known or bool(tensors_then)
+        if tensors_then and _tensor(export, file.row) not in tensors_then:
+            stale.append(file)
+    if not is_any_known and _was_scored_with_other_tensors(export, record, result, siblings):
+        stale = list(files)
+
+    if stale:
+        _require_accepted(export, record, stale, len(files), result, accept)
+    _write_history(result, export, own, sorted(set(files) - set(stale)))
+
+
+def _require_accepted(
+    export: Export,
+    record: OutputsRecord,
+    stale: Sequence[SeenFile],
+    total: int,
+    result: Path,
+    accept: str | None,
+) -> None:
+    code = export.tensors_digest[:_CODE_LENGTH]
+    if accept != code:
+        raise UserError(
+            f"{export.folder} has changed since the results in {record.origin} were first scored, "
+            f"and {len(stale):,} of those {total:,} have not. Run the device on the new tensors. "
+            f'If it has seen them, add `accept: "{code}"` to scores.{result.name}, or pass '
+            "--accept. The old results are:",
+            [file.name for file in stale],
+        )
+    say(f"{record.origin}: taken to be of the new tensors, as `accept` says.")
+
+
+def _tensor(export: Export, row: int) -> str:
+    """A short digest of all the inputs of one sample."""
+    sample = export.samples[row]
+    outputs = export.manifest.outputs
+    return "".join(outputs[export.file(sample, name)][:_CODE_LENGTH] for name in export.dtypes)
+
+
+def _read_history(result: Path, only_of: Export | None = None) -> _History:
+    with suppress(OSError, ValueError, LookupError, TypeError, StopIteration):
+        records = read_records(result / _HISTORY)
+        folder = next(records)["export"]
+        if only_of is None or folder == str(only_of.folder):
+            return {record["file"]: record["seen"] for record in records}
+    return {}
+
+
+def _write_history(
+    result: Path, export: Export, earlier: _History, files: Sequence[SeenFile]
+) -> None:
+    history: _History = defaultdict(list, earlier)
+    for file in files:
+        now = [file.checksum, _tensor(export, file.row)]
+        others = [version for version in history[file.name] if version != now]
+        history[file.name] = [*others, now][-_VERSIONS_KEPT:]
+    records = [{"file": name, "seen": versions} for name, versions in history.items()]
+    write_records(result / _HISTORY, [{"export": str(export.folder)}, *records])
+
+
+def _was_scored_with_other_tensors(
+    export: Export, record: OutputsRecord, result: Path, siblings: Sequence[Path]
+) -> bool:
+    """By what earlier releases stored, which was one digest of all the results."""
+    tensors_then = {
+        tensors
+        for folder in (result, *siblings)
+        for results, scored_export, tensors in _whole_runs_of_earlier_releases(folder)
+        if results == record.sha256 and (folder == result or scored_export == str(export.folder))
     }
-    code = now["tensors"][:_CODE_LENGTH]
-    if seen_with and not seen_with & {export.tensors_digest, export.identity}:
-        if accept != code:
-            raise UserError(
-                f"{export.folder} has changed since the results in {record['from']} were first "
-                "scored, and they have not. Run the device on the new tensors. If it has seen "
-                f'them, add `accept: "{code}"` to scores.{result.name}, or pass --accept.'
-            )
-        say(f"{record['from']}: taken to be of the new tensors, as `accept` says.")
-    elif now not in (own := list(_history(result))):
-        write_records(result / _HISTORY, [*own, now])
+    return bool(tensors_then) and not tensors_then & {export.tensors_digest, export.identity}
 
 
-def _history(score: Path) -> Iterator[dict[str, Any]]:
+def _whole_runs_of_earlier_releases(result: Path) -> Iterator[tuple[str, str, str]]:
+    """The digest of a score's results, the folder of their export, and the digest of that."""
+    history = result / PRIVATE / "scored.jsonl"
     with suppress(OSError, ValueError, UserError, LookupError):
-        if (score / _HISTORY).exists():
-            yield from read_records(score / _HISTORY)
-        elif (manifest := Manifest.read(score)).settings["outputs"]:  # scored before histories were
-            export, results = manifest.inputs["export"], manifest.inputs["outputs"]
-            yield {
-                "results": results["sha256"],
-                "export": export["path"],
-                "tensors": export["sha256"],
-            }
+        if history.exists():
+            for run in read_records(history):
+                yield run["results"], run["export"], run["tensors"]
+        elif not (result / _HISTORY).exists():
+            manifest = Manifest.read(result)
+            if manifest.settings["outputs"]:
+                export = manifest.inputs["export"]
+                yield manifest.inputs["outputs"]["sha256"], export["path"], export["sha256"]

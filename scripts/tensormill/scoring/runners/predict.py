@@ -1,43 +1,67 @@
-"""Feeding an export's .bin files to a model."""
+"""Runners that feed an export's .bin files to a model."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from tensormill.config.fields import Count
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
-from tensormill.exports.geometry import Array
-from tensormill.exports.result import Sample
 from tensormill.recipes.hub import usual_name
-from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.runners.outputs import store_outputs
+from tensormill.scoring.lazy import Array, Export, np
+from tensormill.scoring.outputs import OutputsRecord, store_outputs
+from tensormill.scoring.runners.base import ModelNeeds, Runner, RunnerInputs
+
+if TYPE_CHECKING:
+    from tensormill.exports.result import Sample
+
+Batch = Mapping[str, Array]  # by the export's names for its inputs
 
 
 @dataclass(frozen=True)
-class Model:
-    name: str
-    outputs: Sequence[str]
-    run: Callable[
-        [Mapping[str, Array]], Sequence[Array]
-    ]  # of a batch of each of the export's inputs
-    versions: Mapping[str, str]
-    sha256: str
+class LoadedModel:
+    record: OutputsRecord
+    run: Callable[[Batch], Sequence[Array]]  # gives the outputs that the record names
     fixed_batch: int | None = None
-    facts: Mapping[str, Any] = field(default_factory=dict)  # its `head`, and what `model` says
 
 
-def misfit(model: str, wanted: str, export: ScoredExport) -> UserError:
+class ModelRunner(Runner):
+    class Options(Runner.Options):
+        batch: Count | None = None
+        """Samples at a time, for a model with no fixed batch. The default depends on the task."""
+
+    options: Options
+
+    @abstractmethod
+    def load(self, inputs: RunnerInputs) -> LoadedModel: ...
+
+    def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
+        return ModelNeeds(batch=self.options.batch or needs.batch)
+
+    def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
+        model = self.load(inputs)
+        batch = self.options.batch
+        if batch and model.fixed_batch and batch != model.fixed_batch:
+            raise UserError(
+                f"{model.record.origin} always takes a batch of {model.fixed_batch:,}. "
+                "Remove `batch`."
+            )
+        size = model.fixed_batch or batch or inputs.needs.batch
+        store_outputs(out, len(inputs.export.samples), _outputs(inputs.export, model, size))
+        return model.record
+
+
+def misfit(model: str, wanted: str, export: Export) -> UserError:
     return UserError(
         f"{model} takes {wanted}, but {export.folder} holds {export}. "
         "Export with a recipe that fits it."
     )
 
 
-def paired_inputs(theirs: Sequence[str], export: ScoredExport) -> dict[str, str]:
+def paired_inputs(theirs: Sequence[str], export: Export) -> dict[str, str]:
     """For each of a model's inputs that the export has, the export's name."""
     if len(theirs) == len(export.dtypes) == 1:
         return dict(zip(theirs, export.dtypes, strict=True))
@@ -45,58 +69,46 @@ def paired_inputs(theirs: Sequence[str], export: ScoredExport) -> dict[str, str]
     return {name: ours[usual_name(name)] for name in theirs if usual_name(name) in ours}
 
 
-def output_names(name: str, outputs: list[str], wanted: Sequence[str]) -> list[str]:
-    choices = {str(place): output for place, output in enumerate(outputs)}
+def output_names(model: str, outputs: list[str], wanted: Sequence[str]) -> list[str]:
+    choices = {str(number): output for number, output in enumerate(outputs)}
     choices |= {output: output for output in outputs}
     if not choices.keys() >= set(wanted):
-        raise UserError(f"{name} has the outputs {', '.join(outputs)}. Name those as `output`.")
-    return [choices[one] for one in wanted] or outputs
+        raise UserError(f"{model} has the outputs {', '.join(outputs)}. Name those as `output`.")
+    return [choices[choice] for choice in wanted] or outputs
 
 
-def predict(export: ScoredExport, model: Model, out: Path, batch: int) -> None:
-    record: dict[str, Any] = {
-        "from": model.name,
-        "sha256": model.sha256,
-        "versions": model.versions,
-    }
-    record |= {"names": model.outputs, **model.facts}
-    store_outputs(out, len(export.samples), _outputs(export, model, batch), record)
-
-
-def _batches(samples: Sequence[Sample], size: int) -> Iterator[list[Sample]]:
+def _batches(samples: Sequence["Sample"], size: int) -> Iterator[list["Sample"]]:
     """Tensors of several shapes make no batch."""
-    for _, alike in groupby(samples, lambda one: one.shapes):
+    for _, alike in groupby(samples, lambda sample: sample.shapes):
         while batch := list(islice(alike, size)):
             yield batch
 
 
-def _outputs(export: ScoredExport, model: Model, batch: int) -> Iterator[list[Array]]:
-    size = model.fixed_batch or batch
-    progress = Progress(f"{model.name} on {export.folder}", f"{export.noun}s", len(export.samples))
+def _outputs(export: Export, model: LoadedModel, size: int) -> Iterator[list[Array]]:
+    name = model.record.origin
+    progress = Progress(f"{name} on {export.folder}", f"{export.noun}s", len(export.samples))
     for samples in _batches(export.samples, size):
         tensors = [export.tensors(sample) for sample in samples]
         if model.fixed_batch:  # the last batch is filled up, and the filling's outputs dropped
             tensors += tensors[-1:] * (size - len(tensors))
-        inputs = {name: np.stack([one[name] for one in tensors]) for name in export.dtypes}
-        outputs = [_split(model, one, len(tensors)) for one in model.run(inputs)]
+        batch = {key: np.stack([named[key] for named in tensors]) for key in export.dtypes}
+        outputs = [_split(name, output, len(tensors)) for output in model.run(batch)]
         for sample, *arrays in zip(samples, *outputs, strict=False):
-            if not all(np.isfinite(one).all() for one in arrays):
-                raise UserError(
-                    f"{model.name} gives NaN or infinity for {sample.source}. Check it."
-                )
+            if not all(np.isfinite(array).all() for array in arrays):
+                raise UserError(f"{name} gives NaN or infinity for {sample.source}. Check it.")
             yield arrays
         progress.advance(len(samples))
 
 
-def _split(model: Model, output: Array, count: int) -> list[Array]:
+def _split(model: str, output: Array, count: int) -> list[Array]:
     """Along the batch axis, which comes second in outputs that put time first."""
     if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
-        raise UserError(f"{model.name} has an output that is no numbers. Choose with `output`.")
+        raise UserError(f"{model} has an output that is no numbers. Choose with `output`.")
     if count == 1:
         return [output]
     if output.shape.count(count) != 1 and output.shape[:1] != (count,):
         raise UserError(
-            f"{model.name} gives {list(output.shape)} for {count} samples, which cannot be split "
+            f"{model} gives {list(output.shape)} for {count} samples, which cannot be split "
             "among them. Use a batch of 1."
         )
     return np.split(output, count, output.shape.index(count))

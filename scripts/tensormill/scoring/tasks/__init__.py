@@ -1,4 +1,7 @@
-"""Tasks measure what a head has decoded against the truth."""
+"""Tasks measure what a head has decoded against the truth. A new one is added to `TASKS`."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from tensormill.scoring.tasks.answering import Answering
 from tensormill.scoring.tasks.base import Task
@@ -12,14 +15,22 @@ from tensormill.scoring.tasks.tensors import Tensors
 from tensormill.scoring.tasks.transcription import Transcription
 
 TASKS: dict[str, type[Task]] = {
-    "classification": Classification,
-    "detection": Detection,
-    "segmentation": Segmentation,
-    "restoration": Restoration,
-    "transcription": Transcription,
-    "answering": Answering,
-    "tagging": Tagging,
-    "retrieval": Retrieval,
-    "verification": Verification,
-    "tensors": Tensors,
+    task.name: task
+    for task in (
+        Classification,
+        Detection,
+        Segmentation,
+        Restoration,
+        Transcription,
+        Answering,
+        Tagging,
+        Retrieval,
+        Verification,
+        Tensors,
+    )
 }
+
+
+def task_of(score: Mapping[str, Any]) -> type[Task]:
+    """Of a score.json. The first release wrote no `task`, as it had only one."""
+    return TASKS[score.get("task", Classification.name)]

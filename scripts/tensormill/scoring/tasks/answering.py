@@ -4,75 +4,114 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from tensormill.config.fields import Count
 from tensormill.core.errors import UserError
-from tensormill.exports.geometry import Array
+from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
-from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
+from tensormill.scoring.heads.tokens import Span
+from tensormill.scoring.lazy import Array, np
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
-_ENOUGH_TO_JUDGE, _F1_OF_GUESSING = 20, 0.15
+_F1_OF_GUESSING = 0.15
+
+
+class _Candidate(NamedTuple):
+    score: float
+    start: int  # in characters of the context
+    end: int
 
 
 class Answering(Task):
+    name = "answering"
+    metrics = (Metric(name="f1"), Metric(name="exact_match"))
+    heads = (Span,)
+    kinds = ("texts",)
+    model_needs = ModelNeeds(
+        batch=8, architectures="ForQuestionAnswering", outputs=("start_logits", "end_logits")
+    )
+    is_heavy = False
     unit = "question"
+
+    class Options(Task.Options):
+        max_tokens: Count = 30
+        """The most tokens in one answer. By default 30."""
+
+    options: Options
 
     def load_truth(self) -> Expected:
         self._answers = self.own_truth("questions with answers")
         if self.export.texts[0]["form"] != "questions":
             raise UserError(f"{self.export.folder} holds no questions. Check `task`.")
-        if not all(isinstance(one, str) for answers in self._answers.values() for one in answers):
+        if not all(isinstance(text, str) for texts in self._answers.values() for text in texts):
             raise UserError(f"{self.export.folder} has answers that are no text. Correct them.")
         self._may_abstain = not all(self._answers.values())  # as in SQuAD 2.0
-        self._figures: dict[int, tuple[float, float]] = {}
-        return Expected(None)
+        self._is_exact: dict[int, bool] = {}
+        return Expected()
 
-    def add(self, place: int, parts: Parts) -> None:
-        written = [one for one, _ in parts if isinstance(one, str)]  # by a Python head
-        answer = next(filter(None, written), "") if written else self._best(place, parts)
-        truths = self._answers[place] or [""]
-        exact = max(words_of(answer) == words_of(truth) for truth in truths)
+    def add(self, index: int, decoded: Decoded) -> None:
+        written = [text for text, _ in decoded if isinstance(text, str)]  # by a Python head
+        if written:
+            answer = next((text for text in written if text), "")
+        else:
+            answer = self._best_answer(index, decoded)
+        truths = self._answers[index] or [""]
+        self._is_exact[index] = any(words_of(answer) == words_of(truth) for truth in truths)
         overlap = max(f1(words_of(answer), words_of(truth)) for truth in truths)
-        self._figures[place] = overlap, exact
-        self.results[place] = Result(place, self.sources[place], truths[0], answer, overlap)
+        self.results[index] = UnitResult(index, self.sources[index], truths[0], answer, overlap)
 
-    def _best(self, place: int, parts: Parts) -> str:
-        most, spans, nulls = self.settings.use("max_tokens", 30), [], []
-        for (logits, _), places in zip(parts, self.token_places(place), strict=True):
-            spans += [best_span(logits, places, most)] if any(places) else []
-            nulls.append(float(logits[:, 0].sum()))  # the first token stands for no answer
-        if not spans:
+    def _best_answer(self, index: int, decoded: Decoded) -> str:
+        self.record(max_tokens=self.options.max_tokens)
+        candidates = []
+        no_answer_scores = []
+        for (logits, _), places in zip(decoded, self.token_places(index), strict=True):
+            if any(places):
+                candidates.append(_best_span(logits, places, self.options.max_tokens))
+            no_answer_scores.append(float(logits[:, 0].sum()))  # the first token stands for none
+        if not candidates:
             return ""
-        score, start, end = max(spans, key=lambda span: span[0])
-        context: str = self.export.texts[place]["parts"][1]
-        return "" if self._may_abstain and min(nulls) > score else context[start:end]
+        best = max(candidates, key=lambda candidate: candidate.score)
+        if self._may_abstain and min(no_answer_scores) > best.score:
+            return ""
+        _, context = self.export.texts[index]["parts"]
+        return str(context[best.start : best.end])
 
     def finish(self) -> None:
-        self.facts["exact_match_hits"] = sum(exact for _, exact in self._figures.values())
+        self.facts["exact_match_hits"] = sum(self._is_exact.values())
         if self._may_abstain:
             self.notes.append("some questions have no answer, so the model may give none")
 
     def measures(self, units: Sequence[int]) -> Measures:
-        means = np.mean([self._figures[one] for one in units], axis=0).tolist()
-        return dict(zip(("f1", "exact_match"), means, strict=True))
+        figures = [(self.results[unit].quality, self._is_exact[unit]) for unit in units]
+        overlap, exact = np.mean(figures, axis=0).tolist()
+        return {"f1": overlap, "exact_match": exact}
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        return len(self.results) >= _ENOUGH_TO_JUDGE and (measures["f1"] or 0) < _F1_OF_GUESSING
+    def chance_test(self, measures: Measures) -> ChanceTest | None:
+        """Over the questions that have an answer, as silence gets all the others right."""
+        overlaps = [result.quality for unit, result in self.results.items() if self._answers[unit]]
+        if not overlaps:
+            return None
+        mean = sum(overlaps) / len(overlaps)
+        return ChanceTest(value=mean, count=len(overlaps), guessing=_F1_OF_GUESSING)
 
 
-def best_span(logits: Array, places: Sequence[Any], most: int) -> tuple[float, int, int]:
-    """Its score, and its first and last characters. Only the context's tokens have `places`."""
-    tokens = np.flatnonzero([one is not None for one in places])
+def _best_span(logits: Array, places: Sequence[Any], max_tokens: int) -> _Candidate:
+    """Only the context's tokens have `places`, which are their first and last characters."""
+    tokens = np.flatnonzero([place is not None for place in places])
     starts, ends = logits[:, tokens]
-    best = (-np.inf, 0, 0)
-    for more in range(min(most, len(tokens))):
+    best = _Candidate(-np.inf, 0, 0)
+    for more in range(min(max_tokens, len(tokens))):
         scores = starts[: len(tokens) - more] + ends[more:]
-        if scores[first := int(scores.argmax())] > best[0]:
-            best = float(scores[first]), places[tokens[first]][0], places[tokens[first + more]][1]
+        first = int(scores.argmax())
+        if scores[first] > best.score:
+            start, _ = places[tokens[first]]
+            _, end = places[tokens[first + more]]
+            best = _Candidate(float(scores[first]), start, end)
     return best
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensormill.core.errors import UserError
-from tensormill.exports.geometry import Array, overlaps
-from tensormill.scoring.catalog import COCO_MEASURES
-from tensormill.scoring.tasks.annotations import Annotations, Objects
+from tensormill.scoring.lazy import Array, geometry, np
+from tensormill.scoring.tasks.annotations import Annotations, Objects, corners_of
 from tensormill.scoring.tasks.base import Measures
 
-FALSE, FOUND, IGNORED = 0, 1, 2
+COCO_MEASURES: tuple[str, ...] = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
+COCO_MEASURES += ("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large")
+FALSE, FOUND, IGNORED = range(3)
 _OUTSIDE_EVERY_BAND = 1e11  # an area at which COCO's scorer ignores an object
 
 
@@ -29,18 +28,19 @@ class ImageDetections(NamedTuple):
 
     @property
     def corners(self) -> Array:
-        return np.concatenate([self.boxes[:, :2], self.boxes[:, :2] + self.boxes[:, 2:]], axis=1)
+        return corners_of(self.boxes)
 
 
 def matches(found: ImageDetections, truth: Objects) -> Array:
     """By VOC's rule: each box goes to the object that it overlaps most, and the first one wins."""
     states = np.full(len(found.scores), FALSE)
     if len(truth.boxes) and len(states):
-        shares = overlaps(found.corners[:, None], truth.corners[None])
-        shares *= found.categories[:, None] == truth.categories
+        shares = geometry.overlaps(found.corners[:, None], truth.corners[None])
+        shares[found.categories[:, None] != truth.categories] = 0
         near = np.flatnonzero(shares.max(axis=1) > 0.5)
         nearest = shares[near].argmax(axis=1)
-        states[near[np.unique(nearest, return_index=True)[1]]] = FOUND
+        _, first_of_each = np.unique(nearest, return_index=True)
+        states[near[first_of_each]] = FOUND
         states[near[truth.ignored[nearest]]] = IGNORED
     return states
 
@@ -49,11 +49,11 @@ def voc_ap(
     truth: Annotations, found: Mapping[int, ImageDetections], eleven_points: bool
 ) -> dict[int, float]:
     """For each category that has an object."""
-    objects = [truth.images[place] for place in found]
-    wanted = np.concatenate([one.categories[~one.ignored] for one in objects])
-    order = np.argsort(-np.concatenate([one.scores for one in found.values()]), kind="stable")
-    states = np.concatenate(list(map(matches, found.values(), objects)))[order]
-    categories = np.concatenate([one.categories for one in found.values()])[order]
+    wanted = np.concatenate([truth.images[index].wanted for index in found])
+    scores = np.concatenate([image.scores for image in found.values()])
+    order = np.argsort(-scores, kind="stable")
+    states = np.concatenate([matches(found[index], truth.images[index]) for index in found])[order]
+    categories = np.concatenate([image.categories for image in found.values()])[order]
     by_category = {}
     for category, count in zip(*np.unique(wanted, return_counts=True), strict=True):
         is_hit = states[(categories == category) & (states != IGNORED)] == FOUND
@@ -61,7 +61,8 @@ def voc_ap(
         envelope = np.zeros(count)  # the best precision at each recall or a higher one
         envelope[: len(precisions)] = np.maximum.accumulate(precisions[::-1])[::-1]
         if eleven_points:
-            envelope = envelope[np.maximum(-(-np.arange(11) * count // 10) - 1, 0)]
+            hits_needed = (np.arange(11) * count + 9) // 10  # for each tenth of recall
+            envelope = envelope[np.maximum(hits_needed - 1, 0)]
         by_category[int(category)] = float(envelope.mean())
     return by_category
 
@@ -72,48 +73,72 @@ def coco_ap(
     """The twelve measures, and the AP of each category that has an object."""
     from hotcoco import COCO, COCOeval
 
-    # Equal scores are ranked by their image's id, so the ids keep the truth's order.
-    places = sorted(
-        found, key=lambda one: (isinstance(id_ := truth.images[one].image_id, str), id_)
-    )
-    images, objects, is_coco = [], list[dict[str, Any]](), truth.form == "coco"
-    for number, own in enumerate((truth.images[place] for place in places), 1):
-        height, width = own.size or (1, 1)
-        images.append({"id": number, "height": height, "width": width})
-        for at, (box, category, area, ignored) in enumerate(
-            zip(*(one.tolist() for one in own[2:6]), strict=True)
-        ):
-            objects.append(
-                {"id": len(objects) + 1, "image_id": number, "category_id": category, "bbox": box}
-                | {"area": _OUTSIDE_EVERY_BAND if ignored and not is_coco else area}
-                | {"iscrowd": int(ignored and is_coco)}
-                | ({"segmentation": own.outlines[at]} if of_masks else {})
-            )
-    categories = [{"id": id_, "name": name} for id_, name in truth.categories.items()]
+    def by_id(index: int) -> tuple[bool, int | str]:
+        image_id = truth.images[index].image_id
+        return isinstance(image_id, str), image_id
+
+    # Equal scores are ranked by their image's id, so our numbers keep the order of the truth's.
+    indexes = sorted(found, key=by_id)
     try:
-        known = COCO({"images": images, "annotations": objects, "categories": categories})
+        known = COCO(_coco_document(truth, indexes, of_masks))
     except (ValueError, TypeError) as error:
         raise UserError(
             f"the truth has a mask that cannot be read ({error}). Correct it."
         ) from None
-    ranked = [found[place] for place in places]
+    ranked = [found[index] for index in indexes]
     results = known.load_res(_mask_results(ranked) if of_masks else _box_results(ranked))
     evaluation = COCOeval(known, results, "segm" if of_masks else "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summary_lines()
-    values = (None if one < 0 else float(one) for one in np.asarray(evaluation.stats))
-    # Thresholds x recalls x categories x sizes x limits.
-    each = np.asarray(dict(evaluation.eval or {})["precision"])[..., 0, -1].mean(axis=(0, 1))
-    pairs = zip(truth.categories, each.tolist(), strict=True)
-    return dict(zip(COCO_MEASURES, values, strict=True)), {id_: ap for id_, ap in pairs if ap >= 0}
+
+    values = [None if value < 0 else float(value) for value in np.asarray(evaluation.stats)]
+    # Its axes are thresholds, recalls, categories, sizes (all first) and limits (100 last).
+    precision = np.asarray(dict(evaluation.eval or {})["precision"])
+    of_categories = precision[..., 0, -1].mean(axis=(0, 1)).tolist()
+    pairs = zip(truth.categories, of_categories, strict=True)
+    by_category = {category: ap for category, ap in pairs if ap >= 0}
+    return dict(zip(COCO_MEASURES, values, strict=True)), by_category
+
+
+def _coco_document(truth: Annotations, indexes: Sequence[int], of_masks: bool) -> dict[str, Any]:
+    """Those images' truth, numbered from 1."""
+    is_coco = truth.form == "coco"
+    images = []
+    annotations: list[dict[str, Any]] = []
+    for number, index in enumerate(indexes, 1):
+        objects = truth.images[index]
+        height, width = objects.size or (1, 1)
+        images.append({"id": number, "height": height, "width": width})
+        columns = (objects.boxes, objects.categories, objects.areas, objects.ignored)
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for row, (box, category, area, ignored) in enumerate(rows):
+            annotation = {
+                "id": len(annotations) + 1,
+                "image_id": number,
+                "category_id": category,
+                "bbox": box,
+                "area": _OUTSIDE_EVERY_BAND if ignored and not is_coco else area,
+                "iscrowd": int(ignored and is_coco),
+            }
+            if of_masks:
+                annotation["segmentation"] = objects.outlines[row]
+            annotations.append(annotation)
+    categories = [{"id": category, "name": name} for category, name in truth.categories.items()]
+    return {"images": images, "annotations": annotations, "categories": categories}
 
 
 def _box_results(ranked: Sequence[ImageDetections]) -> Array:
-    rows, start = np.empty((sum(len(one.scores) for one in ranked), 7)), 0
-    for number, one in enumerate(ranked, 1):
-        own = rows[start : (start := start + len(one.scores))]
-        own[:, 0], own[:, 1:5], own[:, 5], own[:, 6] = number, *one[:3]
+    """A row has the image's number, the box, the score and the category."""
+    rows = np.empty((sum(len(found.scores) for found in ranked), 7))
+    start = 0
+    for number, found in enumerate(ranked, 1):
+        own = rows[start : start + len(found.scores)]
+        own[:, 0] = number
+        own[:, 1:5] = found.boxes
+        own[:, 5] = found.scores
+        own[:, 6] = found.categories
+        start += len(own)
     return rows
 
 
@@ -121,8 +146,8 @@ def _mask_results(ranked: Sequence[ImageDetections]) -> list[dict[str, Any]]:
     """With no box, so that the bands of size go by a mask's own area."""
     return [
         {"image_id": number, "category_id": category, "score": score, "segmentation": mask}
-        for number, one in enumerate(ranked, 1)
+        for number, found in enumerate(ranked, 1)
         for category, score, mask in zip(
-            one.categories.tolist(), one.scores.tolist(), one.masks or (), strict=True
+            found.categories.tolist(), found.scores.tolist(), found.masks or (), strict=True
         )
     ]

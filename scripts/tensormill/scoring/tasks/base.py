@@ -1,146 +1,227 @@
-"""What every task must define. A task is listed in `TASKS` and in the catalog."""
+"""What every task must define."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
-from PIL import Image
-
+from tensormill.config.fields import AnyLocation
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import path_cell, write_table
-from tensormill.exports.geometry import Array, Frame
-from tensormill.scoring.export import ScoredExport
-from tensormill.scoring.heads import make_head
-from tensormill.scoring.heads.base import Expected, Settings
-from tensormill.scoring.image_export import ImageExport
-from tensormill.scoring.proofs import PREDICTIONS
-from tensormill.scoring.runners.outputs import Named
-from tensormill.scoring.truth import Truth
+from tensormill.recipes.check import TensorKind
+from tensormill.scoring.chance import ChanceTest
+from tensormill.scoring.heads.base import Expected, Head
+from tensormill.scoring.lazy import Array, Export, Frame, Picture, PixelView, np, pixel_view
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.options import Part
+from tensormill.scoring.outputs import Named
+from tensormill.scoring.runners.base import ModelNeeds
 
-Measures = dict[str, float | None]
-Parts = Sequence[tuple[Any, Frame]]  # what the head gave for each of an image's tensors
-Pairs = list[tuple[str, Array, Array]]  # an output's name, our values and the reference's
+if TYPE_CHECKING:
+    from tensormill.scoring.truth import Truth
+
+PREDICTIONS = "predictions.tsv"
+Measures = dict[str, float | None]  # by the names of a task's metrics
+Decoded = Sequence[tuple[Any, Frame]]  # what the head gave for each of a sample's tensors
 
 
-class Result(NamedTuple):
-    """Of one unit: an image, or for some tasks a query or a pair."""
+class UnitResult(NamedTuple):
+    """Of one unit: a sample, or for some tasks a query or a pair."""
 
-    place: int  # of the image to show
+    sample: int  # the one to show, as an index into the export's originals
     name: str
     truth: str
     answer: str  # two runs differ on a unit if these do
     quality: float  # higher is better
 
 
-class Task(ABC):
-    unit = ""  # by default, what the export calls a sample
-    libraries: ClassVar[Sequence[str]] = ()  # that do the measuring, for the manifest
+@dataclass(frozen=True, kw_only=True)
+class TaskInputs:
+    export: Export
+    files: Mapping[str, "Truth"]  # the locations among its options, by their keys
+    model: Mapping[str, Any]  # what a Hugging Face model's own files say: see `hub.model_facts`
+    allows_partial: bool
 
-    def __init__(
-        self,
-        export: ScoredExport,
-        settings: Settings,
-        given: Mapping[str, Truth],
-        model: Mapping[str, Any],
-    ) -> None:
-        """`model` has what a Hugging Face model's own files say: see `hub.model_facts`."""
-        self.export, self.settings, self.given, self.model = export, settings, given, model
-        self.unit = self.unit or export.noun
-        self.sources = [one.source for one in export.originals]
+
+class Task(Part, ABC):
+    metrics: ClassVar[Sequence[Metric]]  # the main one first
+    comparison_metrics: ClassVar[Sequence[Metric]] = ()  # that `compare_answers` gives
+    heads: ClassVar[Sequence[type[Head]]]  # the first is the default
+    needs_head: ClassVar[bool] = False  # whether it has no default
+    # The head that takes what a user's function returns, if not the first.
+    head_after_python: ClassVar[type[Head] | None] = None
+    kinds: ClassVar[Sequence[str]] = ("images",)
+    model_needs: ClassVar[ModelNeeds] = ModelNeeds()
+    # Whether a sample has a value for each pixel or box, and so takes far more time and memory.
+    is_heavy: ClassVar[bool] = True
+    # Whether a unit's `answer` is what the model said, and not a summary such as "mIoU 0.5".
+    has_plain_answers: ClassVar[bool] = True
+    is_brief: ClassVar[bool] = False  # whether an export's report leaves out its worst samples
+    libraries: ClassVar[Sequence[str]] = ()  # that do the measuring, for the manifest
+    no_truth_remedy: ClassVar[str] = "Add it"
+    unit = ""  # by default, what the export calls a sample
+
+    head: Head  # from just after `load_truth`
+
+    def __init__(self, options: Part.Options, inputs: TaskInputs) -> None:
+        super().__init__(options)
+        self.inputs = inputs
+        self.export = inputs.export
+        self.unit = self.unit or self.export.noun
+        self.sources = [original.source for original in self.export.originals]
         self.notes: list[str] = []
         self.facts: dict[str, Any] = {}  # for score.json, beside the measures
-        self.results: dict[int, Result] = {}
+        self.results: dict[int, UnitResult] = {}
         self.with_truth: Container[int] = range(len(self.sources))
-        self.head = make_head(settings, self.load_truth())
+
+    @classmethod
+    def main_metric(cls, kind: str) -> Metric:
+        """What `drop` and the interval are about."""
+        return cls.metrics[0]
+
+    @classmethod
+    def problems(cls, options: Part.Options, kind: str) -> Iterator[str]:
+        """What no one key shows. `kind` is that of the export."""
+        return iter(())
 
     @abstractmethod
     def load_truth(self) -> Expected:
-        """Narrows `with_truth`, where images may lack it."""
+        """Narrows `with_truth`, where samples may lack it."""
 
     @abstractmethod
-    def add(self, place: int, parts: Parts) -> None:
-        """Keeps what it needs of one image, which must be small. May raise a BadResultError."""
+    def add(self, index: int, decoded: Decoded) -> None:
+        """Keeps what it needs of one sample, which must be small. May raise a BadResultError."""
 
-    @abstractmethod
     def finish(self) -> None:
-        """After the last image. From here on `results` is complete."""
+        """After the last sample. From here on `results` is complete."""
 
     @abstractmethod
     def measures(self, units: Sequence[int]) -> Measures:
         """Over some of the keys of `results`."""
 
     @abstractmethod
-    def is_at_chance(self, measures: Measures) -> bool: ...
+    def chance_test(self, measures: Measures) -> ChanceTest | None:
+        """How the results compare with guessing. None if there is no truth to tell by."""
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        """The answer drawn on what the model saw, or with no `parts` the truth."""
+    def unscored(self, left_out: list[str]) -> list[str]:
+        """The units that the measures leave out, given the samples that never reached `add`."""
+        return left_out
+
+    def alternatives(self) -> Iterator[dict[str, Any]]:
+        """Other values of its own or its head's keys, to try if the results are at chance."""
+        return iter(())
+
+    # Comparing two runs.
+
+    def compared(self, outputs: Named, decoded: Any) -> Named:
+        """What is set beside another run's, for one tensor."""
+        return outputs
+
+    def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
+        """Two runs' outputs of the same tensor, without differences that mean nothing."""
+        return ours, theirs
+
+    def compare_answers(self, changed: int, count: int) -> dict[str, Any]:
+        """More for score.json's `against`, given how many of the answers differ."""
+        return {}
+
+    def sample_facts(self, index: int) -> dict[str, Any]:
+        """For the list of the samples that are furthest from the reference's."""
+        return {}
+
+    # The result's files.
+
+    def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
+        """The answer drawn on what the model saw, or with no `decoded` the truth."""
         return seen
 
-    def pictures(self) -> ImageExport:
-        """For a task that must know where each pixel came from."""
-        if not isinstance(self.export, ImageExport):
+    def write_files(self, folder: Path, partial: bool, failures: Sequence[str]) -> None:
+        results = self.results.values()
+        rows = ((path_cell(result.name), result.truth, result.answer) for result in results)
+        write_table(folder / PREDICTIONS, ("source", "truth", "answer"), rows)
+
+    # For subclasses.
+
+    @cached_property
+    def view(self) -> PixelView | None:
+        """None unless the tensors are pictures."""
+        return pixel_view.PixelView.of(self.export)
+
+    @property
+    def input_kind(self) -> TensorKind | None:
+        return self.view.kind if self.view else None
+
+    def require_geometry(self) -> None:
+        if not self.export.has_geometry:
             raise UserError(
                 f"the recipe of {self.export.folder} does not say where an image lies in its "
-                f"tensors, which {self.settings['task']} needs. Export with `steps` or a preset."
+                f"tensors, which {self.name} needs. Export with `steps` or a preset."
             )
-        return self.export
+
+    def first_frame(self, index: int) -> Frame:
+        return self.export.frames[self.export.originals[index].rows[0]]
 
     def own_truth(self, what: str) -> dict[int, Any]:
         """That which an export of texts or audio holds."""
         texts = enumerate(self.export.texts)
-        self.with_truth = found = {place: one["truth"] for place, one in texts if "truth" in one}
-        if not found:
+        truths = {index: text["truth"] for index, text in texts if "truth" in text}
+        if not truths:
             raise UserError(f"{self.export.folder} has no {what}. Check `task`, and the dataset.")
-        return found
+        self.with_truth = truths
+        return truths
 
-    def token_places(self, place: int) -> list[list[Any]]:
+    def token_places(self, index: int) -> list[list[Any]]:
         """For each of a text's windows, the part of the text that each token stands for."""
         if not self.export.tokens:
             raise UserError(
                 f"{self.export.folder} does not say where its tokens lie in the texts. "
                 "Export with a `huggingface` or `vocab` recipe."
             )
-        return [self.export.tokens[row]["places"] for row in self.export.originals[place].rows]
+        return [self.export.tokens[row]["places"] for row in self.export.originals[index].rows]
 
-    def alternatives(self) -> Iterator[dict[str, Any]]:
-        """Other settings, to try if the results are at chance."""
-        return iter(())
 
-    def write_files(self, folder: Path, partial: bool) -> None:
-        rows = ((path_cell(one.name), one.truth, one.answer) for one in self.results.values())
-        write_table(folder / PREDICTIONS, ("source", "truth", "answer"), rows)
+class TaskWithTruth(Task):
+    """A task whose truth, for images, is in files of the user's."""
 
-    def comparable(self, ours: Named, other: "Task", theirs: Named) -> Pairs | None:
-        """None if the two are outputs of different forms."""
-        names = list(ours) if ours.keys() == theirs.keys() else list(theirs)
-        pairs = [
-            (name, a, theirs[key]) for (name, a), key in zip(ours.items(), names, strict=False)
-        ]
-        is_alike = len(ours) == len(theirs) and all(_is_alike(a, b) for _, a, b in pairs)
-        return pairs if is_alike else None
+    class Options(Task.Options):
+        truth: AnyLocation | None = None
+        """The annotations, masks, target images, texts or pairs."""
+
+    options: Options
+
+    @classmethod
+    def problems(cls, options: Part.Options, kind: str) -> Iterator[str]:
+        has_truth = "truth" in options.given()
+        if kind == "images" and not has_truth:
+            yield f"{cls.name} needs `truth`; check `task`"
+        if kind != "images" and has_truth:
+            yield f"{cls.name} takes no `truth` for {kind}, whose export holds it"
+
+    @property
+    def truth(self) -> "Truth":
+        return self.inputs.files["truth"]
 
     def paired_truth(self, names: Sequence[str]) -> dict[int, int]:
-        """Each image's place in `names`, which are those of the truth."""
-        truth = self.given["truth"]
-        self.with_truth = paired = truth.pair(names, self.sources)
-        if unused := len(names) - len(paired):
-            self.facts["truth_not_exported"] = unused
-            self.notes.append(
-                f"{truth.origin} has {counted(unused, 'image')} that the export lacks"
-            )
+        """Each sample's index in `names`, which are those of the truth."""
+        paired = self.truth.pair(names, self.sources)
+        self.with_truth = paired
+        self.note_spare_truths(len(names) - len(paired))
         return paired
 
+    def note_spare_truths(self, count: int) -> None:
+        if count:
+            self.facts["truth_not_exported"] = count
+            images = counted(count, "image")
+            self.notes.append(f"{self.truth.origin} has {images} that the export lacks")
 
-def _is_alike(first: Array, second: Array) -> bool:
-    """A flat output fits any shape of its size."""
-    shapes = [np.squeeze(one).shape for one in (first, second)]
-    return first.size == second.size and (shapes[0] == shapes[1] or min(map(len, shapes)) <= 1)
 
-
-def joined_vector(parts: Parts) -> Array:
-    """The mean over an image's windows."""
-    vector: Array = parts[0][0] if len(parts) == 1 else np.mean([one for one, _ in parts], axis=0)
-    return vector
+def joined_vector(decoded: Decoded) -> Array:
+    """The mean over a sample's windows."""
+    vectors: list[Array] = [vector for vector, _ in decoded]
+    if len(vectors) == 1:
+        return vectors[0]
+    mean: Array = np.mean(vectors, axis=0)
+    return mean

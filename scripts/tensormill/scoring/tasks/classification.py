@@ -1,60 +1,113 @@
 """Top-1 and top-5 accuracy, against the export's own labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Annotated, Any, Self
 
-import numpy as np
+from pydantic import NonNegativeInt
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.records import write_json
-from tensormill.core.tables import path_cell, read_table, write_table
-from tensormill.exports.geometry import Array
-from tensormill.exports.lists import CLASSES_TABLE
-from tensormill.exports.result import Export
+from tensormill.core.tables import path_cell, write_table
+from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected, softmax
-from tensormill.scoring.proofs import PREDICTIONS, ZOO_SCORE
-from tensormill.scoring.runners.outputs import BadResultError, Named
-from tensormill.scoring.tasks.base import Measures, Pairs, Parts, Result, Task, joined_vector
+from tensormill.scoring.heads.vectors import ClassScores
+from tensormill.scoring.lazy import Array, Export, np
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.options import KINDS, parsed_as, validated_by
+from tensormill.scoring.outputs import BadResultError, Named
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import (
+    PREDICTIONS,
+    Decoded,
+    Measures,
+    Task,
+    UnitResult,
+    joined_vector,
+)
 
-TOP = 5
+_TOP = 5
+_ZOO_SCORE = "result.json"
 _WITH_BACKGROUND = 1001
 _NONE = -2  # no label, and no class at a place in the ranking. -1 is the background
-_ENOUGH_TO_JUDGE = 20
 _KEEP_TO_SUBSET = (
     "To score a subset of its classes, as for ImageNet-A and -R, give the dataset the model's full "
     "list as `classes` and set `subset: true`, or list their indexes as `subset`."
 )
 
 
+def _subset(value: Any) -> Any:
+    expected = "true, false, or a list of two or more different indexes"
+    subset = parsed_as(bool | list[NonNegativeInt], value, expected)
+    if isinstance(subset, list) and not len(set(subset)) == len(subset) > 1:
+        raise ValueError(f"expected {expected}")
+    return subset
+
+
 class Classification(Task):
+    name = "classification"
+    metrics = (
+        Metric(name="top1", title="top-1", spec=".2%"),
+        Metric(name="top5", title="top-5", spec=".2%"),
+        Metric(name="f1"),
+        Metric(name="matthews", low=-1),
+    )
+    comparison_metrics = (Metric(name="top1_agreement", title="top-1 agreement", spec=".2%"),)
+    heads = (ClassScores,)
+    kinds = KINDS
+    model_needs = ModelNeeds(
+        batch=32,
+        timm_output="logits",
+        architectures="For(Image|Sequence|Audio)Classification",
+        outputs=("logits",),
+    )
+    is_heavy = False
+    is_brief = True
+
+    class Options(Task.Options):
+        background: bool | None = None
+        """Whether the first output is a background class. By default, of 1,001."""
+        subset: Annotated[bool | list[int] | None, validated_by(_subset, bool | list[int])] = None
+        """Keep to the classes that have images, or to a list of the model's."""
+
+    options: Options
+
     def load_truth(self) -> Expected:
-        export, images = self.export, self.export.originals
-        self._right = _right_labels(export)
+        self._right = _right_labels(self.export)
         self._labels = self._right[:, 0]
         self._present = np.unique(self._right[self._right >= 0])
-        listed = CLASSES_TABLE in export.manifest.outputs
-        rows = read_table(export.folder / CLASSES_TABLE) if listed else ()
-        self._names = {int(row["label"]): row["name"] for row in rows if row["name"]}
-        self.ranking = np.full((len(images), TOP), _NONE)
-        self._columns = self._ties = self._best_of_present = 0
-        self.softmax_applied = False
-        self._least = max(int(self._right.max()), 0) + 1
-        self._classes = max(self._least, export.manifest.summary["classes"])
-        return Expected(export.kind, self._classes, max(self._least, 2))
+        self._names = {label: name for label, name in self.export.classes.items() if name}
+        self._ranking = np.full((len(self.sources), _TOP), _NONE)
+        self._columns = 0  # of the outputs, once the first has been seen
+        self._ties = 0
+        self._hits_among_present = 0
+        self._softmax_applied = False
+        self._largest_label = max(int(self._right.max()), 0)
+        self._classes = max(self._largest_label + 1, self.export.manifest.summary["classes"])
+        return Expected(
+            inputs=self.input_kind,
+            classes=self._classes,
+            min_classes=max(self._largest_label + 1, 2),
+        )
 
     def _settle_columns(self, count: int) -> None:
         """Which outputs are scored, and the label that each of them stands for."""
-        self._columns, subset = count, self.settings["subset"]
-        if subset is None and (own := self._order_of_model(count)):
-            subset = own
+        self._columns = count
+        subset = self.options.subset
+        order_of_model = self._order_of_model()
+        if subset is None and order_of_model:
+            subset = order_of_model
             self.notes.append("the model orders the classes differently, so they go by name")
-        self._offset = int(
-            self.settings.use("background", count == _WITH_BACKGROUND > self._classes)
-        )
+        has_background = self.options.background
+        if has_background is None:
+            has_background = count == _WITH_BACKGROUND and self._classes < count
+        self.record(background=has_background, subset=self.options.subset)
+        self._offset = int(has_background)
+
         classes = count - self._offset
-        largest = max(subset) if isinstance(subset, list) else self._least - 1
+        largest = max(subset) if isinstance(subset, list) else self._largest_label
         if largest >= classes:
             raise UserError(
                 f"the model scores {classes:,} classes, but {self.export.folder} "
@@ -63,6 +116,7 @@ class Classification(Task):
         self._numbered_apart = bool(self._names) and self._classes < classes
         if subset is True and (self._numbered_apart or not len(self._present)):
             raise self._other_classes()
+
         self._kept = np.arange(count)
         self._label_of = self._kept - self._offset
         if subset:
@@ -76,12 +130,14 @@ class Classification(Task):
                 f"output for each of its {self._classes:,} classes."
             )
 
-    def _order_of_model(self, count: int) -> list[int] | None:
+    def _order_of_model(self) -> list[int] | None:
         """Its index for each of the dataset's classes, if it has them in another order."""
         ours = [name.casefold() for _, name in sorted(self._names.items())]
-        theirs = [name.casefold() for name in self.model.get("classes") or ()]
-        is_same = len(set(ours)) == count and sorted(ours) == sorted(theirs)
-        return list(map(theirs.index, ours)) if is_same and ours != theirs else None
+        theirs = [name.casefold() for name in self.inputs.model.get("classes") or ()]
+        is_same_set = len(set(ours)) == self._columns and sorted(ours) == sorted(theirs)
+        if not is_same_set or ours == theirs:
+            return None
+        return [theirs.index(name) for name in ours]
 
     def _other_classes(self) -> UserError:
         return UserError(
@@ -90,27 +146,30 @@ class Classification(Task):
             "numbers are right as they are, or only agreement matters, set `subset: false`."
         )
 
-    def add(self, place: int, parts: Parts) -> None:
-        scores, label = joined_vector(parts), int(self._labels[place])
+    def add(self, index: int, decoded: Decoded) -> None:
+        scores = joined_vector(decoded)
         if not self._columns:
             self._settle_columns(len(scores))
         if len(scores) != self._columns:
             raise BadResultError(f"wrong size, {len(scores):,} scores and not {self._columns:,}")
         kept = scores[self._kept]
-        best = np.argsort(-kept, kind="stable")[:TOP]  # a tie goes to the lower class
-        self.ranking[place, : len(best)] = self._label_of[best]
-        self._ties += len(best) > 1 and bool(kept[best[0]] == kept[best[1]])
-        margin = 0.0
+        best = np.argsort(-kept, kind="stable")[:_TOP]  # a tie goes to the lower class
+        self._ranking[index, : len(best)] = self._label_of[best]
+        if len(best) > 1 and kept[best[0]] == kept[best[1]]:
+            self._ties += 1
+
+        label = int(self._labels[index])
+        answer = int(self._ranking[index, 0])
+        quality = 0.0
         if label >= 0:
             best_present = self._present[scores[self._present + self._offset].argmax()]
-            self._best_of_present += best_present in self._right[place]
+            if best_present in self._right[index]:
+                self._hits_among_present += 1
+            # Among the wrong answers, those that missed by most are the worst.
             margin = float(kept[self._label_of == label][0]) - float(kept[best[0]])
-        answer = int(self.ranking[place, 0])
-        quality = (answer in self._right[place] and answer >= 0) + math.tanh(
-            margin / 10
-        ) / 100  # by how far it missed
-        self.results[place] = Result(
-            place, self.sources[place], self._named(label), self._named(answer), quality
+            quality = float(answer in self._right[index]) + math.tanh(margin / 10) / 100
+        self.results[index] = UnitResult(
+            index, self.sources[index], self._named(label), self._named(answer), quality
         )
 
     def _named(self, label: int) -> str:
@@ -119,21 +178,20 @@ class Classification(Task):
     def finish(self) -> None:
         units = list(self.results)
         count, hits = self._hits(units)
+        unlabelled = len(units) - count
         self.facts |= {
             "count": count,
             "top1_hits": hits[0],
             "top5_hits": hits[-1],
-            "unlabelled": len(units) - count,
+            "unlabelled": unlabelled,
             "outputs": self._columns,
             "background": bool(self._offset),
             "ties": self._ties,
         }
         if not count:
             self.notes.append("no labels, so no accuracy")
-        elif count < len(units):
-            self.notes.append(
-                f"{counted(len(units) - count, self.unit)} with no label, not counted"
-            )
+        elif unlabelled:
+            self.notes.append(f"{counted(unlabelled, self.unit)} with no label, not counted")
         if self._right.shape[1] > 1:
             self.notes.append("any of an image's several labels counts as right")
         if self._offset:
@@ -143,32 +201,37 @@ class Classification(Task):
         if self._ties:
             ties = counted(self._ties, "tie")
             self.notes.append(f"{ties} for the top score, given to the lower class")
-        is_in_order = not self._order_of_model(self._columns)
-        if self.settings.use("subset", None):
+        if self.options.subset:
             self.notes.append(f"kept to {len(self._kept):,} of the model's classes")
-        elif self.settings["subset"] is None and self._names and count and is_in_order:
+        elif self.options.subset is None and self._names and count and not self._order_of_model():
             self._doubt_classes(units, count, hits[0])
 
     def _doubt_classes(self, units: list[int], count: int, hits: int) -> None:
         classes = self._columns - self._offset
         if self._numbered_apart:
-            if 2 * np.count_nonzero(self.ranking[units, 0] >= self._classes) > len(units):
+            if 2 * np.count_nonzero(self._ranking[units, 0] >= self._classes) > len(units):
                 raise self._other_classes()
             self.notes.append(
                 f"the model has {classes:,} classes, and the dataset's {self._classes:,} are "
                 f"taken for its first. {_KEEP_TO_SUBSET}"
             )
-        elif self._best_of_present > hits:
+        elif self._hits_among_present > hits:
             self.notes.append(
                 f"only {len(self._present):,} of the {classes:,} classes have images. Kept to "
                 f"those, as ImageNet-A and -R are scored, top-1 is "
-                f"{self._best_of_present / count:.2%}: set `subset: true` for that, or false"
+                f"{self._hits_among_present / count:.2%}: set `subset: true` for that, or false"
             )
 
+    def unscored(self, left_out: list[str]) -> list[str]:
+        """With no labels at all there is no accuracy, and every sample is compared."""
+        if not len(self._present):
+            return left_out
+        return left_out + [self.sources[unit] for unit in self.results if self._labels[unit] < 0]
+
     def _hits(self, units: Sequence[int]) -> tuple[int, list[int]]:
-        """The labelled images, and how many have a right label among the best 1 to 5 classes."""
+        """The labelled samples, and how many have a right label among the best 1 to 5 classes."""
         right = self._right[units][:, None]
-        found = ((self.ranking[units][:, :, None] == right) & (right >= 0)).any(axis=2)
+        found = ((self._ranking[units][:, :, None] == right) & (right >= 0)).any(axis=2)
         hits = np.logical_or.accumulate(found, axis=1).sum(axis=0)
         return int((self._labels[units] >= 0).sum()), hits.tolist()
 
@@ -177,62 +240,85 @@ class Classification(Task):
         if not count:
             return {"top1": None, "top5": None}
         measures: Measures = {"top1": hits[0] / count, "top5": hits[-1] / count}
-        if len(self._kept) == 2:  # the higher label is the positive class
-            labelled = [one for one in units if self._labels[one] >= 0]
-            truth, said = (
-                one[labelled] == self._label_of.max() for one in (self._labels, self.ranking[:, 0])
-            )
-            both, spread = int((truth & said).sum()), float(truth.std() * said.std())
+        if len(self._kept) == 2:
+            labelled = [unit for unit in units if self._labels[unit] >= 0]
+            positive = self._label_of.max()
+            truth = self._labels[labelled] == positive
+            said = self._ranking[labelled, 0] == positive
+            both = int((truth & said).sum())
             measures["f1"] = 2 * both / max(int(truth.sum() + said.sum()), 1)
-            measures["matthews"] = float(np.corrcoef(truth, said)[0, 1]) if spread else 0.0
+            both_vary = truth.std() > 0 and said.std() > 0
+            measures["matthews"] = float(np.corrcoef(truth, said)[0, 1]) if both_vary else 0.0
         return measures
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        """No more hits than guessing gives, within three standard deviations."""
-        count, chance = self.facts["count"], 1 / len(self._kept)
-        most = count * chance + 3 * math.sqrt(count * chance * (1 - chance)) + 1
-        return bool(count >= _ENOUGH_TO_JUDGE and self.facts["top1_hits"] <= most)
+    def chance_test(self, measures: Measures) -> ChanceTest | None:
+        top1 = measures["top1"]
+        if top1 is None:
+            return None
+        guessing = 1 / len(self._kept)
+        return ChanceTest(value=top1, count=self.facts["count"], guessing=guessing, is_mean=True)
 
-    def comparable(self, ours: Named, other: Task, theirs: Named) -> Pairs | None:
+    def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
         """Without backgrounds. If only one side went through softmax, the other does too."""
-        if not isinstance(other, Classification) or isinstance(self.settings["head"], dict):
-            return super().comparable(ours, other, theirs)
-        (name, first), second = next(iter(ours.items())), next(iter(theirs.values()))
-        first, second = first.ravel().astype(np.float64), second.ravel().astype(np.float64)
-        if (is_share := _are_probabilities(first)) != _are_probabilities(second):
-            first, second = (first, softmax(second)) if is_share else (softmax(first), second)
-            self.softmax_applied = True
+        [(name, first)] = ours.items()
+        [second] = theirs.values()
+        first = first.ravel().astype(np.float64)
+        second = second.ravel().astype(np.float64)
+        if _are_probabilities(first) != _are_probabilities(second):
+            self._softmax_applied = True
+            if _are_probabilities(first):
+                second = softmax(second)
+            else:
+                first = softmax(first)
         first, second = first[self._offset :], second[other._offset :]
         if len(first) != len(second):
             raise UserError(
                 f"one score has {len(first):,} classes, and the one that it is set against "
                 f"{len(second):,}. Check their models, `dtype` and `background`."
             )
-        return [(name, first, second)]
+        return {name: first}, {name: second}
 
-    def write_files(self, folder: Path, partial: bool) -> None:
+    def compare_answers(self, changed: int, count: int) -> dict[str, Any]:
+        return {
+            "top1_agreement": (count - changed) / count,
+            "softmax_applied": self._softmax_applied,
+        }
+
+    def sample_facts(self, index: int) -> dict[str, Any]:
+        return {"top1": int(self._ranking[index, 0])}
+
+    def write_files(self, folder: Path, partial: bool, failures: Sequence[str]) -> None:
+        write_json(folder / _ZOO_SCORE, self._zoo_score(partial, failures))
+        header = ["bin", "source", "label"] + [f"top{rank}" for rank in range(1, _TOP + 1)]
+        write_table(folder / PREDICTIONS, header, self._prediction_rows())
+
+    def _zoo_score(self, partial: bool, failures: Sequence[str]) -> dict[str, Any]:
+        """As the Ascend model zoo's scoring script writes it."""
         count, hits = self._hits(list(self.results))
         values = {"Number of images": str(count), "Number of classes": str(self._columns)}
-        for top, found in enumerate(hits if count else (), 1):
-            values[f"Top{top} accuracy"] = f"{round(found / count * 100, 2)}%"
-        title = "Overall statistical evaluation" + " (partial)" * partial
+        if count:
+            for top, found in enumerate(hits, 1):
+                values[f"Top{top} accuracy"] = f"{round(found / count * 100, 2)}%"
+        title = "Overall statistical evaluation"
+        if partial:
+            title += " (partial)"
+        if failures:
+            title += " (FAILED)"
+            values["Failed"] = "; ".join(failures)
         pairs = [{"key": key, "value": value} for key, value in values.items()]
-        write_json(folder / ZOO_SCORE, {"title": title, "value": pairs})
-        header = ("bin", "source", "label", *(f"top{place + 1}" for place in range(TOP)))
-        images = ((self.export.originals[place], self.ranking[place]) for place in self.results)
-        rows = (
-            (
-                *(f"{self.export.samples[one.rows[0]].stem}.bin", path_cell(one.source), one.label),
-                *(None if label == _NONE else label for label in best),
-            )
-            for one, best in images
-        )
-        write_table(folder / PREDICTIONS, header, rows)
+        return {"title": title, "value": pairs}
+
+    def _prediction_rows(self) -> Iterator[list[object]]:
+        for index in self.results:
+            original = self.export.originals[index]
+            stem = self.export.samples[original.rows[0]].stem
+            best = [None if label == _NONE else label for label in self._ranking[index]]
+            yield [f"{stem}.bin", path_cell(original.source), original.label, *best]
 
 
 def _right_labels(export: Export) -> Array:
-    """A row for each image, filled up with _NONE."""
-    rows = [export.samples[one.rows[0]].labels for one in export.originals]
+    """A row for each sample, filled up with _NONE."""
+    rows = [export.samples[original.rows[0]].labels for original in export.originals]
     width = max(1, *map(len, rows))
     return np.array([row + (_NONE,) * (width - len(row)) for row in rows])
 

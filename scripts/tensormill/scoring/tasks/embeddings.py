@@ -3,201 +3,325 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-
-import numpy as np
-from PIL import Image
+from typing import NamedTuple
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
-from tensormill.exports.geometry import Array
-from tensormill.image_io.image_finder import ImageFinder
-from tensormill.reports.drawing import seen_image
+from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
-from tensormill.scoring.runners.outputs import BadResultError
-from tensormill.scoring.tasks.base import Measures, Parts, Result, Task, joined_vector
+from tensormill.scoring.heads.vectors import Embedding
+from tensormill.scoring.lazy import Array, Image, Picture, drawing, np
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.outputs import BadResultError
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import (
+    Decoded,
+    Measures,
+    Task,
+    TaskWithTruth,
+    UnitResult,
+    joined_vector,
+)
 
 _ID_AND_CAMERA = re.compile(r"(-?\d+)_c(\d+)")  # as Market-1501 and DukeMTMC name their images
 _JUNK = "-1"
 _ROLES = {"query": "query", "gallery": "gallery", "bounding_box_test": "gallery"}
+_RANKS = (1, 5, 10)
 _QUERIES_AT_ONCE = 128
-_FOLDS, _THRESHOLDS = 10, np.arange(400) / 100
+_FOLDS = 10
+_GAP = 8  # pixels between two pictures
 
 
 class _Embeddings(Task):
+    heads = (Embedding,)
+    model_needs = ModelNeeds(
+        batch=32, timm_output="features", outputs=("pooler_output",), is_backbone=True
+    )
+    is_heavy = False
+
     def load_truth(self) -> Expected:
         self._vectors: dict[int, Array] = {}
-        return Expected(self.export.kind)
+        return Expected(inputs=self.input_kind)
 
-    def add(self, place: int, parts: Parts) -> None:
-        vector = joined_vector(parts)
-        usual = len(next(iter(self._vectors.values()), vector))
-        if len(vector) != usual:
-            raise BadResultError(f"wrong size, {len(vector):,} values and not {usual:,}")
-        self._vectors[place] = vector
+    def add(self, index: int, decoded: Decoded) -> None:
+        vector = joined_vector(decoded)
+        first = next(iter(self._vectors.values()), vector)
+        if len(vector) != len(first):
+            raise BadResultError(f"wrong size, {len(vector):,} values and not {len(first):,}")
+        self._vectors[index] = vector
 
-    def _matrix(self, places: Sequence[int], normalize: bool) -> Array:
-        rows = np.array([self._vectors[place] for place in places], np.float64)
+    def _matrix(self, indexes: Sequence[int], normalize: bool) -> Array:
+        rows = np.array([self._vectors[index] for index in indexes], np.float64)
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
         return rows / np.maximum(lengths, 1e-12) if normalize else rows
 
+    def _beside(self, left: Picture, index: int) -> Picture:
+        """With another image on its right."""
+        assert self.view is not None
+        right = drawing.seen_image(self.view, index)
+        size = left.width + _GAP + right.width, max(left.height, right.height)
+        both = Image.new("RGB", size, "grey")
+        both.paste(left)
+        both.paste(right, (left.width + _GAP, 0))
+        return both
+
+
+class _Identity(NamedTuple):
+    person: str
+    camera: str
+
+
+class _Search(NamedTuple):
+    """What one query found."""
+
+    average_precision: float
+    first_hit: int  # its rank, from 1
+    nearest: int
+    nearest_right: int
+    share_right: float  # of the gallery, which is what a guess gets
+
 
 class Retrieval(_Embeddings):
+    name = "retrieval"
+    metrics = tuple(Metric(name=name) for name in ("map", "rank1", "rank5", "rank10"))
     unit = "query image"
 
+    class Options(Task.Options):
+        normalize: bool = False
+        """Whether embeddings are scaled to length 1, which gives the cosine's ranking."""
+
+    options: Options
+
     def load_truth(self) -> Expected:
-        paths = list(map(PurePosixPath, self.sources))
-        self._roles = [next((_ROLES[one] for one in p.parts if one in _ROLES), "") for p in paths]
+        self.record(normalize=self.options.normalize)
+        paths = [PurePosixPath(source) for source in self.sources]
+        self._roles = [_role(path) for path in paths]
         self._is_split = {"query", "gallery"} <= set(self._roles)
-        self._people = {
-            place: person
-            for place, path in enumerate(paths)
-            if (person := self._person(place, path))
-        }
-        if not self._people:
+        self._identities = {}
+        for index, path in enumerate(paths):
+            if identity := self._identity(index, path):
+                self._identities[index] = identity
+        if not self._identities:
             raise UserError(
                 f"{self.export.folder} does not say who is in its images. Name them as Market-1501 "
                 "does, put them in a folder for each identity, or give the dataset `labels`."
             )
-        unused = {place for place, role in enumerate(self._roles) if self._is_split and not role}
-        self.with_truth = self._people.keys() | unused
+        unused = {index for index, role in enumerate(self._roles) if self._is_split and not role}
+        self.with_truth = self._identities.keys() | unused
         if unused:
             self.notes.append(f"{counted(len(unused), 'image')} in neither query nor gallery")
-        self._figures: dict[int, tuple[float, int]] = {}  # average precision, rank of the first hit
-        self._nearest: dict[
-            int, tuple[int, int]
-        ] = {}  # the nearest image, and the nearest right one
+        self._searches: dict[int, _Search] = {}
+        self._unmatched: list[int] = []
         return super().load_truth()
 
-    def _person(self, place: int, path: PurePosixPath) -> tuple[str, str] | None:
-        """Who it is, and the camera. An image with none is its own."""
-        label = self.export.originals[place].label
+    def _identity(self, index: int, path: PurePosixPath) -> _Identity | None:
+        """An image whose camera is not known counts as the only one of its camera."""
         if named := _ID_AND_CAMERA.match(path.name):
-            return named[1], named[2]
-        if self._is_split and not isinstance(self.export.manifest.settings["labels"], dict):
-            return None if path.parent.name in _ROLES else (path.parent.name, str(path))
-        return None if label is None else (str(label), str(path))
+            return _Identity(person=named[1], camera=named[2])
+        has_label_file = isinstance(self.export.manifest.settings["labels"], dict)
+        if self._is_split and not has_label_file:
+            folder = path.parent.name
+            return None if folder in _ROLES else _Identity(folder, camera=str(path))
+        label = self.export.originals[index].label
+        return None if label is None else _Identity(str(label), camera=str(path))
+
+    def _with_role(self, role: str) -> list[int]:
+        return [
+            index
+            for index in self._vectors
+            if (self._roles[index] == role or not self._is_split)
+            and self._identities[index].person != _JUNK
+        ]
 
     def finish(self) -> None:
-        queries, gallery = (
-            [
-                place
-                for place in self._vectors
-                if (self._roles[place] == role or not self._is_split)
-                and self._people[place][0] != _JUNK
-            ]
-            for role in ("query", "gallery")
-        )
+        queries = self._with_role("query")
+        gallery = self._with_role("gallery")
         if queries and gallery:
             self._search(queries, gallery)
-        if unmatched := len(queries) - len(self.results):
-            self.facts["unmatched_queries"] = unmatched
-            self.notes.append(
-                f"{counted(unmatched, 'query', 'queries')} with no match, not counted"
-            )
+        self._unmatched = [index for index in queries if index not in self.results]
+        if self._unmatched:
+            self.facts["unmatched_queries"] = len(self._unmatched)
+            count = counted(len(self._unmatched), "query", "queries")
+            self.notes.append(f"{count} with no match, not counted")
 
     def _search(self, queries: list[int], gallery: list[int]) -> None:
-        normalize = self.settings.use("normalize", False)
-        known = self._matrix(gallery, normalize)
-        people, cameras = np.array([self._people[place] for place in gallery]).T
-        lengths, self._chance = (known**2).sum(axis=1), 1 / len(set(people))
+        known = self._matrix(gallery, self.options.normalize)
+        squared_lengths = (known**2).sum(axis=1)
+        people, cameras = np.array([self._identities[index] for index in gallery]).T
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
-            some = queries[start : start + _QUERIES_AT_ONCE]
-            distances = lengths - 2 * self._matrix(some, normalize) @ known.T
-            for place, order in zip(some, distances.argsort(axis=1, kind="stable"), strict=True):
-                person, camera = self._people[place]
+            batch = queries[start : start + _QUERIES_AT_ONCE]
+            distances = squared_lengths - 2 * self._matrix(batch, self.options.normalize) @ known.T
+            for index, order in zip(batch, distances.argsort(axis=1, kind="stable"), strict=True):
+                person, camera = self._identities[index]
                 is_same = people == person
-                order = order[~(is_same & (cameras == camera))[order]]
-                if not len(ranks := np.flatnonzero(is_same[order]) + 1):
+                is_too_easy = is_same & (cameras == camera)
+                order = order[~is_too_easy[order]]
+                ranks = np.flatnonzero(is_same[order]) + 1
+                if not len(ranks):
                     continue
-                precision = float(np.mean(np.arange(1, len(ranks) + 1) / ranks))
-                self._figures[place] = precision, int(ranks[0])
-                self._nearest[place] = gallery[order[0]], gallery[order[ranks[0] - 1]]
-                said = self.sources[gallery[order[0]]]
-                self.results[place] = Result(place, self.sources[place], person, said, precision)
+                search = _Search(
+                    average_precision=float(np.mean(np.arange(1, len(ranks) + 1) / ranks)),
+                    first_hit=int(ranks[0]),
+                    nearest=gallery[order[0]],
+                    nearest_right=gallery[order[ranks[0] - 1]],
+                    share_right=len(ranks) / len(order),
+                )
+                self._searches[index] = search
+                said = self.sources[search.nearest]
+                self.results[index] = UnitResult(
+                    index, self.sources[index], person, said, search.average_precision
+                )
+
+    def unscored(self, left_out: list[str]) -> list[str]:
+        """An image of neither the queries nor the gallery was never to be scored."""
+        used = [name for name in left_out if not self._is_split or _role(PurePosixPath(name))]
+        return used + [self.sources[index] for index in self._unmatched]
 
     def measures(self, units: Sequence[int]) -> Measures:
-        precisions, ranks = np.array([self._figures[one] for one in units]).T
-        found = {f"rank{top}": float(np.mean(ranks <= top)) for top in (1, 5, 10)}
-        return {"map": float(precisions.mean()), **found}
+        searches = [self._searches[unit] for unit in units]
+        first_hits = np.array([search.first_hit for search in searches])
+        measures: Measures = {"map": float(np.mean([s.average_precision for s in searches]))}
+        for rank in _RANKS:
+            measures[f"rank{rank}"] = float(np.mean(first_hits <= rank))
+        return measures
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        return len(self.results) >= 20 and (measures["rank1"] or 0) < min(2 * self._chance, 0.6)
+    def chance_test(self, measures: Measures) -> ChanceTest:
+        count = len(self._searches)
+        guessing = sum(search.share_right for search in self._searches.values()) / count
+        rank1 = measures["rank1"] or 0
+        return ChanceTest(value=rank1, count=count, guessing=guessing, is_mean=True)
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return _side_by_side(seen, seen_image(self.pictures(), self._nearest[unit][parts is None]))
+    def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
+        search = self._searches[unit]
+        return self._beside(seen, search.nearest if decoded else search.nearest_right)
 
 
-class Verification(_Embeddings):
+def _role(path: PurePosixPath) -> str:
+    return next((_ROLES[folder] for folder in path.parts if folder in _ROLES), "")
+
+
+class _NamedPair(NamedTuple):
+    first: str
+    second: str
+    is_same: bool
+
+    def __str__(self) -> str:
+        return f"{self.first} and {self.second}"
+
+
+class _Pair(NamedTuple):
+    first: int
+    second: int
+    is_same: bool
+
+
+class Verification(_Embeddings, TaskWithTruth):
+    name = "verification"
+    metrics = (Metric(name="accuracy"),)
     unit = "pair"
+    Options = TaskWithTruth.Options
 
     def load_truth(self) -> Expected:
-        truth, finder = self.given["truth"], ImageFinder(self.sources)
-        name, bad = truth.only(), []
-        self._pairs: list[tuple[int, int, bool]] = []
-        lines = enumerate(truth.text(name).split("\n"), 1)
-        rows = [(n, words) for n, line in lines if (words := re.findall(r"[^\s,;]+", line))]
-        for place, (number, words) in enumerate(rows):
-            if pair := _pair(words):
-                found = [finder.find(one) for one in pair[:2]]
-                places = [one.samples[0] for one in found if one and len(one.samples) == 1]
-                if len(places) == 2:
-                    self._pairs.append((places[0], places[1], pair[2]))
-                elif not self.settings["partial"]:
-                    bad.append(f"line {number}: the export lacks {pair[0]} or {pair[1]}")
-            elif place and not "".join(words).isdigit():  # a title, or LFW's counts
+        from tensormill.tables.names import NameMatcher
+
+        matcher = NameMatcher(self.sources)
+        name = self.truth.only()
+        self._pairs: list[_Pair] = []
+        self._not_exported: list[str] = []
+        bad = []
+        for number, named in _read_pairs(self.truth.text(name)):
+            if named is None:
                 bad.append(f"line {number}: not a pair")
+                continue
+            first, second = matcher.find(named.first), matcher.find(named.second)
+            if first and second and len(first.samples) == len(second.samples) == 1:
+                self._pairs.append(_Pair(first.samples[0], second.samples[0], named.is_same))
+            elif self.inputs.allows_partial:
+                self._not_exported.append(str(named))
+            else:
+                bad.append(f"line {number}: the export lacks {named.first} or {named.second}")
         if bad:
             raise UserError(
-                f"{truth.shown(name)} needs LFW's pairs, or two images and 1 or 0 on each line. "
-                "`partial: true` leaves out pairs that were not exported:",
+                f"{self.truth.shown(name)} needs LFW's pairs, or two images and 1 or 0 on each "
+                "line. `partial: true` leaves out pairs that were not exported:",
                 bad,
             )
-        self._listed = sum(_pair(words) is not None for _, words in rows)
         return super().load_truth()
+
+    def _name_of(self, pair: _Pair) -> str:
+        return f"{self.sources[pair.first]} and {self.sources[pair.second]}"
 
     def finish(self) -> None:
         """Each fold is judged at the threshold that is best on the other nine."""
-        units = [n for n, one in enumerate(self._pairs) if self._vectors.keys() >= set(one[:2])]
-        self.facts["left_out"] = self._listed - len(units)
+        units = [
+            unit
+            for unit, pair in enumerate(self._pairs)
+            if pair.first in self._vectors and pair.second in self._vectors
+        ]
         if len(units) < _FOLDS:
             raise UserError(f"verification needs {_FOLDS} pairs or more, and has {len(units)}.")
-        firsts, seconds, same = np.array([self._pairs[one] for one in units]).T
-        gaps = self._matrix(firsts.tolist(), True) - self._matrix(seconds.tolist(), True)
-        says_same = (gaps**2).sum(axis=1) < _THRESHOLDS[:, None]
-        is_right = says_same == same
-        for fold in np.array_split(np.arange(len(units)), _FOLDS):
+        pairs = [self._pairs[unit] for unit in units]
+        firsts = self._matrix([pair.first for pair in pairs], normalize=True)
+        seconds = self._matrix([pair.second for pair in pairs], normalize=True)
+        thresholds = np.arange(400) / 100  # on the squared distance, which is at most 4
+        says_same = ((firsts - seconds) ** 2).sum(axis=1) < thresholds[:, None]
+        is_right = says_same == np.array([pair.is_same for pair in pairs])
+        for fold in np.array_split(np.arange(len(pairs)), _FOLDS):
             best = (is_right.sum(axis=1) - is_right[:, fold].sum(axis=1)).argmax()
             for at in fold:
-                name = f"{self.sources[firsts[at]]} and {self.sources[seconds[at]]}"
-                truth, said = (
-                    "same" if one else "different" for one in (same[at], says_same[best, at])
+                self.results[units[at]] = UnitResult(
+                    pairs[at].first,
+                    self._name_of(pairs[at]),
+                    truth="same" if pairs[at].is_same else "different",
+                    answer="same" if says_same[best, at] else "different",
+                    quality=float(is_right[best, at]),
                 )
-                quality = float(is_right[best, at])
-                self.results[units[at]] = Result(int(firsts[at]), name, truth, said, quality)
+
+    def unscored(self, left_out: list[str]) -> list[str]:
+        """An image matters only through its pairs."""
+        unscored = (pair for unit, pair in enumerate(self._pairs) if unit not in self.results)
+        return self._not_exported + [self._name_of(pair) for pair in unscored]
 
     def measures(self, units: Sequence[int]) -> Measures:
-        return {"accuracy": float(np.mean([self.results[one].quality for one in units]))}
+        return {"accuracy": float(np.mean([self.results[unit].quality for unit in units]))}
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        return (measures["accuracy"] or 0) < 0.55
+    def chance_test(self, measures: Measures) -> ChanceTest:
+        """The threshold is fitted, so embeddings of noise get the commoner answer right."""
+        count = len(self.results)
+        same = sum(self._pairs[unit].is_same for unit in self.results) / count
+        accuracy = measures["accuracy"] or 0
+        return ChanceTest(value=accuracy, count=count, guessing=max(same, 1 - same), is_mean=True)
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        return _side_by_side(seen, seen_image(self.pictures(), self._pairs[unit][1]))
+    def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
+        return self._beside(seen, self._pairs[unit].second)
 
 
-def _pair(words: list[str]) -> tuple[str, str, bool] | None:
-    """Two images, and whether they show the same person."""
-    if len(words) == 3 and words[1].isdecimal() and words[2].isdecimal():
-        words = [*words[:2], words[0], words[2]]
-    if len(words) == 4 and words[1].isdecimal() and words[3].isdecimal():
-        return f"{words[0]}_{words[1]:0>4}", f"{words[2]}_{words[3]:0>4}", words[0] == words[2]
-    if len(words) == 3 and words[2] in ("0", "1"):
-        return words[0], words[1], words[2] == "1"
+def _read_pairs(text: str) -> list[tuple[int, _NamedPair | None]]:
+    """Each line's number and its pair, or None if it has none. A title is left out."""
+    from tensormill.tables.dialects import Dialect, Spaced, TextFile, delimited_dialects
+
+    lines = TextFile.of_text("the pairs", text).entry_lines()
+    dialects: list[Dialect] = [*delimited_dialects(lines), Spaced.EVERY_WORD]
+    found: list[tuple[int, _NamedPair | None]] = []
+    for position, (number, line) in enumerate(lines):
+        cuts = [[cell.strip() for cell in way.cut(line) if cell.strip()] for way in dialects]
+        pair = next(filter(None, map(_pair, cuts)), None)
+        is_counts = re.fullmatch(r"[\d\s,;]+", line)  # as LFW's file starts
+        if pair or (position > 0 and not is_counts):
+            found.append((number, pair))
+    return found
+
+
+def _pair(cells: list[str]) -> _NamedPair | None:
+    match cells:
+        case [person, first, second] if first.isdecimal() and second.isdecimal():
+            return _NamedPair(_lfw_name(person, first), _lfw_name(person, second), is_same=True)
+        case [person, first, other, second] if first.isdecimal() and second.isdecimal():
+            return _NamedPair(_lfw_name(person, first), _lfw_name(other, second), person == other)
+        case [first, second, "0" | "1" as flag]:
+            return _NamedPair(first, second, is_same=flag == "1")
     return None
 
 
-def _side_by_side(left: Image.Image, right: Image.Image) -> Image.Image:
-    both = Image.new("RGB", (left.width + 8 + right.width, max(left.height, right.height)), "grey")
-    both.paste(left)
-    both.paste(right, (left.width + 8, 0))
-    return both
+def _lfw_name(person: str, number: str) -> str:
+    return f"{person}_{number:0>4}"

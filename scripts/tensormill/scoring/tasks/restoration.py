@@ -1,122 +1,188 @@
 """PSNR and SSIM of 8-bit images, each averaged over the images."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from PIL import Image
+from pydantic import AfterValidator, FiniteFloat, NonNegativeInt
 
 from tensormill.core.errors import UserError
-from tensormill.exports.geometry import Array, join_windows
-from tensormill.recipes.values import ValueMap
+from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
-from tensormill.scoring.runners.outputs import BadResultError
-from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
+from tensormill.scoring.heads.dense import Pixels
+from tensormill.scoring.lazy import Array, Image, Picture, geometry, np, pixel_view
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.options import parsed_as, validated_by
+from tensormill.scoring.outputs import BadResultError
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
 
-_EQUAL_DB, _HOPELESS_DB = 100.0, 15  # equal images have an infinite PSNR, which JSON cannot hold
+_EQUAL_DB = 100.0  # equal images have an infinite PSNR, which JSON cannot hold
+_HOPELESS_DB = 15
 _SSIM_WINDOW = 11
+_Luma = bool | Literal["rounded"]
 
 
-class Restoration(Task):
+def _luma(value: Any) -> Any:
+    return parsed_as(_Luma, value, "true, false or rounded")
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    low, high = ends
+    if low >= high:
+        raise ValueError("expected [LOW, HIGH]")
+    return ends
+
+
+class Restoration(TaskWithTruth):
+    name = "restoration"
+    metrics = (
+        Metric(name="psnr", high=_EQUAL_DB, spec=".3f", unit="dB"),
+        Metric(name="ssim", low=-1),
+    )
+    heads = (Pixels,)
+    model_needs = ModelNeeds(architectures="ForImageSuperResolution", outputs=("reconstruction",))
+    has_plain_answers = False
     libraries = ("scikit-image",)
 
-    def load_truth(self) -> Expected:
-        self._truth, self._values = self.given["truth"], self.pictures().values
-        names = self._truth.images()
-        self._files = {place: names[at] for place, at in self.paired_truth(names).items()}
-        place, name = next(iter(self._files.items()))
-        frame = self.export.frames[self.export.originals[place].rows[0]]
-        enlarged = self._truth.image(name).height / frame.source_size[0]
-        self._scale = max(round(enlarged / frame.scale_y), 1)
-        enlarged = round(enlarged)
-        self._luma = self.settings.use("luma", enlarged > 1)
-        self._border = self.settings.use("border", enlarged if enlarged > 1 else 0)
-        self._figures: dict[int, tuple[float, float]] = {}
-        return Expected(self.export.kind, scale=self._scale)
+    class Options(TaskWithTruth.Options):
+        luma: Annotated[_Luma | None, validated_by(_luma, _Luma)] = None
+        """Measure only the luma: true, false or rounded. By default, if the model enlarges."""
+        border: NonNegativeInt | None = None
+        """Pixels left out at each edge. By default the scale, if the model enlarges."""
+        value_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | None = (
+            None
+        )
+        """The outputs' black and white. By default, those of the input."""
 
-    def _target(self, place: int) -> Image.Image:
-        image = self._truth.image(self._files[place])
+    options: Options
+
+    def load_truth(self) -> Expected:
+        self.require_geometry()
+        self._view = pixel_view.PixelView(self.export)
+        names = self.truth.images()
+        self._files = {index: names[at] for index, at in self.paired_truth(names).items()}
+
+        index, name = next(iter(self._files.items()))
+        frame = self.first_frame(index)
+        source_height, _ = frame.source_size
+        enlargement = self.truth.image(name).height / source_height
+        self._scale = max(round(enlargement / frame.scale_y), 1)
+
+        enlarges = round(enlargement) > 1
+        self._luma = enlarges if self.options.luma is None else self.options.luma
+        self._border = round(enlargement) if enlarges else 0
+        if self.options.border is not None:
+            self._border = self.options.border
+        self.record(luma=self._luma, border=self._border)
+        self._ssim: dict[int, float] = {}
+        return Expected(inputs=self._view.kind, scale=self._scale)
+
+    def _target(self, index: int) -> Picture:
+        name = self._files[index]
+        image = self.truth.image(name)
         if image.mode.startswith(("I", "F")):
-            raise UserError(f"{self._truth.shown(self._files[place])} is not 8-bit. Convert it.")
+            raise UserError(f"{self.truth.shown(name)} is not 8-bit. Convert it.")
         return image.convert("RGB")
 
-    def _pair(self, place: int, parts: Parts) -> tuple[Array, Array]:
+    def _answer_and_truth(self, index: int, decoded: Decoded) -> tuple[Array, Array]:
         """The answer without its padding, and the same part of the truth."""
-        planes, frame = join_windows(parts)
-        truth, scale = np.asarray(self._target(place)), self._scale
-        (height, width), placed = frame.source_size, (frame.scale_y, frame.scale_x)
-        whole = round(height * placed[0] * scale), round(width * placed[1] * scale)
+        planes, frame = geometry.join_windows(decoded)
+        truth = np.asarray(self._target(index))
+        truth_height, truth_width, _ = truth.shape
+        source_height, source_width = frame.source_size
+        height = round(source_height * frame.scale_y * self._scale)
+        width = round(source_width * frame.scale_x * self._scale)
         # The truth is cut to a multiple of the scale, as the inputs were made from it.
-        spare = max(round(whole[0] / height), 1)
-        if not all(
-            0 <= has - needs < spare for has, needs in zip(truth.shape, whole, strict=False)
-        ):
+        spare = max(round(height / source_height), 1)
+        if not (0 <= truth_height - height < spare and 0 <= truth_width - width < spare):
             raise BadResultError(
-                f"its truth is {truth.shape[1]}x{truth.shape[0]}, and the output covers "
-                f"{whole[1]}x{whole[0]}. Use a recipe that pads and does not resize"
+                f"its truth is {truth_width}x{truth_height}, and the output covers "
+                f"{width}x{height}. Use a recipe that pads and does not resize"
             )
-        left, top, right, bottom = (round(side * scale) for side in frame.visible())
-        answer = self._pixels(planes[:, top:bottom, left:right], parts[0][0].dtype == np.uint8)
-        down, across = top - round(frame.top * scale), left - round(frame.left * scale)
+        left, top, right, bottom = (round(side * self._scale) for side in frame.visible())
+        first_window, _ = decoded[0]
+        are_bytes = first_window.dtype == np.uint8
+        answer = self._pixels(planes[:, top:bottom, left:right], are_bytes)
+        down = top - round(frame.top * self._scale)
+        across = left - round(frame.left * self._scale)
         return answer, truth[down : down + bottom - top, across : across + right - left]
 
     def _pixels(self, planes: Array, are_bytes: bool) -> Array:
-        values, scale = planes.transpose(1, 2, 0), self._values
-        if ends := self.settings.use("value_range", (0, 255) if are_bytes else None):
-            scale = ValueMap(np.array([(ends[1] - ends[0]) / 255]), np.array([ends[0]]))
-        pixels = scale.pixels(values)[..., : len(planes)]
-        return pixels[..., ::-1] if self.pictures().kind.color == "bgr" else pixels
+        from tensormill.recipes.values import ValueMap
 
-    def add(self, place: int, parts: Parts) -> None:
+        ends = self.options.value_range
+        if ends is None and are_bytes:
+            ends = (0, 255)
+        self.record(value_range=ends)
+        value_map = self._view.values
+        if ends:
+            black, white = ends
+            value_map = ValueMap(np.array([(white - black) / 255]), np.array([black]))
+        pixels = value_map.pixels(planes.transpose(1, 2, 0))[..., : len(planes)]
+        return pixels[..., ::-1] if self._view.kind.color == "bgr" else pixels
+
+    def _luma_of(self, pixels: Array) -> Array:
         from skimage.color import rgb2ycbcr
-        from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-        answer, truth = self._pair(place, parts)
-        size = f"{truth.shape[1]}x{truth.shape[0]}"
+        values: Array = rgb2ycbcr(pixels)[..., :1]
+        return values.round() if self._luma == "rounded" else values
 
-        def luma(pixels: Array) -> Array:
-            values: Array = rgb2ycbcr(pixels)[..., :1]
-            return values.round() if self._luma == "rounded" else values
-
+    def _measured_part(self, answer: Array, truth: Array) -> tuple[Array, Array]:
+        """Both in the channels that count, and without the border."""
         if answer.shape[2] == 1:  # a model of the luma alone, or of grey images
             is_grey = (truth == truth[..., :1]).all()
-            grey = np.asarray(Image.fromarray(truth).convert("L"))[..., None]
-            truth = luma(truth) if self._luma and not is_grey else grey
+            if self._luma and not is_grey:
+                truth = self._luma_of(truth)
+            else:
+                truth = np.asarray(Image.fromarray(truth).convert("L"))[..., None]
         elif self._luma:
-            answer, truth = luma(answer), luma(truth)
+            answer, truth = self._luma_of(answer), self._luma_of(truth)
         inner = slice(self._border, -self._border or None)
-        answer, truth = (one[inner, inner].astype(np.float64) for one in (answer, truth))
+        return answer[inner, inner].astype(np.float64), truth[inner, inner].astype(np.float64)
+
+    def add(self, index: int, decoded: Decoded) -> None:
+        from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+        answer, truth = self._answer_and_truth(index, decoded)
+        size = f"{truth.shape[1]}x{truth.shape[0]}"
+        answer, truth = self._measured_part(answer, truth)
         if min(truth.shape[:2]) < _SSIM_WINDOW:
             raise BadResultError(f"under {_SSIM_WINDOW} pixels inside the `border`")
         with np.errstate(divide="ignore"):
             psnr = min(float(peak_signal_noise_ratio(truth, answer, data_range=255)), _EQUAL_DB)
         ssim = structural_similarity(
-            *(truth, answer),
+            truth,
+            answer,
             data_range=255,
             channel_axis=2,
             gaussian_weights=True,
             use_sample_covariance=False,
         )
-        self._figures[place] = psnr, float(ssim)
+        self._ssim[index] = float(ssim)
         said = f"{psnr:.2f} dB, SSIM {ssim:.4f}"
-        self.results[place] = Result(place, self.sources[place], size, said, psnr)
+        self.results[index] = UnitResult(index, self.sources[index], size, said, quality=psnr)
 
     def finish(self) -> None:
         on = {False: "all channels", True: "luma", "rounded": "rounded luma"}[self._luma]
         self.notes.append(f"measured on {on}, without a border of {self._border}")
 
     def measures(self, units: Sequence[int]) -> Measures:
-        psnr, ssim = np.mean([self._figures[one] for one in units], axis=0).tolist()
+        figures = [(self.results[unit].quality, self._ssim[unit]) for unit in units]
+        psnr, ssim = np.mean(figures, axis=0).tolist()
         return {"psnr": psnr, "ssim": ssim}
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        return (measures["psnr"] or 0) < _HOPELESS_DB
+    def chance_test(self, measures: Measures) -> ChanceTest:
+        """By the share of the answers that resemble their truth at all, which nearly all should."""
+        count = len(self.results)
+        resembling = sum(result.quality >= _HOPELESS_DB for result in self.results.values())
+        return ChanceTest(value=resembling / count, count=count, guessing=0.2, working=0.95)
 
     def alternatives(self) -> Iterator[dict[str, Any]]:
-        return ({"value_range": ends} for ends in ([0, 1], [0, 255], [-1, 1]))
+        for ends in ([0, 1], [0, 255], [-1, 1]):
+            yield {"value_range": ends}
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
-        if parts is None:
+    def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
+        if decoded is None:
             return self._target(unit)
-        answer = self._pair(unit, parts)[0]
+        answer, _ = self._answer_and_truth(unit, decoded)
         return Image.fromarray(answer.repeat(3 // answer.shape[2], axis=2))

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
-from PIL import Image
+from pydantic import BeforeValidator, Field
 
+from tensormill.config.fields import ANY_CASE, listed
 from tensormill.core.errors import UserError
 from tensormill.core.tables import write_table
-from tensormill.exports.geometry import Array, Resampler, join_windows
 from tensormill.exports.lists import CLASSES_TABLE
-from tensormill.reports.drawing import with_classes
+from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
-from tensormill.scoring.runners.outputs import BadResultError
-from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
+from tensormill.scoring.heads.dense import ClassMap
+from tensormill.scoring.lazy import Array, Frame, Picture, drawing, geometry, np
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.options import MAX_CLASSES, Classes
+from tensormill.scoring.outputs import BadResultError
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
 
 _CITYSCAPES = {
     7: "road",
@@ -37,70 +41,130 @@ _CITYSCAPES = {
     32: "motorcycle",
     33: "bicycle",
 }
-_IGNORED, _UNKNOWN = -1, -2
-_MASK_VALUES = 2**16
+_IGNORED = -1
+_UNKNOWN = -2
+_USUALLY_IGNORED = 255
+_MaskValue = Annotated[int, Field(ge=0, le=MAX_CLASSES)]
 
 
-class Segmentation(Task):
+class Segmentation(TaskWithTruth):
+    name = "segmentation"
+    metrics = (Metric(name="miou"), Metric(name="pixel_accuracy"))
+    heads = (ClassMap,)
+    model_needs = ModelNeeds(architectures="ForSemanticSegmentation", outputs=("logits",))
+    has_plain_answers = False
+
+    class Options(TaskWithTruth.Options):
+        classes: Classes = None
+        """The number of classes, or their names."""
+        ignore: Annotated[list[_MaskValue], BeforeValidator(listed)] | None = None
+        """The masks' values that are not scored. By default 255."""
+        reduce_zero_label: bool = False
+        """0 is not scored, and the classes start at 1, as in ADE20K."""
+        mask_ids: Annotated[Literal["classes", "cityscapes"], ANY_CASE] | None = None
+        """What the masks hold. By default Cityscapes' ids if named *_labelIds.png."""
+        align_corners: bool = False
+        """As in PyTorch, when logits are resized."""
+
+    options: Options
+
     def load_truth(self) -> Expected:
-        kind = self.pictures().kind
-        self._truth, settings = self.given["truth"], self.settings
-        names = self._truth.images()
+        self.require_geometry()
+        names = self.truth.images()
         with_ids = [name for name in names if name.endswith("_labelIds.png")]
-        names = with_ids or [name for name in names if "_labelTrainIds." in name] or names
-        self._files = {place: names[at] for place, at in self.paired_truth(names).items()}
-        is_city = settings.use("mask_ids", "cityscapes" if with_ids else "classes") == "cityscapes"
-        classes = list(_CITYSCAPES.values()) if is_city else settings["classes"]
-        if not classes:
-            raise UserError("segmentation needs `classes`: their number, or a list of names.")
-        self._names = [""] * classes if isinstance(classes, int) else classes
-        count = settings.used["classes"] = len(self._names)
+        with_train_ids = [name for name in names if "_labelTrainIds." in name]
+        names = with_ids or with_train_ids or names
+        self._files = {index: names[at] for index, at in self.paired_truth(names).items()}
 
-        # From a mask's value to its class.
-        self._class_of = np.full(_MASK_VALUES, _IGNORED if is_city else _UNKNOWN, np.int32)
-        first = int(settings.use("reduce_zero_label", False))
-        self._class_of[:first] = _IGNORED
-        self._class_of[list(_CITYSCAPES) if is_city else range(first, first + count)] = range(count)
-        self._class_of[settings.use("ignore", [255] if first + count <= 255 else [])] = _IGNORED
+        mask_ids = self.options.mask_ids or ("cityscapes" if with_ids else "classes")
+        self._names = self._class_names(mask_ids)
+        self._class_of = self._class_of_values(mask_ids)
+        self.record(mask_ids=mask_ids, classes=self.options.classes or len(self._names))
         self._counts: dict[int, Array] = {}  # each class's pixels: in both, in truth, in answer
-        self._unseen = 0
-        return Expected(kind, count)
+        self._cropped_pixels = 0
+        return Expected(inputs=self.input_kind, classes=len(self._names))
 
-    def _mask(self, place: int) -> Array:
+    def _class_names(self, mask_ids: str) -> list[str]:
+        classes = self.options.classes
+        if not classes and mask_ids != "cityscapes":
+            raise UserError("segmentation needs `classes`: their number, or a list of names.")
+        usual = list(_CITYSCAPES.values())
+        names = [""] * classes if isinstance(classes, int) else classes or usual
+        if mask_ids != "cityscapes":
+            return list(names)
+        if len(names) != len(usual):
+            raise UserError(
+                f"Cityscapes' ids stand for {len(usual)} classes, not {len(names):,}. "
+                "Remove `classes`, or set `mask_ids: classes`."
+            )
+        return list(names) if any(names) else usual
+
+    def _class_of_values(self, mask_ids: str) -> Array:
+        """The class that each value of a mask stands for."""
+        count = len(self._names)
+        first = 0
+        if mask_ids == "cityscapes":
+            class_of = np.full(MAX_CLASSES + 1, _IGNORED, np.int32)
+            class_of[list(_CITYSCAPES)] = range(count)
+        else:
+            self.record(reduce_zero_label=self.options.reduce_zero_label)
+            first = int(self.options.reduce_zero_label)
+            class_of = np.full(MAX_CLASSES + 1, _UNKNOWN, np.int32)
+            class_of[:first] = _IGNORED
+            class_of[first : first + count] = range(count)
+        ignore = self.options.ignore
+        if ignore is None:
+            ignore = [_USUALLY_IGNORED] if first + count <= _USUALLY_IGNORED else []
+        self.record(ignore=ignore)
+        class_of[ignore] = _IGNORED
+        return class_of
+
+    def _mask(self, index: int) -> Array:
         """A palette's indexes are the classes, and its colours mean nothing."""
-        name = self._files[place]
-        values, shown = np.asarray(self._truth.image(name)), self._truth.shown(name)
+        name = self._files[index]
+        values = np.asarray(self.truth.image(name))
+        shown = self.truth.shown(name)
         if values.ndim == 3:
-            if (values[..., :3] != values[..., :1]).any() and values.shape[2] > 2:
+            if values.shape[2] > 2 and (values[..., :3] != values[..., :1]).any():
                 raise UserError(f"{shown} holds colours. Give masks whose values are the classes.")
             values = values[..., 0]
         values = values.astype(np.int32)
         mask: Array = self._class_of.take(values, mode="clip")
-        if (unknown := np.unique(values[mask == _UNKNOWN])).size:
+        unknown = values[mask == _UNKNOWN]
+        if unknown.size:
             raise UserError(
-                f"{shown} has the value {unknown[0]}, which is none of the {len(self._names):,} "
+                f"{shown} has the value {unknown.min()}, which is none of the {len(self._names):,} "
                 "classes. Check `classes`, or set `ignore`, `reduce_zero_label` or `mask_ids`."
             )
         return mask
 
-    def _answer(self, parts: Parts, mask: Array) -> Array:
+    def _joined(self, decoded: Decoded) -> tuple[Array, Frame]:
+        """An image's windows as one. Class maps vote."""
+        if len(decoded) == 1:
+            return decoded[0]
+        labels = np.arange(len(self._names))[:, None, None]
+        windows = [
+            (values if values.ndim == 3 else values == labels, frame) for values, frame in decoded
+        ]
+        return geometry.join_windows(windows, self.options.align_corners)
+
+    def _answer(self, decoded: Decoded, mask: Array) -> Array:
         """The class of each of the mask's pixels, or _IGNORED where the recipe cropped it off."""
-        align, count = self.settings.use("align_corners", False), len(self._names)
-        values, frame = parts[0]
-        if len(parts) > 1:  # class maps vote
-            votes = np.arange(count)[:, None, None]
-            planes = [(one if one.ndim == 3 else one == votes, at) for one, at in parts]
-            values, frame = join_windows(planes, align)
-        (height, width), (own_height, own_width) = mask.shape, frame.source_size
+        values, frame = self._joined(decoded)
+        height, width = mask.shape
+        own_height, own_width = frame.source_size
         if abs(height * own_width / (width * own_height) - 1) > 0.05:
             raise BadResultError(
                 f"its mask is {width}x{height}, the image {own_width}x{own_height}"
             )
-        resampler = Resampler(values.shape[-2:], frame, mask.shape, align and values.ndim == 3)
         answer = np.full(mask.shape, _IGNORED, np.int32)
         if values.ndim == 2:
+            resampler = geometry.Resampler(values.shape, frame, mask.shape)
             answer[resampler.covered] = resampler.nearest(values)
             return answer
+        align_corners = self.options.align_corners
+        self.record(align_corners=align_corners)
+        resampler = geometry.Resampler(values.shape[-2:], frame, mask.shape, align_corners)
         covered = answer[resampler.covered]
         best = np.full(covered.shape, -np.inf, np.float32)
         for label, plane in enumerate(values):  # one at a time, as all may take gigabytes
@@ -109,66 +173,78 @@ class Segmentation(Task):
             np.maximum(best, resized, out=best)
         return answer
 
-    def add(self, place: int, parts: Parts) -> None:
-        mask, count = self._mask(place), len(self._names)
-        answer = self._answer(parts, mask)
-        self._unseen += int(np.count_nonzero((answer < 0) & (mask >= 0)))
+    def add(self, index: int, decoded: Decoded) -> None:
+        mask = self._mask(index)
+        answer = self._answer(decoded, mask)
+        self._cropped_pixels += int(np.count_nonzero((answer < 0) & (mask >= 0)))
         scored = (answer >= 0) & (mask >= 0)
         mask, answer = mask[scored], answer[scored]
-        pixels = (mask[mask == answer], mask, answer)
-        counts = self._counts[place] = np.array([np.bincount(one, None, count) for one in pixels])
-        miou = self.measures([place])["miou"]
-        said = "no scored pixel" if miou is None else f"mIoU {miou:.4f}"
-        truth = f"{np.count_nonzero(counts[1])} classes"
-        self.results[place] = Result(
-            place, self.sources[place], truth, said, 1 if miou is None else miou
+        both, truth, said = (
+            np.bincount(labels, minlength=len(self._names))
+            for labels in (mask[mask == answer], mask, answer)
+        )
+        self._counts[index] = np.array([both, truth, said])
+        miou = self.measures([index])["miou"]
+        self.results[index] = UnitResult(
+            index,
+            self.sources[index],
+            truth=f"{np.count_nonzero(truth)} classes",
+            answer="no scored pixel" if miou is None else f"mIoU {miou:.4f}",
+            quality=1 if miou is None else miou,
         )
 
+    def _total(self, units: Sequence[int]) -> Array:
+        total: Array = np.sum([self._counts[unit] for unit in units], axis=0)
+        return total
+
     def finish(self) -> None:
-        self._total = sum(self._counts.values(), np.zeros((3, len(self._names)), int))
-        if self._unseen:
-            share = self._unseen / (self._unseen + self._total[1].sum())
-            self.facts["cropped_pixels"] = self._unseen
+        _, truth, said = self._total(list(self._counts))
+        if self._cropped_pixels:
+            share = self._cropped_pixels / (self._cropped_pixels + truth.sum())
+            self.facts["cropped_pixels"] = self._cropped_pixels
             self.notes.append(
                 f"the recipe crops off {share:.1%} of the pixels, which are not scored"
             )
-        if absent := int(np.count_nonzero(self._total[1] + self._total[2] == 0)):
+        absent = int(np.count_nonzero(truth + said == 0))
+        if absent:
             self.notes.append(
                 f"{absent:,} of the classes occur nowhere, and are left out of the mean"
             )
 
     def measures(self, units: Sequence[int]) -> Measures:
-        both, truth, said = np.sum([self._counts[one] for one in units], axis=0)
+        both, truth, said = self._total(units)
         if not truth.any():
             return {"miou": None, "pixel_accuracy": None}
-        occurs = (either := truth + said - both) > 0
+        either = truth + said - both
+        occurs = either > 0
         return {
             "miou": float(np.mean(both[occurs] / either[occurs])),
             "pixel_accuracy": float(both.sum() / truth.sum()),
         }
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        """No better than the commonest class everywhere."""
-        return bool(self._total[0].sum() <= self._total[1].max() < self._total[1].sum())
+    def chance_test(self, measures: Measures) -> ChanceTest | None:
+        """By the classes' mean recall. A guess gets one in so many, however rare some are."""
+        both, truth, _ = self._total(list(self._counts))
+        occurs = truth > 0
+        if not occurs.any():
+            return None
+        recall = float(np.mean(both[occurs] / truth[occurs]))
+        guessing = 1 / int(occurs.sum())
+        return ChanceTest(value=recall, count=len(self.results), guessing=guessing, is_mean=True)
 
     def alternatives(self) -> Iterator[dict[str, Any]]:
-        yield {"reduce_zero_label": not self.settings["reduce_zero_label"]}
+        yield {"reduce_zero_label": not self.options.reduce_zero_label}
 
-    def picture(self, unit: int, seen: Image.Image, parts: Parts | None) -> Image.Image:
+    def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
         mask = self._mask(unit)
-        return with_classes(seen, self._answer(parts, mask) if parts else mask)
+        return drawing.with_classes(seen, self._answer(decoded, mask) if decoded else mask)
 
-    def write_files(self, folder: Path, partial: bool) -> None:
-        super().write_files(folder, partial)
-        rows = (
-            (
-                *(label, name, truth, said),
-                round(both / (truth + said - both), 6) if truth + said else None,
-                round(both / truth, 6) if truth else None,
-            )
-            for label, (name, both, truth, said) in enumerate(
-                zip(self._names, *self._total.tolist(), strict=True)
-            )
-        )
+    def write_files(self, folder: Path, partial: bool, failures: Sequence[str]) -> None:
+        super().write_files(folder, partial, failures)
+        rows = []
+        for label, (both, truth, said) in enumerate(self._total(list(self._counts)).T.tolist()):
+            iou = round(both / (truth + said - both), 6) if truth + said else None
+            accuracy = round(both / truth, 6) if truth else None
+            rows.append((label, self._names[label], truth, said, iou, accuracy))
         header = ("label", "name", "truth_pixels", "answer_pixels", "iou", "accuracy")
         write_table(folder / CLASSES_TABLE, header, rows)

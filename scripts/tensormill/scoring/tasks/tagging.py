@@ -2,67 +2,93 @@
 
 import warnings
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
+from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
-from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
+from tensormill.scoring.heads.tokens import Tags
+from tensormill.scoring.metrics import Metric
+from tensormill.scoring.options import Classes
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
 _OUTSIDE = "O"
-_ENOUGH_TO_JUDGE, _F1_OF_GUESSING = 20, 0.1
+_F1_OF_GUESSING = 0.1
 
 
 class Tagging(Task):
+    name = "tagging"
+    metrics = tuple(Metric(name=name) for name in ("f1", "precision", "recall", "accuracy"))
+    heads = (Tags,)
+    kinds = ("texts",)
+    model_needs = ModelNeeds(batch=8, architectures="ForTokenClassification", outputs=("logits",))
+    is_heavy = False
     unit = "sentence"
     libraries = ("seqeval",)
+    packages = ("seqeval",)
+
+    class Options(Task.Options):
+        classes: Classes = None
+        """The model's tags, in its order. By default, those of a Hugging Face model."""
+
+    options: Options
 
     def load_truth(self) -> Expected:
-        if not find_spec("seqeval"):
-            raise UserError("tagging needs seqeval. Run `pip install seqeval`.")
-        self._truth = self.own_truth("tags")
+        self._tags = self.own_truth("tags")
         texts = self.export.texts
-        if any(len(tags) != len(texts[place]["parts"]) for place, tags in self._truth.items()):
+        if any(len(tags) != len(texts[index]["parts"]) for index, tags in self._tags.items()):
             raise UserError(f"{self.export.folder} has no tag for each word. Check `task`.")
-        self._names = self.settings.use("classes", self.model.get("classes"))
-        if not isinstance(self._names, list):
+        names = self.options.classes or self.inputs.model.get("classes")
+        if not isinstance(names, list):
             raise UserError("tagging needs the model's tags, in its order, as `classes`.")
-        used = {tag for tags in self._truth.values() for tag in tags}
-        if unknown := sorted(used - set(self._names)):
-            self.notes.append(f"the model never gives these tags: {examples(unknown, 10)}")
+        self._names: list[str] = names
+        self.record(classes=self._names)
+        unknown = {tag for tags in self._tags.values() for tag in tags} - set(self._names)
+        if unknown:
+            self.notes.append(f"the model never gives these tags: {examples(sorted(unknown), 10)}")
         self._answers: dict[int, list[str]] = {}
-        self._unseen = 0
-        return Expected(None, len(self._names))
+        self._words_without_token = 0
+        return Expected(classes=len(self._names))
 
-    def add(self, place: int, parts: Parts) -> None:
-        found: dict[int, str] = {}
-        for (classes, _), places in zip(parts, self.token_places(place), strict=True):
-            for word, tag in zip(places, classes, strict=True):
+    def add(self, index: int, decoded: Decoded) -> None:
+        tag_of_word: dict[int, str] = {}
+        for (labels, _), words in zip(decoded, self.token_places(index), strict=True):
+            for word, label in zip(words, labels, strict=True):
                 if word is not None:
-                    found.setdefault(word, self._names[tag])
-        truth = self._truth[place]
-        answer = self._answers[place] = [found.get(word, _OUTSIDE) for word in range(len(truth))]
-        self._unseen += len(truth) - len(found)
-        wrong = sum(map(str.__ne__, truth, answer))
-        self.results[place] = Result(
-            place, self.sources[place], " ".join(truth), " ".join(answer), -wrong
+                    tag_of_word.setdefault(word, self._names[label])
+        truth = self._tags[index]
+        answer = [tag_of_word.get(word, _OUTSIDE) for word in range(len(truth))]
+        self._answers[index] = answer
+        self._words_without_token += len(truth) - len(tag_of_word)
+        wrong = sum(tag != said for tag, said in zip(truth, answer, strict=True))
+        self.results[index] = UnitResult(
+            index, self.sources[index], " ".join(truth), " ".join(answer), quality=-wrong
         )
 
     def finish(self) -> None:
-        if self._unseen:
-            self.notes.append(f"{counted(self._unseen, 'word')} with no token, taken as {_OUTSIDE}")
+        if self._words_without_token:
+            words = counted(self._words_without_token, "word")
+            self.notes.append(f"{words} with no token, taken as {_OUTSIDE}")
 
     def measures(self, units: Sequence[int]) -> Measures:
         from seqeval.metrics import sequence_labeling as seqeval
 
-        truth, answers = ([one[unit] for unit in units] for one in (self._truth, self._answers))
+        truth = [self._tags[unit] for unit in units]
+        answers = [self._answers[unit] for unit in units]
         with warnings.catch_warnings(action="ignore"):  # of tags that are not B- or I-
             precision, recall, f1, _ = seqeval.precision_recall_fscore_support(
                 truth, answers, average="micro", zero_division=0
             )
-        figures = {"f1": f1, "precision": precision, "recall": recall}
-        figures["accuracy"] = seqeval.accuracy_score(truth, answers)
-        return {name: float(value) for name, value in figures.items()}
+        return {
+            "f1": float(f1),
+            "precision": float(precision),
+            "recall": float(recall),
+            "accuracy": float(seqeval.accuracy_score(truth, answers)),
+        }
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        return len(self.results) >= _ENOUGH_TO_JUDGE and (measures["f1"] or 0) < _F1_OF_GUESSING
+    def chance_test(self, measures: Measures) -> ChanceTest | None:
+        with_spans = sum(set(self._tags[unit]) != {_OUTSIDE} for unit in self.results)
+        if not with_spans:
+            return None
+        return ChanceTest(value=measures["f1"] or 0, count=with_spans, guessing=_F1_OF_GUESSING)

@@ -2,26 +2,39 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tensormill.scoring.heads.base import Expected
-from tensormill.scoring.tasks.base import Measures, Parts, Result, Task
+from tensormill.scoring.heads.python import Unchanged
+from tensormill.scoring.options import KINDS
+from tensormill.scoring.outputs import Named
+from tensormill.scoring.runners.base import ModelNeeds
+from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
 
 class Tensors(Task):
+    name = "tensors"
+    metrics = ()
+    heads = (Unchanged,)
+    kinds = KINDS
+    model_needs = ModelNeeds(timm_output="logits")
+    has_plain_answers = False
+
     def load_truth(self) -> Expected:
-        return Expected(self.export.kind)
+        return Expected(inputs=self.input_kind)
 
-    def add(self, place: int, parts: Parts) -> None:
-        self.results[place] = Result(place, self.sources[place], "", "", 0)
-
-    def finish(self) -> None:
-        pass
+    def add(self, index: int, decoded: Decoded) -> None:
+        self.results[index] = UnitResult(index, self.sources[index], truth="", answer="", quality=0)
 
     def measures(self, units: Sequence[int]) -> Measures:
         return {}
 
-    def is_at_chance(self, measures: Measures) -> bool:
-        return False
+    def chance_test(self, measures: Measures) -> None:
+        return None
 
-    def write_files(self, folder: Path, partial: bool) -> None:
+    def compared(self, outputs: Named, decoded: Any) -> Named:
+        """A user's head may pool or cut the outputs first."""
+        return dict(decoded)
+
+    def write_files(self, folder: Path, partial: bool, failures: Sequence[str]) -> None:
         pass

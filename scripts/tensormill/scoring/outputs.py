@@ -2,17 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensormill.core.disk import require_room
-from tensormill.core.records import write_json
-from tensormill.exports.geometry import Array
-from tensormill.scoring.proofs import OUTPUTS_RECORD
+from tensormill.core.records import Record
+from tensormill.scoring.lazy import Array, np
 
 Named = dict[str, Array]
 _STORED = "outputs.bin"
@@ -39,20 +37,35 @@ Layout = tuple[Spec, ...]  # of one sample's outputs
 
 
 def layout_of(arrays: Iterable[Array]) -> Layout:
-    return tuple(Spec(one.dtype.name, one.shape) for one in arrays)
+    return tuple(Spec(array.dtype.name, array.shape) for array in arrays)
 
 
 def in_words(layout: Layout) -> str:
     return " + ".join(map(str, layout))
 
 
-class Outputs(ABC):
-    """A row is a place in the export's samples."""
+@dataclass(frozen=True, kw_only=True)
+class OutputsRecord(Record):
+    """What every runner leaves in its folder, beside its own files."""
 
-    def __init__(self, record: Mapping[str, Any]) -> None:
+    file_name = "outputs.json"
+
+    origin: str  # the model or the folder of results, for messages
+    sha256: str
+    names: list[str]  # of the outputs
+    versions: dict[str, str] = field(default_factory=dict)
+    head: str | None = None  # if the model's own files say which it needs
+    model: dict[str, Any] = field(default_factory=dict)  # what else they say: see `hub.model_facts`
+
+
+class Outputs(ABC):
+    """A row is an index into the export's samples."""
+
+    def __init__(self, record: OutputsRecord) -> None:
         self.record = record
-        self.origin: str = record["from"]
-        self.names: list[str] = record["names"]
+        self.origin = record.origin
+        self.names = record.names
+        self.strays: Sequence[str] = ()  # results that belong to no sample
 
     def has(self, row: int) -> bool:
         return True
@@ -60,6 +73,10 @@ class Outputs(ABC):
     def where(self, row: int) -> str | None:
         """The file to blame, if there is one."""
         return None
+
+    def remedy(self, all_are_bad: bool) -> str:
+        """For samples that have no good result."""
+        return "Check the model, `task` and `head`"
 
     @abstractmethod
     def layout(self, row: int) -> Layout: ...
@@ -69,18 +86,27 @@ class Outputs(ABC):
         """Raises a BadResultError. The values are finite."""
 
 
+@dataclass(frozen=True)
+class _StoredLayouts(Record):
+    file_name = "layouts.json"
+
+    layouts: list[Layout]  # each different one
+    of_rows: list[int]  # an index into those, for each sample
+
+
 class StoredOutputs(Outputs):
     """A model's, as `store_outputs` left them. Each keeps a batch axis of 1 if it has one."""
 
-    def __init__(self, folder: Path, record: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, record: OutputsRecord) -> None:
         super().__init__(record)
         self._path = folder / _STORED
+        stored = _StoredLayouts.read(folder)
         layouts = [
-            tuple(Spec(dtype, tuple(shape)) for dtype, shape in one) for one in record["layouts"]
+            tuple(Spec(dtype, tuple(shape)) for dtype, shape in layout) for layout in stored.layouts
         ]
         sizes = [sum(spec.nbytes for spec in layout) for layout in layouts]
-        self._layouts: list[Layout] = [layouts[place] for place in record["layout_of"]]
-        self._starts = [0, *accumulate(sizes[place] for place in record["layout_of"])]
+        self._layouts = [layouts[index] for index in stored.of_rows]
+        self._starts = [0, *accumulate(sizes[index] for index in stored.of_rows)]
 
     def layout(self, row: int) -> Layout:
         return self._layouts[row]
@@ -94,16 +120,14 @@ class StoredOutputs(Outputs):
             }
 
 
-def store_outputs(
-    out: Path, count: int, samples: Iterable[Sequence[Array]], record: Mapping[str, Any]
-) -> None:
-    out.mkdir(parents=True, exist_ok=True)
+def store_outputs(out: Path, count: int, samples: Iterable[Sequence[Array]]) -> None:
     layouts: dict[Layout, int] = {}
-    places = []
+    of_rows = []
     with (out / _STORED).open("wb") as file:
         for arrays in samples:
             if not layouts:
-                require_room(out, count * sum(one.nbytes for one in arrays), "Keeping the outputs")
-            places.append(layouts.setdefault(layout_of(arrays), len(layouts)))
-            file.writelines(one.tobytes() for one in arrays)
-    write_json(out / OUTPUTS_RECORD, {**record, "layouts": list(layouts), "layout_of": places})
+                sample_bytes = sum(array.nbytes for array in arrays)
+                require_room(out, count * sample_bytes, "Keeping the outputs")
+            of_rows.append(layouts.setdefault(layout_of(arrays), len(layouts)))
+            file.writelines(array.tobytes() for array in arrays)
+    _StoredLayouts(list(layouts), of_rows).write(out)

@@ -1,0 +1,47 @@
+"""Whether results are no better than guessing, and whether there are enough of them to be sure.
+
+Both questions go to the Chernoff-Hoeffding bound. It holds for the mean of any independent values
+between 0 and 1, so it serves an F1 of each sample as well as a count of hits.
+"""
+
+import math
+from dataclasses import dataclass
+
+BAD_LUCK = 0.001  # how often, at most, a working model may fail because of its few samples
+_GOOD_LUCK = 0.05  # results that guessing reaches less often than this are above chance
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChanceTest:
+    value: float  # from 0 to 1, and higher is better
+    count: int  # of the independent samples that it is taken over
+    guessing: float  # the value of a model that ignores its input
+    # Whether `guessing` is a mean, which a lucky guess exceeds. Otherwise it is a generous ceiling.
+    is_mean: bool = False
+    working: float | None = None  # the least value of a working model; by default, halfway to 1
+
+    @property
+    def is_at_chance(self) -> bool:
+        return self.value <= self.guessing < 1 or self.is_conclusive
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Guessing explains the results, and a working model with bad luck does not."""
+        working = (1 + self.guessing) / 2 if self.working is None else self.working
+        if self.guessing >= 1 or self.value >= working:
+            return False
+        if _tail_bound(self.value, working, self.count) > BAD_LUCK:
+            return False
+        if self.value <= self.guessing:
+            return True
+        return self.is_mean and _tail_bound(self.value, self.guessing, self.count) > _GOOD_LUCK
+
+
+def _tail_bound(value: float, expected: float, count: int) -> float:
+    """At most how often a mean of `count` values lies this far from the expected one."""
+    divergence = 0.0
+    if value > 0:
+        divergence += value * math.log(value / expected)
+    if value < 1:
+        divergence += (1 - value) * math.log((1 - value) / (1 - expected))
+    return math.exp(-count * divergence)

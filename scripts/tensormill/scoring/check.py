@@ -1,0 +1,20 @@
+"""Failing a run for a score that has failed. It needs no library, so any env will do."""
+
+from pathlib import Path
+
+from tensormill.core.errors import UserError
+from tensormill.core.ownership import work_folder
+from tensormill.core.records import read_json
+from tensormill.reports.checks import SCORE
+from tensormill.scoring.requests import CheckRequest
+
+
+def check_score(request: CheckRequest) -> None:
+    with work_folder(request.out, request.fingerprint):
+        require_passed(request.score)
+
+
+def require_passed(result: Path) -> None:
+    failures = read_json(result / SCORE).get("failures")
+    if failures:
+        raise UserError(f"{result} is written, but it fails:", failures)

@@ -1,0 +1,84 @@
+"""What tasks, heads and runners have in common: each owns some keys of a score."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
+
+from tensormill.config.fields import Count, LongLocation, Section
+from tensormill.core.phrases import did_you_mean
+from tensormill.sources.location import Location
+
+KINDS = ("images", "texts", "audio")
+MAX_CLASSES = 65_535
+
+
+class ScoreKeys(Section):
+    """Some or all of the keys of a score."""
+
+    def given(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        fields = type(self).model_fields
+        return {key: value for key, value in self if value != fields[key].default}
+
+    def locations(self) -> Iterator[tuple[str, Location]]:
+        for key, value in self:
+            if isinstance(value, LongLocation):
+                yield key, value.plain()
+
+
+class Part:
+    """A task, a head or a runner. The fields of its `Options` are keys of the config, flags of
+    `tensormill score` and entries of the schema, and their docstrings are the help."""
+
+    name: ClassVar[str]
+    packages: ClassVar[Sequence[str]] = ()  # optional ones, which `tensormill score` asks for
+
+    class Options(ScoreKeys):
+        pass
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.used: dict[str, Any] = {}
+
+    def record(self, **settings: Any) -> None:
+        """Say which value of an option took effect, for score.json.
+
+        A task's or a head's option that the user gave, and that is never recorded, is refused.
+        """
+        self.used.update(settings)
+
+
+def validated_by(function: Callable[[Any], Any], schema: Any) -> PlainValidator:
+    """For a key of several forms. As a union, each mistake would be reported once for each."""
+    return PlainValidator(function, json_schema_input_type=schema)
+
+
+def parsed_as(annotation: Any, value: Any, expected: str) -> Any:
+    try:
+        return TypeAdapter(annotation).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"expected {expected}") from None
+
+
+def one_of(value: Any, choices: Collection[str], noun: str) -> str:
+    word = str(value).strip().lower()
+    if word not in choices:
+        remedy = did_you_mean(word, choices) or f" There are: {', '.join(choices)}"
+        raise ValueError(f"there is no {noun} '{word}'.{remedy}")
+    return word
+
+
+def _classes(value: Any) -> Any:
+    if isinstance(value, dict):  # as Ultralytics lists them
+        value = list(value.values())
+    count_type = Annotated[Count, Field(le=MAX_CLASSES)]
+    expected = f"a number from 1 to {MAX_CLASSES:,}, or a list of names"
+    if not isinstance(value, list):
+        return parsed_as(count_type, value, expected)
+    parsed_as(count_type, len(value), expected)
+    return [str(name) for name in value]
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Classes = Annotated[Any, validated_by(_classes, int | list[str])]  # their number, or their names

@@ -1,0 +1,101 @@
+"""What every runner must define."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tensormill.config.fields import listed
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import examples
+from tensormill.scoring.heads.base import Head
+from tensormill.scoring.lazy import Export, Frame
+from tensormill.scoring.options import Part
+from tensormill.scoring.outputs import Outputs, OutputsRecord, StoredOutputs
+
+ChosenOutputs = Annotated[
+    tuple[str, ...],
+    BeforeValidator(listed, json_schema_input_type=str | list[str]),
+    Field(description="Which outputs, by number or name, in the head's order. By default all."),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelNeeds:
+    """What a task asks of a model."""
+
+    task: str = ""  # its name, for messages
+    batch: int = 1  # samples at a time. Only a row for each sample can be split safely
+    timm_output: Literal["logits", "features"] | None = None  # None if timm's models are no use
+    # Of transformers' models. The first two are patterns for the name of an architecture.
+    architectures: str = ""  # those that do the task
+    generators: str | None = None  # those that write their answer as a text
+    outputs: tuple[str, ...] = ()  # by default, all
+    is_backbone: bool = False  # whether to load the model without the layers of its own task
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunnerInputs:
+    export: Export
+    needs: ModelNeeds
+    staged: Mapping[str, Path]  # the locations among its options, by their keys
+    fetched_model: Path | None  # if it has a `hub_model`
+    earlier_results: Sequence[Path]  # whose manifests may record a hub model's revision
+    result: Path | None  # the score's, where a runner may keep a history
+    threads: int
+    max_entries: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What it takes to read the outputs again."""
+
+    folder: Path  # that `write_outputs` filled
+    record: OutputsRecord
+    staged: Mapping[str, Path]
+    frames: Sequence[Frame]
+    head: Head
+    reference: Outputs | None  # of the score that it is against, if its tensors have these sizes
+
+
+class Runner(Part, ABC):
+    """Its `name` is also the key of its options that chooses it."""
+
+    env: ClassVar[str]  # in envs/
+    suffix: ClassVar[str | None] = None  # of the files for which `tensormill score` takes it
+    runs_model: ClassVar[bool] = True  # or else it reads, where they lie, results made elsewhere
+    known_heads: ClassVar[Sequence[str]] = ()  # that it may find out from the model
+
+    @classmethod
+    def problems(cls, needs: ModelNeeds, kind: str) -> Iterator[str]:
+        """Why it cannot serve this task, or this kind of export."""
+        return iter(())
+
+    def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
+        """Those that its outputs depend on. A change to another runs no model again."""
+        return ModelNeeds()
+
+    def hub_model(self) -> str | None:
+        """A Hugging Face model to fetch first."""
+        return None
+
+    def side_files(self) -> list[Path]:
+        """Those that it reads beside its locations."""
+        return []
+
+    @abstractmethod
+    def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
+        """It runs in `env`, and imports the libraries of that only here."""
+
+    def open(self, reading: Reading) -> Outputs:
+        return StoredOutputs(reading.folder, reading.record)
+
+
+def several_outputs(origin: str, names: Sequence[str]) -> UserError:
+    return UserError(
+        f"{origin} holds the outputs {examples(sorted(names), 6)}. Choose with `output`: "
+        "its number, its tensor's name, or one of these. A model that needs all has another `task`."
+    )

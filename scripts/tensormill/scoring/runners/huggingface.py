@@ -1,0 +1,157 @@
+"""A pretrained transformers model, loaded from a folder with no network and no remote code."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensormill.config.fields import TypedPath
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+from tensormill.recipes import hub
+from tensormill.recipes.providers import read_resolved
+from tensormill.scoring.lazy import Array, Export, np
+from tensormill.scoring.outputs import OutputsRecord
+from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs
+from tensormill.scoring.runners.predict import (
+    Batch,
+    LoadedModel,
+    ModelRunner,
+    misfit,
+    output_names,
+    paired_inputs,
+)
+
+# Their last class is "no object". DETR's later kin have a sigmoid for each class instead.
+_LIKE_DETR = (
+    "DetrForObjectDetection",
+    "YolosForObjectDetection",
+    "TableTransformerForObjectDetection",
+)
+_MAX_NEW_TOKENS = 400
+
+
+class HuggingFaceRunner(ModelRunner):
+    name = "huggingface"
+    env = "torch"
+    known_heads = ("detr", "text")
+
+    class Options(ModelRunner.Options):
+        huggingface: TypedPath
+        """A pretrained transformers model: NAME or NAME@REVISION on the hub, or a folder."""
+        output: ChosenOutputs = ()
+
+    options: Options
+
+    def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
+        return replace(needs, batch=self.options.batch or needs.batch)
+
+    def hub_model(self) -> str:
+        return self.options.huggingface
+
+    def load(self, inputs: RunnerInputs) -> LoadedModel:
+        import torch
+        import transformers
+
+        from tensormill.recipes import processors
+
+        assert inputs.fetched_model is not None
+        export, needs = inputs.export, inputs.needs
+        resolved = read_resolved(inputs.fetched_model)
+        name = resolved["name"]
+        folder = hub.files_of(resolved, inputs.fetched_model)
+        facts = hub.model_facts(folder)
+        architecture = facts["architecture"] or ""
+        if not (self.options.output or re.search(needs.architectures, architecture)):
+            raise UserError(
+                f"{name} is a {architecture or 'model with no task'}, which does not do "
+                f"{needs.task}. Check `task`, or name a fine-tuned model."
+            )
+        model = _pretrained(name, folder, "" if needs.is_backbone else architecture)
+        made_for = export.provided.get("huggingface", {}).get("name", name)
+        if made_for != name:
+            say(
+                f"{export.folder} was made for {made_for}. Check that {name} takes the same inputs."
+            )
+        call = _Caller(name, model, export)
+
+        versions = {"transformers": transformers.__version__, "torch": str(torch.__version__)}
+        if resolved["revision"]:
+            versions["revision"] = resolved["revision"]
+        record = OutputsRecord(
+            origin=name, sha256=resolved["sha256"], names=[], versions=versions, model=facts
+        )
+        if needs.generators and re.search(needs.generators, architecture):
+            tokenizer = processors.tokenizer(folder, resolved)
+
+            def generate(batch: Batch) -> Sequence[Array]:
+                [tokens] = call(model.generate, batch, max_new_tokens=_MAX_NEW_TOKENS)
+                text = tokenizer.decode(tokens, skip_special_tokens=True)
+                return [np.frombuffer(text.encode(), np.uint8)]
+
+            names = output_names(name, ["text"], self.options.output)
+            return LoadedModel(replace(record, names=names, head="text"), generate, fixed_batch=1)
+
+        first = {key: tensor[None] for key, tensor in export.tensors(export.samples[0]).items()}
+        given = [key for key, value in call(model, first).items() if torch.is_tensor(value)]
+        names = output_names(name, given, self.options.output or needs.outputs)
+
+        def run(batch: Batch) -> Sequence[Array]:
+            outputs = call(model, batch)
+            return [outputs[key].numpy() for key in names]
+
+        head = "detr" if architecture in _LIKE_DETR else None
+        return LoadedModel(replace(record, names=names, head=head), run)
+
+
+def _pretrained(name: str, folder: Path, architecture: str) -> Any:
+    import torch
+    import transformers
+
+    from tensormill.recipes import processors
+
+    with processors.loading(name, "model"):
+        own = getattr(transformers, architecture, None)
+        is_model = isinstance(own, type) and issubclass(own, transformers.PreTrainedModel)
+        model_class: Any = own if is_model else transformers.AutoModel
+        model, report = model_class.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, **processors.OFFLINE
+        )
+    # wav2vec2's files leave this one out, and only training uses it.
+    missing = sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key)
+    if missing:
+        raise UserError(
+            f"{name} lacks weights, which would be random. Name a whole model:", missing
+        )
+    return model.eval()
+
+
+class _Caller:
+    """Gives a batch to one of a model's methods, in the names and types that it takes."""
+
+    def __init__(self, name: str, model: Any, export: Export) -> None:
+        self._name = name
+        self._export = export
+        taken = [model.main_input_name]
+        if len(export.dtypes) > 1:
+            taken = list(inspect.signature(model.forward).parameters)
+        self._our_names = paired_inputs(taken, export)
+        if model.main_input_name not in self._our_names:
+            raise misfit(name, model.main_input_name, export)
+
+    def __call__(self, method: Callable[..., Any], batch: Batch, **options: Any) -> Any:
+        import torch
+
+        tensors = {}
+        for theirs, ours in self._our_names.items():
+            tensor = torch.tensor(batch[ours])
+            tensors[theirs] = tensor.float() if tensor.is_floating_point() else tensor.long()
+        try:
+            with torch.inference_mode():
+                return method(**tensors, **options)
+        except (RuntimeError, ValueError, IndexError, TypeError) as error:
+            raise UserError(
+                f"{self._name} fails on {self._export} ({error!s:.200}). Check both."
+            ) from None

@@ -1,0 +1,58 @@
+"""The job that gets a score's outputs.
+
+It imports no task, so that a change to how outputs are measured runs no model again.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from tensormill.core.cores import usable_cores
+from tensormill.core.ownership import work_folder
+from tensormill.core.request import Request, Untracked
+from tensormill.scoring.runners import RUNNERS
+from tensormill.scoring.runners.base import ModelNeeds, Runner, RunnerInputs
+
+
+def _runner_of(keys: Mapping[str, Any]) -> type[Runner]:
+    return next(runner for name, runner in RUNNERS.items() if name in keys)
+
+
+def _as_its_runners(keys: Any) -> Runner.Options:
+    return _runner_of(keys).Options.model_validate(keys)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputsRequest(Request):
+    runner: Annotated[Runner.Options, BeforeValidator(_as_its_runners)]
+    needs: ModelNeeds
+    max_entries: int
+    export: Untracked[Path]
+    staged: Untracked[Mapping[str, Path]]
+    fetched_model: Untracked[Path | None] = None
+    earlier_results: Untracked[Sequence[Path]] = ()
+    result: Untracked[Path | None] = None
+    out: Untracked[Path]
+
+
+def get_outputs(request: OutputsRequest) -> None:
+    from tensormill.exports.result import Export  # the plan imports this module, and has no NumPy
+
+    runner = _runner_of(request.runner.given())(request.runner)
+    job_threads = os.environ.get("OMP_NUM_THREADS", "")  # Snakemake sets it
+    inputs = RunnerInputs(
+        export=Export(request.export),
+        needs=request.needs,
+        staged=request.staged,
+        fetched_model=request.fetched_model,
+        earlier_results=request.earlier_results,
+        result=request.result,
+        threads=int(job_threads) if job_threads.isdecimal() else usable_cores(),
+        max_entries=request.max_entries,
+    )
+    with work_folder(request.out, request.fingerprint) as out:
+        runner.write_outputs(inputs, out).write(out)
