@@ -1,9 +1,9 @@
 # Checks the config, and makes the `plan` that answers the other rule files' questions.
 #
 # Every rule that does work has the same parts:
-#   marker(step)       an input that is newer than the output whenever the job is stale
+#   inputs(step)       what it waits for, and a marker that is newer than the output if it is stale
 #   fingerprint(step)  a digest of its code, its settings and its data
-#   request(step, ...) its settings by name, which reach the script as JSON
+#   request(step)      its typed request, which reaches the script as JSON
 #   params.python      starts a script of scripts/, in the rule's conda env
 # A folder is named by its receipt.json or manifest.json, which is written last.
 
@@ -19,7 +19,8 @@ from tensormill.plan.resources import doubling
 from tensormill.plan.workflow import Plan, by_name, env, fingerprint, request
 
 plan = Plan(workflow, Path(str(workflow.current_basedir)).parent, config, local, ancient)
-inputs, marker, users_paths = plan.inputs, plan.marker, plan.users_paths
+inputs = plan.inputs
+users_paths = plan.users_paths
 
 
 wildcard_constraints:

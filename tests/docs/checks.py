@@ -24,7 +24,7 @@ from tensormill.config.model import Config
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
-from tensormill.scoring.catalog import KINDS
+from tensormill.scoring.options import KINDS
 
 _ENTRY_MODELS = [
     typing.get_args(field.annotation)[-1]
@@ -78,7 +78,7 @@ def _with_datasets(config):
 
 def _check_entry(keys):
     faults = []
-    for model in (one for one in _ENTRY_MODELS if keys.keys() & one.model_fields.keys()):
+    for model in (one for one in _ENTRY_MODELS if keys.keys() & one.all_fields().keys()):
         try:
             model.model_validate(keys)
             return

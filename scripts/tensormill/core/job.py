@@ -3,14 +3,12 @@
 import argparse
 import json
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from tensormill.core import console
 from tensormill.core.errors import UserError
-from tensormill.core.manifest import MANIFEST, RECEIPT
 from tensormill.core.request import Request
 from tensormill.core.run_lock import part_of_run
 
@@ -37,38 +35,3 @@ def run_job(request_type: type[R], function: Callable[[R], object]) -> None:
             if log_only:
                 raise SystemExit(1) from None
             raise
-
-
-@contextmanager
-def job(*paths: str, path_lists: Sequence[str] = ()) -> Iterator[argparse.Namespace]:
-    """Parse `--log`, `--request` and a `--NAME` for each path, and report errors briefly.
-
-    The request's `settings` and `fingerprint` become attributes too.
-    """
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--request", type=json.loads, required=True)
-    for name in ("log", *paths):
-        parser.add_argument(f"--{name}", type=_folder_or_file, required=True)
-    for name in path_lists:
-        parser.add_argument(f"--{name}", type=_folder_or_file, nargs="*", required=True)
-    args = parser.parse_args()
-    args.settings, args.fingerprint = args.request["settings"], args.request["fingerprint"]
-
-    console.outlive_closed_pipes()
-    with console.reporting_errors(), part_of_run():
-        console.copy_to(args.log, log_only := args.request.get("log_only"))
-        try:
-            yield args
-        except (UserError, OSError):
-            raise
-        except Exception:
-            console.to_log(*traceback.format_exc().splitlines())
-            if log_only:
-                raise SystemExit(1) from None
-            raise
-
-
-def _folder_or_file(text: str) -> Path:
-    """Rules name a folder by its receipt or manifest, as Snakemake would delete a `directory()`."""
-    path = Path(text)
-    return path.parent if path.name in (RECEIPT, MANIFEST) else path

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar, TypeVar
 
 from tensormill.config.model import Config
 from tensormill.core.digests import file_digest, value_digest
@@ -88,21 +88,6 @@ class StagePlan(ABC):
     def _folder(self, output: str) -> Path:
         """The folder that a job fills, for its request. `output` is as its rule has it."""
         return self._host.path(output).parent
-
-    def _step(
-        self, script: str, env: str | Path, output: str, settings: Mapping[str, Any], *before: Step
-    ) -> Step:
-        """`script` is its path in scripts/, and `output` is as the rule writes it."""
-        program = self._program(script, env)
-        made_from = [program, *(step.fingerprint for step in before)]
-        top, name = output.split("/")[:2]
-        stage = name if top == "results" else WORK
-        return Step(
-            *(self._env_file(env), self._host.path(output), settings, made_from),
-            stage=stage,
-            program=program,
-            before=before,
-        )
 
     def _program(self, script: str, env: str | Path) -> str:
         """The fingerprint of a script, the code that it imports and its env."""

@@ -23,8 +23,6 @@ class Step:
     output: Path  # a receipt under work/, a result's manifest, or one of a demo's files
     settings: Mapping[str, Any]
     made_from: Sequence[str]  # fingerprints of its program, its data and the steps before it
-    # What the script needs but the result does not depend on, such as where results/ is.
-    job_args: Mapping[str, Any] = field(default_factory=dict)
     is_damaged: Callable[[], bool] = lambda: False
     why_damaged: Callable[[], str | None] = lambda: None  # for `tensormill status`
     stage: str = WORK  # whose record lists its files: see core/ownership.py
@@ -48,10 +46,9 @@ class Step:
 
     def request(self, log_only: LogOnly = None) -> str:
         """The script's --request."""
-        request = {"fingerprint": self.fingerprint, "settings": {**self.settings, **self.job_args}}
-        if self.job_request:
-            request = {"fields": self.job_request.as_json() | {"fingerprint": self.fingerprint}}
-        return json.dumps(request | {"log_only": log_only} if log_only else request)
+        fields = self.job_request.as_json() if self.job_request else {}
+        fields["fingerprint"] = self.fingerprint
+        return json.dumps({"fields": fields, "log_only": log_only})
 
     @cached_property
     def is_stale(self) -> bool:

@@ -60,16 +60,13 @@ def fingerprint(step_of: StepOf) -> Callable[[Any], str]:
     return by_name(lambda **wildcards: step_of(**wildcards).fingerprint)
 
 
-def request(step_of: StepOf, *names: str) -> Callable[[Any, Any], str]:
-    """For `params`: the job's settings as JSON. `names` show them in the rule, and must be all."""
+def request(step_of: StepOf) -> Callable[[Any, Any], str]:
+    """For `params`: the job's request, as JSON."""
 
     # Snakemake does not compare a param whose function takes `output`. The fingerprint covers all
     # that the result depends on.
     def as_json(wildcards: Any, output: Any) -> str:
         step = by_name(step_of)(wildcards)
-        given = {*step.settings, *step.job_args}
-        if not step.job_request and given != set(names):
-            raise ValueError(f"the rule names {sorted(names)}, but its step has {sorted(given)}")
         # A training is watched as it goes, so only its error waits for the summary.
         log_only: LogOnly = "errors" if step.stage == "train" else "everything"
         return step.request(log_only if has_display() else None)
@@ -126,10 +123,6 @@ class Plan:
             raise UserError("`all` leaves out `train` and `publish`. Name the one that you want.")
         sections = ", ".join(dict.fromkeys(f"`{stage.section}:`" for stage in self._stages))
         raise UserError(f"there is nothing to do. Add a section to config.yaml: {sections}")
-
-    def marker(self, step_of: StepOf) -> Callable[[Any], str]:
-        """For `input`: see plan/markers.py. Snakemake asks for it just before it chooses jobs."""
-        return by_name(lambda **wildcards: self._local(self._mark(step_of(**wildcards), wildcards)))
 
     def inputs(self, step_of: StepOf) -> Callable[[Any], list[str]]:
         """For `input`: the job's marker (see plan/markers.py), and all that it waits for."""
