@@ -1,10 +1,10 @@
 """Each job's time and peak memory at two sizes, and what they come to at full size.
 
-    ./run python bench/job_costs.py PHOTOS [images] [proofs] [models] [meta]
+    ./run python bench/job_costs.py PHOTOS [images] [proofs] [timm] [onnx] [meta]
 
 It prints the table of docs/clusters.md. PHOTOS is a folder of JPEGs, repeated to reach each size.
 Every export and feature set is one shard, and one job runs at a time. `images` needs 7 GB in
-TMPDIR, and `models` downloads resnet18.a1_in1k.
+TMPDIR, and `timm` and `onnx` download resnet18.a1_in1k.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from job_watch import watch
+from job_watch import Cost, watch
 from photo_sets import write_zip
 from tensormill.meta.bylabel import write_bylabel
 from tensormill.torchfile.values import Tensor
@@ -60,11 +60,15 @@ def proofs(_: Path, count: int, folder: Path) -> Config:
     }
 
 
-def models(photos: Path, count: int, folder: Path) -> Config:
+def timm(photos: Path, count: int, folder: Path) -> Config:
+    scores = {"timm": {"images": "val/tresnet", "timm": MODEL}}
+    return images(photos, count, folder) | {"scores": scores}
+
+
+def onnx(photos: Path, count: int, folder: Path) -> Config:
     tests = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parents[1] / "tests")}
     subprocess.run([sys.executable, "-c", EXPORT_ONNX], cwd=folder, env=tests, check=True)
-    how = {"timm": MODEL, "onnx": "model.onnx"}
-    scores = {key: {"images": "val/tresnet", key: value} for key, value in how.items()}
+    scores = {"onnx": {"images": "val/tresnet", "onnx": "model.onnx"}}
     return images(photos, count, folder) | {"scores": scores}
 
 
@@ -81,8 +85,8 @@ def meta(_: Path, count: int, folder: Path) -> Config:
     net = {"ks": [3] * 20, "e": [4] * 20, "d": [2] * 5}
     classes = (np.sort(chance.choice(1000, 32, replace=False)) for _ in range(count // 6))
     tasks = [
-        {"top1": chance.random() * 99, "net": net, "class": Tensor.of(one), "flops": 1.0}
-        for one in classes
+        {"top1": chance.random() * 99, "net": net, "class": Tensor.of(chosen), "flops": 1.0}
+        for chosen in classes
     ]
     save(folder / "tasks.pt", tasks)
     sets = {"imgnet32": "raw", "made": "made.pt"}
@@ -102,10 +106,17 @@ class Scenario:
 SCENARIOS = {
     "images": Scenario(images, ["prep_bin"], (1_000, 8_000)),
     "proofs": Scenario(
-        *(proofs, ["parity", "scores"], (4_000, 40_000)),
-        ("check_parity", "collect_results", "write_score"),
+        proofs,
+        ["parity", "scores"],
+        (4_000, 40_000),
+        scripts=("check_parity", "get_outputs", "write_score"),
     ),
-    "models": Scenario(models, ["scores"], (96, 400), ("run_timm", "run_onnx"), False),
+    "timm": Scenario(
+        timm, ["scores"], (96, 400), scripts=("get_outputs",), extrapolate_memory=False
+    ),
+    "onnx": Scenario(
+        onnx, ["scores"], (96, 400), scripts=("get_outputs",), extrapolate_memory=False
+    ),
     "meta": Scenario(meta, ["meta"], (4_000, 24_000)),
 }
 
@@ -121,23 +132,28 @@ def main() -> None:
     args = parser.parse_args()
     print(f"| job | images | seconds | MB | at {IMAGENET:,}, minutes | MB |\n{'|---' * 6}|")
     for scenario in (SCENARIOS[name] for name in args.scenarios):
-        results, counts = [], scenario.counts
+        results = []
+        counts = scenario.counts
         for count in counts:
             with tempfile.TemporaryDirectory() as name:
                 config = scenario.prepare(args.photos, count, Path(name))
                 Path(name, "config.yaml").write_text(yaml.safe_dump(config))
                 command = ["tensormill", "run", "--cores", "1", *scenario.targets]
-                results.append(watch(command, Path(name), 0.02))
-        for script in scenario.scripts or [one for one in results[1] if one != "snakemake"]:
-            large = results[1][script]
-            small = results[0].get(script, (0, large[1]))  # it was over between two looks
-            seconds, megabytes = (at_full_size(counts, small[i], large[i]) for i in (0, 1))
-            cells = (
-                *(f"`{script}`", f"{counts[0]:,} / {counts[1]:,}"),
-                *(f"{small[0]:.1f} / {large[0]:.1f}", f"{small[1]:.0f} / {large[1]:.0f}"),
+                results.append(watch(command, Path(name), seconds_between_looks=0.02))
+        small_run, large_run = results
+        for script in scenario.scripts or [name for name in large_run if name != "snakemake"]:
+            large = large_run[script]
+            small = small_run.get(script, Cost(0, large.megabytes))  # it ended between two looks
+            seconds = at_full_size(counts, small.seconds, large.seconds)
+            megabytes = at_full_size(counts, small.megabytes, large.megabytes)
+            cells = [
+                f"`{script}`",
+                f"{counts[0]:,} / {counts[1]:,}",
+                f"{small.seconds:.1f} / {large.seconds:.1f}",
+                f"{small.megabytes:.0f} / {large.megabytes:.0f}",
                 f"{seconds / 60:,.1f}",
                 f"{round(megabytes, -1):,.0f}" if scenario.extrapolate_memory else "",
-            )
+            ]
             print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -4,19 +4,27 @@ import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
-Costs = dict[str, tuple[float, float]]  # a script, or "snakemake" -> its most seconds and megabytes
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
 
 
-def watch(command: Sequence[str], folder: Path, seconds_between_looks: float) -> Costs:
-    seen: dict[psutil.Process, tuple[str, float, float, float]] = {}
+def watch(command: Sequence[str], folder: Path, seconds_between_looks: float) -> dict[str, Cost]:
+    """The greatest cost of any job of each script, and that of "snakemake" itself."""
+    first_seen: dict[psutil.Process, float] = {}
+    costs: dict[str, Cost] = {}
 
     def look(process: psutil.Process, name: str) -> None:
         now = time.monotonic()
-        first = seen[process][1] if process in seen else now
-        seen[process] = (name, first, now, _peak_megabytes(process))
+        seconds = now - first_seen.setdefault(process, now)
+        megabytes = _peak_megabytes(process)
+        known = costs.get(name, Cost(seconds, megabytes))
+        costs[name] = Cost(max(known.seconds, seconds), max(known.megabytes, megabytes))
 
     with (folder / "output.txt").open("w") as output:
         run = psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT)
@@ -24,17 +32,14 @@ def watch(command: Sequence[str], folder: Path, seconds_between_looks: float) ->
             try:
                 look(run, "snakemake")
                 for child in run.children(recursive=True):
-                    if (words := child.cmdline())[1:2] == ["-s"]:
+                    words = child.cmdline()  # a job's is: python -s launch.py SCRIPT ...
+                    if words[1:2] == ["-s"]:
                         look(child, Path(words[3]).stem)
             except (psutil.Error, OSError, IndexError):
                 pass  # it ended as we looked
             time.sleep(seconds_between_looks)
     if run.returncode:
         raise SystemExit((folder / "output.txt").read_text())
-    costs: Costs = {}
-    for name, first, last, peak in seen.values():
-        seconds, megabytes = costs.get(name, (0, 0))
-        costs[name] = (max(seconds, last - first), max(megabytes, peak))
     return costs
 
 

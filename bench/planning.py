@@ -60,16 +60,17 @@ def measure(folder: Path, count: int, shards: int) -> dict[str, float]:
 
     for label in range(1000):
         (folder / "val" / f"n{label:08}").mkdir(parents=True)
-    touch_all(folder / "val", (f"n{one % 1000:08}/{one}.JPEG" for one in range(count)))
+    touch_all(folder / "val", (f"n{n % 1000:08}/{n}.JPEG" for n in range(count)))
     configure(folder, "val", shards)
     seconds["a folder, nothing done yet"] = planning_seconds(folder, f"{shards}/{shards}")
 
     configure(folder, "val.zip", 1)
     run(folder)
-    tensors = [f"bin/n{one % 1000:08}_{one}.bin" for one in range(count - 1)]
+    tensors = [f"bin/n{n % 1000:08}_{n}.bin" for n in range(count - 1)]
     touch_all(folder / RESULT, tensors)
     path = folder / RESULT / "manifest.json"
-    manifest, status = json.loads(path.read_text()), path.stat()
+    manifest = json.loads(path.read_text())
+    status = path.stat()
     manifest["outputs"] |= dict.fromkeys(tensors, "0" * 64)
     path.write_text(json.dumps(manifest, indent=2))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -13,7 +13,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-name, photos, out, processes = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4])
+name = sys.argv[1]
+photos = Path(sys.argv[2])
+out = Path(sys.argv[3])
+processes = int(sys.argv[4])
 
 
 def resized(width: int, height: int) -> tuple[int, int]:
@@ -50,7 +53,8 @@ def letterbox(path: Path) -> None:
     pixels: Any = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
     height, width = (round(side * (640 / max(pixels.shape))) for side in pixels.shape[:2])
     pixels = cv2.resize(pixels, (width, height))
-    top, left = (640 - height) // 2, (640 - width) // 2
+    top = (640 - height) // 2
+    left = (640 - width) // 2
     margins = top, 640 - height - top, left, 640 - width - left
     save(cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=(114,) * 3), path)
 
@@ -61,7 +65,9 @@ def with_timm() -> None:
 
     dataset = create_dataset("", str(photos))
     loader = create_loader(
-        *(dataset, (3, 224, 224), 64),
+        dataset,
+        input_size=(3, 224, 224),
+        batch_size=64,
         use_prefetcher=False,
         interpolation="bilinear",
         mean=(0, 0, 0),

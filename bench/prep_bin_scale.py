@@ -20,6 +20,8 @@ def main() -> None:
     parser.add_argument("--counts", type=int, nargs=2, default=[5_000, 50_000])
     args = parser.parse_args()
     costs = []
+    idle_on_demo = []
+    idle_on_large = []
     with tempfile.TemporaryDirectory() as demo:
         seconds(["tensormill", "init"], Path(demo))
         seconds(PREP_BIN, Path(demo))
@@ -27,19 +29,22 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as name:
                 write_varied_folder(args.photos, count, Path(name, "data"))
                 Path(name, "config.yaml").write_text("images: {val: {source: data}}")
-                costs.append(watch(PREP_BIN, Path(name), 0.1))
+                costs.append(watch(PREP_BIN, Path(name), seconds_between_looks=0.1))
                 if count == args.counts[1]:
-                    pairs = [
-                        [seconds(PREP_BIN, Path(one)) for one in (demo, name)] for _ in range(5)
-                    ]
+                    for _ in range(5):
+                        idle_on_demo.append(seconds(PREP_BIN, Path(demo)))
+                        idle_on_large.append(seconds(PREP_BIN, Path(name)))
 
     small, large = costs
-    rows = [("the whole command, s", small["snakemake"][0], large["snakemake"][0])]
-    rows += [(f"{job}, MB", small[job][1], large[job][1]) for job in large if job in small]
+    rows = [("the whole command, s", small["snakemake"].seconds, large["snakemake"].seconds)]
+    for job in large:
+        if job in small:
+            rows.append((f"{job}, MB", small[job].megabytes, large[job].megabytes))
     print(f"{'images':24}{args.counts[0]:>10,}{args.counts[1]:>10,}{'ratio':>8}")
     for label, first, second in rows:
         print(f"{label:24}{first:10.0f}{second:10.0f}{second / first:8.1f}")
-    on_demo, on_large = map(statistics.median, zip(*pairs, strict=True))
+    on_demo = statistics.median(idle_on_demo)
+    on_large = statistics.median(idle_on_large)
     print(
         f"nothing to do: {on_demo:.2f} s on the demo, {on_large:.2f} s, {on_large / on_demo:.2f}x"
     )

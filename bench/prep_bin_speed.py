@@ -40,7 +40,9 @@ while True:
 
 class Bench:
     def __init__(self, folder: Path, repeats: int, pip: str) -> None:
-        self._folder, self._repeats, self._pip = folder, repeats, pip
+        self._folder = folder
+        self._repeats = repeats
+        self._pip = pip
         self._data = folder / "data"
 
     def folder(self) -> None:
@@ -57,7 +59,8 @@ class Bench:
         rounds.print()
 
     def zip(self) -> None:
-        rounds, unzip = self._rounds("from a zip"), "unzip -q data.zip -d unpacked"
+        rounds = self._rounds("from a zip")
+        unzip = "unzip -q data.zip -d unpacked"
         self._write_zip("data.zip")
         with changed_by_one_percent(self._data):
             self._write_zip("changed.zip")
@@ -73,7 +76,8 @@ class Bench:
             (self._folder / name).unlink()
 
     def tar(self) -> None:
-        rounds, untar = self._rounds("from a tar"), "mkdir unpacked && tar -xf data.tar -C unpacked"
+        rounds = self._rounds("from a tar")
+        untar = "mkdir unpacked && tar -xf data.tar -C unpacked"
         subprocess.run(["tar", "-cf", "data.tar", "data"], cwd=self._folder, check=True)
         for _ in range(self._repeats):
             self._other(rounds, f"tar, {TIMM}", unpack_for_timm(untar), "data.tar")
@@ -94,9 +98,10 @@ class Bench:
         (self._folder / "busy").unlink()
 
     def yolo(self) -> None:
-        rounds, folders = self._rounds("yolo, on a quarter"), sorted(self._data.iterdir())
-        for one in folders[: len(folders) // 4]:
-            shutil.copytree(one, self._folder / "quarter" / one.name)
+        rounds = self._rounds("yolo, on a quarter")
+        folders = sorted(self._data.iterdir())
+        for folder in folders[: len(folders) // 4]:
+            shutil.copytree(folder, self._folder / "quarter" / folder.name)
         for _ in range(self._repeats):
             self._other(rounds, "an OpenCV pool", rival("yolo", "opencv", "quarter"), "quarter")
             self._ours(rounds, "quarter", recipe="yolo")
@@ -140,7 +145,8 @@ class Bench:
 
     def _write_zip(self, name: str) -> None:
         """Deflated, as `zip` and Windows make them."""
-        with zipfile.ZipFile(self._folder / name, "w", zipfile.ZIP_DEFLATED, True, 1) as archive:
+        path = self._folder / name
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for photo in sorted(self._data.glob("*/*")):
                 archive.write(photo, photo.relative_to(self._folder))
 
@@ -181,7 +187,7 @@ def evict(source: Path) -> None:
 def changed_by_one_percent(data: Path) -> Iterator[None]:
     """As many images are added, as are replaced, as are removed."""
     files = sorted(data.glob("*/*"))
-    trios = [files[place : place + 3] for place in range(0, len(files) - 2, 300)]
+    trios = [files[start : start + 3] for start in range(0, len(files) - 2, 300)]
     before = {file: file.read_bytes() for _, *others in trios for file in others}
     for model, replaced, removed in trios:
         shutil.copyfile(model, model.with_suffix(".new.JPEG"))

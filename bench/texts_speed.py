@@ -34,7 +34,8 @@ with open("texts.tsv", newline="") as file:
 
 def write_sentences(original: Path, count: int, out: Path) -> None:
     rows = [line.split("\t")[0].split() for line in original.read_text().splitlines()[1:]]
-    chance, lines = random.Random(0), ["sentence\tlabel\n"]
+    chance = random.Random(0)
+    lines = ["sentence\tlabel\n"]
     for number in range(count):
         first, second = chance.sample(rows, 2)
         words = first[: len(first) // 2] + second[len(second) // 2 :]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tensormill.core.request import Request, Untracked
 from tensormill.sources.tree import SourceTree, open_tree
@@ -91,6 +91,12 @@ class ShardRequest(SourceRequest):
     shard: Untracked[int]  # from 1
     shards: Untracked[int]
     out: Untracked[Path]
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        """Without pydantic, whose import would take longer than all else in an idle shard."""
+        paths = {name: Path(values[name]) for name in ("source", "tasks", "out")}
+        return cls(**{**values, **paths, "reading": Reading(**values["reading"])})
 
 
 @dataclass(frozen=True, kw_only=True)
