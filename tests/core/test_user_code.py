@@ -29,6 +29,8 @@ def called(code):
         ("subprocess.run(['true', 'MEAN.TXT'.lower()])", "mean.txt"),
         ("os.system('true'); len('mean.txt')", "mean.txt"),  # as for a compiled reader
         ("\n try: open('optional.txt')\n except OSError: pass", "optional.txt"),
+        ("len(os.path.join(os.getcwd(), 'lib', 'far_module.py'))", "lib/far_module.py"),
+        ("os.path.exists('optional.txt')", "optional.txt"),
         ("pass", "own.py"),
     ],
 )
@@ -67,8 +69,12 @@ def test_what_it_writes_is_no_input():
     with open('log.txt', 'a') as log: log.write('called')
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(['touch', folder + '/made'])
-        open(folder + '/made').close()"""
-    assert called(code).dependencies().changes() == {}
+        open(folder + '/made').close()
+    subprocess.run(['cp', 'own.py', 'scratch.tmp'])
+    open('scratch.tmp').close()"""
+    function = called(code)
+    Path("scratch.tmp").write_text("for the next sample")
+    assert function.dependencies().changes() == {}
 
 
 def test_an_edit_while_it_is_in_use_is_refused():

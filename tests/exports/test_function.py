@@ -9,7 +9,7 @@ import pytest
 from support.files import jpegs, read_table, read_tree, remove, write_tree
 from support.scoring import npy, refusal, score, write_results
 from tensormill.exports.ledger import Ledger
-from tensormill.scoring.image_export import read_export
+from tensormill.exports.result import Export
 
 LOAD = "import numpy as np\ndef f(path):\n    "
 
@@ -32,7 +32,7 @@ def test_any_file_becomes_named_tensors_with_labels_and_can_be_scored(cli):
     assert read_tree("out/bin")["count/2.bin"] == (2).to_bytes(8, "little")
     assert read_table("out/ignored.tsv")[0]["reason"] == "does not match `pattern`"
     assert not Path("__pycache__").exists()
-    write_results(read_export(Path("out")), lambda one, _: [np.eye(2, dtype="f4")[one.label]])
+    write_results(Export(Path("out")), lambda one, _: [np.eye(2, dtype="f4")[one.label]])
     assert score(cli)["top1"] == 1
     assert "does not say where" in refusal(cli, task="segmentation", truth="data")
 
@@ -103,6 +103,16 @@ def test_a_file_module_or_variable_that_it_reads_reruns_it(cli, monkeypatch):
     assert not any(b'"40404"' in record for record in records)
 
 
+def test_a_samples_sidecar_counts_even_if_compiled_code_reads_it(cli):
+    code = "import cv2\n" + LOAD + "return np.float64(cv2.imread(path[:-4] + '_mask.pgm', 0))"
+    masks = {"a/1_mask.pgm": b"P5 1 1 255 \1", "b/2_mask.pgm": b"P5 1 1 255 \2"}
+    write_tree("data", masks)
+    run(cli, code)
+    write_tree("data", {"b/2_mask.pgm": b"P5 1 1 255 \3"})
+    run(cli, code)
+    assert tensors() == [[1], [3]]
+
+
 def test_a_package_installed_in_its_env_reruns_it(cli, monkeypatch):
     Path("site-packages").mkdir()
     monkeypatch.setenv("PYTHONPATH", str(Path("site-packages").absolute()))
@@ -115,7 +125,7 @@ def test_a_package_installed_in_its_env_reruns_it(cli, monkeypatch):
 def test_an_edit_during_the_run_stops_it(cli):
     Path("mean.txt").write_text("1")
     code = "import os\n" + LOAD + "mean = np.loadtxt('mean.txt')\n"
-    code += "    if '2.npy' in path: os.system('echo 2 > mean' + '.txt'.lower())\n    return mean"
+    code += "    if '2.npy' in path: os.system('echo 2 > mean.txt')\n    return mean"
     assert "mean.txt changed while prep.py:f was in use" in run(cli.refuses, code)
     assert not Path("out").exists()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from tensormill.cli import bin_command
 from tensormill.cli.flags import ENTRY
 from tensormill.config.load import check_config
-from tensormill.scoring.image_export import read_export
+from tensormill.exports.result import Export
 
 WORDS = ["the", "a", "cat", "dog", "sat", "ran", "on", "mat", "who", "what"]
 WORDS += ["?", ".", ",", '"', "good", "bad", "##s"]
@@ -27,7 +27,7 @@ def export(kind, source, recipe, dataset):
     section = {ENTRY: {"source": str(source), "recipes": ["r"], "shards": 1, **dataset}}
     config = check_config({kind: section, "recipes": {"r": recipe}}, "config")
     bin_command.export(config, Path("out"))
-    return read_export(Path("out"))
+    return Export(Path("out"))
 
 
 def values(result, name="input_ids"):

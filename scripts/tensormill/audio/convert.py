@@ -3,7 +3,6 @@
 import io
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -53,11 +52,7 @@ def _resolved_preset(spec: Mapping[str, Any]) -> dict[str, Any]:
     return {"steps": {"audio": recipe}, "versions": versions}
 
 
-def make_converter(
-    tree: SourceTree, targets: Sequence[Target], *old: Sequence[Target]
-) -> Converter:  # OLD
-    if old:  # OLD
-        targets = [replace(old[0][0], **targets)]  # OLD
+def make_converter(tree: SourceTree, targets: Sequence[Target]) -> Converter:
     if targets[0].function:
         return FunctionConverter(targets, lambda source, _: tree.path(source))
     return ClipConverter(targets)
@@ -148,10 +143,3 @@ def _features(target: Target, recipe: Mapping[str, Any]) -> Features:
         return processors.chosen(made, recipe)
 
     return features
-
-
-def planned_target(record: dict) -> Target:  # OLD
-    folder = record["answer"] and Path(record["answer"])  # OLD
-    return make_target(
-        PlannedRecipe(name=record["name"], spec=record["spec"], resolved=folder)
-    )  # OLD

@@ -33,6 +33,9 @@ _SESSION_VARIABLE = re.compile(
     r"|PYTHONHASHSEED|TOKENIZERS_PARALLELISM|TRANSFORMERS_VERBOSITY|TF_CPP_MIN_LOG_LEVEL"  # ours
 )
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w*")
+_ENDING = re.compile(r"([_-]\w+)?\.[A-Za-z]\w*")
+_MAX_JOINED_STRINGS = 3  # in one path
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -49,6 +52,8 @@ def import_file(path: str) -> ModuleType:
     module = ModuleType(os.path.splitext(os.path.basename(path))[0])
     module.__file__ = path
     sys.modules.setdefault(module.__name__, module)  # dataclasses and pickle look for it there
+    if not hasattr(sys, "addaudithook"):
+        _audit("exec", (code,))
     exec(code, vars(module))
     return module
 
@@ -123,8 +128,8 @@ class Watcher:
     """Notes each thing the first time that code reads it inside `watching`.
 
     Python reports the files that it opens itself. It cannot see those that compiled code or another
-    program opens, as `cv2.imread("mask.png")` does. So a file also counts if a string in the user's
-    code, or an argument of a program that it starts, is that file's name.
+    program opens, as `cv2.imread("mask.png")` does. So a file also counts if strings in the user's
+    code spell its name, or if it is an argument of a program that the code starts.
     """
 
     def __init__(self, script: str) -> None:
@@ -135,6 +140,8 @@ class Watcher:
         self._findings = _no_findings()
         self._written: set[str] = set()
         self._strings: set[str] = set()  # in the user's code
+        self._endings: set[str] = set()  # those of them that may end a file's name
+        self._given_to_programs: dict[str, int | None] = {}  # in this call, with their change times
         self._listed_names: dict[str, str] = {}
         self._modules_before = set(module_files().values())
         self._module_count = 0
@@ -146,6 +153,8 @@ class Watcher:
     def watching(self, sample: str | None = None) -> Iterator[None]:
         """`sample` is a file that the caller keeps track of, which is left out."""
         self._sample = sample and os.path.abspath(sample)
+        if self._sample:
+            self._note_sidecars(self._sample)
         plain_class = type(os.environ)
         os.environ.__class__ = _WatchedEnviron
         _active.append(self)
@@ -153,6 +162,7 @@ class Watcher:
             yield
         finally:
             _active.pop()
+            self._given_to_programs.clear()
             os.environ.__class__ = plain_class
             if len(sys.modules) != self._module_count:
                 self._note_modules()
@@ -196,10 +206,12 @@ class Watcher:
         if event == "open":
             if isinstance(subject, int):  # a descriptor
                 return
-            if arguments[2] & _WRITING:
-                self._note_written(self._absolute(subject))
+            path = self._absolute(subject)
+            flags = arguments[2]
+            if flags & _WRITING or self._was_made_by_program(path):
+                self._note_written(path)
             else:
-                self._note_file(_source_of(self._absolute(subject)))
+                self._note_file(_source_of(path))
         elif event == "exec":
             if isinstance(subject, CodeType) and _is_users_file(subject.co_filename):
                 self._note_strings(subject)
@@ -208,10 +220,9 @@ class Watcher:
             if not _is_import_machinery(caller):
                 self._note_folder(self._absolute(subject or "."))
         elif event == "subprocess.Popen":
-            words = arguments[1]
-            for word in [words] if isinstance(words, (str, bytes)) else words:
-                for part in {os.fsdecode(word), *os.fsdecode(word).split()}:
-                    self._note_named_file(self._absolute(part))
+            self._note_command(arguments[1])
+        elif event == "os.system":
+            self._note_command(subject)
         elif event == "os.rename":
             self._note_written(self._absolute(subject))
             self._note_written(self._absolute(arguments[1]))
@@ -220,14 +231,28 @@ class Watcher:
         else:  # a database or a shared library
             self._note_named_file(self._absolute(subject))
 
+    def _note_command(self, command: Any) -> None:
+        words = [command] if isinstance(command, (str, bytes)) else command
+        for word in map(os.fsdecode, words):
+            for path in map(self._absolute, {word, *word.split()}):  # it may be a shell's line
+                self._given_to_programs[path] = _change_time(path)
+                self._note_named_file(path)
+
+    def _was_made_by_program(self, path: str) -> bool:
+        return path in self._given_to_programs and self._given_to_programs[path] != _change_time(
+            path
+        )
+
     def _note_file(self, path: str, is_guess: bool = False) -> None:
-        if self._is_input(path) and self._is_new("guess" if is_guess else "file", path):
+        if ("file", path) in self._seen or not self._is_input(path):
+            return
+        if self._is_new("guess" if is_guess else "file", path):
             state = file_state(path)  # first, so that an edit during the read shows later
             version = {"state": state, "digest": content_digest(path), "is_guess": is_guess}
             self._findings["files"][self._portable(path)] = version
 
     def _note_named_file(self, path: str) -> None:
-        if os.path.isfile(path) and ("file", path) not in self._seen:
+        if os.path.isfile(path):
             self._note_file(path, is_guess=True)
 
     def _note_folder(self, path: str) -> None:
@@ -243,11 +268,29 @@ class Watcher:
 
     def _note_strings(self, code: CodeType) -> None:
         folder = os.path.dirname(os.path.abspath(code.co_filename))
-        for text in _strings_in(code):
-            self._strings.add(text)
-            if "\0" not in text:
-                self._note_named_file(self._absolute(text))
-                self._note_named_file(self._absolute(os.path.join(folder, text.lstrip("/"))))
+        strings = {text for text in _strings_in(code) if "\0" not in text}
+        self._strings |= strings
+        self._endings |= set(filter(_ENDING.fullmatch, strings))
+        names = {text.strip("/") for text in strings} - {"", ".", ".."}
+        folders = [os.getcwd(), folder] + [text for text in strings if os.path.isabs(text)]
+        for path in folders:
+            self._note_named_file(self._absolute(path))
+        for name in filter(_FILE_NAME.fullmatch, names):  # the code may ask whether it is there
+            self._note_file(self._absolute(name), is_guess=True)
+            self._note_file(self._absolute(os.path.join(folder, name)), is_guess=True)
+        for _ in range(_MAX_JOINED_STRINGS):
+            paths = {
+                os.path.join(top, name) for top in filter(os.path.isdir, folders) for name in names
+            }
+            folders = sorted(paths)
+            for path in folders:
+                self._note_named_file(self._absolute(path))
+
+    def _note_sidecars(self, sample: str) -> None:
+        """The files that are named like the sample, with an ending that the user's code has."""
+        for start in (sample, os.path.splitext(sample)[0]):
+            for ending in self._endings:
+                self._note_named_file(start + ending)
 
     def _note_modules(self) -> None:
         """Finds compiled modules, which Python loads without opening them, and the env."""
@@ -293,6 +336,10 @@ def _no_findings() -> dict[str, Any]:
     return {"files": {}, "folders": {}, "variables": {}, "written": []}
 
 
+def _change_time(path: str) -> int | None:
+    return os.stat(path).st_ctime_ns if os.path.exists(path) else None
+
+
 def _source_of(path: str) -> str:
     with suppress(ValueError):
         if path.endswith(".pyc"):
@@ -329,7 +376,7 @@ def _caller_of_environ(frame: FrameType) -> FrameType:
 _active: list[Watcher] = []
 _EVENTS = {
     "open", "exec", "os.listdir", "os.scandir", "os.rename", "os.remove", "tempfile.mkdtemp",
-    "subprocess.Popen", "sqlite3.connect", "ctypes.dlopen",
+    "subprocess.Popen", "os.system", "sqlite3.connect", "ctypes.dlopen",
 }  # fmt: skip
 
 

@@ -183,7 +183,7 @@ class Ledger:
     def write(self, method: str, dependencies: Dependencies, outcomes: Iterable[Outcome]) -> None:
         self._tally.unlink(missing_ok=True)
         header = {"method": method, "dependencies": dependencies.as_json()}
-        write_records(self._outcomes, chain([header], outcomes), durable=False)
+        write_records(self._outcomes, chain([header], outcomes))
 
     def write_tally(self, tally: Tally) -> None:
         write_json(self._tally, vars(tally))

@@ -46,8 +46,6 @@ class Listing:
 
     def write(self, samples: Iterable[ListedSample], ignored: Iterable[Ignored]) -> "Listing":
         """Both are in natural order, and may be streams from the files that they replace."""
-        if isinstance(ignored, list):
-            ignored.sort(key=lambda file: natural_key(file["source"]))
         write_records(self.folder / _IGNORED, ignored)
         count = write_records(self.folder / _SAMPLES, samples)
         summary = {key: value for key, value in vars(self).items() if key != "folder"}
@@ -99,6 +97,7 @@ def list_samples(tree: SourceTree, kind: SampleKind, out: Path) -> Listing:
             "If the dataset is in there, name that as the source"
         )
     ignored += [Ignored(source=name, reason="lies beside the archives") for name in tree.beside]
+    ignored.sort(key=lambda file: natural_key(file["source"]))
     sources.sort(key=natural_key)
     pairs = zip(sources, assign_stems(sources), strict=True)
     samples = (ListedSample(source=source, stem=stem) for source, stem in pairs)

@@ -2,8 +2,6 @@
 
 import platform
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy
@@ -44,12 +42,8 @@ class ImageConverter(Converter):
         return converted(made)
 
 
-def make_converter(
-    tree: SourceTree, targets: Sequence[Target], *old: Sequence[Target]
-) -> Converter:  # OLD
+def make_converter(tree: SourceTree, targets: Sequence[Target]) -> Converter:
     """The targets are of one backend."""
-    if old:  # OLD
-        targets = [replace(old[0][0], **targets)]  # OLD
     if isinstance(targets[0].steps, list):
         return ImageConverter(targets)
     if targets[0].function:
@@ -113,10 +107,3 @@ def _library_versions(recipe: Recipe) -> dict[str, str]:
 
         versions["tensorflow"] = version(packages_distributions()["tensorflow"][0])
     return versions
-
-
-def planned_target(record: dict) -> Target:  # OLD
-    folder = record["answer"] and Path(record["answer"])  # OLD
-    return make_target(
-        PlannedRecipe(name=record["name"], spec=record["spec"], resolved=folder)
-    )  # OLD

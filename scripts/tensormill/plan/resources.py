@@ -45,10 +45,6 @@ def describe_runtime(_: Any, inputs: Any) -> float:
     return 10 + 120 * millions(inputs["listing"])
 
 
-def parity_mem_mb(_: Any, inputs: Any) -> float:
-    return 1500 + 2000 * millions_exported(inputs["export"])
-
-
 def outputs_mem_mb(_: Any, inputs: Any) -> float:
     return 4000 + 2500 * millions_exported(inputs["export"])
 
