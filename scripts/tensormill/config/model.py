@@ -22,7 +22,7 @@ from tensormill.config.weights import Conversion
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
 from tensormill.recipes.providers import provider_of
-from tensormill.scoring.catalog import KINDS
+from tensormill.scoring.options import KINDS
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import Location
 

@@ -60,7 +60,7 @@ _ENDED_EARLY = "the config could not be used"
 
 
 @dataclass
-class _Checked:
+class _PreflightRun:
     report: PreflightReport
     locator: Locator
     image_digests: dict[str, str] = field(default_factory=dict)  # of each split's images, in order
@@ -150,12 +150,12 @@ def _interpreter(typed: str) -> Path:
 
 def _run_checks(
     settings: PreflightSettings, built: Path, out: Path, cores: int, paddle_python: PaddlePython
-) -> _Checked:
+) -> _PreflightRun:
     """Fill `built`. Its parent is scratch space. What is wrong goes into the report."""
     findings = Findings()
     locator = Locator(settings.root, settings.checkout, findings)
     report = PreflightReport(config={"file": locator.shown(locator.note(settings.config))})
-    checked = _Checked(report, locator)
+    checked = _PreflightRun(report, locator)
     write_table(built / LINES, COLUMNS, ())
     with findings.catching("config"):
         config = _load(settings, findings)
@@ -191,7 +191,10 @@ def _load(settings: PreflightSettings, findings: Findings) -> PaddleConfig | Non
 
 
 def _check(
-    config: PaddleConfig, context: PreflightContext, paddle_python: PaddlePython, checked: _Checked
+    config: PaddleConfig,
+    context: PreflightContext,
+    paddle_python: PaddlePython,
+    checked: _PreflightRun,
 ) -> None:
     report = checked.report
     context.fixed.now.mkdir()
@@ -257,7 +260,11 @@ def check_transforms(document: Document, findings: Findings) -> dict[str, str]:
 
 
 def _write_result(
-    checked: _Checked, settings: PreflightSettings, built: Path, out: Path, fingerprint: str | None
+    checked: _PreflightRun,
+    settings: PreflightSettings,
+    built: Path,
+    out: Path,
+    fingerprint: str | None,
 ) -> None:
     report = checked.report
     inputs: dict[str, Any] = {"files": checked.locator.digests(), "images": checked.image_digests}

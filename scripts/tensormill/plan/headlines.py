@@ -11,8 +11,8 @@ from tensormill.core.phrases import counted
 from tensormill.core.records import read_json
 from tensormill.exports.lists import REJECTS_TABLE
 from tensormill.ocr.result import REPORT_JSON, SUMMARY
-from tensormill.scoring.catalog import heading, main_measures, shown
-from tensormill.scoring.proofs import PARITY, SCORE
+from tensormill.reports.checks import PARITY, SCORE
+from tensormill.scoring.metrics import main_figures
 
 _NOUNS = {"images": "image", "texts": "text", "audio": "clip"}
 
@@ -55,8 +55,11 @@ def _parity(folder: Path, manifest: Manifest) -> Headline:
 
 def _score(folder: Path, manifest: Manifest) -> Headline:
     score = read_json(folder / SCORE)
-    names = (name for name in main_measures(score) if score[name] is not None)
-    figures = ", ".join(f"{heading(name)} {shown(name, score[name])}" for name in names)
+    figures = ", ".join(
+        f"{metric.heading} {metric.shown(value)}"
+        for metric, value in main_figures(score)
+        if value is not None
+    )
     count = score["count"] or score.get("unlabelled", 0)
     text = f"{figures or 'outputs'} of {counted(count, score.get('unit', 'image'))}"
     if score.get("partial"):
