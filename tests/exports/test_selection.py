@@ -99,6 +99,7 @@ def summary():
     "text",
     [
         "ant/gone\nant/1\nbee/lost\n",
+        "ant/long gone\nant/1\nbee/lost\n",
         "Test split\nant/gone.jpg\nant/1.jpg\nbee/lost.jpg\nant/gone.jpg\nTotal: 3\n",
         '["ant/gone", "ant/1", "bee/lost"]',
     ],

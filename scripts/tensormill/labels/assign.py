@@ -64,7 +64,8 @@ def _labels_in_source(tree: SourceTree, listing: Listing, labeller: Labeller) ->
     if class_files:
         origin = f"the {CLASS_FILE} files of {tree.origin}"
         labels = labeller.from_rows(origin, LabelRows(class_files))
-        if options.labels != "cls":
+        # The folders of an opened source are named after its archives.
+        if options.labels != "cls" and not tree.is_opened:
             refuse_other_folder_labels(listing, sources, labels, labeller.classes, options)
         return labels
     if options.labels == "cls":

@@ -19,6 +19,7 @@ from tensormill.labels.indexes import Indexes, by_class_list, renumbering_notes
 from tensormill.tables import cells
 
 _METHOD = "class folders"
+_SHARD = re.compile(r".+-[0-9]{4,}")  # as in val-000123
 
 
 def labels_from_folders(
@@ -92,14 +93,14 @@ def refuse_other_folder_labels(
 
 
 def _are_shards(folders: ClassFolders, sources: Sequence[str], labels: Labels) -> bool:
-    """Whether the folders are a numbered series, of which most hold several classes."""
+    """Whether the folders are named as shards are, or are a series with mixed classes."""
+    if all(map(_SHARD.fullmatch, folders.with_images)):
+        return True
     held = defaultdict(set)
     for source, label in zip(sources, labels.of_samples, strict=True):
         held[folders.class_of(source)].add(label)
     series = {re.sub(r"[0-9]+", "0", name) for name in folders.with_images}
     mixed = [name for name in folders.with_images if len(held[name] - {None}) > 1]
-    if all(name.endswith("-0") for name in series):
-        return True
     return len(series) == 1 and 2 * len(mixed) >= len(folders.with_images)
 
 

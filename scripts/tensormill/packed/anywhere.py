@@ -13,7 +13,7 @@ from tensormill.sources.requests import FetchRequest, Part, StageRequest
 def run_staging(request: StageRequest) -> None:
     with work_folder(request.out, request.fingerprint, request.keep_strays) as built:
         stage_source(
-            [vars(part) | {"path": str(part.path)} for part in request.parts],
+            request.parts,
             built,
             request.limits,
             request.sha256,

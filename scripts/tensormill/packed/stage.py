@@ -1,10 +1,9 @@
 """Staging a dataset's source, which may be several files, or hold archives in place of images."""
 
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tensormill.core.atomic import FOLDER_MODE, link_or_copy
 from tensormill.core.errors import UserError
@@ -15,6 +14,7 @@ from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import checked_digest, require_existing
 from tensormill.sources.parts import parts_of
 from tensormill.sources.remote.download import Download
+from tensormill.sources.requests import Part
 from tensormill.sources.source_files import File, SourceFiles
 from tensormill.sources.stage import stage, stage_download
 from tensormill.sources.staged import OPENED, PARTS, ROWS, Staged
@@ -23,7 +23,7 @@ from tensormill.sources.walk import is_folder, walk
 
 
 def stage_source(
-    parts: Sequence[Mapping[str, Any]],
+    parts: Sequence[Part],
     out: Path,
     limits: SourceLimits,
     sha256: Collection[str] = (),
@@ -31,14 +31,13 @@ def stage_source(
     of_images: bool = False,
     in_place: str | None = None,
 ) -> None:
-    """Each part has its `name`, its `path`, whether that `is_download`, and its `sha256`."""
     if len(parts) > 1:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out) as together:
             _stage_list(parts, Path(together), out, limits, encoding)
         return
-    make_ready = stage_download if parts[0]["is_download"] else stage
-    make_ready(Path(parts[0]["path"]), out, limits, sha256, encoding, in_place)
+    make_ready = stage_download if parts[0].is_download else stage
+    make_ready(parts[0].path, out, limits, sha256, encoding, in_place)
     if of_images and not Staged.read(out).is_indexed:
         open_containers(out, limits, encoding)
 
@@ -55,7 +54,7 @@ def open_containers(out: Path, limits: SourceLimits, encoding: str | None) -> No
 
 
 def _stage_list(
-    parts: Sequence[Mapping[str, Any]],
+    parts: Sequence[Part],
     together: Path,
     out: Path,
     limits: SourceLimits,
@@ -67,10 +66,10 @@ def _stage_list(
     for index, part in enumerate(parts):
         path, origin = _part_file(part, out)
         origins.append(origin)
-        if part["is_download"] and not (together / path.name).exists():
+        if part.is_download and not (together / path.name).exists():
             link_or_copy(path, together / path.name)
             path = together / path.name
-        volumes = [path] if part["is_download"] else parts_of(path)
+        volumes = [path] if part.is_download else parts_of(path)
         for volume in volumes:
             shown = origin if volume == path else str(volume)
             files[volume] = File(volume.parent, volume.name, index, None, shown)
@@ -90,11 +89,11 @@ def _stage_list(
     replace(staged, splits=[]).write(out)  # they were asked for together
 
 
-def _part_file(part: Mapping[str, Any], out: Path) -> tuple[Path, str]:
-    path = Path(part["path"])
-    origin = part["path"]
+def _part_file(part: Part, out: Path) -> tuple[Path, str]:
+    path = part.path
+    origin = str(part.path)
     checked = None
-    if part["is_download"]:
+    if part.is_download:
         download = Download(path)
         whole = download.whole()
         if whole is None:
@@ -102,12 +101,12 @@ def _part_file(part: Mapping[str, Any], out: Path) -> tuple[Path, str]:
         path = download.files / (whole.file or "")
         origin = whole.origin
         checked = whole.sha256
-        Staged(origin, "file", None, whole.version).write(out / PARTS / part["name"])
+        Staged(origin, "file", None, whole.version).write(out / PARTS / part.name)
     require_existing(path)
     if not path.is_file():
         raise UserError(f"{origin} is a folder, and a list of sources takes files. Name it alone.")
-    if part["sha256"] not in (None, checked):
-        checked_digest(path, [part["sha256"]], origin)
+    if part.sha256 not in (None, checked):
+        checked_digest(path, [part.sha256], origin)
     return path, origin
 
 

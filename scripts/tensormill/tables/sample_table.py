@@ -69,7 +69,7 @@ class SampleTable(Table):
         return index
 
 
-class _Fit(NamedTuple):
+class NameFit(NamedTuple):
     """How well a column names the samples. Greater is better."""
 
     with_suffix: int = 0  # where images are called 1.jpg, 2.jpg, any column of numbers names some
@@ -164,7 +164,7 @@ def _find_layout(
     step = len(lines) // _TRIAL_LINES + 1
     trial = [*lines[:_TOP_LINES], *lines[_TOP_LINES::step]]
     for tried in (trial, lines):
-        best, best_fit = None, _Fit()
+        best, best_fit = None, NameFit()
         for dialect in dialects:
             rows = (clean_cut(dialect, line) for _, line in tried)
             column, fit = best_name_column([row for row in rows if len(row) >= min_cells], matcher)
@@ -175,14 +175,14 @@ def _find_layout(
     return None
 
 
-def best_name_column(rows: list[list[str]], matcher: NameMatcher) -> tuple[int | None, _Fit]:
-    best, best_fit = None, _Fit()
+def best_name_column(rows: list[list[str]], matcher: NameMatcher) -> tuple[int | None, NameFit]:
+    best, best_fit = None, NameFit()
     width = max(map(len, rows), default=0)
     for index in range(min(width, _MAX_NAME_COLUMN)):
         names = [row[index] for row in rows if index < len(row)]
         found = [name for name in set(names) if matcher.find(name)]
         is_headed = any(map(cells.is_name_heading, names[:_TOP_LINES]))
-        fit = _Fit(sum(map(has_suffix, found)), len(found), is_headed)
+        fit = NameFit(sum(map(has_suffix, found)), len(found), is_headed)
         if found and fit > best_fit:
             best, best_fit = index, fit
     return best, best_fit
@@ -303,7 +303,9 @@ def _with_sections(
 def _is_like_entry(row: TableRow, known: TableRow, name_column: int, is_above: bool) -> bool:
     """Whether a row before or after the known entries is about a sample that the source lacks."""
     name, known_name = row.cell(name_column), known.cell(name_column)
-    if "." in known_name and has_suffix(known_name):
+    if "/" in known_name and "/" in name and not has_suffix(known_name):
+        return True
+    if has_suffix(known_name):
         return "." in name and " " not in name
     if not name or name.endswith(":") or (" " in name and " " not in known_name):
         return False
@@ -311,8 +313,6 @@ def _is_like_entry(row: TableRow, known: TableRow, name_column: int, is_above: b
         return True
     if len(row.cells) != len(known.cells) or cells.is_name_heading(name):
         return False
-    if "/" in name:
-        return True
     if any(map(str.isdigit, known_name)) and not any(map(str.isdigit, name)):
         return False
     others = (index for index in range(len(row.cells)) if index != name_column)

@@ -79,7 +79,7 @@ class TextSettings:
     def is_header(self, row: Sequence[str]) -> bool:
         if self.header is not None:
             return self.header
-        named = [*(self.text or ()), self.label]
+        named = [self.label, *self.text] if self.text else [self.label]
         known = _HEADINGS | {cells.folded(name) for name in named if name and not name.isdecimal()}
         return not known.isdisjoint(cells.folded(cells.clean(cell)) for cell in row)
 
@@ -105,6 +105,7 @@ class Texts:
     notes: list[str] = field(default_factory=list)
     labelled_by: str = ""
     labels: Iterable[tuple[int, Any]] = ()  # each text's line and class; quicker than `texts`
+    rows: Iterable[TableRow] | None = None  # where each is sure to be a text; quicker to count
 
 
 def read_texts(path: Path, origin: str, settings: TextSettings) -> Texts:
@@ -124,7 +125,7 @@ def read_texts(path: Path, origin: str, settings: TextSettings) -> Texts:
         return _of_table(of_json(origin, document), settings)
     file = replace(file, is_csv=file_format == "csv")
     table = read_delimited(file, settings.is_header, guesses_header=settings.header is None)
-    return _of_table(table, settings)
+    return replace(_of_table(table, settings), rows=table.rows)
 
 
 def _guessed_format(file: TextFile) -> str:

@@ -44,7 +44,7 @@ class Rows(SourceTree):
     def list(self) -> Iterator[tuple[str, EntryType]]:
         max_entries = self._reading["max_entries"]
         count = 0
-        for count, _ in enumerate(self.found.texts, 1):
+        for count, _ in enumerate(self.found.rows or self.found.texts, 1):
             if count > max_entries:
                 raise UserError(
                     f"{self.origin} holds over {max_entries:,} texts. Raise limits.entries."
