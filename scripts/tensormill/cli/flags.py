@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,19 @@ def add_source_flags(parser: ArgumentParser) -> None:
     add("--encoding", help="of the archive's entry names; default: detected")
     add("--max-unpacked-bytes", metavar="SIZE", help="as limits.unpacked_bytes")
     add("--max-entries", metavar="N", help="as limits.entries")
+    add_storage_flags(add)
+
+
+def add_storage_flags(add: Callable[..., object]) -> None:
+    """`add` is the `add_argument` of a parser or a group."""
     add("--endpoint", metavar="URL", help="the server of an s3:// or obs:// address")
     add("--addressing", choices=("path", "virtual"), help="as storage.s3.addressing")
     add("--requester-pays", action="store_true", help="as storage.s3.requester_pays")
+
+
+def storage_section(args: Namespace) -> dict[str, Any]:
+    service = {key: vars(args).get(key) for key in ("endpoint", "addressing", "requester_pays")}
+    return {"s3": service, "obs": service}
 
 
 def as_config(
@@ -40,8 +51,7 @@ def as_config(
     source = {"url": args.source} | {key: flags.get(key) for key in _LONG_FORM}
     limits = {key.removeprefix("max_"): flags[key] for key in flags if key.startswith("max_")}
     document = {section: {ENTRY: {source_key: source, **keys}}, "limits": limits, **others}
-    service = {key: flags.get(key) for key in ("endpoint", "addressing", "requester_pays")}
-    document["storage"] = {"s3": service, "obs": service}
+    document["storage"] = storage_section(args)
     return checked_flags(document, command, section)
 
 
@@ -49,11 +59,9 @@ def checked_flags(document: dict[str, Any], command: str, section: str) -> Confi
     try:
         return check_config(document, f"tensormill {command}")
     except UserError as error:
-        lines = [
-            re.sub(rf"{section}\.{ENTRY}(\.|: )", "", line)
-            for line in (error.message, *error.items)
-        ]
-        raise UserError(lines[0], lines[1:]) from None
+        entry_key = re.compile(rf"{section}\.{ENTRY}(\.|: )")  # which the user never typed
+        items = [entry_key.sub("", item) for item in error.items]
+        raise UserError(entry_key.sub("", error.message), items) from None
 
 
 def stage_here(
@@ -64,5 +72,6 @@ def stage_here(
     keep_strays: bool = False,
     in_place: str | None = None,
 ) -> None:
-    limits, storage = config.limits.of_sources(), config.storage.plain()
+    limits = config.limits.of_sources()
+    storage = config.storage.plain()
     stage_location(location, out, limits, storage, downloads, keep_strays, in_place)
