@@ -55,31 +55,32 @@ def make_data(work: Path, scale: float) -> None:
 
 class Bench:
     def __init__(self, server: Any, rclone: Path, work: Path) -> None:
-        self._server, self._rclone, self._work = server, rclone, work
+        self._server = server
+        self._rclone = rclone
+        self._work = work
         remote = {"TYPE": "s3", "PROVIDER": "SeaweedFS", "ENDPOINT": server.endpoint}
         remote |= {key: server.env[f"AWS_{key}"] for key in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY")}
-        self._env = (
-            os.environ | server.env | {f"RCLONE_CONFIG_S3_{k}": v for k, v in remote.items()}
-        )
+        self._env = os.environ | server.env
+        self._env |= {f"RCLONE_CONFIG_S3_{key}": value for key, value in remote.items()}
         self._env.pop("AWS_CA_BUNDLE", None)  # rclone refuses it
 
     def copy(self, tool: str, source: str, target: str) -> float:
         command = [sys.executable, "-c", PROGRAM, source, target]
         if tool != OURS:
-            places = (place.replace("s3://", "s3:") for place in (source, target))
-            command = [str(self._rclone), "copy", "--config=", *RCLONE_FLAGS[tool], *places]
+            paths = (path.replace("s3://", "s3:") for path in (source, target))
+            command = [str(self._rclone), "copy", "--config=", *RCLONE_FLAGS[tool], *paths]
         os.sync()
         started = time.perf_counter()
         subprocess.run(command, env=self._env, check=True, stderr=subprocess.DEVNULL)
         return time.perf_counter() - started
 
     def fetch(self, tool: str, bucket: str, data: str) -> float:
-        copy, original = self._work / "copy" / "files", self._work / data
+        copy = self._work / "copy" / "files"
+        original = self._work / data
         seconds = self.copy(tool, f"s3://{bucket}/{data}", str(copy))
-        if any(
-            file_digest(copy / one) != file_digest(original / one) for one in files_in(original)
-        ):
-            raise SystemExit(f"{tool} made a wrong copy")
+        for name in files_in(original):
+            if file_digest(copy / name) != file_digest(original / name):
+                raise SystemExit(f"{tool} made a wrong copy")
         shutil.rmtree(copy.parent)
         return seconds
 
@@ -101,8 +102,10 @@ def main() -> None:
     rclone = s3.install("rclone", Path(__file__).with_name("storage_rclone.yaml"))
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder, s3.S3Server(Path(folder, "server")) as server:
-        make_data(work := Path(folder), args.scale)
-        bench, bucket = Bench(server, rclone, work), server.new_bucket()
+        work = Path(folder)
+        make_data(work, args.scale)
+        bench = Bench(server, rclone, work)
+        bucket = server.new_bucket()
         for data in ("small", "large"):
             bench.copy("rclone, 16 transfers", str(work / data), f"s3://{bucket}/{data}")
             for tool in [OURS, *RCLONE_FLAGS] * args.fetches:

@@ -14,7 +14,7 @@ from support.files import read_tree, sha256, write_tree
 from tensormill.core.manifest import Manifest
 from tensormill.training import code, upgrade
 from tensormill.training.definition import Training
-from tensormill.training.given import Given
+from tensormill.training.inputs import TrainingInput
 from tensormill.training.launch import train
 from tensormill.training.runs import run_folders
 
@@ -73,7 +73,11 @@ def _files(_in_tmp_path):
         (["tools/run"], {}, "tools/run tools/go.py lib/util.py hp.yaml"),
         (["python", "-m", "util"], {"env": {"PYTHONPATH": "lib:${PYTHONPATH}"}}, "lib/util.py"),
         (["x", "util.py", "../hp.yaml"], {"cwd": "lib"}, "lib/util.py hp.yaml"),
-        (["x", "{code}/go.py"], {"code": {"t": Given("path", "tools")}}, "tools/go.py lib/util.py"),
+        (
+            ["x", "{code}/go.py"],
+            {"code": {"t": TrainingInput("path", "tools")}},
+            "tools/go.py lib/util.py",
+        ),
     ],
 )
 def test_what_is_found(command, keys, names):
@@ -184,7 +188,7 @@ def test_a_score_that_an_upgrade_gives_more_keys_is_the_same_input(later, count)
         outputs = {"score.json": sha256(folder / "score.json")}
         Manifest(stage="scores", outputs=outputs, **keys).write(folder)
 
-    given = Given("result", "score")
+    given = TrainingInput("result", "score")
     write_score({"top1": 0.5})
     earlier_run("true", inputs={"score": given}, data=given)
     upgrade.remember_score(HOME, given)

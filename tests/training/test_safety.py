@@ -15,7 +15,7 @@ from tensormill.core.manifest import Manifest
 from tensormill.core.verify import verify
 from tensormill.training import launch, leaks
 from tensormill.training.definition import Training
-from tensormill.training.given import Given
+from tensormill.training.inputs import TrainingInput
 from tensormill.training.launch import train
 from tensormill.training.masking import Secret
 from tensormill.training.runs import run_folders
@@ -82,7 +82,10 @@ def test_a_damaged_run_is_not_fed_on_or_published_and_is_trained_again(damaged, 
     (first.folder / "out/last.ckpt").write_bytes(damaged)
 
     with pytest.raises(UserError, match=r"is damaged: out/last\.ckpt"):
-        train(training(inputs={"init": Given("result", "runs", "out/last.ckpt")}), Path("tune"))
+        train(
+            training(inputs={"init": TrainingInput("result", "runs", "out/last.ckpt")}),
+            Path("tune"),
+        )
     assert "changed: out/last.ckpt" in cli.refuses("publish", HOME, "bucket")
 
     second = train(training(), HOME)
@@ -104,7 +107,7 @@ def test_a_deleted_checkpoint_is_not_fed_on():
     (run.folder / "out/last.ckpt").unlink()
     make_current(run, "fingerprint")
     with pytest.raises(UserError, match=r"last\.ckpt has been deleted"):
-        train(training(data=Given("result", "runs", "out/last.ckpt")), Path("tune"))
+        train(training(data=TrainingInput("result", "runs", "out/last.ckpt")), Path("tune"))
 
 
 @pytest.mark.parametrize("failures", [[], ["top-1 is too low"]])

@@ -16,7 +16,7 @@ from tensormill.core.verify import verify
 from tensormill.training import code as code_module
 from tensormill.training import dataset, launch, process
 from tensormill.training.definition import Training
-from tensormill.training.given import Given
+from tensormill.training.inputs import TrainingInput
 from tensormill.training.launch import train
 from tensormill.training.runs import run_folders
 from tensormill.training.sealing import make_current
@@ -28,8 +28,8 @@ COPY = 'cat "$0"/a.txt > "$1"/model'
 def training(script=COPY, **changes):
     keys = {
         "command": ["sh", "-c", script, "{data}", "{out}", "{code}"],
-        "data": Given("path", "data"),
-        "code": {"src": Given("path", "src")},
+        "data": TrainingInput("path", "data"),
+        "code": {"src": TrainingInput("path", "src")},
     }
     return Training(name="gan", **keys | changes)
 
@@ -209,7 +209,7 @@ def test_collect_takes_only_what_this_run_wrote_and_leaves_the_originals(capfd):
 
 def test_a_result_counts_by_the_digests_of_the_part_that_is_used():
     def using():
-        inputs = {"pre": Given("result", "weights", "w.pickle")}
+        inputs = {"pre": TrainingInput("result", "weights", "w.pickle")}
         return train(training(command=["cp", "{pre}", "{out}"], inputs=inputs), HOME)
 
     result("weights", {"w.pickle": b"w", "tensors.tsv": b"1"})
@@ -231,7 +231,7 @@ def test_a_training_stands_for_its_current_run_even_after_pruning(capfd):
 
     assert "has lost 1 file since: out/epoch1" in capfd.readouterr().err
     assert f"{run.folder.name}/out/epoch1" not in Manifest.read(HOME).outputs
-    assert Given("result", "runs", "out/model").find().path == run.folder / "out/model"
+    assert TrainingInput("result", "runs", "out/model").find().path == run.folder / "out/model"
 
 
 def test_no_secret_reaches_the_terminal_or_the_run(monkeypatch, capfd):
@@ -319,5 +319,5 @@ def test_an_env_that_is_not_active_starts_nothing(monkeypatch):
 def test_a_dataset_is_refused_as_code(monkeypatch):
     monkeypatch.setattr(code_module, "MAX_FILES", 1)
     with pytest.raises(UserError, match="List only the files and folders that hold code"):
-        train(training(code={"data": Given("path", "data")}), HOME)
+        train(training(code={"data": TrainingInput("path", "data")}), HOME)
     assert not HOME.exists()

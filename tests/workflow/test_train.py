@@ -178,3 +178,13 @@ def test_an_edit_a_leak_and_damage_are_each_told_and_mended(cli, monkeypatch):
     assert "its run is damaged: out/model" in cli("status")
     project.run("train")
     assert len(run_folders(run.parent)) == 2
+
+
+def test_an_archive_whose_copy_a_command_edits_is_unpacked_again():
+    project = new_project()
+    script = 'cp "$0"/1.txt "$1"; echo "$2" > "$0"/1.txt'
+    for version in ("first", "second"):
+        command = ["sh", "-c", script, "{data}", "{out}", version]
+        project.configure(train={"gan": {"data": GAN["data"], "command": command}})
+        assert "will be staged again" in project.run("train").output
+    assert [(run / "out/1.txt").read_text() for run in run_folders(HOME)] == ["tom", "tom"]

@@ -21,10 +21,10 @@ from tensormill.sources.overlap import Outputs
 from tensormill.sources.publish.upload import check_destination
 from tensormill.sources.sniff import is_archive_name
 from tensormill.training.definition import Training, labelled_code
-from tensormill.training.given import Given, require_passed
+from tensormill.training.inputs import TrainingInput, require_passed
 from tensormill.training.jobs import RESULT, CommandFailed, below, publish_result, run_training
 from tensormill.training.requests import PublishRequest, TrainRequest
-from tensormill.training.runs import Run, timing
+from tensormill.training.runs import TrainingRun, timing
 
 _RUNS = "runs"
 _PUBLISHED = "published"
@@ -136,7 +136,7 @@ def _training(config: Config, work: Path, seconds: dict[str, float]) -> Training
             if needs_staging(location):
                 code.append(_staged(location.plain(), work / f"code-{index}", config))
             else:
-                code.append(Given("path", str(local_path(location.url))))
+                code.append(TrainingInput("path", str(local_path(location.url))))
     archive = _lone_archive(data.find().path)
     if archive:
         say(f"Unpacking {archive.name}, which is all that the data holds")
@@ -170,9 +170,9 @@ def _require_usable_inputs(config: Config, work: Path) -> None:
             outputs.require_outside(local_path(location.url))
 
 
-def _staged(location: Location, out: Path, config: Config) -> Given:
+def _staged(location: Location, out: Path, config: Config) -> TrainingInput:
     stage_here(location, config, out, keep_strays=True)  # a command may write caches there
-    return Given("staged", str(out), location.inside)
+    return TrainingInput("staged", str(out), location.inside)
 
 
 def _lone_archive(path: Path) -> Path | None:
@@ -184,7 +184,7 @@ def _lone_archive(path: Path) -> Path | None:
     return path if path.is_file() and is_archive_name(path.name) else None
 
 
-def _upload_request(config: Config, run: Run, to: str) -> PublishRequest:
+def _upload_request(config: Config, run: TrainingRun, to: str) -> PublishRequest:
     entry = config.train[ENTRY]
     return PublishRequest(
         what="boot",
@@ -197,7 +197,7 @@ def _upload_request(config: Config, run: Run, to: str) -> PublishRequest:
     )
 
 
-def _publish(run: Run, request: PublishRequest, work: Path) -> None:
+def _publish(run: TrainingRun, request: PublishRequest, work: Path) -> None:
     seconds = dict(run.seconds)
     try:
         with timing(seconds, "publish"):

@@ -22,8 +22,8 @@ from tensormill.sources.location import Location, is_remote, local_path, require
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.parts import parts_of
 from tensormill.sources.requests import Part, StageRequest
-from tensormill.sources.staged import PARTS
-from tensormill.training.given import require_passed
+from tensormill.sources.staged import PARTS, was_edited
+from tensormill.training.inputs import require_passed
 
 STAGED = f"work/sources/{{source}}/{RECEIPT}"
 IN_PLACE = "-in-place"  # ends the name of the folder that has an archive's index
@@ -249,8 +249,12 @@ class SourcePlan(StagePlan):
             data=data,
             users_files=made_by_rule + gates + [download.output for download in downloads],
         )
-        # Snakemake would not make a missing input again for a job whose output it has.
-        return replace(step, is_damaged=lambda: not all(gate.exists() for gate in gates))
+
+        def is_damaged() -> bool:
+            # Snakemake would not make a missing input again for a job whose output it has.
+            return not all(gate.exists() for gate in gates) or was_edited(request.out)
+
+        return replace(step, is_damaged=is_damaged)
 
     def _fingerprint(self, key: str, paths: Sequence[Path]) -> str:
         with blaming(key):

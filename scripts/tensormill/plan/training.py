@@ -27,9 +27,9 @@ from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.training import upgrade
-from tensormill.training.comparison import Comparison
+from tensormill.training.comparison import RunComparison
 from tensormill.training.definition import ENV_CARRIER, Training, labelled_code
-from tensormill.training.given import SCORE, Given
+from tensormill.training.inputs import SCORE, TrainingInput
 from tensormill.training.named_files import possible_paths
 from tensormill.training.requests import TrainRequest
 from tensormill.training.sealing import SUMMARY, current_run, damaged_files, mended_files
@@ -140,7 +140,7 @@ class TrainPlan(StagePlan):
     def _training(self, name: str, results: Mapping[str, ResultInput]) -> Training:
         entry = self._train(name)
         given = {
-            key: Given("result", str(result.folder), result.inside)
+            key: TrainingInput("result", str(result.folder), result.inside)
             for key, result in results.items()
         }
         data = given.get("data")
@@ -200,9 +200,11 @@ class TrainPlan(StagePlan):
             for typed in self._typed_results(name).values():
                 path = self._host.path(str(local_path(typed)))
                 if path.name == SCORE:
-                    given = Given("result", str(path.parent), SCORE)
+                    given = TrainingInput("result", str(path.parent), SCORE)
                 else:
-                    given = Given("result", str(path.parent if path.name == MANIFEST else path))
+                    given = TrainingInput(
+                        "result", str(path.parent if path.name == MANIFEST else path)
+                    )
                 upgrade.remember_score(self.home(name), given)
 
     def _env_file_of(self, name: str) -> Path | None:
@@ -216,14 +218,14 @@ class TrainPlan(StagePlan):
         typed = self._train(name).conda
         return {"name": typed} if typed else None
 
-    def _code(self, location: LongLocation) -> Given:
+    def _code(self, location: LongLocation) -> TrainingInput:
         if needs_staging(location):
             return self._staged(location)
-        return Given("path", str(local_path(location.url)), location.inside)
+        return TrainingInput("path", str(local_path(location.url)), location.inside)
 
-    def _staged(self, location: LongLocation) -> Given:
+    def _staged(self, location: LongLocation) -> TrainingInput:
         folder = self._sources.staged_step(location.plain()).folder
-        return Given("staged", str(folder), location.inside)
+        return TrainingInput("staged", str(folder), location.inside)
 
     def _train(self, name: str) -> Train:
         return self._entry(self._config.train, name)
@@ -232,7 +234,7 @@ class TrainPlan(StagePlan):
 def _damage(training: Training, home: Path, gates: list[Path]) -> str | None:
     """Why the job is due, beside what its fingerprint covers."""
     with blaming(f"train.{training.name}.code"):
-        comparison = Comparison(training, home, without_staged_code=True)
+        comparison = RunComparison(training, home, without_staged_code=True)
     if not (home / MANIFEST).exists():
         return None
     # Snakemake would not make a missing input again for a job whose output it has.

@@ -19,7 +19,7 @@ from typing import Any, BinaryIO, NamedTuple
 from tensormill.core.disk import read_ahead
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import why_hidden
-from tensormill.sources.entries import DamageError, Entry, Span, TruncationError
+from tensormill.sources.entries import ByteSpan, DamageError, Entry, TruncationError
 
 INDEX = "index.sqlite"
 OWN_ARCHIVE = "archive"  # a second name for a download, which may then be deleted
@@ -36,7 +36,7 @@ _SCHEMA = """
 
 class Indexed(NamedTuple):
     state: str  # a digest of its bytes as they lie there, so a new archive keeps most states
-    span: Span
+    span: ByteSpan
 
 
 class MustUnpackError(Exception):
@@ -67,7 +67,7 @@ class IndexWriter:
         name = os.fsdecode(entry.name).replace("\\", "/").removeprefix("./")
         return bool(self._is_sample(name)) and not why_hidden(name)
 
-    def read(self, span: Span) -> Indexed:
+    def read(self, span: ByteSpan) -> Indexed:
         data = os.pread(self._file.fileno(), span.length, span.start)
         if len(data) != span.length:
             raise TruncationError
@@ -131,11 +131,11 @@ class ArchiveIndex:
         except sqlite3.DatabaseError:
             raise self._damaged() from None
 
-    def prefetch(self, span: Span) -> None:
+    def prefetch(self, span: ByteSpan) -> None:
         file, _ = self._archive
         read_ahead(file.fileno(), span.start, span.length)
 
-    def read(self, name: str, span: Span) -> bytes:
+    def read(self, name: str, span: ByteSpan) -> bytes:
         """Damage is the archive's and stops the run, even where unusable samples are skipped."""
         file, stamp = self._archive
         data = os.pread(file.fileno(), span.length, span.start)
@@ -198,7 +198,7 @@ def _find(database: sqlite3.Connection, name: str) -> Indexed | None:
     if row is None:
         return None
     _, state, *span = row
-    return Indexed(state, Span(*span))
+    return Indexed(state, ByteSpan(*span))
 
 
 def _stamp(file: BinaryIO) -> str:

@@ -12,7 +12,7 @@ _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 _ZIP_DEFAULT = "cp437"
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """Where a file's bytes lie in its archive."""
 
     start: int
@@ -29,7 +29,7 @@ class Entry:
     size: int = 0
     content: IO[bytes] | None = None  # readable until the next entry is asked for
     target: str | bytes = ""  # of a link
-    span: Span | None = None  # if it can be read from there alone
+    span: ByteSpan | None = None  # if it can be read from there alone
 
 
 class ArchiveError(Exception):

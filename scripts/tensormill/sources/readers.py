@@ -19,10 +19,10 @@ import inflate64
 
 from tensormill.sources.entries import (
     ArchiveError,
+    ByteSpan,
     DamageError,
     Entry,
     PasswordError,
-    Span,
     TruncationError,
 )
 from tensormill.sources.sniff import Kind
@@ -148,7 +148,7 @@ def tar_entries(
                 size = member.size
                 span = None
                 if start is not None and kind == "tar" and not member.issparse():
-                    span = Span(start + member.offset_data, size, size)
+                    span = ByteSpan(start + member.offset_data, size, size)
                 yield Entry(name, "file", size, tar.extractfile(member), span=span)
             else:
                 yield Entry(name, "special")
@@ -211,7 +211,7 @@ class ZipReader:
                 else:
                     yield Entry(name, "file", member.file_size, content, span=self._span(member))
 
-    def _span(self, member: zipfile.ZipInfo) -> Span | None:
+    def _span(self, member: zipfile.ZipInfo) -> ByteSpan | None:
         """zipfile has checked the header on opening the entry, and seeks before each read."""
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             return None
@@ -219,7 +219,7 @@ class ZipReader:
         lengths = _LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))
         start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
         is_deflated = member.compress_type == zipfile.ZIP_DEFLATED
-        return Span(start, member.compress_size, member.file_size, is_deflated, member.CRC)
+        return ByteSpan(start, member.compress_size, member.file_size, is_deflated, member.CRC)
 
     def _open(self, member: zipfile.ZipInfo) -> IO[bytes]:
         opened = copy.copy(member)

@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from tensormill.core.errors import UserError
+from tensormill.core.file_states import state_of
+from tensormill.core.junk_files import PRIVATE
+from tensormill.core.manifest import RECEIPT
+from tensormill.core.ownership import OwnedFolder
 from tensormill.core.phrases import did_you_mean, examples
 from tensormill.core.records import Record
 from tensormill.sources.parts import without_suffix
@@ -14,6 +18,7 @@ FILES = "files"
 OPENED = "opened"  # what came out of a dataset's inner archives, or its Parquet or CIFAR files
 ROWS = "rows.jsonl"  # the labels that came with those
 PARTS = "parts"  # the records of a list's downloads
+_EDITED = "edited"  # holds the state of the receipt whose files were changed
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,32 @@ class Staged(Record):
     def top(self, folder: Path) -> Path:
         """The folder that holds the data of the location staged in `folder`."""
         return Path(self.copy or self.origin) if self.kind == "folder" else folder / FILES
+
+
+def note_if_edited(folder: Path) -> bool:
+    """After a command has had the files staged in `folder`: whether it changed any of them.
+
+    If so they are staged again before their next use. Files that it added are no change.
+    """
+    owned = OwnedFolder(folder)
+    receipt = (folder / RECEIPT).stat()
+    for name in owned.files:
+        if not name.startswith(f"{FILES}/") or name.endswith("/"):
+            continue
+        path = folder / name
+        if not os.path.lexists(path) or os.lstat(path).st_mtime_ns > receipt.st_mtime_ns:
+            (owned.private / _EDITED).write_text(state_of(receipt), encoding="ascii")
+            return True
+    return False
+
+
+def was_edited(folder: Path) -> bool:
+    """Whether `note_if_edited` found a change, and the folder has not been staged since."""
+    try:
+        noted = (folder / PRIVATE / _EDITED).read_text(encoding="ascii")
+        return noted == state_of((folder / RECEIPT).stat())
+    except FileNotFoundError:
+        return False
 
 
 def data_root(folder: Path, inside: str | None = None) -> Path:

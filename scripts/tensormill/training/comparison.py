@@ -11,18 +11,19 @@ from tensormill.core.digests import file_digest
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.phrases import examples
 from tensormill.core.records import read_records, write_records
+from tensormill.sources.staged import note_if_edited
 from tensormill.training import upgrade
 from tensormill.training.code import DigestCache, Digests, edits, is_source_or_settings
 from tensormill.training.dataset import TrainingData
 from tensormill.training.definition import Training
-from tensormill.training.given import Given
+from tensormill.training.inputs import TrainingInput
 from tensormill.training.masking import is_masked_form, possible_secrets
-from tensormill.training.runs import Run
+from tensormill.training.runs import TrainingRun
 
 _ADDED = f"{PRIVATE}/added-to-data.jsonl"  # by any run; there may be one for each sample
 
 
-class Comparison:
+class RunComparison:
     """Compares `training`, as it is before its command starts, with the runs in `home`."""
 
     def __init__(
@@ -51,7 +52,7 @@ class Comparison:
             "results": self._training.result_digests(),
         }
 
-    def differences(self, run: Run) -> Iterator[str]:
+    def differences(self, run: TrainingRun) -> Iterator[str]:
         """The cheapest comparisons come first."""
         if not self._has_command_of(run):
             yield "`command`"
@@ -71,7 +72,7 @@ class Comparison:
         if not self._has_data_of(run):
             yield "the data"
 
-    def edited_files(self, run: Run) -> list[str]:
+    def edited_files(self, run: TrainingRun) -> list[str]:
         """Of the code, and of the files that the command names."""
         # With the run's own PYTHONPATH, so that starting from another shell changes nothing.
         named = self._named_digests(run.inputs.get("python_path", ""), self._code_files)
@@ -92,7 +93,7 @@ class Comparison:
             if name not in outputs and name.partition("/")[0] not in self._left_out
         ]
 
-    def note_side_effects(self, run: Run, earlier_runs: Sequence[Run]) -> None:
+    def note_side_effects(self, run: TrainingRun, earlier_runs: Sequence[TrainingRun]) -> None:
         """Caches and logs that a command leaves among its inputs must not start it again."""
         at_start = run.inputs["code"] | run.inputs["named"]
         code_files = self._training.code_files()
@@ -107,6 +108,9 @@ class Comparison:
             )
         if self._training.dataset:
             _note_data_changes(self._training.dataset, run)
+        for given in (self._training.data, *self._training.code.values()):
+            if given and given.kind == "staged" and note_if_edited(Path(given.folder)):
+                say(f"The command changed files in {given.folder}, so that will be staged again.")
 
     @cached_property
     def _code(self) -> dict[str, str]:
@@ -122,7 +126,7 @@ class Comparison:
         self._cache.save()
         return digests
 
-    def _has_command_of(self, run: Run) -> bool:
+    def _has_command_of(self, run: TrainingRun) -> bool:
         """What was masked then need not be what is masked now."""
         variables = {**os.environ, **self._training.env}
         secrets = possible_secrets(variables, run.settings.get("secrets", ()))
@@ -133,7 +137,7 @@ class Comparison:
             for shown, word in zip(recorded, command, strict=True)
         )
 
-    def _has_data_of(self, run: Run) -> bool:
+    def _has_data_of(self, run: TrainingRun) -> bool:
         dataset = self._training.dataset
         record = run.inputs["data"]
         if dataset is None or record is None:
@@ -142,14 +146,14 @@ class Comparison:
             self._training.data, record["sha256"]
         )
 
-    def _gained_keys(self, given: Given | None, digest_then: str | None) -> bool:
+    def _gained_keys(self, given: TrainingInput | None, digest_then: str | None) -> bool:
         if given is None or digest_then is None:
             return False
         return upgrade.score_only_gained_keys(self._home, given, digest_then)
 
 
 def _written_by_command(
-    at_start: Digests, at_end: Digests, earlier_runs: Sequence[Run]
+    at_start: Digests, at_end: Digests, earlier_runs: Sequence[TrainingRun]
 ) -> dict[str, str]:
     """Nothing tells us who wrote a file, so any other change counts as somebody's edit.
 
@@ -163,7 +167,7 @@ def _written_by_command(
     return {name: at_end[name] for name in at_end if name not in at_start or name in known}
 
 
-def _note_data_changes(data: TrainingData, run: Run) -> None:
+def _note_data_changes(data: TrainingData, run: TrainingRun) -> None:
     """The data as the run left it counts as the run's own only if no file was edited."""
     states = run.inputs["data"]["states"]
     if data.known_sha256:  # an unpacked archive or a result, which its digest stands for

@@ -18,7 +18,7 @@ from tensormill.core.file_states import state_of
 from tensormill.core.junk_files import is_junk
 from tensormill.core.progress import Progress
 from tensormill.sources.walk import walk
-from tensormill.training.given import Located
+from tensormill.training.inputs import Located
 
 _READERS = 8
 _BATCH = 1024

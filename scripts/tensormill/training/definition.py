@@ -15,7 +15,7 @@ from tensormill.sources.location import local_path
 from tensormill.training import placeholders
 from tensormill.training.code import code_files
 from tensormill.training.dataset import TrainingData
-from tensormill.training.given import Given, Located
+from tensormill.training.inputs import Located, TrainingInput
 from tensormill.training.masking import Masker, secret_values
 from tensormill.training.named_files import named_files
 
@@ -31,9 +31,9 @@ class Training:
     secrets: list[str] = field(default_factory=list)  # more variables to mask
     conda: Mapping[str, str] | None = None  # which env the caller has activated
     collect: list[str] = field(default_factory=list)
-    data: Given | None = None
-    code: Mapping[str, Given] = field(default_factory=dict)  # the first is {code}
-    inputs: Mapping[str, Given] = field(default_factory=dict)
+    data: TrainingInput | None = None
+    code: Mapping[str, TrainingInput] = field(default_factory=dict)  # the first is {code}
+    inputs: Mapping[str, TrainingInput] = field(default_factory=dict)
     not_code: list[str] = field(default_factory=list)  # even inside a folder of code
     max_entries: int = SourceLimits.entries
 
@@ -120,14 +120,16 @@ class Training:
         return [cwd / _filled_path(path, values) for path in self.collect]
 
 
-def labelled_code(declared: Sequence[Given], scripts: Sequence[Path]) -> dict[str, Given]:
+def labelled_code(
+    declared: Sequence[TrainingInput], scripts: Sequence[Path]
+) -> dict[str, TrainingInput]:
     """Labels start the names of files in a run's record. A staged folder's own is arbitrary."""
     code = {}
     for index, given in enumerate(declared):
         label = str(given.find().path) if given.kind == "path" else f"code[{index}]"
         code[label] = given
     for script in scripts:
-        code[str(script)] = Given("path", str(script))
+        code[str(script)] = TrainingInput("path", str(script))
     return code
 
 

@@ -13,12 +13,12 @@ from tensormill.core.ownership import work_folder
 from tensormill.sources.publish.upload import ConflictError, Published, publish
 from tensormill.training import placeholders
 from tensormill.training.definition import take_carried_envs
-from tensormill.training.given import finished
+from tensormill.training.inputs import finished
 from tensormill.training.launch import train
 from tensormill.training.leaks import require_no_leaks
 from tensormill.training.masking import Secret, find_secrets
 from tensormill.training.requests import PublishRequest, TrainRequest
-from tensormill.training.runs import RECORD, Run, unfinished_runs
+from tensormill.training.runs import RECORD, TrainingRun, unfinished_runs
 from tensormill.training.sealing import accept_mended_files, make_current
 
 RESULT = "result"
@@ -28,18 +28,18 @@ _UNFINISHED = "unfinished"
 class CommandFailed(SystemExit):
     """Ends the process with the command's status. The failure has been reported."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: TrainingRun) -> None:
         super().__init__(run.exit_status)
         self.run = run
 
 
-def run_training(request: TrainRequest) -> Run:
+def run_training(request: TrainRequest) -> TrainingRun:
     """Return a complete run: one that the training has, or a new one."""
     training = request.training
     if request.env_carrier:
         training = replace(training, env=take_carried_envs()[request.env_carrier])
 
-    def may_reuse(run: Run) -> bool:
+    def may_reuse(run: TrainingRun) -> bool:
         return not request.again and run.folder.name not in request.used_runs
 
     run = train(training, request.home, may_reuse, request.seconds)

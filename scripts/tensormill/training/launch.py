@@ -15,7 +15,7 @@ from tensormill.core.phrases import byte_size, counted, examples
 from tensormill.core.records import read_json, write_json
 from tensormill.core.verify import files_in
 from tensormill.training import placeholders, upgrade
-from tensormill.training.comparison import Comparison
+from tensormill.training.comparison import RunComparison
 from tensormill.training.definition import Training
 from tensormill.training.leaks import note_leaks
 from tensormill.training.masking import Masker, find_secrets, secret_values
@@ -24,7 +24,7 @@ from tensormill.training.runs import (
     COLLECTED,
     OUT,
     OUTPUT_LOG,
-    Run,
+    TrainingRun,
     read_runs,
     timing,
     write_runs_table,
@@ -39,9 +39,9 @@ _LAST_BYTES = 2000
 def train(
     training: Training,
     home: Path,
-    may_reuse: Callable[[Run], bool] = lambda run: True,
+    may_reuse: Callable[[TrainingRun], bool] = lambda run: True,
     seconds: Mapping[str, float] | None = None,
-) -> Run:
+) -> TrainingRun:
     """Return the run, complete or not. `seconds` are of the caller's earlier phases.
 
     The decision rests on the runs' own records, never on tensormill's code or Snakemake's
@@ -49,14 +49,14 @@ def train(
     """
     runs = read_runs(home)
     phases = dict(seconds or {})
-    comparison = Comparison(training, home)
+    comparison = RunComparison(training, home)
     with timing(phases, "check"):
         run = _reusable(training, comparison, list(filter(may_reuse, runs)))
         if run is None:
             training.require_ready()
         inputs = run.inputs if run else comparison.inputs()
     if run is None:
-        run = Run.begin(home, training.settings(), inputs, phases)
+        run = TrainingRun.begin(home, training.settings(), inputs, phases)
         runs.append(run)
     try:
         if run.state == "started":
@@ -105,7 +105,9 @@ def _copy(file: Path, collected: Path, target: Path) -> None:
         target.symlink_to(file.resolve())
 
 
-def _reusable(training: Training, comparison: Comparison, runs: list[Run]) -> Run | None:
+def _reusable(
+    training: Training, comparison: RunComparison, runs: list[TrainingRun]
+) -> TrainingRun | None:
     reasons = []
     for run in reversed(runs):
         if run.state != "succeeded":
@@ -127,7 +129,7 @@ def _reusable(training: Training, comparison: Comparison, runs: list[Run]) -> Ru
     return None
 
 
-def _environment(training: Training, run: Run) -> dict[str, str]:
+def _environment(training: Training, run: TrainingRun) -> dict[str, str]:
     values = _placeholder_values(training, run)
     env = {"PYTHONUNBUFFERED": "1", **os.environ}  # or a pipe holds Python's lines back
     for name, value in training.env.items():
@@ -135,11 +137,13 @@ def _environment(training: Training, run: Run) -> dict[str, str]:
     return env
 
 
-def _placeholder_values(training: Training, run: Run) -> dict[str, Path]:
+def _placeholder_values(training: Training, run: TrainingRun) -> dict[str, Path]:
     return {**training.paths(), placeholders.OUT: run.folder.absolute() / OUT}
 
 
-def _execute(training: Training, comparison: Comparison, run: Run, runs: list[Run]) -> None:
+def _execute(
+    training: Training, comparison: RunComparison, run: TrainingRun, runs: list[TrainingRun]
+) -> None:
     values = _placeholder_values(training, run)
     command = [placeholders.fill(word, values) for word in training.command]
     env = _environment(training, run)
@@ -196,7 +200,7 @@ def _flush(paths: Sequence[Path]) -> None:
             flush_filesystem(path.parent)
 
 
-def _finish(training: Training, run: Run) -> None:
+def _finish(training: Training, run: TrainingRun) -> None:
     before = run.folder / _BEFORE_COLLECTING
     if before.exists():
         with timing(run.seconds, "collect"):
@@ -217,7 +221,7 @@ def _finish(training: Training, run: Run) -> None:
         say("The command wrote no file. Give it {out}, or name where it writes with `collect`.")
 
 
-def _report_failure(training: Training, run: Run, ending: Ending) -> None:
+def _report_failure(training: Training, run: TrainingRun, ending: Ending) -> None:
     say(f"{ERROR_PREFIX}{training.name}: the command {ending.how}. Its run is kept: {run.folder}")
     with (run.folder / OUTPUT_LOG).open("rb") as file:
         size = file.seek(0, os.SEEK_END)

@@ -25,7 +25,7 @@ _NAME = re.compile(r"(\d+)-\d{8}-\d{6}")
 
 
 @dataclass(kw_only=True)
-class Run:
+class TrainingRun:
     """`folder`/run.json. A run that was killed outright stays `started`."""
 
     folder: Path
@@ -44,7 +44,7 @@ class Run:
     @classmethod
     def begin(
         cls, home: Path, settings: dict[str, Any], inputs: dict[str, Any], seconds: dict[str, float]
-    ) -> "Run":
+    ) -> "TrainingRun":
         now = datetime.now(UTC)
         number = max(map(_number, run_folders(home)), default=0) + 1
         folder = home / f"{number:03}-{now:%Y%m%d-%H%M%S}"
@@ -56,7 +56,7 @@ class Run:
         )
 
     @classmethod
-    def read(cls, folder: Path) -> "Run":
+    def read(cls, folder: Path) -> "TrainingRun":
         record = read_json(folder / RECORD)
         return cls(folder=folder, **{key: record[key] for key in record.keys() & _RECORDED})
 
@@ -81,7 +81,7 @@ class Run:
         return {"run": self.folder.name, **{key: getattr(self, key) for key in keys}}
 
 
-_RECORDED = Run.__dataclass_fields__.keys() - {"folder"}
+_RECORDED = TrainingRun.__dataclass_fields__.keys() - {"folder"}
 
 
 @contextmanager
@@ -103,17 +103,17 @@ def unfinished_runs(home: Path) -> list[Path]:
     return [folder for folder in run_folders(home) if not (folder / MANIFEST).exists()]
 
 
-def read_runs(home: Path) -> list[Run]:
+def read_runs(home: Path) -> list[TrainingRun]:
     runs = []
     for folder in run_folders(home):
         try:
-            runs.append(Run.read(folder))
+            runs.append(TrainingRun.read(folder))
         except (FileNotFoundError, ValueError, AttributeError):
             say(f"{folder} has no readable {RECORD}, so it is left alone.")
     return runs
 
 
-def write_runs_table(home: Path, runs: list[Run]) -> None:
+def write_runs_table(home: Path, runs: list[TrainingRun]) -> None:
     header = ("run", "state", "exit_status", "command_seconds", "files", "bytes")
     rows = (
         (

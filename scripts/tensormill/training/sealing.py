@@ -17,13 +17,13 @@ from tensormill.core.records import write_json
 from tensormill.core.verify import files_in
 from tensormill.training.code import DigestCache
 from tensormill.training.leaks import read_withheld, write_withheld
-from tensormill.training.runs import COLLECTED, OUT, OUTPUT_LOG, RECORD, RUNS, Run, timing
+from tensormill.training.runs import COLLECTED, OUT, OUTPUT_LOG, RECORD, RUNS, TrainingRun, timing
 
 SUMMARY = "summary.json"
 _READERS = 4
 
 
-def count_files(run: Run) -> list[str]:
+def count_files(run: TrainingRun) -> list[str]:
     """Record the counts, and return the files' paths inside the run."""
     found = []
     for part in (OUT, COLLECTED):
@@ -38,7 +38,7 @@ def count_files(run: Run) -> list[str]:
     return found
 
 
-def seal(run: Run) -> None:
+def seal(run: TrainingRun) -> None:
     """Write the manifest of a run whose command has succeeded, once its files are on the disk."""
     names = [*count_files(run), OUTPUT_LOG]
     flush_tree(run.folder)
@@ -97,7 +97,7 @@ def accept_mended_files(run: Path) -> None:
     say(f"{run}: its manifest now has your changes to {examples(sorted(mended))}")
 
 
-def make_current(run: Run, fingerprint: str) -> None:
+def make_current(run: TrainingRun, fingerprint: str) -> None:
     """Point the training's own manifest at `run`, with the files that it still has."""
     manifest = Manifest.read(run.folder)
     present = files_in(run.folder)
@@ -116,8 +116,8 @@ def make_current(run: Run, fingerprint: str) -> None:
         ).write(built)
 
 
-def current_run(home: Path) -> Run:
-    return Run.read(home / Manifest.read(home).summary["current_run"])
+def current_run(home: Path) -> TrainingRun:
+    return TrainingRun.read(home / Manifest.read(home).summary["current_run"])
 
 
 def _digests(run: Path, names: list[str]) -> dict[str, str]:

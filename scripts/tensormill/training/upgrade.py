@@ -14,8 +14,8 @@ from tensormill.core.records import read_json, write_json
 from tensormill.core.verify import files_in
 from tensormill.sources.publish.upgrade import is_same_score
 from tensormill.training.code import Digests, is_source_or_settings
-from tensormill.training.given import SCORE, Given
-from tensormill.training.runs import OUT, OUTPUT_LOG, Run, run_folders
+from tensormill.training.inputs import SCORE, TrainingInput
+from tensormill.training.runs import OUT, OUTPUT_LOG, TrainingRun, run_folders
 
 _UNREADABLE = (UserError, OSError, ValueError, LookupError, TypeError, AttributeError)
 _EDITED = ""  # in place of a digest
@@ -23,11 +23,11 @@ _START_SECONDS = 2.0  # a run's start is recorded in whole seconds, and just bef
 _COPY_SECONDS = 0.25  # a copy of a small project dates all its files within this
 
 
-def is_from_earlier_release(run: Run) -> bool:
+def is_from_earlier_release(run: TrainingRun) -> bool:
     return "named" not in run.inputs
 
 
-def named_files_of(run: Run, now: Digests) -> dict[str, str]:
+def named_files_of(run: TrainingRun, now: Digests) -> dict[str, str]:
     """Such a run has no record of the files that its command names, so it gets one now.
 
     They are taken to be as the run had them, unless their dates show an edit since.
@@ -42,7 +42,7 @@ def named_files_of(run: Run, now: Digests) -> dict[str, str]:
     return digests
 
 
-def _is_edited_since(run: Run, name: str) -> bool:
+def _is_edited_since(run: TrainingRun, name: str) -> bool:
     with suppress(*_UNREADABLE):
         end = datetime.fromisoformat(run.started).timestamp() + run.seconds["command"]
         has_own_dates = os.path.getmtime(run.folder / OUTPUT_LOG) < end + _START_SECONDS
@@ -51,7 +51,7 @@ def _is_edited_since(run: Run, name: str) -> bool:
     return False
 
 
-def files_lost_before_sealing(run: Run) -> list[str]:
+def files_lost_before_sealing(run: TrainingRun) -> list[str]:
     """Such a run was called a success before it was flushed, and has no digests to check yet."""
     if not is_from_earlier_release(run):
         return []
@@ -59,7 +59,7 @@ def files_lost_before_sealing(run: Run) -> list[str]:
     return [name for name in names if (run.folder / name).is_file() and is_blank(run.folder / name)]
 
 
-def remember_score(home: Path, given: Given) -> None:
+def remember_score(home: Path, given: TrainingInput) -> None:
     """Keep a score that such a run was given, before an upgrade makes it again with more keys."""
     if not Path(given.folder, SCORE).exists():
         return
@@ -73,7 +73,7 @@ def remember_score(home: Path, given: Given) -> None:
             write_json(record, {"files": used, "score": read_json(folder / SCORE)})
 
 
-def score_only_gained_keys(home: Path, given: Given, digest_then: str) -> bool:
+def score_only_gained_keys(home: Path, given: TrainingInput, digest_then: str) -> bool:
     """Whether `given` is a score that still says all that it said when it had that digest."""
     with suppress(*_UNREADABLE):
         then = read_json(_score_record(home, digest_then))
@@ -86,7 +86,7 @@ def score_only_gained_keys(home: Path, given: Given, digest_then: str) -> bool:
 
 def _was_given(folder: Path, digest: str) -> bool:
     with suppress(*_UNREADABLE):
-        run = Run.read(folder)
+        run = TrainingRun.read(folder)
         data = run.inputs["data"] or {}
         digests = [data.get("sha256"), *run.inputs["results"].values()]
         return is_from_earlier_release(run) and digest in digests

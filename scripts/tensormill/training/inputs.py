@@ -24,7 +24,7 @@ class Located:
 
 
 @dataclass(frozen=True)
-class Given:
+class TrainingInput:
     kind: Literal["staged", "path", "result"]
     folder: str
     inside: str | None = None
