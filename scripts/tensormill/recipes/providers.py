@@ -183,6 +183,3 @@ def resolve_recipe(request: ResolveRequest) -> None:
 def read_resolved(folder: str | Path | None) -> Any:
     """What that job left in `folder`. None stands for a recipe that has no provider."""
     return read_json(Path(folder, RESOLVED_RECIPE)) if folder else None
-
-
-read_answer = read_resolved
