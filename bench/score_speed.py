@@ -18,7 +18,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,34 +36,34 @@ def made_up_output(objects: list[Any], ids: list[int], frame: Frame, seed: int) 
     centres = np.concatenate(cells, axis=1)
     boxes = np.concatenate([centres, chance.uniform(10, 200, centres.shape)])
     logits = chance.normal(-11.5, 1.6, (len(ids), boxes.shape[1]))
-    for one in objects:
-        x, y, w, h = np.multiply(one["bbox"], [frame.scale_x, frame.scale_y] * 2)
+    for annotation in objects:
+        x, y, w, h = np.multiply(annotation["bbox"], [frame.scale_x, frame.scale_y] * 2)
         box = np.array([[x + w / 2 + frame.left], [y + h / 2 + frame.top], [w], [h]])
         near = np.argsort(np.hypot(*(centres - box[:2])))[:20]
         boxes[:, near] = box + chance.normal(0, 0.08, (4, 20)) * [[w], [h], [w], [h]]
-        logits[ids.index(one["category_id"]), near] = chance.normal(-1, 1.5, 20)
+        logits[ids.index(annotation["category_id"]), near] = chance.normal(-1, 1.5, 20)
     return np.concatenate([boxes, 1 / (1 + np.exp(-logits))]).astype(np.float32)
 
 
 def prepare(coco: Path, count: int) -> None:
-    document, by_image = (
-        json.loads((coco / "instances_val2017.json").read_text()),
-        defaultdict(list),
-    )
-    for one in document["annotations"]:
-        by_image[one["image_id"]].append(one)
-    originals, images, annotations = document["images"], [], list[Any]()
+    document = json.loads((coco / "instances_val2017.json").read_text())
+    by_image = defaultdict(list)
+    for annotation in document["annotations"]:
+        by_image[annotation["image_id"]].append(annotation)
+    originals = document["images"]
+    images = []
+    annotations: list[Any] = []
     for folder in ("data", "npu"):
         os.mkdir(folder)
     for number in range(count):
         image = originals[number % len(originals)]
         os.symlink(coco / "val2017" / image["file_name"], f"data/{number}.jpg")
         images.append(image | {"id": number, "file_name": f"{number}.jpg"})
-        for one in by_image[image["id"]]:
-            annotations.append(one | {"id": len(annotations) + 1, "image_id": number})
+        for annotation in by_image[image["id"]]:
+            annotations.append(annotation | {"id": len(annotations) + 1, "image_id": number})
     Path(TRUTH).write_text(json.dumps(document | {"images": images, "annotations": annotations}))
     run(["tensormill", "bin", "data", "out", "--recipe", RECIPE])
-    ids = sorted(one["id"] for one in document["categories"])
+    ids = sorted(category["id"] for category in document["categories"])
     for number, frame in enumerate(Export(Path("out")).frames):
         if number < len(originals):
             output = made_up_output(by_image[originals[number]["id"]], ids, frame, number)
@@ -77,15 +77,19 @@ def usual_script() -> None:
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    truth, results = COCO(TRUTH), []
+    truth = COCO(TRUTH)
+    results = []
     ids = sorted(truth.getCatIds())
     for number, frame in enumerate(Export(Path("out")).frames):
         output = np.fromfile(f"npu/{number}_0.bin", np.float32).reshape(84, -1)
         labels, cells = np.nonzero(output[4:] > 0.001)
-        scores, (centres, sides) = output[4 + labels, cells], np.split(output[:4, cells].T, 2, 1)
+        scores = output[4 + labels, cells]
+        centres, sides = np.split(output[:4, cells].T, 2, 1)
         corners = np.hstack([centres - sides / 2, centres + sides / 2])
         x1, y1, x2, y2 = (corners + 4096.0 * labels[:, None]).T  # classes never overlap
-        areas, order, kept = (x2 - x1) * (y2 - y1), np.argsort(-scores), list[int]()
+        areas = (x2 - x1) * (y2 - y1)
+        order = np.argsort(-scores)
+        kept: list[int] = []
         while len(order) and len(kept) < 300:
             best, order = order[0], order[1:]
             kept.append(best)
@@ -109,14 +113,18 @@ def usual_script() -> None:
     Path("script.json").write_text(json.dumps({"ap": evaluation.stats[0]}))
 
 
-def run(command: Sequence[str]) -> tuple[float, float]:
-    """Seconds, and peak megabytes."""
+class Cost(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def run(command: Sequence[str]) -> Cost:
     started = time.monotonic()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{' '.join(command)} failed")
-    return time.monotonic() - started, usage.ru_maxrss * 1024 / 1e6
+    return Cost(time.monotonic() - started, usage.ru_maxrss * 1024 / 1e6)
 
 
 def main() -> None:
@@ -125,7 +133,8 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=5000)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    coco, here = args.coco.absolute(), str(Path(__file__).absolute().parent)
+    coco = args.coco.absolute()
+    here = str(Path(__file__).absolute().parent)
     script = f"import sys; sys.path.insert(0, {here!r}); import score_speed as s; s.usual_script()"
     flags = ["--task", "detection", "--head", "yolov8", "--truth", TRUTH]
     commands = {
@@ -138,12 +147,14 @@ def main() -> None:
         os.sync()
         rounds = [list(map(run, commands.values())) for _ in range(args.repeats)]
         aps = [json.loads(Path(file).read_text())["ap"] for file in commands]
-    medians = [statistics.median(one[side][0] for one in rounds) for side in (0, 1)]
+    baseline = statistics.median(ours.seconds for ours, _ in rounds)
     for side, label in enumerate(("tensormill score", "NumPy and pycocotools")):
-        times = " ".join(f"{one[side][0]:.1f}" for one in rounds)
-        peak, ratio = max(one[side][1] for one in rounds), medians[side] / medians[0]
+        costs = [both[side] for both in rounds]
+        median = statistics.median(cost.seconds for cost in costs)
+        peak = max(cost.peak_mb for cost in costs)
+        times = " ".join(f"{cost.seconds:.1f}" for cost in costs)
         print(
-            f"{label:24}{medians[side]:7.1f} s {ratio:5.2f}x {peak:6.0f} MB  "
+            f"{label:24}{median:7.1f} s {median / baseline:5.2f}x {peak:6.0f} MB  "
             f"AP {aps[side]:.6f} ({times})"
         )
     if abs(aps[0] - aps[1]) > 5e-5:

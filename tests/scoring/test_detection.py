@@ -117,12 +117,16 @@ ENCODINGS = {
     "mmdet": ("boxes", lambda o: columns(o, slice(5), "i8"), ["bin", "npy", "txt"], {}),
     "detectron2": ("boxes", lambda o: columns(o, BOX, "i8", 4), ["bin", "npy"], {}),
     "int32": (
-        *("boxes", lambda o: columns(o, BOX, 4, "i4"), ["bin"]),
+        "boxes",
+        lambda o: columns(o, BOX, 4, "i4"),
+        ["bin"],
         {"roles": ["boxes", "scores", "labels"]},
     ),
     "ssd": ("boxes", ssd, ["bin", "npy"], {}),
     "tensorflow": (
-        *("boxes", tensorflow_ssd, ["npy"]),
+        "boxes",
+        tensorflow_ssd,
+        ["npy"],
         {"roles": ["boxes", "labels", "scores", "count"]}
         | {"box_format": "yxyx", "box_units": "fractions"},
     ),
@@ -320,5 +324,6 @@ def test_suppression_equals_the_greedy_loop(count, classes, iou, most, seed):
         areas = (rivals[:, 2:] - rivals[:, :2]).prod(axis=1) + (
             boxes[row, 2:] - boxes[row, :2]
         ).prod()
-        kept += [row] * (not (both / (areas - both) > iou).any())
+        if not (both / (areas - both) > iou).any():
+            kept.append(row)
     assert nms(boxes, scores, labels, iou, most).tolist() == kept[:most]

@@ -80,6 +80,8 @@ def test_a_drop_of_all_that_the_reference_has_is_no_limit(cli):
         answers(tensors, lambda one: one.label % 2, 4, folder)
     assert score(cli, against="cpu", require={"drop": 0.4})["failures"] == []
     assert "`drop: 0.5` can never fail" in refusal(cli, against="cpu", require={"drop": 0.5})
+    assert "a limit on top5 can never fail" in refusal(cli, require={"top5": 0.9})
+    assert "a limit on rank10 can never" in refusal(cli, task="retrieval", require={"rank10": 0.9})
 
 
 @given(st.integers(1, 300), st.sampled_from([2, 3, 10, 1000]))
@@ -193,6 +195,16 @@ def test_each_result_file_is_tracked_by_its_content(cli):
     Path("npu/1_0.npy").write_bytes(old)
     [code] = re.findall(r'accept: "(\w+)"', refusal(cli))
     assert score(cli, accept=code)["count"] == 4
+
+
+def test_the_results_that_a_command_compares_with_are_tracked_too(cli):
+    tensors = labelled(cli, 2, 2)
+    answers(tensors, lambda one: one.label, 2, "cpu")
+    score(cli, "cpu", against="cpu")
+    write_tree("data", {"0/0.jpg": jpeg(50)})
+    tensors = export(cli, "data", TINY, "--unlabelled", "fail")
+    write_results(tensors, lambda one, _: [np.float32([1.5 - one.label, 1])], "npy")
+    assert "since the results in cpu were" in refusal(cli, against="cpu")
 
 
 def test_results_that_an_earlier_release_scored_are_still_known(cli):

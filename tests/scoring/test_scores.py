@@ -69,6 +69,7 @@ def with_outputs(name, staged, work, **keys):
         max_entries=999,
         export=folders.export,
         staged=folders.staged,
+        result=Path("history", name),
         out=work,
     )
     get_outputs(request)

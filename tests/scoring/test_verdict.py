@@ -93,7 +93,7 @@ def test_results_that_are_all_alike_are_said_to_be(cli, device):
 
 
 def test_a_trial_run_is_marked_everywhere(cli, device):
-    device(lambda n: [logits(n)] * (n < 5))
+    device(lambda n: [logits(n)] if n < 5 else None)
     assert "set `partial: true`" in refusal(cli)
     assert "PARTIAL, with 35 left out: top-1 100.00% (5)" in cli("score", "out", "npu", "--partial")
     for name in ("result.json", "report.html"):
@@ -145,7 +145,7 @@ def test_any_outputs_are_compared_in_the_shapes_of_the_reference(cli, device, ba
         return [
             scores.astype("f2"),
             np.int32([scores.argmax()]),
-            scores + np.float32(0.5) * (n == 7),
+            scores + np.float32(0.5 if n == 7 else 0),
         ]
 
     save_onnx(batch)

@@ -33,7 +33,7 @@ from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 
 _REFERENCE = "reference"
-_NOT_FOR_THE_REFERENCE = ("against", "require", "accept", "dtype")
+_NOT_FOR_THE_REFERENCE = ("against", "require", "dtype")
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
@@ -180,7 +180,7 @@ def _score(config: Config, export: Export, out: Path) -> None:
                 max_entries=config.limits.entries,
                 export=export.folder,
                 staged=folders[title].staged,
-                result=out if name == ENTRY else None,
+                result=out,
                 out=folders[title].outputs,
             )
             get_outputs(request)

@@ -65,7 +65,8 @@ def unscored(run: Run) -> Unscored:
 def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> Verdict:
     """`score` is the score.json so far."""
     verdict = Verdict()
-    if comparison and (mix_up := comparison.mix_up()):
+    mix_up = comparison.mix_up() if comparison else None
+    if mix_up:
         verdict.failures.append(mix_up)
 
     remedies = [
@@ -86,6 +87,11 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
             f"the score is partial, with {score['left_out']:,} left out, so it meets no limit. "
             "Mend those, or set `partial: true` to judge the rest"
         )
+    for name in run.task.always_perfect():
+        if name in require:
+            verdict.failures.append(
+                f"a limit on {name} can never fail with so few to choose from. Limit another"
+            )
     if DROP in require and run.reference:
         doubt = _at_chance(run.reference) or _all_alike(run.reference)
         if doubt:

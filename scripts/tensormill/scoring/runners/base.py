@@ -44,7 +44,7 @@ class RunnerInputs:
     staged: Mapping[str, Path]  # the locations among its options, by their keys
     fetched_model: Path | None  # if it has a `hub_model`
     earlier_results: Sequence[Path]  # whose manifests may record a hub model's revision
-    result: Path | None  # the score's, where a runner may keep a history
+    result: Path  # the score's, where a runner may keep a history
     threads: int
     max_entries: int
 

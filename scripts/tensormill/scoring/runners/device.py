@@ -103,8 +103,7 @@ class DeviceResults(Runner):
         digest, seen = _digests(origin, root, of_rows)
         output_names = [series.output or "0" for series in chosen]
         record = OutputsRecord(origin=origin, sha256=digest, names=output_names)
-        if inputs.result:
-            require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
+        require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
         return record
 
     def open(self, reading: Reading) -> Outputs:

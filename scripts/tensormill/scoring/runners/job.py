@@ -35,7 +35,7 @@ class OutputsRequest(Request):
     staged: Untracked[Mapping[str, Path]]
     fetched_model: Untracked[Path | None] = None
     earlier_results: Untracked[Sequence[Path]] = ()
-    result: Untracked[Path | None] = None
+    result: Untracked[Path]
     out: Untracked[Path]
 
 

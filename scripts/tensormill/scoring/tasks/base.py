@@ -110,6 +110,10 @@ class Task(Part, ABC):
         """The units that the measures leave out, given the samples that never reached `add`."""
         return left_out
 
+    def always_perfect(self) -> list[str]:
+        """The metrics that no model could do badly on here, and that so can take no limit."""
+        return []
+
     def alternatives(self) -> Iterator[dict[str, Any]]:
         """Other values of its own or its head's keys, to try if the results are at chance."""
         return iter(())

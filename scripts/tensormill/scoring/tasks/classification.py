@@ -258,6 +258,9 @@ class Classification(Task):
         guessing = 1 / len(self._kept)
         return ChanceTest(value=top1, count=self.facts["count"], guessing=guessing, is_mean=True)
 
+    def always_perfect(self) -> list[str]:
+        return ["top5"] if len(self._kept) <= _TOP else []
+
     def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
         """Without backgrounds. If only one side went through softmax, the other does too."""
         [(name, first)] = ours.items()

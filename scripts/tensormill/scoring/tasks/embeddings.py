@@ -76,6 +76,7 @@ class _Search(NamedTuple):
 
     average_precision: float
     first_hit: int  # its rank, from 1
+    worst_first_hit: int  # were all the wrong images to come first
     nearest: int
     nearest_right: int
     share_right: float  # of the gallery, which is what a guess gets
@@ -162,6 +163,7 @@ class Retrieval(_Embeddings):
                 search = _Search(
                     average_precision=float(np.mean(np.arange(1, len(ranks) + 1) / ranks)),
                     first_hit=int(ranks[0]),
+                    worst_first_hit=len(order) - len(ranks) + 1,
                     nearest=gallery[order[0]],
                     nearest_right=gallery[order[ranks[0] - 1]],
                     share_right=len(ranks) / len(order),
@@ -190,6 +192,10 @@ class Retrieval(_Embeddings):
         guessing = sum(search.share_right for search in self._searches.values()) / count
         rank1 = measures["rank1"] or 0
         return ChanceTest(value=rank1, count=count, guessing=guessing, is_mean=True)
+
+    def always_perfect(self) -> list[str]:
+        worst = max(search.worst_first_hit for search in self._searches.values())
+        return [f"rank{rank}" for rank in _RANKS if rank >= worst]
 
     def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
         search = self._searches[unit]
