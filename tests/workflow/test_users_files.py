@@ -92,6 +92,7 @@ def test_a_users_file_under_a_logs_name_is_kept_and_our_own_logs_are_not_copied(
     assert "list.log was not written by tensormill" in project.run("prep_bin").output
     assert kept() == [b"my notes", b"my times"]
     shutil.rmtree("logs/.tensormill")  # as in a project of an earlier release
+    project.run("work/images/val/listing/receipt.json", "--force")
     project.run("prep_bin", "--forceall")
     shutil.rmtree(".snakemake")
     write_tree(".", {"logs/images/val/list.log": b"my new notes"})
