@@ -103,6 +103,28 @@ def test_a_newer_report_of_the_same_result_is_no_conflict(place):
     assert place.read() == read_tree(folder)
 
 
+@pytest.mark.parametrize(("checks", "uploaded"), [(b"<b>top-1 50%</b>", 0), (b"top-1 60%", 1)])
+def test_the_report_of_a_result_made_again_is_sent_only_for_new_scores(place, checks, uploaded):
+    page = b'%b<section id="proofs">%b</section>'
+    folder = result(FILES)
+    place.publish(write_tree(folder, {"report.html": page % (b"first", b"top-1 50%")}))
+    replace(Manifest.read(folder), versions={"tensormill": "later"}).write(folder)
+    write_tree(folder, {"report.html": page % (b"later", checks)})
+    assert place.publish(folder).uploaded == uploaded
+
+
+def test_a_score_that_has_only_gained_keys_is_not_sent_again(place):
+    def score(text):
+        folder = result({"score.json": text})
+        replace(Manifest.read(folder), stage="scores", summary={"task": "any"}).write(folder)
+        return folder
+
+    place.publish(score(b'{"top1": 0.5}'))
+    assert place.publish(score(b'{"top1": 0.5, "new": 1}')).uploaded == 0
+    with pytest.raises(ConflictError):
+        place.publish(score(b'{"top1": 0.6, "new": 1}'))
+
+
 def test_a_failed_or_damaged_run_is_never_marked_complete(place):
     folder = write_tree(result(FILES), {"a b+.txt": b"edited"})
     with pytest.raises(UserError, match=r"changed: a b\+\.txt"):

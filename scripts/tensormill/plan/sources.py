@@ -17,7 +17,7 @@ from tensormill.plan.host import Host
 from tensormill.plan.remote import FETCHED, RemoteSource
 from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
-from tensormill.scoring.catalog import KINDS
+from tensormill.scoring.options import KINDS
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.overlap import Outputs
 from tensormill.sources.parts import parts_of
