@@ -36,7 +36,8 @@ _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
 _FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w*")
 _ENDING = re.compile(r"([_-]\w+)?\.[A-Za-z]\w*")
 _MAX_JOINED_STRINGS = 3  # in one path
-_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/")
+_OUR_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_NEVER_INPUTS = ("/proc/", "/sys/", "/dev/", _OUR_PACKAGE)  # our code has its own fingerprint
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
@@ -305,7 +306,7 @@ class Watcher:
         self._note_file(self._absolute(sys.executable))
 
     def _is_input(self, path: str) -> bool:
-        if path == self._sample or path.startswith(_SYSTEM_FOLDERS):
+        if path == self._sample or path.startswith(_NEVER_INPUTS):
             return False
         while path != os.path.dirname(path):
             if path in self._written:

@@ -64,9 +64,9 @@ class Randomness:
         state = {
             "Python's `random`": random.getstate(),
             "`numpy.random`": pickle.dumps(self._numpy.get_state()),
+            "PyTorch's generator": None,
             "an unseeded generator or `os.urandom`": self._entropy_draws,
             "a generator that all samples share": [_state_of(pair[0]) for pair in self._generators],
-            "PyTorch's generator": None,
         }
         torch = sys.modules.get("torch")
         if torch:
