@@ -126,9 +126,6 @@ class ExportPlan(StagePlan):
         """If --cores exceeds the CPU count, a shard claims several, so that none shares a CPU."""
         return 1 if self._host.is_on_cluster() else max(self._host.cores() // usable_cores(), 1)
 
-    def source(self, kind: str, dataset: str, **_: str) -> str:
-        return self._sources.staged(self._dataset(kind, dataset).source.plain())
-
     def source_step(self, kind: str, dataset: str) -> Step:
         return self._sources.staged_step(self._dataset(kind, dataset).source.plain())
 
