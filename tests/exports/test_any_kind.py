@@ -22,7 +22,7 @@ from tensormill.exports.requests import (
     Forms,
     ListingRequest,
     PlannedRecipe,
-    Reading,
+    SampleReading,
 )
 from tensormill.exports.result import Export
 from tensormill.sources.tree import FolderTree, SourceTree
@@ -62,7 +62,7 @@ def export(out="out", tree=None, describer=None, skip=False):
         open_source=open_source,
         open_again=open_source,
     )
-    source = {"source": Path(), "reading": Reading(max_entries=100)}
+    source = {"source": Path(), "reading": SampleReading(max_entries=100)}
     work = Path(tempfile.mkdtemp(dir="."), "listing")
     listing = ListingRequest(**source, labelling={}, label_files={}, out=work)
     recipe = PlannedRecipe(name="bases", spec={}, result=Path(out))

@@ -23,7 +23,7 @@ from tensormill.exports.requests import (
     Forms,
     ListingRequest,
     PlannedRecipe,
-    Reading,
+    SampleReading,
     ShardRequest,
     TasksRequest,
 )
@@ -36,7 +36,7 @@ from tensormill.recipes.steps import to_json
 from tensormill.sources.tree import FolderTree
 
 DATA, BIN = Path("data"), Path("kept/tresnet/bin")
-SOURCE = {"source": DATA, "reading": Reading(max_entries=100)}
+SOURCE = {"source": DATA, "reading": SampleReading(max_entries=100)}
 
 
 def open_folder(folder, _):

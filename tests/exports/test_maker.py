@@ -10,7 +10,7 @@ from support.files import write_tree
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.progress import Progress
 from tensormill.exports.kind import Converted, Converter
-from tensormill.exports.maker import Task, TensorMaker
+from tensormill.exports.maker import SampleTask, TensorMaker
 from tensormill.sources.tree import FolderTree
 
 TARGETS = ("once", "twice")
@@ -46,7 +46,7 @@ def make(contents, converter, targets=TARGETS):
     write_tree("data", {str(number): data for number, data in enumerate(contents)})
     folders = {name: Path(name) for name in targets}
     tasks = (
-        Task(source=str(number), stem=str(number), earlier=dict.fromkeys(targets))
+        SampleTask(source=str(number), stem=str(number), earlier=dict.fromkeys(targets))
         for number in range(len(contents))
     )
     maker = TensorMaker(FolderTree(Path("data")), converter, folders, folders)

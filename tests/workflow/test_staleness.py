@@ -93,7 +93,7 @@ def test_a_setting_reruns_what_depends_on_it_even_with_no_records(project, setti
         ("scripts/tensormill/images/describe.py", DESCRIBE),
         ("scripts/tensormill/reports/page.j2", DESCRIBE),
         ("scripts/images/describe_export.py", DESCRIBE),
-        ("scripts/tensormill/sources/zip_reader.py", EVERYTHING),
+        ("scripts/tensormill/sources/readers.py", EVERYTHING),
         ("scripts/tensormill/cli/main.py", set()),
         ("envs/images.yaml", EVERYTHING - {"stage_source"}),
     ],

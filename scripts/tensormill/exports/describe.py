@@ -22,7 +22,7 @@ from tensormill.core.verify import files_in
 from tensormill.exports.gather import Gathering
 from tensormill.exports.kind import Target
 from tensormill.exports.labels import Labelling
-from tensormill.exports.ledger import Outcome, Tensor, rows_of, tensor_files, window_stem
+from tensormill.exports.ledger import Outcome, TensorRecord, rows_of, tensor_files, window_stem
 from tensormill.exports.listing import Listing
 from tensormill.exports.lists import (
     BIN,
@@ -77,7 +77,7 @@ class Exported(NamedTuple):
         window = self.outcome.get("window")
         return f"{self.outcome['source']}/{window}" if window else self.outcome["source"]
 
-    def read(self, path: str, tensor: Tensor) -> bytes:
+    def read(self, path: str, tensor: TensorRecord) -> bytes:
         """Takes one of `tensor_files`."""
         data = Path(self.folder, path).read_bytes()
         if hashlib.sha256(data).hexdigest() != tensor["sha256"]:

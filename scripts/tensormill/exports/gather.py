@@ -29,7 +29,7 @@ from tensormill.exports.ledger import (
 )
 from tensormill.exports.listing import ListedSample, Listing
 from tensormill.exports.lists import BIN
-from tensormill.exports.maker import Task, TensorMaker
+from tensormill.exports.maker import SampleTask, TensorMaker
 from tensormill.exports.shard import new_tensors, shard_parts
 from tensormill.sources.tree import SourceTree
 
@@ -195,7 +195,7 @@ class Gathering:
             self._makers[folder] = TensorMaker(
                 self._tree, self._converter, {name: Path(folder)}, {name: Path(self._made_here)}
             )
-        task = Task(source=sample["source"], stem=sample["stem"], earlier={name: known})
+        task = SampleTask(source=sample["source"], stem=sample["stem"], earlier={name: known})
         [(_, outcome)] = self._makers[folder].outcomes([task], self._progress)
         outcome = json.loads(json.dumps(outcome))  # as a shard's would be
         return outcome, self._made_here if _has_any_file(self._made_here, outcome) else folder

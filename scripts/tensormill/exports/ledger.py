@@ -31,7 +31,7 @@ KILLED = "killed"  # in place of a tally's fingerprint, so that the next run tri
 _WRITEBACK_SECONDS = 120  # by then the system has stored its cache unasked, so a flush is quick
 
 
-class Tensor(TypedDict):
+class TensorRecord(TypedDict):
     sha256: str
     dtype: str
     shape: list[int]
@@ -48,7 +48,7 @@ class Outcome(TypedDict):
     stem: str
     rejected: NotRequired[str]
     was_killed: NotRequired[bool]  # with `rejected`: the next run must try it again
-    tensors: NotRequired[dict[str, Tensor]]
+    tensors: NotRequired[dict[str, TensorRecord]]
     source_sha256: NotRequired[str]
     source_state: NotRequired[str | None]
     details: NotRequired[dict[str, Any]]
@@ -78,7 +78,7 @@ def rows_of(outcome: Outcome) -> list[Outcome]:
     ]
 
 
-def tensor_files(outcome: Outcome) -> list[tuple[str, Tensor]]:
+def tensor_files(outcome: Outcome) -> list[tuple[str, TensorRecord]]:
     """Each of its tensors, after its path in bin/."""
     if "windows" in outcome:
         return [file for row in rows_of(outcome) for file in tensor_files(row)]

@@ -17,7 +17,7 @@ from tensormill.core.progress import Progress
 from tensormill.exports.kind import INPUT_NAME, Converted, Converter, KilledSampleError
 from tensormill.exports.ledger import (
     Outcome,
-    Tensor,
+    TensorRecord,
     tensor_files,
     tensor_path,
     window_stem,
@@ -30,7 +30,7 @@ _BYTES_READ_AT_ONCE = 1 << 22
 _BYTES_MADE_AT_ONCE = 1 << 18  # a large tensor is hashed and written while it is still in the cache
 
 
-class Task(TypedDict):
+class SampleTask(TypedDict):
     source: str
     stem: str
     earlier: dict[str, Outcome | None]  # for each target that needs it, what its ledger says
@@ -92,7 +92,9 @@ class TensorMaker:
         self._writer = BulkWriter()
         self._folders: set[str] = set()
 
-    def outcomes(self, tasks: Iterable[Task], progress: Progress) -> list[tuple[str, Outcome]]:
+    def outcomes(
+        self, tasks: Iterable[SampleTask], progress: Progress
+    ) -> list[tuple[str, Outcome]]:
         """One for each target that each task names."""
         samples = _in_batches(map(self._read, self._prefetched(tasks)), _BYTES_READ_AT_ONCE)
         samples = map(self._decoded, samples)
@@ -107,9 +109,9 @@ class TensorMaker:
                     tensor["state"] = exact_state(f"{self._new[target]}/{name}")
         return found
 
-    def _prefetched(self, tasks: Iterable[Task]) -> Iterator[Task]:
+    def _prefetched(self, tasks: Iterable[SampleTask]) -> Iterator[SampleTask]:
         """A read that starts only when it is needed would queue behind the tensors' writes."""
-        waiting: deque[Task] = deque()
+        waiting: deque[SampleTask] = deque()
         for task in tasks:
             self._tree.prefetch(task["source"])
             waiting.append(task)
@@ -117,7 +119,7 @@ class TensorMaker:
                 yield waiting.popleft()
         yield from waiting
 
-    def _read(self, task: Task) -> _InProgress:
+    def _read(self, task: SampleTask) -> _InProgress:
         source = task["source"]
         state = self._tree.state(source)  # first, so that an edit during the read shows later
         sample = _InProgress(
@@ -203,7 +205,7 @@ class TensorMaker:
         notes = dict.fromkeys(note for window in made for note in window.notes)
         return {**known, "windows": windows, "notes": list(notes)}
 
-    def _saved(self, target: str, stem: str, converted: Converted) -> dict[str, Tensor]:
+    def _saved(self, target: str, stem: str, converted: Converted) -> dict[str, TensorRecord]:
         tensors = {}
         count = len(converted.tensors)
         if not count or not all(map(INPUT_NAME.fullmatch, converted.tensors)):
@@ -213,7 +215,9 @@ class TensorMaker:
             array = array.astype(stored, order="C", copy=False)
             self._write(target, tensor_path(stem, name, count), array.data)
             digest = hashlib.sha256(array.data).hexdigest()
-            tensors[name] = Tensor(sha256=digest, dtype=dtype, shape=list(array.shape), state=None)
+            tensors[name] = TensorRecord(
+                sha256=digest, dtype=dtype, shape=list(array.shape), state=None
+            )
         return tensors
 
     def _write(self, target: str, name: str, data: memoryview) -> None:

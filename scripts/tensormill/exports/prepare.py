@@ -21,7 +21,7 @@ from tensormill.exports.labels import Labels
 from tensormill.exports.ledger import Ledger, Outcome, is_current, move_tensors, tensor_files
 from tensormill.exports.listing import Listing, list_samples
 from tensormill.exports.lists import BIN
-from tensormill.exports.maker import Task
+from tensormill.exports.maker import SampleTask
 from tensormill.exports.requests import ListingRequest, OpenSource, TasksRequest, open_files
 from tensormill.exports.selection import narrow
 from tensormill.exports.shard import TASKS, TENSORS, TasksSummary, new_tensors, shard_parts
@@ -104,11 +104,11 @@ def _salvage(target: Target, old_shards: Sequence[Path], folder: Path) -> None:
     ledger.write(target.method, dependencies, moved())
 
 
-def _tasks(tree: SourceTree, listing: Listing, targets: Sequence[Target]) -> Iterator[Task]:
+def _tasks(tree: SourceTree, listing: Listing, targets: Sequence[Target]) -> Iterator[SampleTask]:
     ledgers = {target.name: Ledger(target.result) for target in targets}
     readers = {target.name: ledgers[target.name].reader(target.method) for target in targets}
     for sample in listing.samples():
-        task = Task(source=sample["source"], stem=sample["stem"], earlier={})
+        task = SampleTask(source=sample["source"], stem=sample["stem"], earlier={})
         state = None  # a first export needs none
         for name, reader in readers.items():
             earlier = reader.take(sample["source"])
@@ -121,7 +121,7 @@ def _tasks(tree: SourceTree, listing: Listing, targets: Sequence[Target]) -> Ite
 
 
 def _needing_room(
-    tree: SourceTree, targets: Sequence[Target], tasks: Iterable[Task]
+    tree: SourceTree, targets: Sequence[Target], tasks: Iterable[SampleTask]
 ) -> Iterator[str]:
     """A target's name for each new tensor. The old one stays until the end, so both need room."""
     folders = {target.name: Ledger(target.result).tensors for target in targets}

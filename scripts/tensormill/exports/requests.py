@@ -8,7 +8,7 @@ from typing import Any, Self
 from tensormill.core.request import Request, Untracked
 from tensormill.sources.tree import SourceTree, open_tree
 
-# Takes a staged source, and the fields of its `Reading`.
+# Takes a staged source, and the fields of its `SampleReading`.
 OpenSource = Callable[[Path, Mapping[str, Any]], SourceTree]
 
 
@@ -18,7 +18,7 @@ def open_files(staged: Path, reading: Mapping[str, Any]) -> SourceTree:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class SampleReading:
     """The config's keys that decide what a source's samples are."""
 
     max_entries: int
@@ -64,7 +64,7 @@ class Forms:
 @dataclass(frozen=True, kw_only=True)
 class SourceRequest(Request):
     source: Untracked[Path]  # the staged folder
-    reading: Reading
+    reading: SampleReading
 
     def open(self, open_source: OpenSource) -> SourceTree:
         return open_source(self.source, vars(self.reading))
@@ -96,7 +96,7 @@ class ShardRequest(SourceRequest):
     def from_json(cls, values: Mapping[str, Any]) -> Self:
         """Without pydantic, whose import would take longer than all else in an idle shard."""
         paths = {name: Path(values[name]) for name in ("source", "tasks", "out")}
-        return cls(**{**values, **paths, "reading": Reading(**values["reading"])})
+        return cls(**{**values, **paths, "reading": SampleReading(**values["reading"])})
 
 
 @dataclass(frozen=True, kw_only=True)

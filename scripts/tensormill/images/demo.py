@@ -24,7 +24,8 @@ def make_demo_zip(path: Path) -> None:
 
 
 def _draw(shape: str, chance: random.Random, png: bool) -> bytes:
-    width, height = chance.randrange(280, 520), chance.randrange(280, 520)
+    width = chance.randrange(280, 520)
+    height = chance.randrange(280, 520)
     image = Image.new("RGB", (width, height), tuple(chance.randrange(170, 256) for _ in "rgb"))
     ImageDraw.Draw(image).regular_polygon(
         (width // 2, height // 2, min(width, height) // 3),

@@ -21,7 +21,7 @@ from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
 from tensormill.exports.requests import (
     DescribeRequest,
     PlannedRecipe,
-    Reading,
+    SampleReading,
     ShardRequest,
     TasksRequest,
 )
@@ -53,7 +53,7 @@ class _TensorSettings(Request):
     """What decides one recipe's tensors. No job gets it, since recipes share their jobs."""
 
     spec: dict[str, Any]
-    reading: Reading
+    reading: SampleReading
     max_pixels: int
     code_revision: str | None
 

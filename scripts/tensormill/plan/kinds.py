@@ -16,7 +16,7 @@ from tensormill.exports.requests import (
     Forms,
     ListingRequest,
     PlannedRecipe,
-    Reading,
+    SampleReading,
 )
 from tensormill.recipes.resolve import resolve
 from tensormill.recipes.steps import uses
@@ -45,8 +45,10 @@ class KindPlan(ABC):
     @abstractmethod
     def label_env(self, dataset: Dataset) -> str: ...
 
-    def reading(self, dataset: str) -> Reading:
-        return Reading(max_entries=self._config.limits.entries, **self.datasets[dataset].reading())
+    def reading(self, dataset: str) -> SampleReading:
+        return SampleReading(
+            max_entries=self._config.limits.entries, **self.datasets[dataset].reading()
+        )
 
     def planned_recipe(
         self, dataset: str, recipe: str, *, resolved: Path | None, result: Path, program: str
