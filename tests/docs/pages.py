@@ -95,4 +95,8 @@ class Page:
         return {f"{name}-{n}" if n else name for name in counts for n in range(counts[name])}
 
 
-PAGES = [Page("README.md"), *map(Page, sorted(REPOSITORY.glob("docs/**/*.md")))]
+PAGES = [
+    Page("README.md"),
+    Page("CHANGELOG.md"),
+    *map(Page, sorted(REPOSITORY.glob("docs/**/*.md"))),
+]

@@ -28,6 +28,7 @@ from tensormill.sources.location import Location
 
 _FIRST_KEYS = ("source", "labels", "classes", "label_column", "unlabelled")
 _KEYS_IF_SET = (
+    "no_label",
     "pattern",
     "limit",
     "select",
@@ -129,6 +130,8 @@ class Config(Section):
         for key in _KEYS_IF_SET:
             if settings.get(key) is None or settings[key] is False:
                 settings.pop(key, None)
+        if settings.get("missing") == "fail":
+            del settings["missing"]
         if not settings["source"].get("also"):
             settings["source"].pop("also", None)
         settings |= {"recipe": recipe, "timm": None}

@@ -38,7 +38,7 @@ def flush(path: Path) -> None:
 
 def flush_tree(folder: Path) -> None:
     """Flush a folder, and all the files and folders below it. Links are not followed."""
-    paths = []
+    paths: list[Path] = []
     for parent, _, names in os.walk(folder):
         if len(paths) + len(names) > _MAX_SINGLE_FLUSHES:
             flush_filesystem(folder)

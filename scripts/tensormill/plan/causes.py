@@ -17,7 +17,8 @@ _OWN_INPUTS = {
     "train": "`env` or an input",
 }
 _WHOLE_SETTINGS = {
-    **dict.fromkeys(("spec", "watched"), "the recipe"),
+    "spec": "the recipe",
+    "watched": "the recipe",
     "runs": "the score's settings",
     "max_entries": "`limits`",
     "most_entries": "`limits`",  # as a training's fingerprint has always named it

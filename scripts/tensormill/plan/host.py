@@ -161,10 +161,10 @@ class Host:
 
     def is_silenced(self) -> bool:
         """By `--quiet all`."""
-        return any(str(one) == "all" for one in self._workflow.output_settings.quiet or ())
+        return any(str(topic) == "all" for topic in self._workflow.output_settings.quiet or ())
 
     def outputs_after(self, outputs: Collection[Path]) -> set[Path]:
         """The outputs of this run's job that makes these, and of all that have to wait for it."""
         dag = self._workflow.dag
-        first = (job for job in dag.jobs if any(Path(one) in outputs for one in job.output))
-        return {Path(one) for job in dag.bfs(dag.depending, *first) for one in job.output}
+        first = (job for job in dag.jobs if any(Path(path) in outputs for path in job.output))
+        return {Path(path) for job in dag.bfs(dag.depending, *first) for path in job.output}

@@ -34,7 +34,7 @@ NOT_MADE = "not made"
 _RECORDS = Path(".snakemake", "tensormill")
 _DAMAGE = {  # what a step's `is_damaged` means, by its target
     "prep_bin": "a file in bin/ was edited, added or deleted",
-    "ocr": "a file that its config names has changed",
+    "ocr": "a file that it read outside its source has changed",
 }
 
 

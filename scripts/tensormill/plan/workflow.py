@@ -84,7 +84,8 @@ class Plan:
         self, workflow: Any, root: Path, given_config: Mapping[str, Any], local: Flag, ancient: Flag
     ) -> None:
         """`local` and `ancient` are Snakemake's. The first keeps a module's prefix off a path."""
-        self._local, self._ancient = local, ancient
+        self._local = local
+        self._ancient = ancient
         self._host = host = Host(workflow, root)
         self.is_own_workflow = host.is_own_workflow()
         self._marked: set[Path] = set()
@@ -165,8 +166,9 @@ class Plan:
 
         def command(wildcards: Any, output: Any) -> str:
             env_file = by_name(step_of)(wildcards).env
-            is_ours = env_file and env_file.parent == self._host.root / "envs"
-            return (self.python if is_ours else self.snakemakes_python)(wildcards, output)
+            if env_file and env_file.parent == self._host.root / "envs":
+                return self.python(wildcards, output)
+            return self.snakemakes_python(wildcards, output)
 
         return command
 
@@ -180,19 +182,23 @@ class Plan:
     @cached_property
     def _planned(self) -> list[Planned]:
         """Every result that the config describes. Nothing is looked at until its step is."""
-        config, found = self._config, []
+        config = self._config
+        found = []
 
         def add(stage: StagePlan, top: str, step_of: StepOf, *names: str) -> None:
             manifest = self._host.path("/".join((top, *names, MANIFEST)))
             found.append(Planned(stage.target, manifest, cache(partial(step_of, *names))))
 
-        for export in config.exports():
-            add(self.exports, "results", self.exports.result, *self.exports.names(*export))
-            if self.parity.can_check(export[1]):
-                add(self.parity, "results/parity", self.parity.step, *export)
+        for dataset, recipe in config.exports():
+            kind = config.kind_of(dataset)
+            add(self.exports, "results", self.exports.result, kind, dataset, recipe)
+            if self.parity.can_check(recipe):
+                add(self.parity, "results/parity", self.parity.step, dataset, recipe)
         for stage, step_of in (
-            *((self.scores, self.scores.step), (self.weights, self.weights.step)),
-            *((self.meta, self.meta.result), (self.ocr, self.ocr.step)),
+            (self.scores, self.scores.step),
+            (self.weights, self.weights.step),
+            (self.meta, self.meta.result),
+            (self.ocr, self.ocr.step),
             (self.training, self.training.step),
         ):
             for name in getattr(config, stage.section):
