@@ -46,7 +46,8 @@ def test_opencv_and_the_devkit_run_in_their_own_envs(tmp_path, cli):
     project = Project(tmp_path)
     write_tree(".", jpegs("val/ILSVRC2012_val_00000002.JPEG") | {"kit.tgz": devkit(b"3\n1\n")})
     dataset = {"source": "val", "labels": "kit.tgz", "recipes": ["yolo", "aipp"], "shards": 1}
-    project.configure(images={"val": dataset | {"outputs": ["npy"], "missing": "skip"}})
+    dataset["missing"] = "skip"
+    project.configure(images={"val": dataset | {"outputs": ["npy"]}})
 
     project.run("prep_bin")
 
