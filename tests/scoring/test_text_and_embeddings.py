@@ -146,7 +146,9 @@ def test_lfws_pairs_are_judged_at_the_other_folds_threshold(cli):
 def test_lists_of_pairs_as_people_save_them(cli, form):
     embedded(cli, {"a1.jpg": (1, 0), "a2.jpg": (1, 0.1), "b1.jpg": (0, 1)})
     rows = [("left", "right", "same")] + [("a1.jpg", "a2.jpg", 1), ("a1.jpg", "b1.jpg", 0)] * 5
-    Path("pairs.txt").write_text("".join(form.format(*row) for row in rows), "utf-8-sig")
+    Path("pairs.txt").write_text(
+        "Pairs\n" + "".join(form.format(*row) for row in rows), "utf-8-sig"
+    )
     found = score(cli, task="verification", truth="pairs.txt")
     assert (found["count"], found["accuracy"]) == (10, 1)
 

@@ -303,17 +303,19 @@ class Verification(_Embeddings, TaskWithTruth):
 
 
 def _read_pairs(text: str) -> list[tuple[int, _NamedPair | None]]:
-    """Each line's number and its pair, or None if it has none. A title is left out."""
+    """Each line's number and its pair, or None if it has none. Titles are left out."""
     from tensormill.tables.dialects import Dialect, Spaced, TextFile, delimited_dialects
+    from tensormill.tables.names import has_suffix
 
     lines = TextFile.of_text("the pairs", text).entry_lines()
     dialects: list[Dialect] = [*delimited_dialects(lines), Spaced.EVERY_WORD]
     found: list[tuple[int, _NamedPair | None]] = []
-    for position, (number, line) in enumerate(lines):
+    for number, line in lines:
         cuts = [[cell.strip() for cell in way.cut(line) if cell.strip()] for way in dialects]
         pair = next(filter(None, map(_pair, cuts)), None)
         is_counts = re.fullmatch(r"[\d\s,;]+", line)  # as LFW's file starts
-        if pair or (position > 0 and not is_counts):
+        is_title = not found and not any(has_suffix(cell) for cells in cuts for cell in cells)
+        if pair or not (is_counts or is_title):
             found.append((number, pair))
     return found
 
