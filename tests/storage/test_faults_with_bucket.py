@@ -24,7 +24,7 @@ def put_version(s3, bucket, version):
     place = f"s3://{bucket}/{version}"
     model = {"timm": "test_resnet", "weights": "work/demo/meta/untrained.pth"}
     features = {"features": {"mine": f"{place}/val"}, "model": model, "device": "cpu"}
-    scored = {"images": "val/torchvision", "subset": False}
+    scored = {"images": "val/torchvision", "subset": False, "allow_chance": True}
     return {
         "images": {"val": {"source": f"{place}/val", "recipes": ["torchvision"], "shards": 2}},
         "scores": {
