@@ -13,7 +13,7 @@ from pathlib import Path
 # The library beside the scripts, so that a checkout needs no installing.
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
-from tensormill.config.fields import NAME_PATTERN
+from tensormill.fields import NAME_PATTERN
 from tensormill.plan import resources as needs
 from tensormill.plan.resources import doubling
 from tensormill.plan.workflow import Plan, by_name, env, fingerprint, request

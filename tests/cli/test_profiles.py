@@ -11,7 +11,7 @@ import yaml
 
 from support.files import REPOSITORY, write_tree
 from tensormill.cli.profiles import with_bundled_profiles
-from tensormill.plan.resources import doubling, score_mem_mb, shard_runtime
+from tensormill.plan.resources import doubling, pack_mem_mb, shard_runtime
 
 GENERIC = REPOSITORY / "profiles/generic"
 
@@ -98,12 +98,12 @@ def test_lsf_jobs_are_found_by_their_whole_number():
 
 
 def test_needs_grow_with_the_data_and_double_on_a_retry():
-    asked = doubling(score_mem_mb), doubling(shard_runtime)
-    inputs = {"exports": ["a.json", "b.json"], "tasks": "tasks/receipt.json"}
+    asked = doubling(pack_mem_mb), doubling(shard_runtime)
+    inputs = {"listing": "receipt.json", "tasks": "tasks/receipt.json"}
     job = SimpleNamespace(backend="pillow", shards="4"), inputs
     assert [amount(*job, 1) for amount in asked] == [1000, 10]
 
-    write_tree(".", {"a.json": b"", "b.json": b"", "tasks/tasks.json": b'{"tasks": 2000000}'})
-    os.truncate("b.json", 50_000_000)
+    write_tree(".", {"tasks/tasks.json": b'{"tasks": 2000000}'})
+    write_tree(".", {"listing.json": b'{"count": 1000000}'})
     assert [amount(*job, 1) for amount in asked] == [5000, 310]
     assert [amount(*job, 3) for amount in asked] == [20000, 1240]

@@ -11,11 +11,11 @@ import pytest
 
 from support.files import jpegs, write_tree
 from support.scoring import RAW, export, last_score, refusal, score
-from tensormill.config.fields import AnyLocation
 from tensormill.config.load import check_config
 from tensormill.config.model import editor_schema
 from tensormill.core.errors import UserError
 from tensormill.exports.result import Export
+from tensormill.fields import AnyLocation
 from tensormill.reports.checks import ReportedChecks
 from tensormill.reports.page import save_report
 from tensormill.scoring.heads.base import Expected, Guess, Head

@@ -22,12 +22,12 @@ from tensormill.exports.lists import RESULT_NAMES
 from tensormill.exports.local_run import KindParts, export_here
 from tensormill.image_io.formats import image_suffix
 from tensormill.plan.fingerprints import code_fingerprint
-from tensormill.plan.kinds import Audio, Images, KindPlan, Texts
+from tensormill.plan.kinds import KindPlan
 from tensormill.recipes.presets import AUDIO_PRESETS, DEFAULT_PRESET
 from tensormill.recipes.resolve import required_packages
 from tensormill.reports.page import write_first_report
 from tensormill.sources.location import is_remote, local_path, require_existing
-from tensormill.sources.overlap import Outputs
+from tensormill.sources.overlap import OutputFolders
 from tensormill.sources.sniff import is_archive_name, is_parquet_name
 
 _DATASETS: dict[str, type[Dataset]] = {
@@ -35,7 +35,7 @@ _DATASETS: dict[str, type[Dataset]] = {
     "texts": TextDataset,
     "audio": AudioDataset,
 }
-_PLANS: dict[str, type[KindPlan]] = {"images": Images, "texts": Texts, "audio": Audio}
+_PLANS: dict[str, type[KindPlan]] = {"images": ImagesPlan, "texts": TextsPlan, "audio": AudioPlan}
 _TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".conll", ".iob", ".bio")
 _AUDIO_FILES = (".wav", ".flac")
 # The keys of a dataset that have a flag of the same name.
@@ -216,7 +216,9 @@ def export(config: Config, out: Path) -> None:
 
 
 def _require_inputs_apart(dataset: Dataset, out: Path, max_entries: int) -> None:
-    outputs = Outputs([out / name for name in (*RESULT_NAMES, MANIFEST, REPORT, PRIVATE)], [out])
+    outputs = OutputFolders(
+        [out / name for name in (*RESULT_NAMES, MANIFEST, REPORT, PRIVATE)], [out]
+    )
     for _, location in dataset.locations():
         for part in location.parts:
             if not is_remote(part.url):

@@ -17,7 +17,7 @@ from tensormill.core.junk_files import is_junk
 from tensormill.core.locks import locked
 from tensormill.core.records import write_json
 from tensormill.sources.location import Location, is_remote, local_path
-from tensormill.sources.overlap import Outputs
+from tensormill.sources.overlap import OutputFolders
 from tensormill.sources.publish.upload import check_destination
 from tensormill.sources.sniff import is_archive_name
 from tensormill.training.definition import Training, labelled_code
@@ -161,7 +161,7 @@ def _training(config: Config, work: Path, seconds: dict[str, float]) -> Training
 def _require_usable_inputs(config: Config, work: Path) -> None:
     entry = config.train[ENTRY]
     names = ["data", "unpacked", _RUNS] + [f"code-{index}" for index in range(len(entry.code))]
-    outputs = Outputs(work / name for name in names)
+    outputs = OutputFolders(work / name for name in names)
     if entry.data and not is_remote(entry.data.url):
         require_passed(local_path(entry.data.url))
         outputs.require_tree_apart(local_path(entry.data.url), config.limits.entries)

@@ -12,13 +12,13 @@ from pydantic.fields import FieldInfo
 from tensormill.cli.flags import ENTRY, checked_flags, stage_here
 from tensormill.cli.one_off import kept_downloads, output_folder
 from tensormill.cli.packages import require_packages
-from tensormill.config.fields import LongLocation
 from tensormill.config.model import Config
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import REPORT
 from tensormill.exports.result import Export
+from tensormill.fields import LongLocation
 from tensormill.scoring.check import require_passed
 from tensormill.scoring.entry import Score
 from tensormill.scoring.options import KINDS
@@ -30,7 +30,7 @@ from tensormill.scoring.runners.job import OutputsRequest, get_outputs
 from tensormill.scoring.score import write_score
 from tensormill.scoring.tasks import TASKS
 from tensormill.sources.location import is_remote, local_path, require_existing
-from tensormill.sources.overlap import Outputs
+from tensormill.sources.overlap import OutputFolders
 
 _REFERENCE = "reference"
 _NOT_FOR_THE_REFERENCE = ("against", "require", "dtype")
@@ -195,7 +195,7 @@ def _score(config: Config, export: Export, out: Path) -> None:
 
 
 def _require_usable(config: Config, export: Export, out: Path) -> None:
-    outputs = Outputs([out], [out])
+    outputs = OutputFolders([out], [out])
     outputs.require_apart(export.folder)
     for score in config.scores.values():
         for part in (score.parts.runner, score.parts.task, score.parts.head):

@@ -15,7 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from tensormill.config.fields import (
+from tensormill.exports.lists import fits_a_column
+from tensormill.fields import (
     ANY_CASE,
     AnyLocation,
     Count,
@@ -26,7 +27,6 @@ from tensormill.config.fields import (
     TypedPath,
     listed,
 )
-from tensormill.exports.lists import fits_a_column
 from tensormill.image_io.formats import IMAGE_SUFFIX
 from tensormill.recipes.presets import DEFAULT_PRESET
 from tensormill.sources.location import Location

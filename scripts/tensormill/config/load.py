@@ -12,11 +12,11 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from tensormill.config.fields import Section
 from tensormill.config.model import Config
 from tensormill.config.yaml_file import read_yaml
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import did_you_mean
+from tensormill.fields import Section
 
 _KeyPath = tuple[int | str, ...]
 # By the first word of the type of pydantic's error.

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tensormill.config.fields import (
+from tensormill.fields import (
     ANY_CASE,
     AnyLocation,
     Count,

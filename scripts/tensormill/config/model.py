@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensormill.config.datasets import AudioDataset, Dataset, ImageDataset, TextDataset
-from tensormill.config.fields import ByteCount, Count, Name, Section
 from tensormill.config.meta import MetaDataset
 from tensormill.config.ocr import Preflight
 from tensormill.config.publish import Publication
@@ -19,6 +18,7 @@ from tensormill.config.scores import Score, score_problems
 from tensormill.config.storage import StorageSection
 from tensormill.config.train import Train
 from tensormill.config.weights import Conversion
+from tensormill.fields import ByteCount, Count, Name, Section
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
 from tensormill.recipes.providers import provider_of

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, Field
 
-from tensormill.config.fields import AnyLocation, Count, Section, TypedPath
+from tensormill.fields import AnyLocation, Count, Section, TypedPath
 from tensormill.ocr.requests import PreflightRequest
 from tensormill.sources.location import Location
 

@@ -1,7 +1,7 @@
 """The `publish` section."""
 
-from tensormill.config.fields import Destination, Section, TypedPath
 from tensormill.config.train import Variables
+from tensormill.fields import Destination, Section, TypedPath
 
 
 class Publication(Section):

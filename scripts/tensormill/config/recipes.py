@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from tensormill.config.fields import (
+from tensormill.core.phrases import did_you_mean
+from tensormill.fields import (
     ANY_CASE,
     FUNCTION_PATTERN,
     Count,
@@ -23,7 +24,6 @@ from tensormill.config.fields import (
     TypedPath,
     listed,
 )
-from tensormill.core.phrases import did_you_mean
 from tensormill.recipes import steps
 from tensormill.recipes.presets import AUDIO_PRESETS, PRESETS
 from tensormill.recipes.providers import has_steps

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tensormill.config.fields import ANY_CASE, Count, Section
+from tensormill.fields import ANY_CASE, Count, Section
 from tensormill.sources.remote.address import checked_endpoint
 from tensormill.sources.remote.settings import Addressing, Storage
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tensormill.config.fields import (
+from tensormill.fields import (
     AnyLocation,
     ByteCount,
     Count,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tensormill.config.fields import ANY_CASE, AnyLocation, Section
+from tensormill.fields import ANY_CASE, AnyLocation, Section
 from tensormill.weights.requests import (
     Cast,
     ConvertOptions,

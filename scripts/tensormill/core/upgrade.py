@@ -1,18 +1,17 @@
-"""What tensormill wrote in a folder that has no record of its own.
-
-That is a folder from before there were such records, or a published copy of a result. Whatever
-these older records do not vouch for is taken to be the user's.
-"""
+"""Reading what earlier releases stored. training/upgrade.py does the same for trainings' runs."""
 
 import json
 import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from tensormill.core.digests import file_digest
 from tensormill.core.errors import UserError
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST, RECEIPT, REPORT, Manifest
-from tensormill.core.records import read_json
+from tensormill.core.records import read_json, read_records
 from tensormill.core.verify import files_in
 
 ANY_CONTENT = "*"  # in place of a digest, for a file that is made again if it is damaged
@@ -24,9 +23,26 @@ _LAST_FILES = {
     "source.json": {"origin", "kind", "sha256", "version", "copy"},  # boot has no receipts
 }
 _RUNS_HEADER = b"run\tstate\texit_status\tcommand_seconds\tfiles\tbytes\n"
+OLDER_WORK_FOLDERS = (  # which the first release made, and `clean` still frees
+    f"work/timm/*/{RECEIPT}",
+    f"work/images/*/labels/{RECEIPT}",
+    f"work/images/*/*/prepared/{RECEIPT}",
+    f"work/images/*/recipes/*/gathered/{RECEIPT}",
+)
+_SCORE = "score.json"
+_CHECKS = re.compile(rb'(?s)<section id="proofs">.*</section>')  # all that later jobs add
+_MARKUP = re.compile(rb"(?s)<style>.*?</style>|<[^>]*>|\s")
+
+
+# Which files are ours.
 
 
 def older_record(folder: Path, stage: str) -> dict[str, str]:
+    """What we wrote in a folder that has no record of its own, each file with its digest.
+
+    That is a folder from before there were such records, or a published copy of a result. Whatever
+    its other files do not vouch for is taken to be the user's.
+    """
     files: dict[str, str] = {}
     if stage == WORK:
         readers = [_of_step]
@@ -115,3 +131,81 @@ def _of_download(folder: Path, stage: str) -> dict[str, str]:
         if name.endswith(".ranges"):
             names += [f"unfinished/{name}", f"unfinished/{name.removesuffix('.ranges')}"]
     return dict.fromkeys(names, ANY_CONTENT)
+
+
+# Scores.
+
+
+def earlier_scorings(result: Path, has_history: bool) -> Iterator[tuple[str, str, str]]:
+    """The digest of a score's results, the folder of their export, and the digest of that.
+
+    `has_history` is whether the score has today's record, which goes file by file.
+    """
+    history = result / PRIVATE / "scored.jsonl"
+    with suppress(OSError, ValueError, UserError, LookupError):
+        if history.exists():
+            for run in read_records(history):
+                yield run["results"], run["export"], run["tensors"]
+        elif not has_history:
+            manifest = Manifest.read(result)
+            if manifest.settings["outputs"]:
+                export = manifest.inputs["export"]
+                yield manifest.inputs["outputs"]["sha256"], export["path"], export["sha256"]
+
+
+# Whether a destination already holds a result.
+
+
+def there_in_an_earlier_form(
+    folder: Path, names: Collection[str], start_of: Callable[[str, int], bytes]
+) -> set[str]:
+    """The files that need not be sent though they differ. `start_of` reads the destination's.
+
+    A result that is made again may differ in its manifest and its report alone, and a score may
+    have gained keys and files. In the first release's scores, only predictions are compared.
+    """
+
+    def theirs(name: str) -> bytes:
+        return start_of(name, 2 * (folder / name).stat().st_size)
+
+    ours = Manifest.read(folder)
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError):
+        manifest = json.loads(theirs(MANIFEST))
+        outputs = manifest["outputs"]
+        if outputs == ours.outputs:
+            same = {MANIFEST}
+            with suppress(LookupError, OSError):  # the destination may have no report
+                if REPORT in names and _has_same_checks(theirs(REPORT), folder / REPORT):
+                    same.add(REPORT)
+            return same
+        if not manifest["stage"] == ours.stage == "scores":
+            return set()
+        if any(outputs[name] != ours.outputs[name] for name in outputs.keys() - {_SCORE}):
+            return set()
+        if "task" not in manifest["summary"]:
+            return set(names)
+        if is_same_score(json.loads(theirs(_SCORE)), read_json(folder / _SCORE)):
+            return set(names)
+    return set()
+
+
+def _has_same_checks(theirs: bytes, report: Path) -> bool:
+    """Whether two reports of the same files tell of the same parity check and scores."""
+    sections = [_CHECKS.search(page) for page in (theirs, report.read_bytes())]
+    texts = [_MARKUP.sub(b"", section[0]) for section in sections if section]
+    return len(texts) == 2 and texts[0] == texts[1]
+
+
+def is_same_score(earlier: Mapping[str, object], later: Mapping[str, object]) -> bool:
+    """Whether score.json has only gained keys. `against` comes of a setting, not a release."""
+    has_new_comparison = bool(later.get("against")) and not earlier.get("against")
+    return _only_gained_keys(earlier, later) and not has_new_comparison
+
+
+def _only_gained_keys(earlier: object, later: object) -> bool:
+    """Whether a JSON value says all that it said earlier, at any depth."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return all(key in later and _only_gained_keys(earlier[key], later[key]) for key in earlier)
+    if isinstance(earlier, list) and isinstance(later, list):
+        return len(earlier) == len(later) and all(map(_only_gained_keys, earlier, later))
+    return earlier == later

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tensormill.core.phrases import counted
 from tensormill.core.progress import Progress
-from tensormill.diff.probes import Pair, Reading, dtype_of, has_exif_rotation
+from tensormill.diff.probes import ByteFormat, Pair, dtype_of, has_exif_rotation
 from tensormill.exports.result import Sample
 from tensormill.images.pixel_view import PixelView
 from tensormill.recipes.steps.state import Order
@@ -153,7 +153,7 @@ class Alignment:
         channels = self._ours.kind.channels
         shape = (width, height, channels) if turn.transposed else (height, width, channels)
         dtype = dtype_of(data, math.prod(shape))
-        values = Reading(dtype, order, swapped=False).values(data, shape) if dtype else None
+        values = ByteFormat(dtype, order, swapped=False).values(data, shape) if dtype else None
         if values is None:
             return None
         if turn.transposed:

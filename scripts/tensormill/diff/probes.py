@@ -109,7 +109,7 @@ def pixels_only(recipe: Recipe) -> Recipe:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ByteFormat:
     """A way in which their file may hold a picture."""
 
     dtype: Dtype
@@ -129,13 +129,13 @@ class Reading:
         return array[..., ::-1] if self.swapped else array
 
 
-def readings(ours: TensorKind) -> list[Reading]:
+def readings(ours: TensorKind) -> list[ByteFormat]:
     """Ours first, so that it wins where the images cannot tell, as grey ones cannot."""
     orders: list[Order] = ["chw", "hwc"] if ours.order == "chw" else ["hwc", "chw"]
     if ours.channels == 1:  # one channel has no order
-        return [Reading(dtype, orders[0], swapped=False) for dtype in DTYPES]
+        return [ByteFormat(dtype, orders[0], swapped=False) for dtype in DTYPES]
     every = product((False, True), orders, DTYPES)
-    return [Reading(dtype, order, swapped) for swapped, order, dtype in every]
+    return [ByteFormat(dtype, order, swapped) for swapped, order, dtype in every]
 
 
 def dtype_of(data: bytes, values: int) -> Dtype | None:

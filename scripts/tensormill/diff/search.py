@@ -12,8 +12,8 @@ from tensormill.diff.probes import (
     DTYPES,
     GLANCE,
     NEAR_LEVELS,
+    ByteFormat,
     Probe,
-    Reading,
     correlation,
     fit,
     has_exif_rotation,
@@ -69,7 +69,7 @@ def explain(
     if is_blank:
         return None
     for exact in (True, False):
-        search = _Search(recipe, probes, exact=exact, with_originals=with_originals)
+        search = _RecipeSearch(recipe, probes, exact=exact, with_originals=with_originals)
         if found := search.run(others):
             return found
     return None
@@ -99,7 +99,7 @@ def _shrinks(recipe: Recipe, probes: Sequence[Probe]) -> bool:
     return any(np.less(resizes[0].new_size(size), size).any() for size in sizes)
 
 
-class _Search:
+class _RecipeSearch:
     """For a recipe whose pixels are theirs if it is `exact`, and else for one that comes near."""
 
     def __init__(
@@ -176,7 +176,7 @@ class _Search:
                     return found
         return None
 
-    def _fit_all(self, plain: Recipe, reading: Reading) -> ValueMap | None:
+    def _fit_all(self, plain: Recipe, reading: ByteFormat) -> ValueMap | None:
         pairs = []
         value_map = None
         for probe in self._probes:
@@ -192,7 +192,7 @@ class _Search:
         return value_map
 
     def _reproduce(
-        self, suspects: Sequence[Suspect], reading: Reading, theirs: ValueMap
+        self, suspects: Sequence[Suspect], reading: ByteFormat, theirs: ValueMap
     ) -> Explanation | None:
         """With the geometry and the format found, look for the mean and std that they typed."""
         ours = ValueMap.of(self._recipe)
@@ -226,7 +226,7 @@ class _Search:
         kind = check(recipe)
         scale = ValueMap.of(recipe)
         lowest, highest = np.sort([scale.bias, scale.bias + 255 * scale.gain], axis=0)
-        reading = Reading(kind.dtype, kind.order, swapped=False)
+        reading = ByteFormat(kind.dtype, kind.order, swapped=False)
         largest = 0.0
         for probe in probes:
             try:
@@ -291,7 +291,7 @@ def wrap_causes(recipe: Recipe, probes: Sequence[Probe], *, with_originals: bool
     return []
 
 
-def _wrap_cause(plain: Recipe, reading: Reading, probes: Sequence[Probe]) -> str | None:
+def _wrap_cause(plain: Recipe, reading: ByteFormat, probes: Sequence[Probe]) -> str | None:
     our_pixels, their_values = [], []
     for probe in probes:
         made = probe.made_by(plain)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.diff.probes import Reading
+from tensormill.diff.probes import ByteFormat
 from tensormill.image_io.pixels import Pixels, as_array
 from tensormill.recipes.changes import changed
 from tensormill.recipes.check import TensorKind, check
@@ -105,7 +105,7 @@ def with_suspects(recipe: Recipe, suspects: Sequence[Suspect]) -> Recipe | None:
     )
 
 
-def format_suspects(ours: TensorKind, reading: Reading) -> Iterator[Suspect]:
+def format_suspects(ours: TensorKind, reading: ByteFormat) -> Iterator[Suspect]:
     if reading.swapped:
         color = "bgr" if ours.color == "rgb" else "rgb"
         cause = f"swapped channels: theirs are {color.upper()}, ours {ours.color.upper()}"

@@ -24,7 +24,7 @@ from tensormill.meta.names import MAX_CLASSES
 from tensormill.meta.records import IMAGES, LABELS, PIXELS, SetListing, write_sizes
 from tensormill.meta.requests import ReadRawSetRequest
 from tensormill.packed.formats import ARRAY_FORMATS, RawFormat
-from tensormill.packed.raw_set import Batch, Choices, RawSet, chosen_level
+from tensormill.packed.raw_set import Choices, ImageBatch, RawSet, chosen_level
 from tensormill.sources.sniff import is_archive_name
 from tensormill.sources.source_files import File, SourceFiles, find, only
 from tensormill.sources.staged import Staged, data_root
@@ -121,7 +121,7 @@ def _require_whole(request: ReadRawSetRequest, found: SourceFiles, raw: RawSet) 
 
 
 def _write_pixels(
-    batches: Iterable[Batch], out: Path, name: str
+    batches: Iterable[ImageBatch], out: Path, name: str
 ) -> tuple[list[int], NDArray[np.int64], str]:
     """One flat file, which every shard can map and read its own part of."""
     shape: list[int] = []

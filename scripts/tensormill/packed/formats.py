@@ -22,8 +22,8 @@ from tensormill.core.numpy_pickle import plain_data_allow_list
 from tensormill.core.phrases import examples
 from tensormill.core.unpickle import AllowListUnpickler
 from tensormill.packed.raw_set import (
-    Batch,
     Choices,
+    ImageBatch,
     RawSet,
     checked_batch,
     chosen_level,
@@ -84,7 +84,7 @@ def _numbered(
     return files, [f"incomplete: it lacks {examples(missing)}"] if missing else []
 
 
-def _batches(files: list[File], key: str, first: int, last: int) -> Iterator[Batch]:
+def _batches(files: list[File], key: str, first: int, last: int) -> Iterator[ImageBatch]:
     for file in files:
         data, labels = _fields(file, "data", key)
         if isinstance(data, list) and _are_equal_bytes(data):

@@ -21,7 +21,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Batch:
+class ImageBatch:
     file: File
     pixels: NDArray[np.uint8]  # [images, 3 or 1, height, width]
     labels: NDArray[np.int64]  # from 0
@@ -31,7 +31,7 @@ class Batch:
 class RawSet:
     """Either batches of pixels, read one at a time, or image files with their labels."""
 
-    batches: Iterable[Batch] = ()
+    batches: Iterable[ImageBatch] = ()
     images: Sequence[tuple[File, int]] = ()
     class_names: Sequence[str] = ()
     level: str | None = None
@@ -45,7 +45,7 @@ class ImageRow(NamedTuple):
     values: dict[str, Any]  # of the columns that may be labels
 
 
-def checked_batch(file: File, pixels: Any, labels: Any, first: int, last: int) -> Batch:
+def checked_batch(file: File, pixels: Any, labels: Any, first: int, last: int) -> ImageBatch:
     """`first` and `last` are the labels that the format allows."""
     try:
         numbers = np.asarray(labels)
@@ -56,7 +56,7 @@ def checked_batch(file: File, pixels: Any, labels: Any, first: int, last: int) -
     wrong = numbers[~np.isin(numbers, np.arange(first, last + 1))]
     if len(wrong):
         raise malformed(file, f"it has the label {wrong[0]}, outside {first} to {last}")
-    return Batch(file, pixels, numbers.astype(np.int64) - first)
+    return ImageBatch(file, pixels, numbers.astype(np.int64) - first)
 
 
 def require_small(file: File, size: int) -> None:

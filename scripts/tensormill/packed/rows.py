@@ -24,7 +24,7 @@ from tensormill.sources.unpack import Budget, blaming
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _RowRange:
     """The rows that go into one folder."""
 
     split: str
@@ -51,7 +51,7 @@ def open_rows(
     splits: dict[str, None] = {}
     progress = Progress(f"unpack {found.origin}", "images")
 
-    def records(piece: _Piece) -> Iterator[dict[str, Any]]:
+    def records(piece: _RowRange) -> Iterator[dict[str, Any]]:
         used.extend(piece.files)
         splits[piece.split] = None
         folder = out / piece.split / piece.shard
@@ -72,14 +72,14 @@ def open_rows(
     return used, list(splits)
 
 
-def _pieces(found: SourceFiles, budget: Budget) -> Iterator[_Piece]:
+def _pieces(found: SourceFiles, budget: Budget) -> Iterator[_RowRange]:
     if files := [file for file in found.files if is_parquet_name(file.name)]:
         splits_and_shards = list(map(split_and_shard, files))
         shared = os.path.commonpath([posixpath.dirname(split) for split, _ in splits_and_shards])
         for file, (split, shard) in zip(files, splits_and_shards, strict=True):
             images = ParquetImages(file, budget)
             split = split.removeprefix(shared).strip("/") or "rows"
-            yield _Piece(split, shard or "0", [file], images, images.class_names)
+            yield _RowRange(split, shard or "0", [file], images, images.class_names)
         return
     present = [name for name, known in ARRAY_FORMATS.items() if known.is_in(found)]
     if len(present) > 1:
@@ -90,7 +90,7 @@ def _pieces(found: SourceFiles, budget: Budget) -> Iterator[_Piece]:
     yield from _array_pieces(found, ARRAY_FORMATS[present[0]])
 
 
-def _array_pieces(found: SourceFiles, known: RawFormat) -> Iterator[_Piece]:
+def _array_pieces(found: SourceFiles, known: RawFormat) -> Iterator[_RowRange]:
     for part, pattern in known.parts.items():
         if files := found.named(pattern):
             raw = known.read(found, Choices(part))
@@ -101,7 +101,7 @@ def _array_pieces(found: SourceFiles, known: RawFormat) -> Iterator[_Piece]:
                 say(f"{found.origin}: {part} is {note}")
             names = {column: list(level.class_names) for column, level in levels.items()}
             files += found.named("meta") + found.named("batches.meta")
-            yield _Piece(part, "", files, _as_pngs(levels), names)
+            yield _RowRange(part, "", files, _as_pngs(levels), names)
 
 
 def _as_pngs(levels: dict[str, RawSet]) -> Iterator[ImageRow]:

@@ -15,6 +15,7 @@ from tensormill.core.manifest import MANIFEST, RECEIPT, REPORT
 from tensormill.core.ownership import OwnedFolder
 from tensormill.core.records import read_json
 from tensormill.core.request import Request
+from tensormill.core.upgrade import OLDER_WORK_FOLDERS
 from tensormill.core.user_code import Dependencies, DependencyRecord, planned_revision
 from tensormill.exports.ledger import Ledger
 from tensormill.exports.lists import INFO, REJECTS_TABLE, SAMPLES_TABLE
@@ -40,12 +41,6 @@ SHARD = f"work/{{kind}}/{{dataset}}/{{backend}}/shard-{{shard}}-of-{{shards}}/{R
 REPORT_UPDATE = f"work/{{kind}}/{{dataset}}/reports/{{recipe}}/{RECEIPT}"
 RESULT = "results/{kind}/{dataset}/{recipe}"
 _NEW_TENSORS = f"work/{{kind}}/{{dataset}}/{{backend}}/{TENSORS}/{RECEIPT}"  # it never gets one
-_OLDER_FOLDERS = (  # which the first release made, and `clean` still frees
-    f"work/timm/*/{RECEIPT}",
-    f"work/images/*/labels/{RECEIPT}",
-    f"work/images/*/*/prepared/{RECEIPT}",
-    f"work/images/*/recipes/*/gathered/{RECEIPT}",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +56,7 @@ class _TensorSettings(Request):
 class ExportPlan(StagePlan):
     target = "prep_bin"
     section = "images"
-    work_folders = (LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE, *_OLDER_FOLDERS)
+    work_folders = (LISTING, TASKS, SHARD, _NEW_TENSORS, REPORT_UPDATE, *OLDER_WORK_FOLDERS)
 
     def __init__(
         self,
@@ -281,9 +276,9 @@ class ExportPlan(StagePlan):
     def result_with_shards(self, kind: str, dataset: str, recipe: str) -> Step:
         """For the rule's request. Which shards it reads depends on whether `result` is stale."""
         step = self.result(kind, dataset, recipe)
-        assert isinstance(step.job_request, DescribeRequest)
+        assert isinstance(step.request, DescribeRequest)
         shards = tuple(map(self._folder, self.shards(kind, dataset, recipe)))
-        return replace(step, job_request=replace(step.job_request, shards=shards))
+        return replace(step, request=replace(step.request, shards=shards))
 
     def _listing_if_narrowed(self, kind: str, dataset: str) -> list[Step]:
         """Where `select` or `limit` choose the samples, the tensors wait for the labels."""

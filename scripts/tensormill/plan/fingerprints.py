@@ -11,7 +11,7 @@ from pathlib import Path
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import state_of
-from tensormill.sources.overlap import Outputs
+from tensormill.sources.overlap import OutputFolders
 from tensormill.sources.walk import is_folder, walk
 
 _MAX_MODEL_FILES = 100_000
@@ -84,7 +84,7 @@ def _imported_names(tree: ast.AST) -> Iterator[str]:
             yield from _imported_names(node)
 
 
-def data_fingerprint(path: Path, max_entries: int, outputs: Outputs | None = None) -> str:
+def data_fingerprint(path: Path, max_entries: int, outputs: OutputFolders | None = None) -> str:
     """Changes when any file under `path` is added, removed, renamed, edited or replaced.
 
     A link that leads to one of `outputs` is refused.

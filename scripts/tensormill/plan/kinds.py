@@ -97,7 +97,7 @@ class KindPlan(ABC):
         )
 
 
-class Images(KindPlan):
+class ImagesPlan(KindPlan):
     name = "images"
     envs: Mapping[str, str] = {
         "pillow": "images",
@@ -125,7 +125,7 @@ class Images(KindPlan):
         return "images" if all(name.lower().endswith(_TEXT_FILES) for name in names) else "devkit"
 
 
-class Texts(KindPlan):
+class TextsPlan(KindPlan):
     name = "texts"
     envs: Mapping[str, str] = {"huggingface": "sequences", "python": "sequences"}
 
@@ -133,7 +133,7 @@ class Texts(KindPlan):
         return "sequences"
 
 
-class Audio(KindPlan):
+class AudioPlan(KindPlan):
     name = "audio"
     envs: Mapping[str, str] = {"audio": "sequences", "huggingface": "torch", "python": "sequences"}
 

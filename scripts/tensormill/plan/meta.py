@@ -5,11 +5,11 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from tensormill.config.fields import LongLocation
 from tensormill.config.meta import FeatureSet, MetaDataset
 from tensormill.config.model import Config
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, RECEIPT
+from tensormill.fields import LongLocation
 from tensormill.meta.names import TASK_SETS, Role
 from tensormill.meta.requests import (
     SHARD_FOLDER,

@@ -74,7 +74,7 @@ class PublishPlan(StagePlan):
             if unfinished_runs(home) and not (home / MANIFEST).exists():
                 log = self._host.path(PUBLISH_LOG.format(what="failed", name=name))
                 command = storage_command(self._host, self._envs)
-                command += [_SCRIPT, "--request", self.step("failed", name).request()]
+                command += [_SCRIPT, "--request", self.step("failed", name).request_argument()]
                 subprocess.run([*command, "--log", str(log)], check=False)
 
     def _of_training(self, name: str, *, is_failed: bool) -> tuple[PublishRequest, list[Path]]:

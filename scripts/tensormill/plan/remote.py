@@ -95,10 +95,9 @@ class RemoteSource:
         return Step(
             env=self._host.root / "envs" / "storage.yaml",
             output=self.output,
-            settings=request.settings(),
             made_from=[],
             is_damaged=lambda: self._is_needed_by(staging) and not self.download.is_intact(),
-            job_request=request,
+            request=request,
         )
 
     def _is_needed_by(self, staging: Step) -> bool:

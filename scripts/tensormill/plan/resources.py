@@ -45,14 +45,6 @@ def describe_runtime(_: Any, inputs: Any) -> float:
     return 10 + 120 * millions(inputs["listing"])
 
 
-def outputs_mem_mb(_: Any, inputs: Any) -> float:
-    return 4000 + 2500 * millions_exported(inputs["export"])
-
-
-def score_mem_mb(_: Any, inputs: Any) -> float:
-    return 1000 + 8000 * millions_exported(*inputs["exports"])
-
-
 def pack_mem_mb(_: Any, inputs: Any) -> float:
     return 1000 + 4000 * millions(inputs["listing"])
 

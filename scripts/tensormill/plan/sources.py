@@ -19,7 +19,7 @@ from tensormill.plan.stage import StagePlan, blaming
 from tensormill.plan.step import Step
 from tensormill.scoring.options import KINDS
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
-from tensormill.sources.overlap import Outputs
+from tensormill.sources.overlap import OutputFolders
 from tensormill.sources.parts import parts_of
 from tensormill.sources.requests import Part, StageRequest
 from tensormill.sources.staged import PARTS, was_edited
@@ -75,10 +75,10 @@ class SourcePlan(StagePlan):
         return [f"work/{top}/{source}" for top in ("sources", "downloads") for source in names]
 
     @cached_property
-    def outputs(self) -> Outputs:
+    def outputs(self) -> OutputFolders:
         """Of all the stages."""
         folders = (folder for stage in (self, *self.stages) for folder in stage.output_folders())
-        return Outputs(map(self._host.path, folders), map(self._host.path, _OUR_FOLDERS))
+        return OutputFolders(map(self._host.path, folders), map(self._host.path, _OUR_FOLDERS))
 
     def is_made_by_rule(self, path: Path) -> bool:
         return self._host.is_made_by_rule(path) and not self.demos.is_users_own(path)
@@ -129,9 +129,9 @@ class SourcePlan(StagePlan):
         if name == source:
             return step
         output = self._host.path(STAGED.format(source=source))
-        assert isinstance(step.job_request, StageRequest)
-        request = replace(step.job_request, out=output.parent, in_place=self._in_place(name))
-        return replace(step, output=output, job_request=request)
+        assert isinstance(step.request, StageRequest)
+        request = replace(step.request, out=output.parent, in_place=self._in_place(name))
+        return replace(step, output=output, request=request)
 
     def step_of(self, location: Location) -> Step:
         return self.step(self.name_of(location))

@@ -75,13 +75,12 @@ class StagePlan(ABC):
         return Step(
             env=self._env_file(env),
             output=self._host.path(output),
-            settings=request.settings(),
             made_from=[program, *(step.fingerprint for step in before), *data],
             stage=name if top == "results" else WORK,
             other_outputs=other_outputs,
             program=program,
             before=before,
-            job_request=request,
+            request=request,
             inputs=[step.output for step in reads] + list(users_files),
         )
 

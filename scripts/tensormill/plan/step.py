@@ -17,11 +17,11 @@ from tensormill.core.upgrade import WORK
 from tensormill.core.verify import files_in
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
+    request: Request
     env: Path | None
     output: Path  # a receipt under work/, a result's manifest, or one of a demo's files
-    settings: Mapping[str, Any]
     made_from: Sequence[str]  # fingerprints of its program, its data and the steps before it
     is_damaged: Callable[[], bool] = lambda: False
     why_damaged: Callable[[], str | None] = lambda: None  # for `tensormill status`
@@ -31,9 +31,12 @@ class Step:
     # Which of `made_from` are what, so that `tensormill status` can say what has changed.
     program: str = ""
     before: Sequence["Step"] = field(default=(), repr=False)
-    job_request: Request | None = None
     # What Snakemake must make first: other steps' outputs, and users' files that a rule makes.
     inputs: Sequence[Path] = ()
+
+    @cached_property
+    def settings(self) -> Mapping[str, Any]:
+        return self.request.settings()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -44,9 +47,9 @@ class Step:
         """What later jobs read. A rule names it by a file, as Snakemake would delete a folder."""
         return self.output.parent
 
-    def request(self, log_only: LogOnly = None) -> str:
+    def request_argument(self, log_only: LogOnly = None) -> str:
         """The script's --request."""
-        fields = self.job_request.as_json() if self.job_request else {}
+        fields = self.request.as_json()
         fields["fingerprint"] = self.fingerprint
         return json.dumps({"fields": fields, "log_only": log_only})
 

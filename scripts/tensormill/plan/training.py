@@ -12,7 +12,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tensormill.config.fields import LongLocation
 from tensormill.config.model import Config
 from tensormill.config.train import Train, needs_staging
 from tensormill.core.digests import file_digest, value_digest
@@ -20,6 +19,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.core.phrases import examples
 from tensormill.core.text import read_text
+from tensormill.fields import LongLocation
 from tensormill.plan.host import Host
 from tensormill.plan.results import ResultInput, find_result
 from tensormill.plan.sources import SourcePlan
@@ -126,14 +126,13 @@ class TrainPlan(StagePlan):
         return Step(
             env=self._env_file_of(name),
             output=home / MANIFEST,
-            settings=request.settings(),
             made_from=made_from,
             is_damaged=lambda: damage() is not None or again,
             why_damaged=damage,
             stage="train",
             other_outputs=[SUMMARY],
             before=staged,
-            job_request=request,
+            request=request,
             inputs=inputs + gates,
         )
 

@@ -20,7 +20,7 @@ from tensormill.plan import speedups
 from tensormill.plan.conda_envs import PYTHON, Envs
 from tensormill.plan.exports import ExportPlan
 from tensormill.plan.host import Host
-from tensormill.plan.kinds import Audio, Images, Texts
+from tensormill.plan.kinds import AudioPlan, ImagesPlan, TextsPlan
 from tensormill.plan.logs import LogGuard
 from tensormill.plan.markers import guard_outputs, marker_path, set_marker
 from tensormill.plan.meta import MetaPlan
@@ -69,7 +69,7 @@ def request(step_of: StepOf) -> Callable[[Any, Any], str]:
         step = by_name(step_of)(wildcards)
         # A training is watched as it goes, so only its error waits for the summary.
         log_only: LogOnly = "errors" if step.stage == "train" else "everything"
-        return step.request(log_only if has_display() else None)
+        return step.request_argument(log_only if has_display() else None)
 
     return as_json
 
@@ -94,7 +94,7 @@ class Plan:
         with reporting_errors():
             self._config = config = host.config(given_config)
             self.sources = SourcePlan(host, config, self.envs)
-            kinds = [Images(config), Texts(config), Audio(config)]
+            kinds = [ImagesPlan(config), TextsPlan(config), AudioPlan(config)]
             self.providers = ProviderPlan(host, config, self.sources)
             self.exports = ExportPlan(host, config, self.sources, kinds, self.providers)
             self.parity = ParityPlan(host, config, self.sources, self.exports, self.providers)

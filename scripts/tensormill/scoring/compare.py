@@ -202,7 +202,7 @@ def _is_alike(first: Array, second: Array) -> bool:
 
 
 @dataclass(slots=True)
-class _Sums:
+class _ErrorSums:
     """Of one output of one sample, in two runs."""
 
     max_error: float = 0.0
@@ -234,13 +234,13 @@ class _Agreement:
     """How near two runs' outputs are, and whether they are of the same samples at all."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, dict[int, _Sums]] = defaultdict(dict)  # by output and sample
+        self._sums: dict[str, dict[int, _ErrorSums]] = defaultdict(dict)  # by output and sample
         self._sketches: dict[int, Array] = {}  # a sample's outputs in each run, folded up small
 
     def add(self, index: int, pairs: Sequence[Pair]) -> None:
         sketch = np.zeros((2, _SKETCH_LENGTH), np.float32)
         for name, our_values, their_values in pairs:
-            sums = self._sums[name].setdefault(index, _Sums())
+            sums = self._sums[name].setdefault(index, _ErrorSums())
             for ours, theirs in zip(_chunks(our_values), _chunks(their_values), strict=True):
                 sums.add(ours, theirs)
                 with np.errstate(over="ignore", invalid="ignore"):

@@ -22,10 +22,10 @@ from pydantic import (
 from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, InitErrorDetails
 
-from tensormill.config.fields import FUNCTION_PATTERN, Name, Section
 from tensormill.core.phrases import did_you_mean
+from tensormill.fields import FUNCTION_PATTERN, Name, Section
 from tensormill.scoring.limits import limit_problems
-from tensormill.scoring.options import KINDS, Part, ScoreKeys, one_of, validated_by
+from tensormill.scoring.options import KINDS, ScoreKeys, ScorePart, one_of, validated_by
 
 if TYPE_CHECKING:
     from tensormill.scoring.heads.base import Head
@@ -186,8 +186,8 @@ def all_runners() -> "list[type[Runner]]":
     return list(RUNNERS.values())
 
 
-def all_parts() -> list[type[Part]]:
-    parts: list[type[Part]] = list(all_runners())
+def all_parts() -> list[type[ScorePart]]:
+    parts: list[type[ScorePart]] = list(all_runners())
     for task in all_tasks():
         parts += [task, *task.heads]
     return parts
@@ -254,7 +254,7 @@ def _foreign_keys(keys: Mapping[str, Any], model: type[Score]) -> dict[str, str]
 
 
 def _owners(key: str, parts: Parts) -> str | None:
-    def has_key(part: type[Part]) -> bool:
+    def has_key(part: type[ScorePart]) -> bool:
         return key in part.Options.model_fields
 
     runners = [f"`{runner.name}`" for runner in all_runners() if has_key(runner)]

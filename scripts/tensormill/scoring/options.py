@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 
-from tensormill.config.fields import Count, LongLocation, Section
 from tensormill.core.phrases import did_you_mean
+from tensormill.fields import Count, LongLocation, Section
 from tensormill.sources.location import Location
 
 KINDS = ("images", "texts", "audio")
@@ -27,7 +27,7 @@ class ScoreKeys(Section):
                 yield key, value.plain()
 
 
-class Part:
+class ScorePart:
     """A task, a head or a runner. The fields of its `Options` are keys of the config, flags of
     `tensormill score` and entries of the schema, and their docstrings are the help."""
 

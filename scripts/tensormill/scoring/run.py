@@ -12,7 +12,7 @@ from tensormill.scoring.heads.base import Head
 from tensormill.scoring.heads.python import PythonHead
 from tensormill.scoring.outputs import BadResultError, Named, Outputs, OutputsRecord
 from tensormill.scoring.requests import RunFolders
-from tensormill.scoring.runners.base import Reading, several_outputs
+from tensormill.scoring.runners.base import OutputsSource, several_outputs
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskInputs
 from tensormill.scoring.truth import Truth
 
@@ -79,7 +79,7 @@ class Run:
         self.head = self.python_head or self.task.head
 
         shares_frames = reference is not None and reference.export.frames == self.export.frames
-        reading = Reading(
+        reading = OutputsSource(
             folder=folders.outputs,
             record=record,
             staged=folders.staged,

@@ -11,7 +11,7 @@ from tensormill.sources.walk import walk
 _REMEDY = "Keep the data in a folder of its own, and name that."
 
 
-class Outputs:
+class OutputFolders:
     """The files and folders that a run may replace, and `others` that it only adds to."""
 
     def __init__(self, replaced: Iterable[Path], others: Iterable[Path] = ()) -> None:

@@ -11,8 +11,8 @@ from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST
 from tensormill.core.records import read_json, write_json
+from tensormill.core.upgrade import is_same_score
 from tensormill.core.verify import files_in
-from tensormill.sources.publish.upgrade import is_same_score
 from tensormill.training.code import Digests, is_source_or_settings
 from tensormill.training.inputs import SCORE, TrainingInput
 from tensormill.training.runs import OUT, OUTPUT_LOG, TrainingRun, run_folders

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from tensormill.recipes.check import TensorKind
 from tensormill.scoring.lazy import Array, Frame, np
-from tensormill.scoring.options import Part
+from tensormill.scoring.options import ScorePart
 from tensormill.scoring.outputs import BadResultError, Layout, Named, in_words, layout_of
 
 FLOATS = ("float32", "float16")
@@ -50,7 +50,7 @@ class Expected:
         return not self.inputs or self.inputs.order != "hwc"
 
 
-class Head(Part, ABC):
+class Head(ScorePart, ABC):
     """From one tensor's outputs to what its task measures."""
 
     noun: ClassVar[str] = "values"
@@ -60,7 +60,7 @@ class Head(Part, ABC):
     # can repeat those exactly for other inputs, which it cannot do with scores.
     may_repeat: ClassVar[bool] = False
 
-    def __init__(self, options: Part.Options, expected: Expected) -> None:
+    def __init__(self, options: ScorePart.Options, expected: Expected) -> None:
         super().__init__(options)
         self.expected = expected
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
-from tensormill.config.fields import ANY_CASE
+from tensormill.fields import ANY_CASE
 from tensormill.scoring.heads.base import (
     Guess,
     RawFiles,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from tensormill.config.fields import ANY_CASE
 from tensormill.core.errors import UserError
+from tensormill.fields import ANY_CASE
 from tensormill.scoring.heads.base import Guess, Head, RawFiles, is_whole
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import Named, Spec

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
-from tensormill.config.fields import ANY_CASE, Count
+from tensormill.fields import ANY_CASE, Count
 from tensormill.scoring.heads.base import Expected, Head
 from tensormill.scoring.lazy import Array, Frame, geometry, np
 from tensormill.scoring.options import Share

@@ -8,12 +8,12 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from tensormill.config.fields import listed
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
+from tensormill.fields import listed
 from tensormill.scoring.heads.base import Head
 from tensormill.scoring.lazy import Export, Frame
-from tensormill.scoring.options import Part
+from tensormill.scoring.options import ScorePart
 from tensormill.scoring.outputs import Outputs, OutputsRecord, StoredOutputs
 
 ChosenOutputs = Annotated[
@@ -50,7 +50,7 @@ class RunnerInputs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class OutputsSource:
     """What it takes to read the outputs again."""
 
     folder: Path  # that `write_outputs` filled
@@ -61,7 +61,7 @@ class Reading:
     reference: Outputs | None  # of the score that it is against, if its tensors have these sizes
 
 
-class Runner(Part, ABC):
+class Runner(ScorePart, ABC):
     """Its `name` is also the key of its options that chooses it."""
 
     env: ClassVar[str]  # in envs/
@@ -90,7 +90,7 @@ class Runner(Part, ABC):
     def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
         """It runs in `env`, and imports the libraries of that only here."""
 
-    def open(self, reading: Reading) -> Outputs:
+    def open(self, reading: OutputsSource) -> Outputs:
         return StoredOutputs(reading.folder, reading.record)
 
 

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from tensormill.config.fields import AnyLocation
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import is_junk
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.core.progress import Progress
+from tensormill.fields import AnyLocation
 from tensormill.scoring.options import one_of, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord
 from tensormill.scoring.runners.base import (
     ChosenOutputs,
-    Reading,
+    OutputsSource,
     Runner,
     RunnerInputs,
     several_outputs,
@@ -106,7 +106,7 @@ class DeviceResults(Runner):
         require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
         return record
 
-    def open(self, reading: Reading) -> Outputs:
+    def open(self, reading: OutputsSource) -> Outputs:
         root = data_root(reading.staged[self.name], self.options.outputs.inside)
         return DeviceOutputs(reading, root, self.options.dtype, self.options.shapes)
 

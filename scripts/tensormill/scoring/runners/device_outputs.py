@@ -26,7 +26,7 @@ from tensormill.scoring.outputs import (
     in_words,
     layout_of,
 )
-from tensormill.scoring.runners.base import Reading, several_outputs
+from tensormill.scoring.runners.base import OutputsSource, several_outputs
 
 MAX_RESULT_BYTES = 256 * 10**6
 _MAX_TEXT_BYTES = 64 * 10**6
@@ -51,7 +51,7 @@ class ResultFiles(Record):
 class DeviceOutputs(Outputs):
     def __init__(
         self,
-        reading: Reading,
+        reading: OutputsSource,
         root: Path,
         dtype: str | None,
         shapes: list[str] | dict[str, str] | None,

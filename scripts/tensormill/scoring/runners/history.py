@@ -6,7 +6,7 @@ count, since a board's clock is often wrong.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from typing import NamedTuple
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
-from tensormill.core.manifest import Manifest
 from tensormill.core.records import read_records, write_records
+from tensormill.core.upgrade import earlier_scorings
 from tensormill.scoring.lazy import Export
 from tensormill.scoring.outputs import OutputsRecord
 
@@ -123,21 +123,9 @@ def _was_scored_with_other_tensors(
     tensors_then = {
         tensors
         for folder in (result, *siblings)
-        for results, scored_export, tensors in _whole_runs_of_earlier_releases(folder)
+        for results, scored_export, tensors in earlier_scorings(
+            folder, (folder / _HISTORY).exists()
+        )
         if results == record.sha256 and (folder == result or scored_export == str(export.folder))
     }
     return bool(tensors_then) and not tensors_then & {export.tensors_digest, export.identity}
-
-
-def _whole_runs_of_earlier_releases(result: Path) -> Iterator[tuple[str, str, str]]:
-    """The digest of a score's results, the folder of their export, and the digest of that."""
-    history = result / PRIVATE / "scored.jsonl"
-    with suppress(OSError, ValueError, UserError, LookupError):
-        if history.exists():
-            for run in read_records(history):
-                yield run["results"], run["export"], run["tensors"]
-        elif not (result / _HISTORY).exists():
-            manifest = Manifest.read(result)
-            if manifest.settings["outputs"]:
-                export = manifest.inputs["export"]
-                yield manifest.inputs["outputs"]["sha256"], export["path"], export["sha256"]

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensormill.config.fields import TypedPath
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.fields import TypedPath
 from tensormill.recipes import hub
 from tensormill.recipes.providers import read_resolved
 from tensormill.scoring.lazy import Array, Export, np

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tensormill.config.fields import AnyLocation
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
+from tensormill.fields import AnyLocation
 from tensormill.scoring.lazy import Array, Export
 from tensormill.scoring.outputs import OutputsRecord
 from tensormill.scoring.runners.base import ChosenOutputs, RunnerInputs

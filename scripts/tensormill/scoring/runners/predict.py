@@ -7,9 +7,9 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensormill.config.fields import Count
 from tensormill.core.errors import UserError
 from tensormill.core.progress import Progress
+from tensormill.fields import Count
 from tensormill.recipes.hub import usual_name
 from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.outputs import OutputsRecord, store_outputs

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensormill.config.fields import Count
 from tensormill.core.errors import UserError
+from tensormill.fields import Count
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.tokens import Span

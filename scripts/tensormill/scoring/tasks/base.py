@@ -7,16 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from tensormill.config.fields import AnyLocation
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import path_cell, write_table
+from tensormill.fields import AnyLocation
 from tensormill.recipes.check import TensorKind
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected, Head
 from tensormill.scoring.lazy import Array, Export, Frame, Picture, PixelView, np, pixel_view
 from tensormill.scoring.metrics import Metric
-from tensormill.scoring.options import Part
+from tensormill.scoring.options import ScorePart
 from tensormill.scoring.outputs import Named
 from tensormill.scoring.runners.base import ModelNeeds
 
@@ -46,7 +46,7 @@ class TaskInputs:
     allows_partial: bool
 
 
-class Task(Part, ABC):
+class Task(ScorePart, ABC):
     metrics: ClassVar[Sequence[Metric]]  # the main one first
     comparison_metrics: ClassVar[Sequence[Metric]] = ()  # that `compare_answers` gives
     heads: ClassVar[Sequence[type[Head]]]  # the first is the default
@@ -66,7 +66,7 @@ class Task(Part, ABC):
 
     head: Head  # from just after `load_truth`
 
-    def __init__(self, options: Part.Options, inputs: TaskInputs) -> None:
+    def __init__(self, options: ScorePart.Options, inputs: TaskInputs) -> None:
         super().__init__(options)
         self.inputs = inputs
         self.export = inputs.export
@@ -83,7 +83,7 @@ class Task(Part, ABC):
         return cls.metrics[0]
 
     @classmethod
-    def problems(cls, options: Part.Options, kind: str) -> Iterator[str]:
+    def problems(cls, options: ScorePart.Options, kind: str) -> Iterator[str]:
         """What no one key shows. `kind` is that of the export."""
         return iter(())
 
@@ -197,7 +197,7 @@ class TaskWithTruth(Task):
     options: Options
 
     @classmethod
-    def problems(cls, options: Part.Options, kind: str) -> Iterator[str]:
+    def problems(cls, options: ScorePart.Options, kind: str) -> Iterator[str]:
         has_truth = "truth" in options.given()
         if kind == "images" and not has_truth:
             yield f"{cls.name} needs `truth`; check `task`"

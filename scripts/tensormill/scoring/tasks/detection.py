@@ -7,11 +7,11 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from tensormill.config.fields import ANY_CASE
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import write_table
 from tensormill.exports.lists import CLASSES_TABLE
+from tensormill.fields import ANY_CASE
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected, sigmoid
 from tensormill.scoring.heads.boxes import Boxes, BoxRows

@@ -71,7 +71,7 @@ class _Identity(NamedTuple):
     camera: str
 
 
-class _Search(NamedTuple):
+class _GallerySearch(NamedTuple):
     """What one query found."""
 
     average_precision: float
@@ -111,7 +111,7 @@ class Retrieval(_Embeddings):
         self.with_truth = self._identities.keys() | unused
         if unused:
             self.notes.append(f"{counted(len(unused), 'image')} in neither query nor gallery")
-        self._searches: dict[int, _Search] = {}
+        self._searches: dict[int, _GallerySearch] = {}
         self._unmatched: list[int] = []
         return super().load_truth()
 
@@ -160,7 +160,7 @@ class Retrieval(_Embeddings):
                 ranks = np.flatnonzero(is_same[order]) + 1
                 if not len(ranks):
                     continue
-                search = _Search(
+                search = _GallerySearch(
                     average_precision=float(np.mean(np.arange(1, len(ranks) + 1) / ranks)),
                     first_hit=int(ranks[0]),
                     worst_first_hit=len(order) - len(ranks) + 1,

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from tensormill.config.fields import ANY_CASE, listed
 from tensormill.core.errors import UserError
 from tensormill.core.tables import write_table
 from tensormill.exports.lists import CLASSES_TABLE
+from tensormill.fields import ANY_CASE, listed
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.dense import ClassMap

@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensormill.config.fields import AnyLocation
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.fields import AnyLocation
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.ctc import Ctc

@@ -15,9 +15,9 @@ from tensormill.core.disk import flush, require_room
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.phrases import byte_size, counted, examples
+from tensormill.core.upgrade import there_in_an_earlier_form
 from tensormill.sources.location import Location, is_remote, local_path, require_existing
 from tensormill.sources.publish.outgoing import Outgoing, blocks_of, changed_while_sent, names_in
-from tensormill.sources.publish.upgrade import there_in_an_earlier_form
 from tensormill.sources.remote.address import is_bucket
 from tensormill.sources.remote.retry_policy import Meter, RetryPolicy
 from tensormill.sources.remote.settings import Storage
