@@ -3,14 +3,16 @@
 It is apart from the library, which never imports Snakemake.
 """
 
+import errno
 import gc
 import io
+import os
 import re
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stderr
-from logging import LogRecord
+from logging import ERROR, LogRecord, getLogger
 from pathlib import Path
 
 # Starting and ending are a large part of a short run, and most of what they make is never garbage.
@@ -24,9 +26,15 @@ from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 
 from tensormill.core.console import outlive_closed_pipes, reporting_errors
 from tensormill.core.cores import usable_cores
+from tensormill.core.errors import UserError
 
 _PLUGIN = "tensormill"
 _DEFAULT_JOB_RATE = {"max_jobs": 100, "timespan": 1}
+_LAST_LINE_OF_OS_ERROR = re.compile(
+    r"""(?m)^\s*(OS|Permission)Error: \[Errno (?P<number>\d+)\] [^:\n]*"""
+    r"""(: ['"](?P<path>.*?)['"]( -> .*)?)?\s*\Z"""
+)
+_DISK_ERRORS = (errno.EROFS, errno.EACCES, errno.ENOSPC, errno.EDQUOT)
 # Whoever gives one of these flags wants Snakemake's own output, or has no jobs to watch.
 _OUTPUT_FLAGS = (
     "dryrun",
@@ -63,6 +71,19 @@ class LogHandler(LogHandlerBase):
                 print(text, file=sys.stderr, flush=True)
 
 
+def shorten_disk_error(record: LogRecord) -> bool:
+    """A log filter. Snakemake gives a traceback when it cannot delete or write a job's file."""
+    if record.levelno < ERROR:
+        return True
+    match = _LAST_LINE_OF_OS_ERROR.search(record.getMessage())
+    if match and int(match["number"]) in _DISK_ERRORS:
+        number = int(match["number"])
+        error = OSError(number, os.strerror(number), match["path"])
+        record.msg = UserError.from_os_error(error).message
+        record.args = ()
+    return True
+
+
 def parse(words: list[str]) -> tuple[ArgumentParser, Namespace]:
     """The first --verbose is ours. A second is Snakemake's, which adds its debugging messages."""
     is_verbose = "--verbose" in words
@@ -77,6 +98,7 @@ def parse(words: list[str]) -> tuple[ArgumentParser, Namespace]:
             LoggerPluginRegistry().register_plugin(name, sys.modules[__name__])
             args.logger = [_PLUGIN]
             LogHandler.is_in_use = True
+            getLogger("snakemake.logging").addFilter(shorten_disk_error)
             said.truncate(0)  # which profiles it uses
     finally:  # a mistyped flag's message comes after 140 lines of usage
         sys.stderr.write(re.sub(r"(?ms)^usage: .*^\S+: (?=error: )", "", said.getvalue()))
