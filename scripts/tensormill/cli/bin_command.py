@@ -22,7 +22,7 @@ from tensormill.exports.lists import RESULT_NAMES
 from tensormill.exports.local_run import KindParts, export_here
 from tensormill.image_io.formats import image_suffix
 from tensormill.plan.fingerprints import code_fingerprint
-from tensormill.plan.kinds import KindPlan
+from tensormill.plan.kinds import AudioPlan, ImagesPlan, KindPlan, TextsPlan
 from tensormill.recipes.presets import AUDIO_PRESETS, DEFAULT_PRESET
 from tensormill.recipes.resolve import required_packages
 from tensormill.reports.page import write_first_report
