@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tensormill.core.errors import UserError
+from tensormill.core.junk_files import PRIVATE
 from tensormill.core.phrases import printable
 
 ERROR_PREFIX = "error: "
@@ -24,9 +25,16 @@ _is_silent = False
 def copy_to(log: Path, log_only: LogOnly = None) -> None:
     """From now on, write every message to `log` too. Those of `log_only` go nowhere else."""
     global _log, _log_only
-    log.parent.mkdir(parents=True, exist_ok=True)
-    log.write_bytes(b"")
-    _log, _log_only = log, log_only
+    for path in _with_twin(log):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+    _log = log
+    _log_only = log_only
+
+
+def _with_twin(log: Path) -> tuple[Path, Path]:
+    """By the twin, a later run tells our log from a user's file: see plan/logs.py."""
+    return log.parent / PRIVATE / log.name, log
 
 
 def say(*lines: str) -> None:
@@ -54,8 +62,9 @@ def to_terminal(*lines: str) -> None:
 
 def to_log(*lines: str) -> None:
     if _log is not None:
-        with _log.open("a", encoding="utf-8") as log:
-            log.write(_joined(lines))
+        for path in _with_twin(_log):
+            with path.open("a", encoding="utf-8") as log:
+                log.write(_joined(lines))
 
 
 def shortened(error: list[str], log: Path | None) -> list[str]:

@@ -102,7 +102,7 @@ class WatchedJobs:
 
     def settle(self) -> None:
         """With --quiet no job is reported as done. But Snakemake waits for all, unless stopped."""
-        if self.was_stopped:
+        if self.was_stopped or self.errors:  # after an error of its own, a job may not have started
             return
         for job in self.that_are("running"):
             job.state = "done"

@@ -88,7 +88,7 @@ class Status:
             elif before.get("fingerprint") != step.fingerprint or "failed" in before:
                 manifest = _manifest(result)  # only now, as it may list a million files
                 if manifest and manifest.fingerprint == step.fingerprint:
-                    record = {"fingerprint": step.fingerprint, "parts": parts(step, self._sources)}
+                    record = {"fingerprint": step.fingerprint, "causes": parts(step, self._sources)}
             if record != before:
                 write_json(_record_path(result), record, durable=False)
 
@@ -130,12 +130,15 @@ class Status:
             return f"its {result.manifest.name} cannot be read"
         if manifest.fingerprint == step.fingerprint:
             missing = sorted({*manifest.outputs, *step.other_outputs} - files_in(result.folder))
-            if missing:
+            # A training's lost file may have been deleted on purpose, which its step knows.
+            if missing and not (step.stage == "train" and step.why_damaged()):
                 return f"it has lost {examples(missing)}"
             return step.why_damaged() or _DAMAGE.get(result.target, "it is damaged")
         record = _read_record(result)
         if record.get("fingerprint", "") == manifest.fingerprint:
-            changed = what_changed(record.get("parts", {}), parts(step, self._sources))
+            if "causes" not in record:
+                return "an earlier release of tensormill made it"
+            changed = what_changed(record["causes"], parts(step, self._sources))
             if changed:
                 return changed
         if manifest.fingerprint is None:

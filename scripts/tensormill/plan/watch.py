@@ -38,6 +38,7 @@ _MAX_WARNINGS = 3  # of each result
 _MAX_ERRORS = 5
 _NO_RULE = re.compile(r"No rule to produce (?P<target>.*) \(if you use input functions")
 _UNPACKED = re.compile(r".*: unpacked [\d,]+ files?, [^;]*")  # and nothing was left out
+_TRAINING_STARTS = re.compile(r"\S+: starting .*")  # it was shown as it came
 _PREFLIGHT_DETAIL = re.compile(r" .*|rank \d+: .*|warnings:|repairs in .*:")  # is in summary.txt
 _headline = cache(headline)  # a manifest may list a million files
 
@@ -188,6 +189,8 @@ def _notes_of(job: WatchedJob) -> list[str]:
     notes = [note for note in job.notes() if not is_progress(note)]
     if job.rule.endswith("preflight_ocr"):
         return [note for note in notes if not _PREFLIGHT_DETAIL.fullmatch(note)]
+    if job.rule.endswith("run_training"):
+        return [note for note in notes if not _TRAINING_STARTS.fullmatch(note)]
     return notes
 
 
