@@ -84,6 +84,47 @@ def test_what_is_found(command, keys, names):
     assert set(training(*command, **keys).named_files("")) == set(names.split())
 
 
+@pytest.mark.parametrize(
+    ("script", "names"),
+    [
+        ('D=lib M="h"\npython "$D"/util.py --cfg ${M}p.yaml', "lib/util.py hp.yaml"),
+        ("CFG=${2:-hp.yaml}\r\nx $CFG\r\n", "hp.yaml"),
+        ('x "zoo/$1.py" "${1:-unused.py}"', "zoo/resnet.py"),
+        ("if x; then M=util; else M=other; fi\nx lib/$M.py", "lib/util.py"),
+        ("for n in vgg resnet; do\n  x zoo/${n}.py\ndone", "zoo/resnet.py"),
+        ("source vars.sh\nx $LIBRARY/util.py", "vars.sh lib/util.py"),
+        ("x $FROM_ENV.yaml", "hp.yaml"),
+        ("python -um \\\n  lib.util", "lib/util.py"),
+        ("python - <<EOF\nimport zoo.resnet\nEOF", "zoo/resnet.py"),
+        ("x >> hp.yaml; LOG=train.log; grep FPS $LOG", ""),
+        ("A=$A$A$A$A.\n" * 50, ""),
+    ],
+)
+def test_what_a_launcher_names(script, names):
+    write_tree(".", {"go.sh": script.encode(), "vars.sh": b"export LIBRARY=lib"})
+    found = training("bash", "go.sh", "resnet", env={"FROM_ENV": "hp"}).named_files("")
+    assert set(found) == {"go.sh", *names.split()}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "names"),
+    [
+        ("c/a.yml", "_BASE_: [b.yml]  # not ../my hp.yaml\nlog: train.log", "c/b.yml hp.yaml"),
+        ("c/a.gin", "include 'c/b.yml'", "c/b.yml hp.yaml"),
+        ("c/a.py", "_base_ = ['../zoo/resnet.py']\nother = 'unused.py'", "zoo/resnet.py"),
+    ],
+)
+def test_the_configs_that_a_config_includes(name, text, names):
+    write_tree(".", {name: text.encode(), "c/b.yml": b"x: !include ../hp.yaml\ny: b.yml"})
+    assert set(training("x", name).named_files("")) == {name, *names.split()}
+
+
+def test_a_folder_that_reaches_sys_path_through_a_variable():
+    paths = b"def add(path): sys.path.insert(0, path)\nadd(osp.join(here, '..', 'lib'))"
+    write_tree("tools", {"fit.py": b"import _init_paths, util", "_init_paths.py": paths})
+    assert "lib/util.py" in training("python", "tools/fit.py").named_files("")
+
+
 @pytest.mark.parametrize("name", ["my hp.yaml", "layers/deep/act.py"])
 def test_an_edit_starts_a_run_and_undoing_it_brings_back_the_first(name, capfd):
     command = ["true", "train.py", "--config=my hp.yaml"]

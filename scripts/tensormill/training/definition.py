@@ -56,7 +56,9 @@ class Training:
             placeholders.fill(self.env.get("PYTHONPATH", "${PYTHONPATH}"), values),
             {**os.environ, "PYTHONPATH": inherited_python_path},
         )
-        return named_files(command, _filled_path(self.cwd, values), python_path.split(os.pathsep))
+        env = {name: placeholders.fill(value, values) for name, value in self.env.items()}
+        cwd = _filled_path(self.cwd, values)
+        return named_files(command, cwd, python_path.split(os.pathsep), env)
 
     def paths(self) -> dict[str, Path]:
         """The value of every placeholder but {out}."""

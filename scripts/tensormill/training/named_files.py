@@ -7,26 +7,29 @@ in none. Where that leaves a doubt, a file is included.
 import ast
 import os
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
+from tensormill.training.shell_scripts import ShellVariables, shell_words
+
 _MAX_SCRIPT_BYTES = 10**7
-_WORD = re.compile(r"""[^\s"'`=,:;|&<>()\[\]@]+""")
-_QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
-_COMMENT = re.compile(r"(?m)(^|\s)#.*")
-_OUTPUT = re.compile(r"(>|\btee(\s+-a)?\s)\s*[^\s;|&]+")
-_FOLDER_VARIABLE = re.compile(r"""(\$\{[^}]*\}|\$\w+|\$\([^)]*\))"?/""")  # as in "$HERE"/train.py
+_MAX_ARGUMENTS = 9  # $1 to $9
+_MODULE_FLAG = re.compile(r"-[BbdEIOqSsuv]*m|--module")  # as in `python -um`
+_SETTINGS_FILES = (".yaml", ".yml", ".gin")
 _IMPORT_LINE = re.compile(r"(?m)^\s*((?:from [\w.]+ )?import (?:\([^)]*\)|[\w., *]+))")
 _SYSTEM_FOLDER = re.compile(r"/(proc|sys|dev|etc|(usr/(local/)?)?(s?bin|lib\d*))/")
 
 
-def named_files(command: Sequence[str], cwd: Path, python_path: Sequence[str]) -> dict[str, Path]:
+def named_files(
+    command: Sequence[str], cwd: Path, python_path: Sequence[str], env: Mapping[str, str]
+) -> dict[str, Path]:
     """By their paths, which are relative for those in the project."""
-    search = _Search(cwd, python_path)
+    search = _Search(cwd, python_path, env)
     search.add_command(command)
     search.follow_imports()
     return dict(sorted(search.files.items()))
@@ -35,7 +38,7 @@ def named_files(command: Sequence[str], cwd: Path, python_path: Sequence[str]) -
 def possible_paths(argument: str) -> list[str]:
     """All that an argument may name, as in `--config=hp.yaml` or a line for `bash -c`."""
     whole = [argument, argument.partition("=")[2]]
-    return [text for text in dict.fromkeys(whole + _shell_words(argument)) if text]
+    return [text for text in dict.fromkeys(whole + shell_words(argument)) if text]
 
 
 @dataclass
@@ -48,20 +51,22 @@ class _Imports:
 
 
 class _Search:
-    def __init__(self, cwd: Path, python_path: Sequence[str]) -> None:
+    def __init__(self, cwd: Path, python_path: Sequence[str], env: Mapping[str, str]) -> None:
         self.files: dict[str, Path] = {}
         self._cwd = cwd
+        self._variables = ShellVariables(env)
         self._folders = [cwd]  # in which the command may be, after a `cd`
         # An editable install usually points at the project, or at its src/.
         roots = {cwd, cwd / "src", *(cwd / folder for folder in python_path)}
         self._imports = _Imports(roots=roots)
 
     def add_command(self, command: Sequence[str]) -> None:
-        for flag, argument in pairwise(["", *command]):
-            self._add_words(_shell_words(argument), self._folders)
+        for index, (flag, argument) in enumerate(pairwise(["", *command])):
             for text in (argument, argument.partition("=")[2]):
-                self._add_script(self._cwd / os.path.expanduser(text))
-            if flag in ("-m", "--module"):
+                self._add_script(self._cwd / os.path.expanduser(text), command[index + 1 :])
+            for line in self._variables.lines_of(argument, arguments=()):
+                self._add_words(shell_words(line), self._folders)
+            if _MODULE_FLAG.fullmatch(flag):
                 self._imports.modules.add(f"{argument}.__main__")
             if flag == "-c":
                 _read_imports(argument, self._cwd, self._cwd, self._imports)
@@ -82,14 +87,16 @@ class _Search:
                         _read_imports(_text_of(path), path.parent, self._cwd, imports)
 
     def _add_words(self, words: Sequence[str], folders: Sequence[Path]) -> None:
-        for before, word in pairwise(["", *words]):
+        """Those of one line."""
+        for index, (before, word) in enumerate(pairwise(["", *words])):
             if before in ("cd", "pushd", "PYTHONPATH"):
                 self._enter(word, folders)
-            elif before in ("-m", "--module"):
+            elif _MODULE_FLAG.fullmatch(before):
                 self._imports.modules.add(f"{word}.__main__")
             elif not os.path.basename(word).startswith("."):  # .bashrc and .env are no code
+                arguments = words[index + 1 : index + 1 + _MAX_ARGUMENTS]
                 for folder in dict.fromkeys([*folders, *self._folders]):
-                    self._add_script(folder / os.path.expanduser(word))
+                    self._add_script(folder / os.path.expanduser(word), arguments)
 
     def _enter(self, word: str, folders: Sequence[Path]) -> None:
         for start in dict.fromkeys([*folders, *self._folders]):
@@ -98,16 +105,30 @@ class _Search:
                 self._folders.append(folder)
                 self._imports.roots.add(folder)
 
-    def _add_script(self, path: Path) -> None:
-        """Any file. If it is a script, what it names or imports is added too."""
+    def _add_script(self, path: Path, arguments: Sequence[str] = ()) -> None:
+        """Any file. If it is a script or a config, what it names or imports is added too."""
         if not self._add(path):
             return
         language = _language_of(path)
         if language == "python":
             self._imports.roots.add(path.resolve().parent if path.is_symlink() else path.parent)
             _read_imports(_text_of(path), path.parent, self._cwd, self._imports)
+            self._add_words(_base_configs(_text_of(path)), [path.parent])
         elif language == "shell":
-            self._add_words(_shell_words(_text_of(path)), [path.parent])
+            self._read_shell_script(path, arguments)
+        elif path.suffix in _SETTINGS_FILES:  # each framework has its own key for including others
+            words = shell_words(_text_of(path))
+            self._add_words(
+                [word for word in words if word.endswith(_SETTINGS_FILES)], [path.parent]
+            )
+
+    def _read_shell_script(self, path: Path, arguments: Sequence[str]) -> None:
+        script = _text_of(path)
+        for line in self._variables.lines_of(script, arguments):
+            # Launchers read their own logs back, to print the speed and the last loss.
+            words = [word for word in shell_words(line) if not word.endswith(".log")]
+            self._add_words(words, [path.parent])
+        _read_imports(script, self._cwd, self._cwd, self._imports)  # those of a here-document
 
     def _add(self, path: Path) -> bool:
         """Whether it is a file of the user's, and new to the search."""
@@ -120,13 +141,6 @@ class _Search:
             return False
         self.files[str(name)] = path
         return True
-
-
-def _shell_words(text: str) -> list[str]:
-    text = _OUTPUT.sub(" ", _COMMENT.sub(" ", text))
-    text = _FOLDER_VARIABLE.sub("", text)
-    with_spaces = [double or single for double, single in _QUOTED.findall(text)]
-    return _WORD.findall(text) + with_spaces
 
 
 def _language_of(path: Path) -> Literal["python", "shell"] | None:
@@ -182,7 +196,8 @@ def _module_files(root: Path, module: str) -> Iterator[Path]:
 
 def _read_imports(source: str, folder: Path, cwd: Path, imports: _Imports) -> None:
     """Add to `imports` those of a file in `folder`."""
-    for node in _nodes_of(source):
+    nodes = _nodes_of(source)
+    for node in nodes:
         if isinstance(node, ast.Import):
             imports.modules.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -197,14 +212,18 @@ def _read_imports(source: str, folder: Path, cwd: Path, imports: _Imports) -> No
         elif isinstance(node, ast.Call) and node.args:
             function = ast.unparse(node.func) if _is_dotted_name(node.func) else ""
             if function in ("sys.path.insert", "sys.path.append"):
-                imports.roots.update(_added_roots(node.args[-1], folder, cwd))
+                for expression in _possible_values(node.args[-1], nodes):
+                    imports.roots.update(_added_roots(expression, folder, cwd))
             elif function.endswith(("import_module", "__import__")):
                 _note_computed_import(node.args[0], folder, imports)
 
 
 def _nodes_of(source: str) -> list[ast.AST]:
     """A script for another version of Python may not parse here, though its imports do."""
-    with suppress(SyntaxError, ValueError, RecursionError):
+    with (
+        suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
         return list(ast.walk(ast.parse(source)))
     nodes: list[ast.AST] = []
     for line in _IMPORT_LINE.findall(source):
@@ -224,6 +243,29 @@ def _texts_in(expression: ast.expr) -> list[str]:
     constants = [node for node in ast.walk(expression) if isinstance(node, ast.Constant)]
     constants.sort(key=lambda node: (node.lineno, node.col_offset))
     return [node.value for node in constants if isinstance(node.value, str)]
+
+
+def _base_configs(source: str) -> list[str]:
+    """The files that a config in OpenMMLab's style inherits from, by `_base_ = [...]`."""
+    if "_base_" not in source:
+        return []
+    names = []
+    for node in _nodes_of(source):
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "_base_":
+            names += _texts_in(node.value)
+    return names
+
+
+def _possible_values(added: ast.expr, nodes: Sequence[ast.AST]) -> Iterator[ast.expr]:
+    """A variable that is added to sys.path may hold any path that its file puts together."""
+    yield added
+    if _texts_in(added):
+        return
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            yield node.value
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "join":
+            yield node
 
 
 def _added_roots(expression: ast.expr, folder: Path, cwd: Path) -> Iterator[Path]:
