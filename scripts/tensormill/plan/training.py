@@ -238,16 +238,28 @@ def _damage(training: Training, home: Path, gates: list[Path]) -> str | None:
         return None
     # Snakemake would not make a missing input again for a job whose output it has.
     if not all(gate.exists() for gate in gates):
-        return "a check that it waits for has not passed"
+        return "a check that it waits for has yet to run"
     try:
         run = current_run(home)
         listed = Manifest.read(home).outputs[f"{run.folder.name}/{MANIFEST}"]
-        if file_digest(run.folder / MANIFEST) != listed or mended_files(run.folder):
+        if file_digest(run.folder / MANIFEST) != listed:
             return "its run's files have changed"
         edited = comparison.edited_files(run)
+        tidied = mended_files(run.folder).keys() | _deleted_files(home)
     except (UserError, OSError, ValueError, LookupError):
         return "its run's records cannot be read"
     if edited:
         return f"its code has changed: {examples(edited)}"
     damaged = damaged_files(run.folder)
-    return f"its run is damaged: {examples(damaged)}" if damaged else None
+    if damaged:
+        return f"its run is damaged: {examples(damaged)}"
+    if tidied:
+        names = examples(sorted(tidied))
+        return f"its manifest has yet to record your changes to {names}, which start no new run"
+    return None
+
+
+def _deleted_files(home: Path) -> set[str]:
+    """Of the current run, by their paths inside it."""
+    in_run = (name for name in Manifest.read(home).outputs if "/" in name)
+    return {name.partition("/")[2] for name in in_run if not os.path.lexists(home / name)}
