@@ -162,6 +162,20 @@ def test_a_failed_run_with_a_secret_is_not_saved(cli, capfd):
     assert not Path("bucket").exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "is_refused"),
+    [
+        (b'{"password": 20786}', False),
+        (b"PGPASSWORD=password", True),
+        (b'{"PGPASSWORD": "password"}', True),
+        (b"postgres://me:password@db", True),
+    ],
+)
+def test_a_common_value_counts_only_as_a_setting(text, is_refused):
+    folder = write_tree("result", {"a.json": text})
+    assert bool(leaks.note_leaks(folder, [Secret("PGPASSWORD", "password")])) == is_refused
+
+
 def test_a_tokenizers_token_is_neither_masked_nor_stopped(cli, monkeypatch):
     monkeypatch.setenv("EOS_TOKEN", "<|endoftext|>")
     cli(*boot('echo "$EOS_TOKEN" | tee "$0"/tokens.txt'))

@@ -69,6 +69,12 @@ def test_a_tokenizers_settings_are_secret_only_if_listed(name, value):
     assert secret_values({name: value}, [name]) == {value}
 
 
+@pytest.mark.parametrize("name", ["SORT_KEY", "BEST_METRIC_KEY", "cacheKey", "FIRST_PASS"])
+def test_the_key_of_a_table_is_secret_only_if_it_does_not_read_as_a_fields_name(name):
+    assert secret_values({name: "eval/top1_accuracy"}) == set()
+    assert secret_values({name: "made9up4f7a77c1e2"}) == {"made9up4f7a77c1e2"}
+
+
 def test_a_value_can_tell_too():
     variables = {"JOB_PWD": str(Path.cwd()), "DATABASE_URL": "postgres://me:made-up-value@db/x"}
     assert secret_values(variables) == {"made-up-value"}

@@ -24,6 +24,13 @@ from tensormill.training.runs import RECORD
 
 _WITHHELD = f"{PRIVATE}/withheld.json"
 _BLOCK_BYTES = 1 << 22
+_MAX_SETTING_BYTES = 256  # a variable's name, and a common value after it
+# Stand-ins and factory passwords, which any vocabulary or table of figures may hold.
+_COMMON_VALUE = re.compile(
+    r"""(?ix) password | changeme | postgres | disabled | required | optional | anonymous
+    | undefined | placeholder | minioadmin | 0{8,12} | 12345678 (90?)?
+    """
+)
 
 
 @dataclass(frozen=True)
@@ -91,12 +98,22 @@ def require_no_leaks(folder: Path, secrets: Collection[Secret], allowed: Collect
     )
 
 
+def _as_a_setting(variable: str, value: bytes) -> re.Pattern[bytes]:
+    """A value after its variable's name, as in a saved environment, or as a URL's password."""
+    name = re.escape(os.fsencode(variable))
+    return re.compile(rb"%b[^\n]{1,16}%b|:%b@" % (name, re.escape(value), re.escape(value)))
+
+
 class _SecretSearch:
     def __init__(self, secrets: Iterable[Secret]) -> None:
         self._spellings: dict[bytes, set[str]] = {}  # each with the variables that have it
         self._short: list[tuple[re.Pattern[bytes], str]] = []
+        self._common: list[tuple[re.Pattern[bytes], str]] = []
         for variable, value in secrets:
             raw = os.fsencode(value)
+            if _COMMON_VALUE.fullmatch(value):
+                self._common.append((_as_a_setting(variable, raw), variable))
+                continue
             if len(value) < MIN_LENGTH:
                 word = re.compile(rb"(?<![\w.])%b(?!\w|\.\d)" % re.escape(raw))
                 self._short.append((word, variable))
@@ -104,7 +121,7 @@ class _SecretSearch:
             in_json = json.dumps(value)[1:-1]
             for spelling in (raw, in_json.encode(), quote(raw, safe="").encode()):
                 self._spellings.setdefault(spelling, set()).add(variable)
-        self._overlap = max(map(len, self._spellings), default=MIN_LENGTH) + 1
+        self._overlap = max([_MAX_SETTING_BYTES, *map(len, self._spellings)]) + 1
 
     def variables_in(self, path: Path, name: str) -> set[str]:
         found = self._long_in(os.fsencode(name))
@@ -115,6 +132,7 @@ class _SecretSearch:
             while block := file.read(_BLOCK_BYTES):
                 data = tail + block
                 found |= self._long_in(data)
+                found.update(variable for setting, variable in self._common if setting.search(data))
                 is_text = is_text and b"\0" not in block
                 if is_text:
                     found.update(variable for word, variable in self._short if word.search(data))

@@ -22,6 +22,15 @@ _TOKENIZER_SETTING = re.compile(
     | TOKEN_ (LEN | LENGTH | LIMIT | COUNT | BUDGET | TYPE) $
     """
 )
+_KEY_OF_A_TABLE = re.compile(
+    r"""(?ix)
+    (^|_) (SORT | METRIC | MONITOR | SCORE | LOSS | CACHE | PRIMARY | FOREIGN | PARTITION | GROUP
+        | INDEX | ID | LABEL | TEXT | PROMPT | IMAGE | AUDIO | FEATURE | INPUT | OUTPUT | TARGET
+        | JSON | DICT | CHECKPOINT | CKPT) _KEY $
+    | (^|_) (FIRST | SECOND | FORWARD | BACKWARD) _PASS $
+    """
+)
+_FIELD_NAME = re.compile(r"[a-z]{1,15}\d{0,3}([_/][a-z]{1,15}\d{0,3})*")  # such as eval/top1
 _SPECIAL_TOKEN = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")  # such as <|im_start|> or [unused12]
 _POINTS_ELSEWHERE = re.compile(r"(?i)_(FILE|PATH|DIR)$")
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -35,7 +44,7 @@ class Secret(NamedTuple):
 
 def find_secrets(environment: Mapping[str, str], listed: Collection[str] = ()) -> set[Secret]:
     """The `listed` variables, and those whose name or form gives them away."""
-    found = {secret for secret in _likely_secrets(environment) if not _is_for_tokenizer(secret)}
+    found = {secret for secret in _likely_secrets(environment) if not _is_a_setting(secret)}
     return found | {Secret(name, environment[name]) for name in listed if environment.get(name)}
 
 
@@ -44,7 +53,7 @@ def secret_values(environment: Mapping[str, str], listed: Collection[str] = ()) 
 
 
 def possible_secrets(environment: Mapping[str, str], listed: Collection[str]) -> set[str]:
-    """All that a run's record may have masked. Earlier releases masked a tokenizer's tokens."""
+    """All that a run's record may have masked. Earlier releases masked some settings too."""
     likely = {secret.value for secret in _likely_secrets(environment)}
     return likely | secret_values(environment, listed)
 
@@ -74,8 +83,11 @@ def _has_secret_name(name: str, value: str) -> bool:
     return name.upper().endswith("PWD") and not is_folder
 
 
-def _is_for_tokenizer(secret: Secret) -> bool:
+def _is_a_setting(secret: Secret) -> bool:
+    """Such as a tokenizer's token, or SORT_KEY=accuracy."""
     words = _WORD_START.sub("_", secret.variable)
+    if _KEY_OF_A_TABLE.search(words) and _FIELD_NAME.fullmatch(secret.value):
+        return True
     if _TOKENIZER_SETTING.search(words):
         return True
     return "TOKEN" in words.upper() and _SPECIAL_TOKEN.fullmatch(secret.value) is not None
