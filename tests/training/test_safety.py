@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -160,6 +161,28 @@ def test_a_failed_run_with_a_secret_is_not_saved(cli, capfd):
     assert exit_.value.code == 7
     assert "out/a holds the value of PIN" in capfd.readouterr().err
     assert not Path("bucket").exists()
+
+    remedy = ["publish", "--unfinished", only_run(), "bucket"]
+    assert f"publish --unfinished {only_run().resolve()}" in cli.refuses(*remedy)
+    (only_run() / "out/a").write_text("pin: none")
+    cli(*remedy)
+    assert Path("bucket/unfinished", only_run().name, "out/a").read_text() == "pin: none"
+    assert "no unfinished run" in cli.refuses("publish", "--unfinished", "data", "bucket")
+
+
+def test_a_secret_in_a_files_name_is_mended_by_deleting_that_file(cli, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "made-up-token")
+    command = boot('touch "$0/$MY_TOKEN"')
+    assert "manifest.json" not in cli.refuses(*command)
+    (only_run() / "out/made-up-token").unlink()
+    cli(*command)
+    assert b"made-up-token" not in b"".join(read_tree("bucket").values())
+
+
+def test_a_secret_is_found_in_an_array_of_text():
+    Path("result").mkdir()
+    np.savez("result/last.npz", weights=np.zeros(3), arguments=["--token", TOKEN])
+    assert list(leaks.note_leaks(Path("result"), [Secret("MY_TOKEN", TOKEN)])) == ["last.npz"]
 
 
 @pytest.mark.parametrize(

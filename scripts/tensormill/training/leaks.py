@@ -76,7 +76,10 @@ def require_no_leaks(folder: Path, secrets: Collection[Secret], allowed: Collect
     secrets = [secret for secret in secrets if secret.variable not in allowed]
     problems = []
     has_secret = False
-    for name, entry in note_leaks(folder, secrets).items():
+    found = note_leaks(folder, secrets)
+    if any(secret.value in name for name in found for secret in secrets):
+        found.pop(MANIFEST, None)  # it lists that file's name, and is mended with it
+    for name, entry in found.items():
         variables = [variable for variable in entry.variables if variable not in allowed]
         if entry.sha256 is None:
             problems.append(f"{name} is a link to {os.readlink(folder / name)}, which lies outside")
@@ -85,16 +88,24 @@ def require_no_leaks(folder: Path, secrets: Collection[Secret], allowed: Collect
             has_secret = True
     if not problems:
         return
-    if (folder / RECORD).exists():
-        remedy = "Delete or edit these files, and run the same command: it will not train again."
-    else:
-        remedy = "Delete these files if you added them, or else make the result without them."
+    remedy = _remedy(folder)
     if has_secret:
         remedy += " If a value is no secret, name its variable in allow_secrets or --allow-secret."
     masker = Masker([secret.value for secret in secrets])
     raise UserError(
         f"{folder} was not published, since that would give away what may be private. {remedy}",
         [masker.text(problem) for problem in problems],
+    )
+
+
+def _remedy(folder: Path) -> str:
+    if not (folder / RECORD).exists():
+        return "Delete these files if you added them, or else make the result without them."
+    if (folder / MANIFEST).exists():
+        return "Delete or edit these files, and run the same command: it will not train again."
+    return (
+        "Delete or edit these files. Then upload it with the target publish_failed, "
+        f"or with `tensormill publish --unfinished {folder} TO`."
     )
 
 
@@ -108,11 +119,12 @@ class _SecretSearch:
     def __init__(self, secrets: Iterable[Secret]) -> None:
         self._spellings: dict[bytes, set[str]] = {}  # each with the variables that have it
         self._short: list[tuple[re.Pattern[bytes], str]] = []
-        self._common: list[tuple[re.Pattern[bytes], str]] = []
+        self._common: list[tuple[bytes, re.Pattern[bytes], str]] = []
+        self._in_arrays: dict[bytes, set[str]] = {}  # as NumPy stores text
         for variable, value in secrets:
             raw = os.fsencode(value)
             if _COMMON_VALUE.fullmatch(value):
-                self._common.append((_as_a_setting(variable, raw), variable))
+                self._common.append((raw, _as_a_setting(variable, raw), variable))
                 continue
             if len(value) < MIN_LENGTH:
                 word = re.compile(rb"(?<![\w.])%b(?!\w|\.\d)" % re.escape(raw))
@@ -121,27 +133,36 @@ class _SecretSearch:
             in_json = json.dumps(value)[1:-1]
             for spelling in (raw, in_json.encode(), quote(raw, safe="").encode()):
                 self._spellings.setdefault(spelling, set()).add(variable)
-        self._overlap = max([_MAX_SETTING_BYTES, *map(len, self._spellings)]) + 1
+            wide = value.encode("utf-32-le", errors="surrogatepass")
+            self._in_arrays.setdefault(wide, set()).add(variable)
+        lengths = [len(spelling) for spelling in self._spellings | self._in_arrays]
+        self._overlap = max([_MAX_SETTING_BYTES, *lengths]) + 1
 
     def variables_in(self, path: Path, name: str) -> set[str]:
-        found = self._long_in(os.fsencode(name))
+        spellings = self._spellings
+        if name.endswith((".npy", ".npz")):
+            spellings = spellings | self._in_arrays
+        found = _variables_spelt_in(os.fsencode(name), spellings)
         # A short value is in any large binary file by chance, and among our own records' figures.
         is_text = name not in (MANIFEST, RECORD)
         tail = b""
         with path.open("rb") as file:
             while block := file.read(_BLOCK_BYTES):
                 data = tail + block
-                found |= self._long_in(data)
-                found.update(variable for setting, variable in self._common if setting.search(data))
+                found |= _variables_spelt_in(data, spellings)
+                for value, setting, variable in self._common:
+                    if value in data and setting.search(data):  # the first test is much quicker
+                        found.add(variable)
                 is_text = is_text and b"\0" not in block
                 if is_text:
                     found.update(variable for word, variable in self._short if word.search(data))
                 tail = data[-self._overlap :]
         return found
 
-    def _long_in(self, data: bytes) -> set[str]:
-        found: set[str] = set()
-        for spelling, variables in self._spellings.items():
-            if spelling in data:
-                found |= variables
-        return found
+
+def _variables_spelt_in(data: bytes, spellings: Mapping[bytes, set[str]]) -> set[str]:
+    found: set[str] = set()
+    for spelling, variables in spellings.items():
+        if spelling in data:
+            found |= variables
+    return found
