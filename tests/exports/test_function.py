@@ -178,6 +178,17 @@ def test_a_function_that_seeds_itself_for_each_sample_passes(cli):
     assert tensors() == [[np.random.RandomState(n).rand(), second] for n in (1, 2)]
 
 
+def test_random_names_are_no_draws_and_no_seed_makes_them_collide(cli):
+    code = "import multiprocessing.pool, secrets, tempfile, uuid\n" + LOAD
+    code += "multiprocessing.pool.ThreadPool(1).close(); secrets.token_hex()\n"
+    code += "    tempfile.mktemp(); open(f'{uuid.uuid4()}.tmp', 'x').close(); return [1.0]"
+    run(cli, code)
+    run(cli, code, ", seed: 0")
+    assert tensors() == [[1], [1]]
+    code = "import uuid\n" + LOAD + "return [uuid.uuid4().time_low]"
+    assert "gave other tensors" in run(cli.refuses, code)
+
+
 def test_a_seed_makes_each_sample_repeatable_whatever_the_sharding(cli):
     setup, draws = zip(*RANDOM.values(), strict=True)
     code = "import functools, os, random, numpy as np\n" + "\n".join(setup)

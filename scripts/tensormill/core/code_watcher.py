@@ -10,14 +10,16 @@ import builtins
 import hashlib
 import io
 import os
+import pathlib
 import re
 import stat
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, wraps
 from importlib.util import source_from_cache
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -33,6 +35,7 @@ _SESSION_VARIABLE = re.compile(
     r"|PYTHONHASHSEED|TOKENIZERS_PARALLELISM|TRANSFORMERS_VERBOSITY|TF_CPP_MIN_LOG_LEVEL"  # ours
 )
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9_]+")
+_SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z]\w*)")
 _FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w*")
 _ENDING = re.compile(r"([_-]\w+)?\.[A-Za-z]\w*")
 _MAX_JOINED_STRINGS = 3  # in one path
@@ -100,7 +103,7 @@ def content_digest(path: str) -> str:
     digest = hashlib.sha256()
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # reading a pipe would take its data away
-            return "not a file"
+            return f"a link to {os.readlink(path)}" if os.path.islink(path) else "not a file"
         with open(path, "rb") as file:
             for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
                 digest.update(block)
@@ -129,8 +132,8 @@ class Watcher:
     """Notes each thing the first time that code reads it inside `watching`.
 
     Python reports the files that it opens itself. It cannot see those that compiled code or another
-    program opens, as `cv2.imread("mask.png")` does. So a file also counts if strings in the user's
-    code spell its name, or if it is an argument of a program that the code starts.
+    program opens. So a file also counts if it is given to one of `_COMPILED_READERS` or to a
+    program, if the user's code asks about it, or if strings in that code spell its name.
     """
 
     def __init__(self, script: str) -> None:
@@ -140,6 +143,10 @@ class Watcher:
         self._seen: set[tuple[str, str]] = set()
         self._findings = _no_findings()
         self._written: set[str] = set()
+        self._sought: set[str] = set()  # looked for in vain: a cache, if the code then writes it
+        self._newly_sought: set[str] = set()  # in this call
+        self._caches: set[str] = set()  # those that it has written, and then read
+        self._caches_to_report: set[str] = set()
         self._strings: set[str] = set()  # in the user's code
         self._endings: set[str] = set()  # those of them that may end a file's name
         self._given_to_programs: dict[str, int | None] = {}  # in this call, with their change times
@@ -147,8 +154,8 @@ class Watcher:
         self._modules_before = set(module_files().values())
         self._module_count = 0
         self._sample: str | None = None
-        self._is_busy = False
-        _install_hook()
+        self._busy_threads: set[int] = set()
+        _install_hooks()
 
     @contextmanager
     def watching(self, sample: str | None = None) -> Iterator[None]:
@@ -165,6 +172,10 @@ class Watcher:
             _active.pop()
             self._given_to_programs.clear()
             os.environ.__class__ = plain_class
+            for path in list(self._newly_sought):
+                self._note_if_made(path)
+            self._newly_sought.clear()
+            self._report_caches()
             if len(sys.modules) != self._module_count:
                 self._note_modules()
 
@@ -174,14 +185,15 @@ class Watcher:
         return {kind: found for kind, found in findings.items() if found}
 
     def note_event(self, event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
-        if self._is_busy:  # with reading a file for its digest
+        thread = threading.get_ident()
+        if thread in self._busy_threads:  # with reading a file for its digest
             return
-        self._is_busy = True
+        self._busy_threads.add(thread)
         try:
             with suppress(OSError, ValueError, TypeError):  # the call itself will say what is wrong
                 self._note_event(event, arguments, caller)
         finally:
-            self._is_busy = False
+            self._busy_threads.remove(thread)
 
     def note_variable(self, name: str) -> None:
         if not isinstance(name, str) or self._listed_names.get(name) is name:
@@ -209,10 +221,15 @@ class Watcher:
                 return
             path = self._absolute(subject)
             flags = arguments[2]
-            if flags & _WRITING or self._was_made_by_program(path):
+            if flags & _WRITING:
                 self._note_written(path)
             else:
-                self._note_file(_source_of(path))
+                self._note_read(_source_of(path), is_guess=False)
+        elif event == _COMPILED_READ:
+            # A guess, as compiled code may also have written it, unseen.
+            self._note_read(self._absolute(subject), is_guess=True)
+        elif event == _ASKED:
+            self._note_wanted(self._absolute(subject), is_guess=True)
         elif event == "exec":
             if isinstance(subject, CodeType) and _is_users_file(subject.co_filename):
                 self._note_strings(subject)
@@ -227,7 +244,7 @@ class Watcher:
         elif event == "os.rename":
             self._note_written(self._absolute(subject))
             self._note_written(self._absolute(arguments[1]))
-        elif event in ("os.remove", "tempfile.mkdtemp"):
+        elif event in ("os.remove", "tempfile.mkdtemp", _COMPILED_WRITE):
             self._note_written(self._absolute(subject))
         else:  # a database or a shared library
             self._note_named_file(self._absolute(subject))
@@ -235,22 +252,54 @@ class Watcher:
     def _note_command(self, command: Any) -> None:
         words = [command] if isinstance(command, (str, bytes)) else command
         for word in map(os.fsdecode, words):
+            for name in _SHELL_VARIABLE.findall(word):
+                self.note_variable(name)
             for path in map(self._absolute, {word, *word.split()}):  # it may be a shell's line
                 self._given_to_programs[path] = _change_time(path)
                 self._note_named_file(path)
 
     def _was_made_by_program(self, path: str) -> bool:
-        return path in self._given_to_programs and self._given_to_programs[path] != _change_time(
-            path
-        )
+        if path not in self._given_to_programs:
+            return False
+        return self._given_to_programs[path] != _change_time(path)
+
+    def _note_read(self, path: str, is_guess: bool) -> None:
+        if self._was_made_by_program(path):
+            self._note_written(path)
+        if path in self._newly_sought:
+            self._note_if_made(path)
+        if path not in self._written:
+            self._note_wanted(path, is_guess)
+        elif path in self._sought and path not in self._caches:
+            self._caches.add(path)
+            self._caches_to_report.add(path)
+
+    def _note_wanted(self, path: str, is_guess: bool) -> None:
+        if ("file", path) not in self._seen and self._is_input(path):
+            self._note_file(path, is_guess)
+            if path not in self._sought and not os.path.exists(path):
+                self._sought.add(path)
+                self._newly_sought.add(path)
+
+    def _note_if_made(self, path: str) -> None:
+        """What appears in the call that missed it is the code's work, perhaps by `torch.save`."""
+        if os.path.isdir(path):  # the files in it may still be inputs
+            self._findings["written"].append(self._portable(path))
+        elif os.path.exists(path) and path not in self._written:
+            self._note_written(path)
+
+    def _report_caches(self) -> None:
+        """After a call, when they are complete. One that is gone again was a scratch file."""
+        while self._caches_to_report:
+            path = self._caches_to_report.pop()
+            if os.path.isfile(path):
+                self._findings["caches"][self._portable(path)] = _version(path, is_guess=True)
 
     def _note_file(self, path: str, is_guess: bool = False) -> None:
         if ("file", path) in self._seen or not self._is_input(path):
             return
         if self._is_new("guess" if is_guess else "file", path):
-            state = file_state(path)  # first, so that an edit during the read shows later
-            version = {"state": state, "digest": content_digest(path), "is_guess": is_guess}
-            self._findings["files"][self._portable(path)] = version
+            self._findings["files"][self._portable(path)] = _version(path, is_guess)
 
     def _note_named_file(self, path: str) -> None:
         if os.path.isfile(path):
@@ -262,6 +311,8 @@ class Watcher:
 
     def _note_written(self, path: str) -> None:
         """What the code writes, such as a log or a scratch file, is no input of it."""
+        if path in self._caches:
+            self._caches_to_report.add(path)
         if path not in self._written:
             self._written.add(path)
             if ("file", path) in self._seen or ("guess", path) in self._seen:
@@ -334,7 +385,12 @@ class Watcher:
 
 
 def _no_findings() -> dict[str, Any]:
-    return {"files": {}, "folders": {}, "variables": {}, "written": []}
+    return {"files": {}, "folders": {}, "variables": {}, "written": [], "caches": {}}
+
+
+def _version(path: str, is_guess: bool) -> dict[str, Any]:
+    state = file_state(path)  # first, so that an edit during the read shows later
+    return {"state": state, "digest": content_digest(path), "is_guess": is_guess}
 
 
 def _change_time(path: str) -> int | None:
@@ -350,6 +406,11 @@ def _source_of(path: str) -> str:
 
 def _is_users_file(path: str) -> bool:
     return not path.startswith("<") and not is_installed(path)
+
+
+def _is_users_code(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    return _is_users_file(path) and not path.startswith(_OUR_PACKAGE)
 
 
 def _strings_in(constant: Any) -> Iterator[str]:
@@ -380,9 +441,35 @@ _EVENTS = {
     "subprocess.Popen", "os.system", "sqlite3.connect", "ctypes.dlopen",
 }  # fmt: skip
 
+# Python has no events for these, so the public functions that cause them are wrapped.
+_ASKED = "asked"  # whether a file is there, how large it is, or where a link leads
+_COMPILED_READ = "compiled read"
+_COMPILED_WRITE = "compiled write"
+_WRITING_MODES = ("w", "wb", "w+", "w-", "x")
+_COMPILED_READERS = {
+    "cv2": ("imread", "imreadmulti", "readOpticalFlow"),
+    "h5py": ("File.__init__",),
+    "onnxruntime": ("InferenceSession.__init__",),
+    "pyarrow.parquet": ("ParquetFile.__init__", "read_table"),
+    "safetensors.numpy": ("load_file",),
+    "safetensors.torch": ("load_file",),
+    "sentencepiece": ("SentencePieceProcessor.LoadFromFile",),
+    "SimpleITK": ("ReadImage",),
+    "soundfile": ("SoundFile.__init__",),
+    "torchaudio": ("load",),
+    "torchvision.io": ("decode_image", "read_file", "read_image"),
+}
+_COMPILED_WRITERS = {"cv2": ("imwrite",)}
+_READERS_PACKAGES = {name.partition(".")[0] for name in _COMPILED_READERS}
+
 
 @lru_cache(maxsize=None)  # noqa: UP033 (`cache` needs Python 3.9)
-def _install_hook() -> None:
+def _install_hooks() -> None:
+    for name in ("exists", "isfile", "isdir", "getsize", "realpath"):
+        _wrap(os.path, name, _ASKED)
+    for name in ("exists", "is_file", "is_dir", "stat", "resolve"):
+        _wrap(pathlib, f"Path.{name}", _ASKED)
+    builtins.__import__ = _wrapping_import
     if hasattr(sys, "addaudithook"):
         sys.addaudithook(_audit)
     else:
@@ -392,6 +479,54 @@ def _install_hook() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if _active and event in _EVENTS:
         _active[-1].note_event(event, arguments, sys._getframe(1))
+
+
+_plain_import = builtins.__import__
+
+
+def _wrapping_import(name: str, *args: Any, **kwargs: Any) -> Any:
+    """A reader is wrapped as soon as it is imported, before `from cv2 import imread` takes it."""
+    module = _plain_import(name, *args, **kwargs)
+    if _active and name.partition(".")[0] in _READERS_PACKAGES:
+        _wrap_imported(_COMPILED_READERS, _COMPILED_READ)
+        _wrap_imported(_COMPILED_WRITERS, _COMPILED_WRITE)
+    return module
+
+
+def _wrap_imported(functions: dict[str, Any], event: str) -> None:
+    for module_name, names in functions.items():
+        module = sys.modules.get(module_name)
+        if module:
+            for name in names:
+                _wrap(module, name, event)
+
+
+def _wrap(module: ModuleType, name: str, event: str) -> None:
+    """`name` is FUNCTION or CLASS.METHOD. A version of the module that lacks it is left alone."""
+    class_name, _, function_name = name.rpartition(".")
+    owner = vars(module).get(class_name) if class_name else module
+    function = getattr(owner, function_name, None) if owner else None
+    if function and not hasattr(function, "reports_its_file"):
+        wrapper = _reporting(function, event)
+        wrapper.__module__ = module.__name__  # where pickle looks for it
+        wrapper.reports_its_file = True
+        setattr(owner, function_name, wrapper)
+
+
+def _reporting(function: Callable[..., Any], event: str) -> Any:
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1)
+        if _active and (event != _ASKED or _is_users_code(caller)):
+            values = (*args, *kwargs.values())
+            texts = [value for value in values if isinstance(value, (str, os.PathLike))]
+            if texts:  # the path, and perhaps a mode
+                writes = any(text in _WRITING_MODES for text in texts[1:])
+                what = _COMPILED_WRITE if writes else event
+                _active[-1].note_event(what, (texts[0],), caller)
+        return function(*args, **kwargs)
+
+    return wrapper
 
 
 _plain_open = open

@@ -41,6 +41,7 @@ class Dependencies:
     folders: dict[str, str] = field(default_factory=dict)  # listed ones, and those of packages
     variables: dict[str, str] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)  # files that turned out to be its own output
+    caches: dict[str, FileVersion] = field(default_factory=dict)  # those that it then read
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:
@@ -49,6 +50,7 @@ class Dependencies:
             folders=dict(document.get("folders", {})),
             variables=dict(document.get("variables", {})),
             written=set(document.get("written", ())),
+            caches={path: FileVersion(**keys) for path, keys in document.get("caches", {}).items()},
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -57,16 +59,14 @@ class Dependencies:
             "folders": self.folders,
             "variables": self.variables,
             "written": sorted(self.written),
+            "caches": {path: version._asdict() for path, version in self.caches.items()},
         }
 
     def add(self, other: "Dependencies") -> None:
         """Take in what another process, or a later call, has read."""
         self.written |= other.written
-        for path, version in other.files.items():
-            known = self.files.get(path, version)
-            digest = version.digest if version.digest == known.digest else _AMBIGUOUS
-            state = version.state if digest != _AMBIGUOUS else ""
-            self.files[path] = FileVersion(state, digest, known.is_guess and version.is_guess)
+        _add_versions(self.files, other.files)
+        _add_versions(self.caches, other.caches)
         for ours, theirs in ((self.folders, other.folders), (self.variables, other.variables)):
             for name, digest in theirs.items():
                 ours[name] = digest if ours.get(name, digest) == digest else _AMBIGUOUS
@@ -74,6 +74,9 @@ class Dependencies:
     def changes(self) -> dict[str, str]:
         """What differs now, by a name for messages, each with its new digest."""
         changed = self._changed_files(with_guesses=True)
+        # One that the function keeps rewriting has no version to compare with.
+        caches = {path: kept for path, kept in self.caches.items() if kept.digest != _AMBIGUOUS}
+        changed |= Dependencies(files=caches)._changed_files(with_guesses=True)
         for path, digest in self.folders.items():
             now = folder_digest(path)
             if now != digest:
@@ -103,6 +106,14 @@ class Dependencies:
                 if now != version.digest:
                     changed[path] = now
         return changed
+
+
+def _add_versions(ours: dict[str, FileVersion], theirs: Mapping[str, FileVersion]) -> None:
+    for path, version in theirs.items():
+        known = ours.get(path, version)
+        digest = version.digest if version.digest == known.digest else _AMBIGUOUS
+        state = version.state if digest != _AMBIGUOUS else ""
+        ours[path] = FileVersion(state, digest, known.is_guess and version.is_guess)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,8 @@ class FunctionConverter(Converter):
             read = function.dependencies
             # A change of the installed packages shows in their folder's list.
             own = {path: version for path, version in read.files.items() if not is_installed(path)}
-            if len(own) > _MAX_FILES_FOLLOWED or replace(read, files=own).changes():
+            is_too_much = len(own) + len(read.caches) > _MAX_FILES_FOLLOWED
+            if is_too_much or replace(read, files=own).changes():
                 function.forget()
 
 

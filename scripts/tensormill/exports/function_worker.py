@@ -13,7 +13,6 @@ import pickle
 import random
 import signal
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -22,6 +21,7 @@ from typing import Any, BinaryIO
 
 UNNAMED_INPUT = "input"
 _CALLED_TWICE = 50  # one sample in this many, and the first
+_NAMING_MODULES = ("uuid", "tempfile", "multiprocessing")  # they draw only for names and keys
 _WATCHER_FILE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "core", "code_watcher.py")
 
 
@@ -36,7 +36,6 @@ class Randomness:
         import numpy.random
 
         self._numpy = numpy.random
-        tempfile.mktemp()  # makes its generator now, so that temporary names count for nothing
         self._known = {id(generator): generator for generator in self._all_generators()}
         # Those that the function keeps between calls, each with what tells it from the others.
         self._generators: list[tuple[Any, bytes]] = []
@@ -47,6 +46,8 @@ class Randomness:
         plain_seed = random.Random.seed
 
         def seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            if a is None and _is_drawn_for_a_name():
+                self._known[id(generator)] = generator
             plain_seed(generator, self._urandom(32) if a is None else a, version)
 
         random.Random.seed = seed  # type: ignore[assignment]
@@ -91,6 +92,8 @@ class Randomness:
             sys.modules["cv2"].setRNGSeed(_number(seed + b"opencv"))
 
     def _urandom(self, size: int) -> bytes:
+        if _is_drawn_for_a_name():  # with a seed, all shards would choose the same name
+            return self._system_urandom(size)
         self._entropy_draws += 1
         if self._seed is None:
             return self._system_urandom(size)
@@ -103,6 +106,16 @@ class Randomness:
         objects = gc.get_objects()
         objects += gc.get_referents(*objects)  # the collector does not track every type
         return [found for found in objects if type(found) in wanted]
+
+
+def _is_drawn_for_a_name() -> bool:
+    """As for a scratch file. Should a name reach the tensors, the repeated calls show it."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "random"):
+        frame = frame.f_back
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_token = package == "secrets" and frame.f_code.co_name == "token_bytes"
+    return is_token or package in _NAMING_MODULES
 
 
 def _number(seed: bytes) -> int:
