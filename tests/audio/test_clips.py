@@ -106,6 +106,15 @@ def test_a_clip_with_no_transcript_or_with_two_is_refused():
         export_clips()
 
 
+def test_an_empty_transcript_is_kept_but_a_table_of_only_those_is_refused():
+    write_tree("data", {"a.wav": encoded(tone()), "b.wav": encoded(tone())})
+    Path("text.csv").write_text("file,text\na.wav,\nb.wav,\n")
+    with pytest.raises(UserError, match=r"every transcript in text\.csv is empty"):
+        export_clips({"labels": "text.csv"})
+    Path("text.csv").write_text("file,text\na.wav,\nb.wav,NO\n")
+    assert [text["truth"] for text in export_clips({"labels": "text.csv"}).texts] == ["", "NO"]
+
+
 def test_the_windows_of_a_clip_are_joined_and_a_higher_wer_is_a_drop(cli):
     write_tree("data", {"a.wav": encoded(tone(0.3)), "1.trans.txt": b"a Ab, b ba!"})
     result = export_clips(length=3200)

@@ -244,3 +244,18 @@ def test_an_impossible_recipe_is_refused(recipe, said):
 def test_kinds_of_sample_are_not_mixed_up(sections, said):
     with pytest.raises(UserError, match=said):
         check_config(sections, "config")
+
+
+@pytest.mark.parametrize(
+    ("table", "cause", "remedy"),
+    [
+        ("text,body,label\n,good,1\n ,bad,0\n", "every text is empty", ["--text", "body"]),
+        ("text,label\ngood,4.2\nbad,0.5\nso so,3.0\n", "are real numbers", ["--label", "none"]),
+    ],
+)
+def test_a_column_that_cannot_be_meant_is_refused_with_a_remedy(cli, table, cause, remedy):
+    Path("table.csv").write_text(table)
+    Path("count.py").write_text("def f(row): return [len(row)]")
+    command = ["bin", "table.csv", "out", "-j1", "--recipe", '{python: "count.py:f"}']
+    assert cause in cli.refuses(*command)
+    assert "exported" in cli(*command, *remedy)

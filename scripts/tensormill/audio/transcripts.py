@@ -59,8 +59,14 @@ def label_clips(
                 "Add them, or set `unlabelled: keep`, or `labels: none` for no transcripts at all:",
                 lacking,
             )
+        empty = [name for name, text in texts.items() if not text.strip()]
+        if texts and len(empty) == len(texts):
+            raise UserError(
+                f"every transcript in {origin} is empty. Set `label_column` to the column that "
+                "holds them, or `labels: none` for no transcripts at all."
+            )
         records = [{"truth": texts[name]} if name in texts else {} for name in matcher.sources]
-        notes = _notes(origin, found, lacking)
+        notes = _notes(origin, found, lacking, empty)
         labels = replace(labels, notes=notes, unmatched=found.unmatched, texts=records)
     return with_selection(labels, origin, selection, options)
 
@@ -86,10 +92,12 @@ def _beside_clips(tree: SourceTree, name: str) -> Iterator[Row]:
         yield Row(line=number, image=clip, label=row.cell(1))
 
 
-def _notes(origin: str, found: Transcripts, lacking: list[str]) -> list[str]:
+def _notes(origin: str, found: Transcripts, lacking: list[str], empty: list[str]) -> list[str]:
     notes = [f"transcripts from {origin}", *found.notes]
     if lacking:
         notes.append(f"{counted(len(lacking), 'clip')} with none: {examples(lacking)}")
+    if empty:
+        notes.append(f"{counted(len(empty), 'clip')} with an empty one: {examples(empty)}")
     if found.unmatched:
         notes.append(f"{counted(len(found.unmatched), 'transcript')} with no clip")
     return notes

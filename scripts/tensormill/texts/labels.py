@@ -1,5 +1,6 @@
 """Each text's class, its answers or its tags."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from tensormill.texts.samples import Rows, text_name
 
 _Written = tuple[str, ...]  # a text's labels as the file spells them; most have one
 _EXAMPLES = 3
+_REAL_NUMBER = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*")
 
 
 @dataclass
@@ -147,6 +149,7 @@ def _indexes(
         return Indexes({}, [], [])
     if classes:
         return by_class_list(origin, labels, classes, first or 0)
+    _refuse_real_numbers(origin, labels)
     remedy = "set `first_label` to the lowest, or `label` to none"
     indexes = by_own_order(origin, labels, first, remedy)
     if indexes.classes:
@@ -154,6 +157,15 @@ def _indexes(
         note = f"numbered from 0 as {order}. Give `classes` if the model's order differs"
         indexes.notes.insert(0, note)
     return indexes
+
+
+def _refuse_real_numbers(origin: str, labels: dict[str, str]) -> None:
+    fractions = [label for label in labels if _REAL_NUMBER.fullmatch(label)]
+    if 2 * len(fractions) > len(labels):
+        raise UserError(
+            f"{origin}: {labels[fractions[0]]}labels such as {examples(fractions)} are real "
+            "numbers, not classes. Set `label` to none, or list them in `classes` if they are."
+        )
 
 
 def _classes_of(written: _Written, indexes: Indexes) -> list[int]:

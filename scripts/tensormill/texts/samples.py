@@ -52,6 +52,11 @@ class Rows(SourceTree):
             yield text_name(count - 1), "file"
         if not count:
             raise UserError(f"{self.origin} holds 0 texts. Check that it is the right file.")
+        parts = (part for text in self.found.texts for part in text.parts)
+        if self.found.form == "plain" and not any(part.strip() for part in parts):
+            raise UserError(
+                f"{self.origin}: every text is empty. Set `text` to the column that holds them."
+            )
 
     def open(self, name: str) -> BinaryIO:
         return io.BytesIO(self.read(name))
