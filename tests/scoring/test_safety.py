@@ -98,6 +98,58 @@ def test_a_working_model_rarely_fails_by_bad_luck_and_a_guess_fails_on_enough_sa
         assert binom.pmf(hits, count, 1 / classes)[fails].sum() >= 0.95
 
 
+def test_a_guess_that_favours_the_common_class_is_at_chance(cli):
+    write_tree("data", jpegs(*(f"{int(n % 5 == 0)}/{n}.jpg" for n in range(150))))
+    tensors = export(cli, "data", TINY, "--unlabelled", "fail")
+    answers(tensors, lambda one: int(int(one.stem) % 7 == 0), 2)
+    assert "at chance" in refusal(cli)
+    assert last_score()["top1"] > 0.7
+    # A weak model, which finds half of the rare class.
+    answers(tensors, lambda one: int(int(one.stem) % 10 == 0), 2)
+    assert score(cli)["warnings"] == []
+
+
+def test_a_guess_just_above_its_mean_is_at_chance_too():
+    def segmenter(recall):
+        return ChanceTest(value=recall, count=12, guessing=1 / 11, is_mean=True)
+
+    assert (segmenter(0.092).is_at_chance, segmenter(0.092).is_conclusive) == (True, False)
+    assert not segmenter(0.3).is_at_chance
+
+
+@pytest.mark.parametrize("buffer", [np.zeros(100, "f4"), np.linspace(0, 1, 100, dtype="f4")])
+def test_a_device_that_stops_partway_fails(cli, buffer):
+    tensors = labelled(cli, 30, 10)
+
+    def stop_at(last, folder="npu"):
+        answers(tensors, lambda one: one.label, 100, folder)
+        for number in range(last, 30):
+            np.save(f"{folder}/{number}_0.npy", buffer[None])
+
+    stop_at(20)
+    assert "exactly the same for 10 different images" in refusal(cli, subset=False)
+    stop_at(30, "good")
+    limited = {"subset": False, "against": "npu", "require": {"drop": 0.01}}
+    assert "`drop` cannot be met" in refusal(cli, "good", **limited)
+    stop_at(27)
+    assert "exactly the same for 3 different" in score(cli, subset=False)["warnings"][0]
+
+
+def test_a_saturated_model_may_repeat_its_outputs(cli):
+    tensors = labelled(cli, 24, 2)
+    write_results(tensors, lambda one, _: [np.eye(100, dtype="f4")[one.label] * 0.996], "npy")
+    assert score(cli, subset=False)["warnings"] == []
+
+
+def test_results_meet_no_limit_against_themselves(cli):
+    tensors = labelled(cli, 8, 4)
+    for folder in ("cpu", "npu"):
+        answers(tensors, lambda one: one.label, 4, folder)
+    for require in ({"drop": 0.01}, {"cosine_min": 0.99}):
+        assert "compared with itself" in refusal(cli, against="./npu/", require=require)
+        assert score(cli, against="cpu", require=require)["failures"] == []
+
+
 def test_results_at_chance_fail_and_keep_their_score_unless_that_is_allowed(cli):
     tensors = labelled(cli, 20, 10)
     answers(tensors, lambda one: (one.label + 1) % 10, 10)

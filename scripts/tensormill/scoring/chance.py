@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 BAD_LUCK = 0.001  # how often, at most, a working model may fail because of its few samples
 _GOOD_LUCK = 0.05  # results that guessing reaches less often than this are above chance
+_NEAR = 0.1  # of the way from guessing to perfection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,17 @@ class ChanceTest:
 
     @property
     def is_at_chance(self) -> bool:
-        return self.value <= self.guessing < 1 or self.is_conclusive
+        if self.guessing >= 1:
+            return False
+        if self.value <= self.guessing or self.is_conclusive:
+            return True
+        # Half of all guesses lie a little above their mean.
+        is_near = self.value <= self.guessing + _NEAR * (1 - self.guessing)
+        return is_near and self._may_be_luck
+
+    @property
+    def _may_be_luck(self) -> bool:
+        return self.is_mean and _tail_bound(self.value, self.guessing, self.count) > _GOOD_LUCK
 
     @property
     def is_conclusive(self) -> bool:
@@ -32,9 +43,7 @@ class ChanceTest:
             return False
         if _tail_bound(self.value, working, self.count) > BAD_LUCK:
             return False
-        if self.value <= self.guessing:
-            return True
-        return self.is_mean and _tail_bound(self.value, self.guessing, self.count) > _GOOD_LUCK
+        return self.value <= self.guessing or self._may_be_luck
 
 
 def _tail_bound(value: float, expected: float, count: int) -> float:

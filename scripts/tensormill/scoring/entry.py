@@ -241,10 +241,12 @@ def _unknown_keys(keys: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> di
 def _foreign_keys(keys: Mapping[str, Any], model: type[Score]) -> dict[str, str]:
     """Why the score cannot take each key that none of its parts has."""
     own = model.model_fields
+    # The export and the runner are already named, and are no flags of `tensormill score`.
+    choices = [key for key in own if key not in (*KINDS, model.parts.runner.name)]
     causes = {}
     for key in keys:
         if key not in own:
-            remedy = f" The keys here are: {', '.join(own)}"
+            remedy = f" The keys here are: {', '.join(choices)}"
             owners = _owners(key, model.parts)
             if owners:
                 causes[key] = f"{key} is for {owners}.{remedy}"

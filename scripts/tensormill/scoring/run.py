@@ -1,9 +1,11 @@
 """One score's outputs on their way through its head and task. Every sample is accounted for."""
 
-import hashlib
+import zlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from tensormill.core.errors import UserError
 from tensormill.exports.result import Export
@@ -16,27 +18,54 @@ from tensormill.scoring.runners.base import OutputsSource, several_outputs
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskInputs
 from tensormill.scoring.truth import Truth
 
+_MANY_VALUES = 64
+
 
 class Sameness:
-    """Whether different tensors have all had exactly the same outputs."""
+    """Which different tensors have had exactly the same outputs."""
 
     def __init__(self) -> None:
         self.outputs: Named = {}  # the first
-        self._output_digests: set[bytes] = set()
-        self._tensor_digests: set[str] = set()
+        # By the checksum of the outputs: the first tensor that had them, and its sample.
+        self._first: dict[int, tuple[str, str]] = {}
+        # For outputs that have come again: a sample for each tensor that had them.
+        self._repeats: dict[int, dict[str, str]] = {}
+        self._may_repeat: dict[int, bool] = {}
 
-    def add(self, tensor_digest: str, outputs: Named) -> None:
-        if len(self._output_digests) > 1:
-            return
+    def add(self, source: str, tensor_digest: str, outputs: Named, are_decisions: bool) -> None:
+        """`are_decisions` is whether the outputs may be class maps, lists of boxes or the like."""
         self.outputs = self.outputs or outputs
-        data = b"".join(values.tobytes() for values in outputs.values())
-        self._output_digests.add(hashlib.sha256(data).digest())
-        self._tensor_digests.add(tensor_digest)
+        checksum = 0
+        for values in outputs.values():
+            checksum = zlib.crc32(values.tobytes(), checksum)
+        first_digest, first_source = self._first.setdefault(checksum, (tensor_digest, source))
+        if first_digest == tensor_digest:
+            return
+        if checksum not in self._repeats:
+            self._repeats[checksum] = {first_digest: first_source}
+            self._may_repeat[checksum] = _are_coarse(outputs, are_decisions)
+        self._repeats[checksum].setdefault(tensor_digest, source)
 
     @property
     def count(self) -> int:
-        """Of those tensors. It is 0 if any outputs have differed."""
-        return len(self._tensor_digests) if len(self._output_digests) == 1 else 0
+        """Of the tensors, if all had the same outputs. It is 0 if any outputs have differed."""
+        if len(self._first) != 1:
+            return 0
+        return max(map(len, self._repeats.values()), default=1)
+
+    @property
+    def stuck(self) -> list[str]:
+        """The most samples that share outputs which no working model gives twice."""
+        groups = [group for key, group in self._repeats.items() if not self._may_repeat[key]]
+        return list(max(groups, key=len).values()) if groups else []
+
+
+def _are_coarse(outputs: Named, are_decisions: bool) -> bool:
+    """Whether they hold so little that a sound model, if quantised or saturated, repeats them."""
+    values = np.concatenate([array.ravel() for array in outputs.values()])
+    levels = len(np.unique(values))
+    is_blank = levels == 1 and values.size >= _MANY_VALUES and not are_decisions
+    return levels < _MANY_VALUES and not is_blank
 
 
 class Run:
@@ -141,7 +170,8 @@ class Run:
         except BadResultError as error:
             self._problems.append(f"{self.outputs.where(row) or source}: {error}")
             return []
-        self.sameness.add(self.export.digest(self.export.samples[rows[0]]), outputs[0])
+        tensor_digest = self.export.digest(self.export.samples[rows[0]])
+        self.sameness.add(source, tensor_digest, outputs[0], self.head.may_repeat)
         pairs = zip(outputs, decoded, strict=True)
         return [self.task.compared(named, value) for named, (value, _) in pairs]
 
@@ -182,10 +212,13 @@ class Run:
                 f"{self.task.no_truth_remedy}{trial}:"
             )
         all_are_bad = problems == len(self.export.originals) and not self._gaps
+        remedy = self.outputs.remedy(all_are_bad)
+        if all_are_bad and self.score.function:
+            remedy = f"Check what {self.score.function} is given, and what it returns"
         return (
             f"{self.outputs.origin} does not hold one good result for each of the "
             f"{len(self.export.samples):,} samples of {self.export.folder}. "
-            f"{self.outputs.remedy(all_are_bad)}{trial}:"
+            f"{remedy}{trial}:"
         )
 
     # Once it has finished.

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -71,6 +72,7 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
 
     remedies = [
         (_all_alike(run), f"Check that the model was given each {run.export.noun}"),
+        (_partly_alike(run), "Check that the device kept running, and wrote each result anew"),
         (_at_chance(run), None),
     ]
     for doubt, remedy in remedies:
@@ -92,8 +94,15 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
             verdict.failures.append(
                 f"a limit on {name} can never fail with so few to choose from. Limit another"
             )
+    own_metrics = {metric.name for metric in run.task.metrics}
+    if require.keys() - own_metrics and _is_against_itself(run):
+        verdict.failures.append(
+            f"a limit on the comparison can never fail, as {run.outputs.origin} is compared with "
+            "itself. Set it against other results or another model"
+        )
     if DROP in require and run.reference:
         doubt = _at_chance(run.reference) or _all_alike(run.reference)
+        doubt = doubt or _partly_alike(run.reference)
         if doubt:
             del require[DROP]
             verdict.failures.append(
@@ -102,6 +111,21 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
             )
     verdict.failures += unmet_limits(require, type(run.task), score)
     return verdict
+
+
+def _is_against_itself(run: Run) -> bool:
+    """The same outputs may well be compared under another head, recipe or setting."""
+    reference = run.reference
+    if reference is None:
+        return False
+    ours, theirs = run.score.given(), reference.score.given()
+    return (
+        Path(run.outputs.origin).resolve() == Path(reference.outputs.origin).resolve()
+        and run.export.identity == reference.export.identity
+        and run.settings == reference.settings
+        and all(ours.get(key) == theirs.get(key) for key in ("output", "batch"))
+        and run.outputs.record.sha256 == reference.outputs.record.sha256
+    )
 
 
 def _all_alike(run: Run) -> Doubt | None:
@@ -118,6 +142,16 @@ def _all_alike(run: Run) -> Doubt | None:
     if is_one_answer and errors and len(results) >= _MIN_SAME_ANSWERS:
         return Doubt("all alike", errors >= _CONCLUSIVE_ERRORS)
     return None
+
+
+def _partly_alike(run: Run) -> Doubt | None:
+    """As when a device stops partway, and its last buffer or zeros are written for the rest."""
+    stuck = run.sameness.stuck
+    if len(stuck) < _MIN_SAME_OUTPUTS or run.sameness.count:
+        return None
+    samples = counted(len(stuck), f"different {run.export.noun}")
+    finding = f"exactly the same for {samples}, such as {stuck[1]} and {stuck[-1]}"
+    return Doubt(finding, len(stuck) >= _CONCLUSIVE_ERRORS)
 
 
 def _may_repeat(run: Run) -> bool:

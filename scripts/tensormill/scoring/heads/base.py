@@ -1,5 +1,6 @@
 """What every head must define."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -90,8 +91,10 @@ def numbers(value: Any) -> Array:
         array = np.asarray(value)
     except ValueError:
         array = np.asarray(None)
-    if array.dtype.kind not in "fiub" or not np.isfinite(array).all():
-        raise BadResultError(f"the head returned a {type(value).__name__}, not finite numbers")
+    if array.dtype.kind not in "fiub":
+        raise BadResultError(f"the head returned {reprlib.repr(value)}, not an array of numbers")
+    if not np.isfinite(array).all():
+        raise BadResultError("the head returned NaN or infinite values")
     return array
 
 

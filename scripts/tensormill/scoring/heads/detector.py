@@ -52,7 +52,7 @@ class Detector(Head):
     lists_classes: ClassVar[bool] = False
 
     class Options(Head.Options):
-        confidence: Share | None = None
+        confidence: Annotated[float, Field(ge=0, lt=1)] | None = None
         """A box needs a higher score than this."""
         nms_iou: Share | None = None
         """A box is suppressed if it overlaps a better one of its class by more."""

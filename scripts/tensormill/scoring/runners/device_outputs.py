@@ -112,7 +112,7 @@ class DeviceOutputs(Outputs):
 
     def remedy(self, all_are_bad: bool) -> str:
         if all_are_bad:
-            return "Check `task`, `head` and `output`, or run the device again"
+            return "Check `task`, `head`, `output` and `dtype`, or run the device again"
         return "Run the device again into an empty folder"
 
     def layout(self, row: int) -> Layout:

@@ -65,6 +65,8 @@ def require_same_tensors(
 
     if stale:
         _require_accepted(export, record, stale, len(files), result, accept)
+    elif accept:
+        say(f"{record.origin}: no result is known to be of other tensors, so `accept` can go.")
     _write_history(result, export, own, sorted(set(files) - set(stale)))
 
 
@@ -81,8 +83,8 @@ def _require_accepted(
         raise UserError(
             f"{export.folder} has changed since the results in {record.origin} were first scored, "
             f"and {len(stale):,} of those {total:,} have not. Run the device on the new tensors. "
-            f'If it has seen them, add `accept: "{code}"` to scores.{result.name}, or pass '
-            "--accept. The old results are:",
+            f"If it has seen them, pass `--accept {code}` to `tensormill score`, or in a config "
+            f'add `accept: "{code}"` to scores.{result.name}. The old results are:',
             [file.name for file in stale],
         )
     say(f"{record.origin}: taken to be of the new tensors, as `accept` says.")

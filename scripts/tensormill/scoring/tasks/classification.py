@@ -110,8 +110,9 @@ class Classification(Task):
         largest = max(subset) if isinstance(subset, list) else self._largest_label
         if largest >= classes:
             raise UserError(
-                f"the model scores {classes:,} classes, but {self.export.folder} "
-                f"has labels up to {largest:,}. Check that the model belongs to this dataset."
+                f"the model scores {counted(classes, 'class', 'classes')}, but "
+                f"{self.export.folder} has labels up to {largest:,}. "
+                "Check that the model belongs to this dataset."
             )
         self._numbered_apart = bool(self._names) and self._classes < classes
         if subset is True and (self._numbered_apart or not len(self._present)):
@@ -256,7 +257,21 @@ class Classification(Task):
         if top1 is None:
             return None
         guessing = 1 / len(self._kept)
+        by_recall = self._chance_by_recall(guessing)
+        if by_recall.is_conclusive:
+            return by_recall
         return ChanceTest(value=top1, count=self.facts["count"], guessing=guessing, is_mean=True)
+
+    def _chance_by_recall(self, guessing: float) -> ChanceTest:
+        """A guess that favours the common classes has a high top-1, but no higher mean recall."""
+        units = [unit for unit in self.results if self._labels[unit] >= 0]
+        is_right = (self._ranking[units, :1] == self._right[units]).any(axis=1)
+        sizes = np.bincount(self._labels[units])
+        hits = np.bincount(self._labels[units], weights=is_right)
+        recalls = hits[sizes > 0] / sizes[sizes > 0]
+        # The mean is no surer than if every class were as small as the smallest.
+        count = len(recalls) * int(sizes[sizes > 0].min())
+        return ChanceTest(value=float(recalls.mean()), count=count, guessing=guessing, is_mean=True)
 
     def always_perfect(self) -> list[str]:
         return ["top5"] if len(self._kept) <= _TOP else []
