@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from scipy.stats import binom
 
 from support import detections as made
-from support.files import jpeg, jpegs, read_table, write_tree
+from support.files import jpeg, jpegs, read_table, read_tree, write_tree
 from support.scoring import export, last_score, refusal, score, write_results
 from tensormill.scoring.chance import BAD_LUCK, ChanceTest
 from tensormill.scoring.entry import Score
@@ -161,7 +161,8 @@ def test_results_at_chance_fail_and_keep_their_score_unless_that_is_allowed(cli)
 
     found = score(cli, allow_chance=True)
     assert (found["failures"], "at chance" in found["warnings"][0]) == ([], True)
-    keys = {"against": "npu", "allow_chance": True}
+    write_tree("cpu", read_tree("npu"))
+    keys = {"against": "cpu", "allow_chance": True}
     assert "results of reference are at chance" in refusal(cli, **keys, require={"drop": 0.01})
     assert score(cli, **keys, require={"cosine_min": 0.99})["failures"] == []
 
