@@ -117,14 +117,15 @@ def test_a_guess_just_above_its_mean_is_at_chance_too():
     assert not segmenter(0.3).is_at_chance
 
 
-@pytest.mark.parametrize("buffer", [np.zeros(100, "f4"), np.linspace(0, 1, 100, dtype="f4")])
+@pytest.mark.parametrize("buffer", [np.zeros(100, "f4"), np.linspace(1, 2, 100, dtype="f4")])
 def test_a_device_that_stops_partway_fails(cli, buffer):
     tensors = labelled(cli, 30, 10)
 
     def stop_at(last, folder="npu"):
         answers(tensors, lambda one: one.label, 100, folder)
         for number in range(last, 30):
-            np.save(f"{folder}/{number}_0.npy", buffer[None])
+            signs = np.where(buffer == 0, np.random.default_rng(number).choice([-1, 1], 100), 1)
+            np.save(f"{folder}/{number}_0.npy", (buffer * signs).astype("f4")[None])
 
     stop_at(20)
     assert "exactly the same for 10 different images" in refusal(cli, subset=False)

@@ -37,7 +37,9 @@ class Sameness:
         self.outputs = self.outputs or outputs
         checksum = 0
         for values in outputs.values():
-            checksum = zlib.crc32(values.tobytes(), checksum)
+            # Values that were multiplied by 0 keep their signs, and so differ as bytes.
+            data = values.tobytes() if values.any() else bytes(values.nbytes)
+            checksum = zlib.crc32(data, checksum)
         first_digest, first_source = self._first.setdefault(checksum, (tensor_digest, source))
         if first_digest == tensor_digest:
             return
