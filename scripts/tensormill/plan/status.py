@@ -136,6 +136,8 @@ class Status:
             return step.why_damaged() or _DAMAGE.get(result.target, "it is damaged")
         record = _read_record(result)
         if record.get("fingerprint", "") == manifest.fingerprint:
+            if "causes" not in record and step.stage == "train":
+                return "an earlier release made it, though that alone starts no new run"
             if "causes" not in record:
                 return "an earlier release of tensormill made it"
             changed = what_changed(record["causes"], parts(step, self._sources))
