@@ -13,7 +13,7 @@ from pathlib import Path
 from PIL import JpegImagePlugin
 
 PREP_BIN = ("tensormill", "run", "--cores", "8", "prep_bin")
-_MOST_TRIMMED = 0.08  # of each side
+_MAX_TRIMMED = 0.08  # of each side
 
 
 def repeated(photos: Path, count: int) -> Iterator[tuple[Path, str]]:
@@ -25,7 +25,7 @@ def write_varied_folder(photos: Path, count: int, folder: Path) -> None:
     """Each copy is trimmed at random, so that nothing cached for one size serves many photos."""
     originals, names = zip(*repeated(photos, count), strict=True)
     with ProcessPoolExecutor() as pool:
-        list(pool.map(_write_trimmed, originals, [folder / one for one in names], chunksize=100))
+        list(pool.map(_write_trimmed, originals, [folder / name for name in names], chunksize=100))
 
 
 def _write_trimmed(photo: Path, out: Path) -> None:
@@ -34,9 +34,10 @@ def _write_trimmed(photo: Path, out: Path) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with photo.open("rb") as file:
         image = JpegImagePlugin.JpegImageFile(file)
-        width, height = (round(side * chance.uniform(1 - _MOST_TRIMMED, 1)) for side in image.size)
+        width, height = (round(side * chance.uniform(1 - _MAX_TRIMMED, 1)) for side in image.size)
         image.crop((0, 0, width, height)).save(
-            *(out, "JPEG"),
+            out,
+            "JPEG",
             qtables=image.quantization,
             subsampling=JpegImagePlugin.get_sampling(image),
             progressive="progressive" in image.info,

@@ -43,13 +43,13 @@ class Rounds:
         print(f"{'':28}  median slowest  synced   ratio   least  synced  same bytes  rounds")
         for label, runs in self._runs.items():
             wall, synced = _medians(runs)
-            ratios = [one.wall / own.wall for one, own in zip(runs, ours, strict=True)]
-            is_same = all(one.digest == own.digest for one, own in zip(runs, ours, strict=True))
+            ratios = [run.wall / own.wall for run, own in zip(runs, ours, strict=True)]
+            is_same = all(run.digest == own.digest for run, own in zip(runs, ours, strict=True))
             print(
-                f"{label:28}{wall:8.1f}{max(one.wall for one in runs):8.1f}{synced:8.1f}"
+                f"{label:28}{wall:8.1f}{max(run.wall for run in runs):8.1f}{synced:8.1f}"
                 f"{wall / _medians(ours)[0]:8.2f}{min(ratios):8.2f}"
                 f"{synced / _medians(ours)[1]:8.2f}  {'yes' if is_same else 'no':12}"
-                + " ".join(f"{one.wall:.1f}" for one in runs),
+                + " ".join(f"{run.wall:.1f}" for run in runs),
                 flush=True,
             )
 
