@@ -179,7 +179,9 @@ def _execute(
         # A later command seals a run that says it succeeded, so its files must be stored first.
         _flush([run.folder, *training.collected_paths()])
         run.state = "succeeded"
-    run.write()  # at once: a kill from here on costs no second training
+    # At once: a kill from here on costs no second training. After a scheduler's signal, the kill
+    # may come sooner than a busy disk could flush the record.
+    run.write(durable=not ending.interrupted)
     try:
         comparison.note_side_effects(run, runs[:-1])
     except (UserError, OSError) as error:

@@ -60,9 +60,9 @@ class TrainingRun:
         record = read_json(folder / RECORD)
         return cls(folder=folder, **{key: record[key] for key in record.keys() & _RECORDED})
 
-    def write(self) -> None:
+    def write(self, durable: bool = True) -> None:
         record = {key: value for key, value in asdict(self).items() if key in _RECORDED}
-        write_json(self.folder / RECORD, record)
+        write_json(self.folder / RECORD, record, durable)
 
     @property
     def is_complete(self) -> bool:
