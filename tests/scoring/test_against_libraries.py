@@ -9,7 +9,7 @@ from tensormill.recipes.steps.state import TensorKind
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.detr import Detr
 from tensormill.scoring.heads.yolo import YoloV8
-from tensormill.scoring.tasks.detection import pasted
+from tensormill.scoring.tasks.instance_masks import pasted
 
 pytestmark = pytest.mark.oracle
 FRAME = Frame((96, 160), (96, 160), 1, 1, 0, 0)

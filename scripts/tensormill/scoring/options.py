@@ -40,6 +40,12 @@ class ScorePart:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.used: dict[str, Any] = {}
+        self.assumptions: list[str] = []
+
+    def assume(self, assumption: str) -> None:
+        """Say what was taken for granted, and with which key to change it. It is printed."""
+        if assumption not in self.assumptions:
+            self.assumptions.append(assumption)
 
     def record(self, **settings: Any) -> None:
         """Say which value of an option took effect, for score.json.

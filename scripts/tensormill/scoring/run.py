@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from tensormill.scoring.heads.python import PythonHead
 from tensormill.scoring.outputs import BadResultError, Named, Outputs, OutputsRecord
 from tensormill.scoring.requests import RunFolders
 from tensormill.scoring.runners.base import OutputsSource, several_outputs
+from tensormill.scoring.survey import Survey
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskInputs
 from tensormill.scoring.truth import Truth
 
@@ -105,7 +107,8 @@ class Run:
         )
         self.task = score.parts.task(task_options, inputs)
         head_class = self._head_class(record)
-        self.task.head = head_class(score.options_of(head_class.Options), self.task.load_truth())
+        expected = replace(self.task.load_truth(), model=inputs.model)
+        self.task.head = head_class(score.options_of(head_class.Options), expected)
         self.python_head = PythonHead(score.function, self.task.head) if score.function else None
         self.head = self.python_head or self.task.head
 
@@ -121,6 +124,7 @@ class Run:
         self.outputs: Outputs = score.runner.open(reading)
         if len(record.names) > 1 and not self.head.takes_several:
             raise several_outputs(record.origin, record.names)
+        self.head.settle(Survey(self.outputs, self.export.frames))
 
     def _model_facts(self, record: OutputsRecord) -> Mapping[str, Any]:
         """A device is taken to run the model that it is set against, or else the recipe's."""
@@ -238,6 +242,10 @@ class Run:
         return dict(
             sorted({"head": head, **files, **self.task.head.used, **self.task.used}.items())
         )
+
+    @property
+    def assumptions(self) -> list[str]:
+        return self.task.head.assumptions + self.task.assumptions
 
     def unused_keys(self) -> list[str]:
         """Options that the user gave, and that these outputs and this truth have no use for."""

@@ -108,6 +108,7 @@ def _document(run: Run, comparison: Comparison | None, left_out: Unscored) -> di
         "from": run.outputs.origin,
         "export": run.export.identity,
         "settings": run.settings,
+        "assumed": run.assumptions,
         "notes": task.notes + (comparison.notes if comparison else []),
         "warnings": [],
         "failures": [],
@@ -189,7 +190,8 @@ def _lines(run: Run, out: Path, score: Mapping[str, Any]) -> list[str]:
     summary = f"{', '.join(figures) or 'outputs'} of {count}"
     if score["partial"]:
         summary = f"PARTIAL, with {score['left_out']:,} left out: {summary}"
-    details = list(score["notes"])
+    details = [f"assumed: {assumption}" for assumption in score["assumed"]]
+    details += score["notes"]
     details += _against_lines(run, score.get("against", {}))
     details += [f"warning: {warning}." for warning in score["warnings"]]
     return [f"{out}: {summary}"] + [f"  {line}" for line in details]

@@ -2,14 +2,15 @@
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from tensormill.recipes.check import TensorKind
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.options import ScorePart
 from tensormill.scoring.outputs import BadResultError, Layout, Named, in_words, layout_of
+from tensormill.scoring.survey import Survey
 
 FLOATS = ("float32", "float16")
 
@@ -45,6 +46,7 @@ class Expected:
     scale: int = 1  # of the truth's pixels to the tensor's
     characters: Sequence[str] = ()
     letters: Sequence[str] = ()  # what each class of a CTC model writes, if its own files say so
+    model: Mapping[str, Any] = field(default_factory=dict)  # what else the model's own files say
 
     @property
     def channels_first(self) -> bool:
@@ -64,6 +66,9 @@ class Head(ScorePart, ABC):
     def __init__(self, options: ScorePart.Options, expected: Expected) -> None:
         super().__init__(options)
         self.expected = expected
+
+    def settle(self, survey: Survey) -> None:
+        """Decide, once and before any `decode`, what only the outputs' values can tell."""
 
     @abstractmethod
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:

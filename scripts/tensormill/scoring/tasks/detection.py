@@ -13,12 +13,12 @@ from tensormill.core.tables import write_table
 from tensormill.exports.lists import CLASSES_TABLE
 from tensormill.fields import ANY_CASE
 from tensormill.scoring.chance import ChanceTest
-from tensormill.scoring.heads.base import Expected, sigmoid
+from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.boxes import Boxes, BoxRows
 from tensormill.scoring.heads.detector import BOX_FORMATS, BOX_UNITS, Detections, Detector, nms
 from tensormill.scoring.heads.detr import Detr
 from tensormill.scoring.heads.yolo import YoloV5, YoloV8, YoloX
-from tensormill.scoring.lazy import Array, Frame, Picture, drawing, geometry, np
+from tensormill.scoring.lazy import Array, Frame, Picture, drawing, np
 from tensormill.scoring.metrics import Metric
 from tensormill.scoring.options import Classes
 from tensormill.scoring.outputs import BadResultError
@@ -34,6 +34,7 @@ from tensormill.scoring.tasks.average_precision import (
     voc_ap,
 )
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
+from tensormill.scoring.tasks.instance_masks import pasted
 
 COCO_RESULTS = "coco_results.json"
 COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
@@ -356,30 +357,3 @@ class Detection(TaskWithTruth):
         for row, mask in zip(rows, found.masks or (), strict=False):
             row["segmentation"] = mask
         return json.dumps(rows, separators=(",", ":"))[1:-1]
-
-
-def pasted(masks: Array, corners: Array, frame: Frame) -> list[dict[str, Any]]:
-    """Each mask in the whole image, run-length encoded. One that spans its box fades to nothing
-    outside it, as in Detectron2."""
-    from hotcoco import mask as rle
-
-    size = frame.source_size
-    shares = masks.astype(np.float32)
-    if shares.size and shares.min() < 0:
-        shares = sigmoid(shares)
-    encoded = []
-    for mask, (left, top, right, bottom) in zip(shares, corners.tolist(), strict=True):
-        canvas = np.zeros(size, np.uint8, order="F")
-        if mask.shape == frame.size:
-            resampler = geometry.Resampler(mask.shape, frame, size)
-            canvas[resampler.covered] = resampler.bilinear(mask) >= 0.5
-        elif right > left and bottom > top:
-            rows, columns = mask.shape
-            down, across = rows / (bottom - top), columns / (right - left)
-            padded = rows + 2, columns + 2
-            inside = geometry.Frame(padded, size, down, across, 1 - top * down, 1 - left * across)
-            resampler = geometry.Resampler(padded, inside, size)
-            canvas[resampler.covered] = resampler.bilinear(np.pad(mask, 1)) >= 0.5
-        counts = bytes(rle.encode(canvas)["counts"]).decode()
-        encoded.append({"size": list(size), "counts": counts})
-    return encoded

@@ -1,0 +1,32 @@
+"""What a run's outputs are like as a whole, so that nothing is decided from one sample's values."""
+
+from collections.abc import Iterator, Sequence
+
+from tensormill.scoring.lazy import Frame
+from tensormill.scoring.outputs import BadResultError, Named, Outputs
+
+_SAMPLES = 32
+_MAX_BYTES = 256 * 10**6
+
+
+class Survey:
+    """Some samples, spread evenly through the export."""
+
+    def __init__(self, outputs: Outputs, frames: Sequence[Frame]) -> None:
+        self._outputs = outputs
+        self._frames = frames
+        rows = [row for row in range(len(frames)) if outputs.has(row)]
+        self._rows = rows[:: len(rows) // _SAMPLES + 1]
+
+    def samples(self) -> Iterator[tuple[Named, Frame]]:
+        """Read again at each call. Bad results are passed over, since the run lists them later."""
+        bytes_read = 0
+        for row in self._rows:
+            try:
+                named = self._outputs.read(row)
+            except BadResultError:
+                continue
+            yield named, self._frames[row]
+            bytes_read += sum(array.nbytes for array in named.values())
+            if bytes_read > _MAX_BYTES:
+                return
