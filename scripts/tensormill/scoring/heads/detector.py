@@ -80,6 +80,13 @@ class Detector(Head):
     def decode(self, outputs: Named, frame: Frame) -> Detections:
         return self.filtered(self.detect(outputs, frame))
 
+    def parts(self, outputs: Named, frame: Frame) -> Named:
+        """The raw outputs by meaning, such as "boxes" and "scores", before any threshold.
+
+        Runs are compared part by part, since boxes in pixels would hide a fault in the scores.
+        """
+        return outputs
+
     def counts_from_zero(self, classes: int | None) -> bool:
         """Whether a model with that many classes is known to have a real class at 0."""
         return self.lists_classes
