@@ -276,3 +276,6 @@ def _grid(frame: Frame, stride: int) -> Size:
 def _cells(grid: Shape) -> Array:
     """The x and the y of each cell, row by row."""
     return np.indices(grid, np.float32)[::-1].reshape(2, -1)
+
+
+YOLO_HEADS = (YoloV5, YoloV8, YoloX)
