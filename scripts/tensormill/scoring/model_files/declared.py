@@ -1,0 +1,95 @@
+"""A model's description, whatever its format."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensormill.core.console import say
+
+FREE = -1  # a side that the model leaves open
+_COLOUR_CHANNELS = (1, 3, 4)
+_TASKS_WITH_BOXES = ("detect", "segment", "pose", "obb")
+_ULTRALYTICS_TYPES: dict[str, type] = {
+    "end2end": bool,
+    "kpt_shape": list,
+    "stride": int,
+    "args": dict,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeclaredTensor:
+    name: str
+    dtype: str  # as NumPy names it
+    shape: tuple[int, ...] | None  # with the batch axis. None if not even the rank is declared
+    scale: float | None = None  # value = (code - zero_point) * scale
+    zero_point: int = 0
+    alias: str | None = None  # its name in a TFLite model's signature
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelFile:
+    inputs: tuple[DeclaredTensor, ...]  # in the model's order, as are the outputs
+    outputs: tuple[DeclaredTensor, ...]
+    facts: Mapping[str, Any] = field(default_factory=dict)  # for `OutputsRecord.model`
+
+    @property
+    def head(self) -> str | None:
+        """The head that its metadata calls for."""
+        if self.facts.get("task") in _TASKS_WITH_BOXES:
+            return "yolov8"
+        if self.facts.keys() == {"classes", "stride"} and self._gives_rows:
+            return "yolov5"  # its own repository writes only these two, for classifiers too
+        return None
+
+    @property
+    def _gives_rows(self) -> bool:
+        return any(len(output.shape or ()) == 3 for output in self.outputs)
+
+    @property
+    def takes_channels_last(self) -> bool:
+        """Whether it takes an image as height, width and channels."""
+        shape = self.inputs[0].shape if self.inputs else None
+        if not shape or len(shape) != 4:
+            return False
+        return shape[3] in _COLOUR_CHANNELS and shape[1] not in _COLOUR_CHANNELS
+
+
+def ultralytics_facts(metadata: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """In ONNX files every value is written with `str()`, and in TFLite files as JSON."""
+    facts: dict[str, Any] = {}
+    if "names" in metadata:
+        classes = _class_names(_literal(metadata["names"]))
+        if classes:
+            facts["classes"] = classes
+        else:
+            say(f"{origin} has `names` in its metadata, but they are no list of classes.")
+    if "stride" not in metadata:  # others may mean something else by `task` or `args`
+        return facts
+    for key in ("task", "head"):
+        if isinstance(metadata.get(key), str):
+            facts[key] = metadata[key]
+    for key, wanted in _ULTRALYTICS_TYPES.items():
+        value = _literal(metadata.get(key))
+        if isinstance(value, wanted):
+            facts[key] = value
+    return facts
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, str):
+        try:
+            value = ast.literal_eval(value)
+        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            return None
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _class_names(names: Any) -> list[str] | None:
+    if isinstance(names, dict):
+        by_number = {str(number): name for number, name in names.items()}
+        names = [by_number.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or None in names:
+        return None
+    return [str(name) for name in names]
