@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tensormill.core.disk import require_room
-from tensormill.core.records import Record
+from tensormill.core.records import Record, write_json
 from tensormill.scoring.lazy import Array, np
+from tensormill.scoring.signature import OutputSignature
 
 Named = dict[str, Array]
 _STORED = "outputs.bin"
@@ -56,6 +57,19 @@ class OutputsRecord(Record):
     versions: dict[str, str] = field(default_factory=dict)
     head: str | None = None  # if the model's own files say which it needs
     model: dict[str, Any] = field(default_factory=dict)  # what else they say: see `hub.model_facts`
+    # What a model's file, or a vendor's description of it, says of the outputs that `names` lists.
+    signature: list[OutputSignature] = field(default_factory=list)
+
+    def write(self, folder: Path) -> None:
+        signature = [output.model_dump(mode="json") for output in self.signature]
+        write_json(folder / self.file_name, vars(self) | {"signature": signature})
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        record = super().read(folder)
+        return replace(
+            record, signature=list(map(OutputSignature.model_validate, record.signature))
+        )
 
 
 class Outputs(ABC):

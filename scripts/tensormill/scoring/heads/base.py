@@ -4,15 +4,20 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from tensormill.recipes.check import TensorKind
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.options import ScorePart
-from tensormill.scoring.outputs import BadResultError, Layout, Named, in_words, layout_of
+from tensormill.scoring.outputs import BadResultError, Layout, Named, Spec, in_words, layout_of
+from tensormill.scoring.signature import Shape
 from tensormill.scoring.survey import Survey
 
 FLOATS = ("float32", "float16")
+CODE_TYPES = ("uint8", "int8", "uint16", "int16")  # that quantised outputs have
+# Values, such as classes, are taken as they are. So are quantised codes of which only the order
+# counts. Other codes are refused.
+Integers = Literal["values", "order", "codes"]
 
 
 class Guess(NamedTuple):
@@ -73,6 +78,22 @@ class Head(ScorePart, ABC):
     @abstractmethod
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
         """What the files may be. Guesses of other sizes are dropped."""
+
+    def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
+        """Where an output has its channels or classes, if `decode` takes it in just this shape.
+
+        The shape has no batch axis. A map or a table that a device has the other way round is
+        turned before `decode`, but only if the head knows it by this.
+        """
+        return None
+
+    def integers(self, spec: Spec, frame: Frame) -> Integers:
+        """What an output of integers is, if no scale is known for it. Its shape has no batch."""
+        return "codes" if spec.dtype in CODE_TYPES else "values"
+
+    def output_order(self, names: Sequence[str]) -> Sequence[str]:
+        """The order in which `decode` takes outputs of these names."""
+        return names
 
     @abstractmethod
     def expects(self, frame: Frame) -> str:

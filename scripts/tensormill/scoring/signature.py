@@ -1,0 +1,122 @@
+"""What the bytes of each output mean, as a model's file or a user describes them."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+
+from tensormill.fields import ANY_CASE, Section, listed
+
+_INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+TYPES = ("float32", "float16", "float64", *_INTEGERS, "bool")
+Shape = tuple[int, ...]
+Arrangement = Literal["nchw", "nhwc", "nc1hwc0", "transposed"]
+_SIDES = re.compile(r"(?:-1|\d+)(?:x(?:-1|\d+))*")
+
+
+def _sides(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    text = "".join(str(value).lower().split())
+    if not _SIDES.fullmatch(text):
+        raise ValueError(f"'{value}' is no shape; write 1x84x8400, or -1x6")
+    return text.split("x")
+
+
+_Shape = Annotated[
+    tuple[Annotated[int, Field(ge=-1)], ...],
+    BeforeValidator(_sides, json_schema_input_type=str | int | list[int]),
+]
+_Scales = Annotated[
+    tuple[Annotated[FiniteFloat, Field(gt=0)], ...],
+    BeforeValidator(listed, json_schema_input_type=float | list[float]),
+]
+_ZeroPoints = Annotated[
+    tuple[int, ...], BeforeValidator(listed, json_schema_input_type=int | list[int])
+]
+
+
+class OutputSignature(Section):
+    """One output. What is left out is not known yet."""
+
+    name: str = ""
+    shape: _Shape | None = None
+    """In the file's order of axes, without padding. A side of -1 is worked out."""
+    dtype: Annotated[Literal[*TYPES], ANY_CASE] | None = None  # type: ignore[valid-type]
+    """The type of the stored numbers."""
+    layout: Annotated[Arrangement, ANY_CASE] | None = None
+    """nchw, nhwc or nc1hwc0 for a map; transposed for a table whose two axes are swapped."""
+    stored: _Shape | None = None
+    """The shape with its padding, as in 1x84x8416, or with its blocks, as in 1x6x40x40x16."""
+    scale: _Scales = ()
+    """A value is (code - zero_point) * scale. A list has one for each index of `axis`."""
+    zero_point: _ZeroPoints = ()
+    """The code of the value 0. By default 0."""
+    axis: int | None = None
+    """Of `shape`, for a list of scales."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.zero_point and not self.scale:
+            raise ValueError("`zero_point` needs a `scale`")
+        if len(self.zero_point) not in (0, 1, len(self.scale)):
+            raise ValueError("give one `zero_point`, or one for each `scale`")
+        if len(self.scale) > 1 and self.axis is None:
+            raise ValueError("several scales need the `axis` that they lie along")
+        if self.layout == "nc1hwc0":
+            self._check_blocks()
+        elif self.stored:
+            self._check_padding(self.stored)
+        return self
+
+    def _check_blocks(self) -> None:
+        shape, stored = self.shape or (), self.stored or ()
+        if len(shape) < 3 or len(stored) != len(shape) + 1 or min(shape + stored) < 1:
+            raise ValueError(
+                "nc1hwc0 needs the true `shape`, as in 1x85x40x40, and the `stored` one, "
+                "as in 1x6x40x40x16"
+            )
+        blocks, height, width, block = stored[-4:]
+        if blocks * block < shape[-3] or height < shape[-2] or width < shape[-1]:
+            raise ValueError("`stored` is too small to hold `shape`")
+
+    def _check_padding(self, stored: Shape) -> None:
+        shape = self.shape or ()
+        if len(shape) != len(stored) or min(shape) < 1:
+            raise ValueError("`stored` needs a `shape` with as many sides, none of them -1")
+        if any(side > room for side, room in zip(shape, stored, strict=True)):
+            raise ValueError("`stored` is too small to hold `shape`")
+
+    def changed(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
+
+    def typed(self) -> dict[str, Any]:
+        """What is known, as a user would type it after the output's name."""
+        keys = self.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+        for key in keys.keys() & {"shape", "stored"}:
+            keys[key] = sides_text(keys[key])
+        for key in keys.keys() & {"scale", "zero_point"}:
+            if len(keys[key]) == 1:
+                [keys[key]] = keys[key]
+        return keys
+
+
+def sides_text(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape)) or "1"
+
+
+def signature_line(outputs: Iterable[OutputSignature]) -> str:
+    """To paste into a score."""
+    entries = []
+    for output in outputs:
+        keys = ", ".join(f"{key}: {value}" for key, value in output.typed().items())
+        is_word = re.fullmatch(r"[A-Za-z_]\w{5,}|[1-9]\d*|0", output.name, re.ASCII)
+        entries.append(f"{output.name if is_word else json.dumps(output.name)}: {{{keys}}}")
+    return f"signature: {{{', '.join(entries)}}}"
+
+
+def plain_name(name: str) -> str:
+    """QNN puts _ for all else in a tensor's name, and before a leading digit."""
+    return re.sub(r"\W", "_", name).lstrip("_")
