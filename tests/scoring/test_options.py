@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from support import detections as made
 from support.files import encoded, jpegs, noise, write_tree
+from support.scenarios import all_scenarios, option_values
 from support.scoring import RAW, export, last_score, refusal, score, write_results
 from support.sequences import export_texts
 from tensormill.scoring.entry import Score
@@ -82,6 +83,11 @@ def detections(cli, head, copies=1, count=1):
 
 def scenario(cli, task, head):
     """Writes an export and results that this head takes. Returns the keys that score them."""
+    for name, build in all_scenarios().items():
+        if name.startswith(f"{task}/{head}/"):
+            built = build(cli, 0)
+            write_results(built.export, built.outputs, "npy")
+            return built.keys | {"head": head}
     if task == "detection":
         return detections(cli, head)
     keys = {"task": task, "head": head}
@@ -146,7 +152,8 @@ PART_KEYS = {
 
 @pytest.mark.parametrize(("task", "head"), EVERY_HEAD)
 def test_every_option_changes_the_recorded_settings_or_is_refused(cli, monkeypatch, task, head):
-    assert VALUES.keys() == PART_KEYS
+    values = VALUES | option_values(f"{task}/{head}/")
+    assert values.keys() == PART_KEYS
     monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
     monkeypatch.setattr("tensormill.scoring.verdict._working_alternatives", lambda run: ())
     keys = scenario(cli, task, head) | {"allow_chance": True}
@@ -158,7 +165,7 @@ def test_every_option_changes_the_recorded_settings_or_is_refused(cli, monkeypat
         copy.symlink_to(keys["truth"])
     own = type(Score.model_validate(entry)).model_fields
 
-    for key, value in VALUES.items():
+    for key, value in values.items():
         if key not in own:
             with pytest.raises(ValidationError, match=f"{key} is for"):
                 Score.model_validate(entry | {key: value or True})

@@ -25,7 +25,7 @@ from tensormill.scoring.metrics import (
 )
 from tensormill.scoring.outputs import Named, in_words, layout_of
 from tensormill.scoring.run import Run
-from tensormill.scoring.tasks.base import UnitResult
+from tensormill.scoring.tasks.base import Measures, UnitResult
 
 _FURTHEST = 10
 _JACKKNIFE_GROUPS = 10
@@ -132,7 +132,7 @@ class Comparison:
 
     @property
     def _metric(self) -> Metric:
-        return self.run.task.main_metric(self.run.export.manifest.stage)
+        return self.run.task.main_metric
 
     @property
     def _scores_well(self) -> bool:
@@ -162,36 +162,53 @@ class Comparison:
         if not units:
             return figures
         figures |= self.run.task.compare_answers(changed, len(units))
-        ours, theirs = (_measure(run, units, name) for run in (self.run, self.reference))
-        if ours is not None and theirs is not None:
-            gap = ours - theirs
-            margin = self._margin(units, name)
-            interval = None if margin is None else [gap - margin, gap + margin]
-            figures |= {"value": theirs, "difference": gap, "interval": interval}
-        return figures
+        measures = self._differences(units)
+        return figures | measures.get(name, {}) | {"measures": measures}
 
-    def _margin(self, units: Sequence[int], name: str) -> float | None:
-        """Half of a 95% interval for ours minus theirs. It is a jackknife, in which both leave
-        out the same tenth of the units, and so serves measures that are no mean, such as AP."""
-        from scipy.special import stdtrit
+    def _differences(self, units: Sequence[int]) -> dict[str, dict[str, Any]]:
+        """For each measure that both have: the reference's value, and how far ours is from it."""
+        theirs = _measures(self.reference, units)
+        replicates = [self._gaps(rest) for rest in _jackknife(units)]
+        differences = {}
+        for name, gap in self._gaps(units).items():
+            interval = None
+            if replicates and all(name in gaps for gaps in replicates):
+                margin = _margin([gaps[name] for gaps in replicates])
+                interval = [gap - margin, gap + margin]
+            differences[name] = {"value": theirs[name], "difference": gap, "interval": interval}
+        return differences
 
-        groups = min(_JACKKNIFE_GROUPS, len(units))
-        if groups < 2:
-            return None
-        shuffled = sorted(units, key=value_digest)
-        gaps = []
-        for group in range(groups):
-            rest = sorted(set(units) - set(shuffled[group::groups]))
-            ours, theirs = (_measure(run, rest, name) for run in (self.run, self.reference))
-            if ours is None or theirs is None:
-                return None
-            gaps.append(ours - theirs)
-        return float(stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * np.var(gaps)))
+    def _gaps(self, units: Sequence[int]) -> dict[str, float]:
+        """Ours minus theirs."""
+        ours, theirs = _measures(self.run, units), _measures(self.reference, units)
+        gaps = {}
+        for name, value in ours.items():
+            their_value = theirs.get(name)
+            if value is not None and their_value is not None:
+                gaps[name] = value - their_value
+        return gaps
 
 
-def _measure(run: Run, units: Sequence[int], name: str) -> float | None:
-    is_all = len(units) == len(run.task.results)
-    return (run.measures if is_all else run.task.measures(units))[name]
+def _measures(run: Run, units: Sequence[int]) -> Measures:
+    return run.measures if len(units) == len(run.task.results) else run.task.measures(units)
+
+
+def _jackknife(units: Sequence[int]) -> Iterator[list[int]]:
+    """The units without each tenth in turn. This serves measures that are no mean, such as AP."""
+    groups = min(_JACKKNIFE_GROUPS, len(units))
+    if groups < 2:
+        return
+    shuffled = sorted(units, key=value_digest)
+    for group in range(groups):
+        yield sorted(set(units) - set(shuffled[group::groups]))
+
+
+def _margin(replicates: Sequence[float]) -> float:
+    """Half of a 95% interval."""
+    from scipy.special import stdtrit
+
+    freedom = len(replicates) - 1
+    return float(stdtrit(freedom, 0.975) * np.sqrt(freedom * np.var(replicates)))
 
 
 def _is_alike(first: Array, second: Array) -> bool:

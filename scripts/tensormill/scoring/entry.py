@@ -11,7 +11,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
-    FiniteFloat,
     GetJsonSchemaHandler,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -24,7 +23,7 @@ from pydantic_core import CoreSchema, InitErrorDetails
 
 from tensormill.core.phrases import did_you_mean
 from tensormill.fields import FUNCTION_PATTERN, Name, Section
-from tensormill.scoring.limits import limit_problems
+from tensormill.scoring.limits import Limit, limit_problems
 from tensormill.scoring.options import KINDS, ScoreKeys, ScorePart, one_of, validated_by
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ class Score(ScoreKeys):
     """What decodes the outputs: one of the task's heads, or {python: FILE:FUNCTION}."""
     against: Name | None = None
     """Another score on the same dataset, to compare with."""
-    require: dict[str, FiniteFloat] | None = None
+    require: dict[str, Limit] | None = None
     """Limits on measures, and on the `drop` from `against`. The run fails if one is not met."""
     partial: bool = False
     """Allows samples to go unscored, as in a trial run. The score is marked as partial."""
@@ -115,7 +114,7 @@ class Score(ScoreKeys):
         task = self.parts.task
         yield from self.parts.runner.problems(self.model_needs, self.kind)
         yield from task.problems(self.options_of(task.Options), self.kind)
-        yield from limit_problems(self.require or {}, task, self.kind, bool(self.against))
+        yield from limit_problems(self.require or {}, task, bool(self.against))
 
     @classmethod
     def all_fields(cls) -> Mapping[str, FieldInfo]:

@@ -1,10 +1,12 @@
 """`require`: which limits a score may have, and whether it meets them."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import FiniteFloat
 
 from tensormill.scoring.metrics import AGREEMENT, DROP, Metric
-from tensormill.scoring.options import one_of
+from tensormill.scoring.options import one_of, parsed_as, validated_by
 
 if TYPE_CHECKING:
     from tensormill.scoring.tasks.base import Task
@@ -12,12 +14,23 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-12  # so that 0.9 - 0.85 is no more than 0.05
 
 
-def _metrics_of(task: "type[Task]") -> dict[str, Metric]:
+def _limit(value: Any) -> Any:
+    expected = "a finite number. `drop` may also name its measures, as in {drop: {cer: 0.01}}"
+    if isinstance(value, dict) and value:
+        return parsed_as(dict[str, FiniteFloat], value, expected)
+    return parsed_as(FiniteFloat, value, expected)
+
+
+# A number, or for `drop` a number for each of some measures.
+Limit = Annotated[Any, validated_by(_limit, float | dict[str, float])]
+
+
+def _metrics_of(task: "type[Task] | Task") -> dict[str, Metric]:
     return {metric.name: metric for metric in (*task.metrics, *task.comparison_metrics, *AGREEMENT)}
 
 
 def limit_problems(
-    require: Mapping[str, float], task: "type[Task]", kind: str, has_reference: bool
+    require: Mapping[str, Limit], task: "type[Task]", has_reference: bool
 ) -> Iterator[str]:
     """For the config."""
     metrics = _metrics_of(task)
@@ -29,45 +42,71 @@ def limit_problems(
         if not has_reference and metrics.get(name) not in task.metrics:
             yield f"require.{name} needs `against`"
         if name == DROP:
-            problem = task.main_metric(kind).drop_problem(limit)
-        else:
-            problem = metrics[name].limit_problem(limit)
-        if problem:
+            yield from _drop_problems(limit, task)
+        elif isinstance(limit, dict):
+            yield f"require.{name}: expected a number. To limit its drop, write drop: {{{name}: ...}}"
+        elif problem := metrics[name].limit_problem(limit):
             yield f"require.{name}: {problem}"
 
 
+def _drop_problems(limit: Limit, task: "type[Task]") -> Iterator[str]:
+    if not isinstance(limit, dict):
+        if problem := task.metrics[0].drop_problem(limit):
+            yield f"require.{DROP}: {problem}"
+        return
+    metrics = {metric.name: metric for metric in task.metrics}
+    for name, drop in limit.items():
+        if one_of(name, metrics, f"`drop` of {task.name} in") != name:
+            yield f"require.{DROP}.{name}: write it as {name.strip().lower()}"
+        elif problem := metrics[name].drop_problem(drop):
+            yield f"require.{DROP}.{name}: {problem}"
+
+
+def drop_limits(require: Mapping[str, Limit], task: "Task") -> dict[Metric, float]:
+    """A plain number is for the main metric."""
+    if DROP not in require:
+        return {}
+    if not isinstance(require[DROP], dict):
+        return {task.main_metric: require[DROP]}
+    metrics = _metrics_of(task)
+    return {metrics[name]: limit for name, limit in require[DROP].items()}
+
+
 def unmet_limits(
-    require: Mapping[str, float], task: "type[Task]", score: Mapping[str, Any]
+    require: Mapping[str, Limit], task: "Task", score: Mapping[str, Any]
 ) -> Iterator[str]:
     """`score` is the score.json so far."""
     metrics = _metrics_of(task)
     against = score.get("against", {})
     for name, limit in require.items():
         if name == DROP:
-            value = against.get("difference")
-        else:
-            value = score.get(name, against.get(name))
+            continue
+        metric = metrics[name]
+        value = score.get(name, against.get(name))
         if value is None:
             yield f"`require` names {name}, which this score does not have"
-        elif name == DROP:
-            yield from _unmet_drop(limit, metrics[against["measure"]], against)
-        elif metrics[name].lead(value, limit) < 0:
-            metric = metrics[name]
+        elif metric.lead(value, limit) < 0:
             side = "most" if metric.lower_is_better else "least"
             yield f"{metric.heading} is {metric.shown(value)}, and must be at {side} {limit:g}"
+    for metric, limit in drop_limits(require, task).items():
+        yield from _unmet_drop(limit, metric, against)
 
 
 def _unmet_drop(limit: float, metric: Metric, against: Mapping[str, Any]) -> Iterator[str]:
     reference = against["name"]
-    drop = -metric.lead(against["difference"], 0)
+    gap = against.get("measures", {}).get(metric.name)
+    if gap is None:
+        yield f"`require` names a drop in {metric.name}, which this score does not have"
+        return
+    drop = -metric.lead(gap["difference"], 0)
     if drop > limit + _ROUNDING:
         side, move = ("above", "rise") if metric.lower_is_better else ("below", "drop")
         yield (
             f"{metric.heading} is {metric.shown(drop)} {side} that of {reference}, "
             f"and may {move} by {metric.shown(limit)}"
         )
-    elif limit >= metric.lead(against["value"], metric.worst):
+    elif limit >= metric.lead(gap["value"], metric.worst):
         yield (
             f"`drop: {limit:g}` can never fail, as the {metric.heading} of {reference} is "
-            f"{metric.shown(against['value'])}. Allow less"
+            f"{metric.shown(gap['value'])}. Allow less"
         )

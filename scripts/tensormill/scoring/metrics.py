@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-DROP = "drop"  # in `require`: how much worse than the reference the main metric may be
+DROP = "drop"  # in `require`: how much worse than the reference a metric may be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,12 +81,13 @@ AGREEMENT = (COSINE_MIN, COSINE_MEAN, MAX_ERROR, MEAN_ERROR)
 
 
 def main_figures(score: Mapping[str, Any]) -> list[tuple[Metric, float | None]]:
-    """The figures of a score.json that go in one line."""
+    """The figures of a score.json that go in one line, the main one first."""
     from tensormill.scoring.tasks import task_of  # slow, and of no use to a project with no scores
 
     metrics = task_of(score).metrics or AGREEMENT
+    main = score.get("measure")
     return [
         (metric, score[metric.name])
-        for metric in metrics
-        if metric.in_summary and metric.name in score
+        for metric in sorted(metrics, key=lambda metric: metric.name != main)
+        if (metric.in_summary or metric.name == main) and metric.name in score
     ]

@@ -18,6 +18,7 @@ from tensormill.reports.checks import SCORE, WORST
 from tensormill.reports.drawing import PANEL_SIDE, data_url, seen_image
 from tensormill.reports.page import save_report, score_page
 from tensormill.scoring.compare import Comparison, score_runs
+from tensormill.scoring.limits import drop_limits
 from tensormill.scoring.metrics import (
     AGREEMENT,
     COSINE_MEAN,
@@ -100,6 +101,7 @@ def _document(run: Run, comparison: Comparison | None, left_out: Unscored) -> di
     score = {
         "task": task.name,
         "count": len(task.results),
+        "measure": task.main_metric.name if task.metrics else None,
         **run.measures,
         **task.facts,
         "partial": left_out.count > 0,
@@ -200,13 +202,15 @@ def _lines(run: Run, out: Path, score: Mapping[str, Any]) -> list[str]:
 def _against_lines(run: Run, against: Mapping[str, Any]) -> Iterator[str]:
     if "changed" in against:
         findings = []
-        if "difference" in against:
-            metric = run.task.main_metric(run.export.manifest.stage)
-            ends = " to ".join(metric.shown(end, "+") for end in against["interval"] or ())
-            interval = f" (95% interval {ends})" if ends else ""
-            findings.append(
-                f"{metric.heading} {metric.shown(against['difference'], '+')}{interval}"
-            )
+        limited = drop_limits(run.score.require or {}, run.task)
+        for metric in dict.fromkeys([run.task.main_metric, *limited]):
+            gap = against.get("measures", {}).get(metric.name)
+            if gap:
+                ends = " to ".join(metric.shown(end, "+") for end in gap["interval"] or ())
+                interval = f" (95% interval {ends})" if ends else ""
+                findings.append(
+                    f"{metric.heading} {metric.shown(gap['difference'], '+')}{interval}"
+                )
         findings.append(f"{against['changed']:,} of {counted(against['count'], 'answer')} changed")
         yield f"against {against['name']}: {'; '.join(findings)}"
     softmax = " after softmax" if against.get("softmax_applied") else ""

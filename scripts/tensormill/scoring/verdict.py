@@ -18,7 +18,7 @@ from tensormill.exports.lists import REJECTS_TABLE
 from tensormill.recipes.steps import flow_yaml
 from tensormill.scoring.chance import BAD_LUCK
 from tensormill.scoring.compare import Comparison
-from tensormill.scoring.limits import unmet_limits
+from tensormill.scoring.limits import drop_limits, unmet_limits
 from tensormill.scoring.metrics import DROP
 from tensormill.scoring.run import Run
 
@@ -89,8 +89,9 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
             f"the score is partial, with {score['left_out']:,} left out, so it meets no limit. "
             "Mend those, or set `partial: true` to judge the rest"
         )
+    dropping = [metric.name for metric in drop_limits(require, run.task)]
     for name in run.task.always_perfect():
-        if name in require:
+        if name in require or name in dropping:
             verdict.failures.append(
                 f"a limit on {name} can never fail with so few to choose from. Limit another"
             )
@@ -109,7 +110,7 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
                 f"`drop` cannot be met, as the results of {run.reference.name} are "
                 f"{doubt.finding}. Mend that score, or limit the agreement of the outputs instead"
             )
-    verdict.failures += unmet_limits(require, type(run.task), score)
+    verdict.failures += unmet_limits(require, run.task, score)
     return verdict
 
 
@@ -171,7 +172,7 @@ def _remedy_for_chance(run: Run) -> str:
     found = list(_working_alternatives(run))
     if not found:
         return "Check the recipe, the truth and the order of the classes"
-    metric = run.task.main_metric(run.export.manifest.stage)
+    metric = run.task.main_metric
     value, count, changes = max(found, key=lambda trial: metric.lead(trial.value, metric.worst))
     return (
         f"With `{flow_yaml(changes)[1:-1]}`, {metric.heading} is {metric.shown(value)} "
@@ -187,7 +188,7 @@ class _Trial(NamedTuple):
 
 def _working_alternatives(run: Run) -> Iterator[_Trial]:
     """Those of the task's other settings that are above chance on a few samples."""
-    metric = run.task.main_metric(run.export.manifest.stage)
+    metric = run.task.main_metric
     samples = [result.sample for result in run.task.results.values()][:_SAMPLES_TO_TRY]
     settings = run.settings
     for keys in run.task.alternatives():

@@ -31,6 +31,14 @@ def all_scenarios():
     return {name: build for module in _modules() for name, build in module.SCENARIOS.items()}
 
 
-def option_values():
-    """For each key of a task or a head, a value that is not its default."""
-    return {key: value for module in _modules() for key, value in module.OPTION_VALUES.items()}
+def option_values(prefix):
+    """For each key of a task or a head, a value that is not its default.
+
+    Where modules share a key, it is the value of that whose scenarios' names start with `prefix`.
+    """
+
+    def is_own(module):
+        return any(name.startswith(prefix) for name in module.SCENARIOS)
+
+    modules = sorted(_modules(), key=is_own)
+    return {key: value for module in modules for key, value in module.OPTION_VALUES.items()}

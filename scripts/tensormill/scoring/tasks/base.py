@@ -77,10 +77,10 @@ class Task(ScorePart, ABC):
         self.results: dict[int, UnitResult] = {}
         self.with_truth: Container[int] = range(len(self.sources))
 
-    @classmethod
-    def main_metric(cls, kind: str) -> Metric:
-        """What `drop` and the interval are about."""
-        return cls.metrics[0]
+    @cached_property
+    def main_metric(self) -> Metric:
+        """What a plain `drop` is about. `load_truth` may set another of the same range."""
+        return self.metrics[0]
 
     @classmethod
     def problems(cls, options: ScorePart.Options, kind: str) -> Iterator[str]:
@@ -117,6 +117,13 @@ class Task(ScorePart, ABC):
     def alternatives(self) -> Iterator[dict[str, Any]]:
         """Other values of its own or its head's keys, to try if the results are at chance."""
         return iter(())
+
+    def is_clearly_right(self) -> bool:
+        """False if the results show that a setting is still wrong, however well it scores.
+
+        Such an alternative is never advised.
+        """
+        return True
 
     # Comparing two runs.
 

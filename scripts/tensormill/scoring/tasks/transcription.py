@@ -59,13 +59,10 @@ class Transcription(TaskWithTruth):
 
     options: Options
 
-    @classmethod
-    def main_metric(cls, kind: str) -> Metric:
-        """Speech is judged by its words."""
-        return _WER if kind == "audio" else super().main_metric(kind)
-
     def load_truth(self) -> Expected:
         self._is_speech = self.export.manifest.stage == "audio"
+        if self._is_speech:
+            self.main_metric = _WER
         self._texts = self.own_truth("transcripts") if self._is_speech else self._texts_of_images()
         self._counts: dict[int, _Counts] = {}
         self._ignore_case = _or(self.options.ignore_case, self._is_speech)
