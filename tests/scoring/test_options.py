@@ -163,6 +163,8 @@ def test_every_option_changes_the_recorded_settings_or_is_refused(cli, monkeypat
     if "truth" in keys:
         copy = Path("copy.json" if task == "detection" else "copy")
         copy.symlink_to(keys["truth"])
+    if not Path("other.txt").exists():
+        Path("other.txt").write_text("b\na\n")
     own = type(Score.model_validate(entry)).model_fields
 
     for key, value in values.items():

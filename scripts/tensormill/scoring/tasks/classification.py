@@ -109,8 +109,9 @@ class Classification(Task):
         classes = count - self._offset
         largest = max(subset) if isinstance(subset, list) else self._largest_label
         if largest >= classes:
+            besides = " besides its `background`" if has_background else ""
             raise UserError(
-                f"the model scores {counted(classes, 'class', 'classes')}, but "
+                f"the model scores {counted(classes, 'class', 'classes')}{besides}, but "
                 f"{self.export.folder} has labels up to {largest:,}. "
                 "Check that the model belongs to this dataset."
             )
