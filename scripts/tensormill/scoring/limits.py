@@ -44,7 +44,7 @@ def limit_problems(
         if name == DROP:
             yield from _drop_problems(limit, task)
         elif isinstance(limit, dict):
-            yield f"require.{name}: expected a number. To limit its drop, write drop: {{{name}: ...}}"
+            yield f"require.{name}: expected a number. For its drop, write drop: {{{name}: ...}}"
         elif problem := metrics[name].limit_problem(limit):
             yield f"require.{name}: {problem}"
 
