@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, did_you_mean, examples
-from tensormill.core.protobuf import Message, WireError
+from tensormill.weights.readers.wire import Message, WireError
 from tensormill.weights.requests import ConvertOptions
 from tensormill.weights.tensor import STRING, CheckpointContents, LazyTensor
 

@@ -14,9 +14,16 @@ import numpy as np
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size
-from tensormill.core.protobuf import Cursor, Message, WireError
 from tensormill.weights.checkpoint import INDEX, require_files, why_unrecognised
-from tensormill.weights.readers.wire import extend_crc, masked, open_table, type_name
+from tensormill.weights.readers.wire import (
+    Cursor,
+    Message,
+    WireError,
+    extend_crc,
+    masked,
+    open_table,
+    type_name,
+)
 from tensormill.weights.tensor import (
     BLOCK_BYTES,
     DTYPES,

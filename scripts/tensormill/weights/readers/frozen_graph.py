@@ -10,9 +10,8 @@ import numpy as np
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
-from tensormill.core.protobuf import Message, WireError
 from tensormill.weights.checkpoint import why_unrecognised
-from tensormill.weights.readers.wire import type_name
+from tensormill.weights.readers.wire import Message, WireError, type_name
 from tensormill.weights.tensor import (
     BLOCK_BYTES,
     DTYPES,
