@@ -7,4 +7,5 @@ dependencies:
   - numpy =2.4.6
   - pip
   - pip:
+      - onnx ==1.24.0
       - onnxruntime ==1.32.0

@@ -8,10 +8,13 @@ dependencies:
   - pillow =12.3.0
   - charset-normalizer >=3.5.1,<=3.5.2 # 3.5.1 is pure Python, so Arm is sure to have it
   - jinja2 =3.1.6
+  - pyyaml =6.0.3
   - pip
   - pip:
+      - ai-edge-litert ==2.4.1 # this and onnx read a model's file as a `signature`
       - hotcoco ==1.3.0
       - jiwer ==4.0.0
+      - onnx ==1.24.0
       - pillow ==12.3.0 # so that pip keeps it for the plugins
       - pillow-avif-plugin ==1.6.0
       - pillow-heif ==1.8.1

@@ -1,35 +1,43 @@
 """What a model's file declares: its inputs, its outputs and its metadata.
 
-No runtime is used, so any job can read it, also where only a device has the model's operators.
+The model is not loaded to run, so it may have operators that only a device knows.
 """
 
-import mmap
 from pathlib import Path
 
 from tensormill.core.errors import UserError
-from tensormill.core.protobuf import WireError
 from tensormill.scoring.model_files.declared import DeclaredTensor, ModelFile
-from tensormill.scoring.model_files.onnx import read_onnx
-from tensormill.scoring.model_files.tflite import is_tflite, read_tflite
 
-__all__ = ["MODEL_SUFFIXES", "DeclaredTensor", "ModelFile", "read_model_file"]
+__all__ = ["MODEL_SUFFIXES", "DeclaredTensor", "ModelFile", "read_model_file", "reader_packages"]
 
-MODEL_SUFFIXES = (".onnx", ".tflite")
+# By a file's suffix: the module that reads it, and what to `pip install`.
+_PACKAGES = {".onnx": {"onnx": "onnx"}, ".tflite": {"ai_edge_litert": "ai-edge-litert"}}
+MODEL_SUFFIXES = tuple(_PACKAGES)
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def reader_packages(name: str) -> dict[str, str]:
+    return _PACKAGES.get(Path(name).suffix.lower(), {})
+
+
 def read_model_file(path: Path, origin: str) -> ModelFile:
-    """Its content tells its format. `origin` is the user's name for it."""
-    if not path.stat().st_size:
-        raise UserError(f"{origin} is empty. Copy or export the model again.")
+    """`origin` is the user's name for it."""
     with path.open("rb") as file:
-        data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+        start = file.read(len(_LFS_POINTER))
+    if not start:
+        raise UserError(f"{origin} is empty. Copy or export the model again.")
+    if start == _LFS_POINTER:
         raise UserError(f"{origin} is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    try:
-        return read_tflite(data, path, origin) if is_tflite(data) else read_onnx(data, origin)
-    except WireError as error:
-        raise UserError(
-            f"{origin} is not an ONNX or TFLite model, or it is damaged ({error}). "
-            "Copy or export it again."
-        ) from None
+    suffix = path.suffix.lower()
+    is_tflite = start[4:8] == b"TFL3"
+    if suffix == ".onnx" and is_tflite:
+        raise UserError(f"{origin} is a TFLite model. End its name with .tflite.")
+    if suffix == ".tflite" and not is_tflite:
+        raise UserError(f"{origin} is not a TFLite model. Copy or export it again.")
+    if is_tflite:
+        from tensormill.scoring.model_files.tflite import read_tflite
+
+        return read_tflite(path, origin)
+    from tensormill.scoring.model_files.onnx import read_onnx
+
+    return read_onnx(path, origin)

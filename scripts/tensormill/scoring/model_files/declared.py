@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensormill.core.console import say
+from tensormill.scoring.signature import TYPES, OutputSignature
 
 FREE = -1  # a side that the model leaves open
+QUANTISED_TYPES = ("uint8", "int8", "uint16", "int16")
 _COLOUR_CHANNELS = (1, 3, 4)
 _TASKS_WITH_BOXES = ("detect", "segment", "pose", "obb")
 _ULTRALYTICS_TYPES: dict[str, type] = {
@@ -27,12 +29,26 @@ class DeclaredTensor:
     zero_point: int = 0
     alias: str | None = None  # its name in a TFLite model's signature
 
+    @property
+    def signature(self) -> OutputSignature:
+        return OutputSignature(
+            name=self.name,
+            shape=self.shape,
+            dtype=self.dtype if self.dtype in TYPES else None,
+            scale=(self.scale,) if self.scale else (),
+            zero_point=(self.zero_point,) if self.scale else (),
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelFile:
     inputs: tuple[DeclaredTensor, ...]  # in the model's order, as are the outputs
     outputs: tuple[DeclaredTensor, ...]
     facts: Mapping[str, Any] = field(default_factory=dict)  # for `OutputsRecord.model`
+
+    @property
+    def signature(self) -> list[OutputSignature]:
+        return [output.signature for output in self.outputs]
 
     @property
     def head(self) -> str | None:

@@ -1,53 +1,22 @@
-"""The declarations in an ONNX file. The field numbers are those of onnx.proto."""
+"""The declarations in an ONNX file."""
 
 import math
-import struct
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 
-from tensormill.core.protobuf import Message, WireError
+import onnx
+from google.protobuf.message import DecodeError
+
+from tensormill.core.errors import UserError
 from tensormill.scoring.model_files.declared import (
     FREE,
+    QUANTISED_TYPES,
     DeclaredTensor,
     ModelFile,
     ultralytics_facts,
 )
 
-_MODEL_GRAPH, _MODEL_METADATA = 7, 14
-_ENTRY_KEY, _ENTRY_VALUE = 1, 2
-_GRAPH_NODE, _GRAPH_INITIALIZER, _GRAPH_INPUT, _GRAPH_OUTPUT = 1, 5, 11, 12
-_VALUE_NAME, _VALUE_TYPE = 1, 2
-_TYPE_TENSOR, _TYPE_ELEMENT, _TYPE_SHAPE = 1, 1, 2
-_SHAPE_SIDE, _SIDE_VALUE = 1, 1
-_NODE_INPUT, _NODE_OUTPUT, _NODE_OPERATOR, _NODE_ATTRIBUTE = 1, 2, 4, 5
-_ATTRIBUTE_TENSOR = 5
-_TENSOR_TYPE, _TENSOR_FLOATS, _TENSOR_INTS, _TENSOR_NAME, _TENSOR_RAW = 2, 4, 5, 8, 9
-
-_TYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    4: "uint16",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    8: "string",
-    9: "bool",
-    10: "float16",
-    11: "float64",
-    12: "uint32",
-    13: "uint64",
-    16: "bfloat16",
-}
-_STRUCT_CODES = {
-    "float32": "f",
-    "float16": "e",
-    "uint8": "B",
-    "int8": "b",
-    "uint16": "H",
-    "int16": "h",
-}
-_QUANTISED = ("uint8", "int8", "uint16", "int16")
 # Operators that leave the meaning of their first input's codes as it is.
 _MOVES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice")
 # Which of an operator's inputs is the scale of its first input, and which that of its output.
@@ -58,50 +27,43 @@ _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
 _Quantisation = tuple[float, int]  # a scale and a zero point
 
 
-@dataclass(frozen=True)
-class _Node:
-    operator: str
-    inputs: list[str]
-    output: str
-
-
-def read_onnx(data: memoryview, origin: str) -> ModelFile:
-    model = Message(data)
-    graph = model.message(_MODEL_GRAPH)
-    outputs = [_declared(value) for value in graph.messages(_GRAPH_OUTPUT)]
-    if not outputs:
-        raise WireError("it has no outputs")
-    constants = {tensor.text(_TENSOR_NAME): tensor for tensor in graph.messages(_GRAPH_INITIALIZER)}
-    listed = [_declared(value) for value in graph.messages(_GRAPH_INPUT)]
-    inputs = [tensor for tensor in listed if tensor.name not in constants]  # old files list weights
-    if any(tensor.dtype in _QUANTISED for tensor in inputs + outputs):
-        scales = _Scales(graph, constants)
-        inputs = [_scaled(tensor, scales.of_input(tensor.name)) for tensor in inputs]
-        outputs = [_scaled(tensor, scales.of_output(tensor.name)) for tensor in outputs]
-    entries = model.messages(_MODEL_METADATA)
-    metadata = {entry.text(_ENTRY_KEY): entry.text(_ENTRY_VALUE) for entry in entries}
+def read_onnx(path: Path, origin: str) -> ModelFile:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    graph = model.graph
+    if not graph.output:
+        raise UserError(f"{origin} is not an ONNX model, or is damaged. Copy or export it again.")
+    weights = {tensor.name for tensor in graph.initializer}  # old files list them as inputs
+    inputs = [_declared(value) for value in graph.input if value.name not in weights]
+    outputs = [_declared(value) for value in graph.output]
+    scales = _Scales(graph)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    facts = ultralytics_facts(metadata, origin)
+    if "character" in metadata:  # RapidOCR's dictionary, in which a line may be a space
+        facts["characters"] = metadata["character"].removesuffix("\n").split("\n")
     return ModelFile(
-        inputs=tuple(inputs), outputs=tuple(outputs), facts=ultralytics_facts(metadata, origin)
+        inputs=tuple(_scaled(tensor, scales.of_input(tensor.name)) for tensor in inputs),
+        outputs=tuple(_scaled(tensor, scales.of_output(tensor.name)) for tensor in outputs),
+        facts=facts,
     )
 
 
-def _declared(value: Message) -> DeclaredTensor:
-    tensor = value.message(_VALUE_TYPE).message(_TYPE_TENSOR)
+def _declared(value: onnx.ValueInfoProto) -> DeclaredTensor:
+    tensor = value.type.tensor_type
     shape = None
-    if tensor.parts(_TYPE_SHAPE):
-        sides = tensor.message(_TYPE_SHAPE).messages(_SHAPE_SIDE)
-        sizes = [_signed(side.number(_SIDE_VALUE)) for side in sides]
-        shape = tuple(size if size > 0 else FREE for size in sizes)
-    dtype = _TYPES.get(tensor.number(_TYPE_ELEMENT), "unknown")
-    return DeclaredTensor(name=value.text(_VALUE_NAME), dtype=dtype, shape=shape)
-
-
-def _signed(varint: int) -> int:
-    return varint - 2**64 if varint >= 2**63 else varint
+    if tensor.HasField("shape"):
+        shape = tuple(side.dim_value if side.dim_value > 0 else FREE for side in tensor.shape.dim)
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    except KeyError:  # a sequence, or a map
+        dtype = "object"
+    return DeclaredTensor(name=value.name, dtype=dtype, shape=shape)
 
 
 def _scaled(tensor: DeclaredTensor, quantisation: _Quantisation | None) -> DeclaredTensor:
-    if quantisation is None or tensor.dtype not in _QUANTISED:
+    if quantisation is None or tensor.dtype not in QUANTISED_TYPES:
         return tensor
     scale, zero_point = quantisation
     return replace(tensor, scale=scale, zero_point=zero_point)
@@ -110,19 +72,16 @@ def _scaled(tensor: DeclaredTensor, quantisation: _Quantisation | None) -> Decla
 class _Scales:
     """An ONNX tensor has no scale of its own: the operator that reads or writes it has one."""
 
-    def __init__(self, graph: Message, initializers: dict[str, Message]) -> None:
-        self._constants = dict(initializers)
-        self._readers: dict[str, list[_Node]] = defaultdict(list)
-        self._writers: dict[str, _Node] = {}
-        for message in graph.messages(_GRAPH_NODE):
-            inputs = [str(name, "utf-8", "replace") for name in message.parts(_NODE_INPUT)]
-            node = _Node(message.text(_NODE_OPERATOR), inputs, message.text(_NODE_OUTPUT))
-            if inputs:
-                self._readers[inputs[0]].append(node)
-                self._writers[node.output] = node
-            elif node.operator == "Constant":
-                attribute = message.message(_NODE_ATTRIBUTE)
-                self._constants[node.output] = attribute.message(_ATTRIBUTE_TENSOR)
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
+        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        self._writers: dict[str, onnx.NodeProto] = {}
+        for node in graph.node:
+            if node.input and node.output:
+                self._readers[node.input[0]].append(node)
+                self._writers[node.output[0]] = node
+            elif node.op_type == "Constant" and node.output and node.attribute:
+                self._constants[node.output[0]] = node.attribute[0].t
 
     def of_input(self, name: str) -> _Quantisation | None:
         """None unless all its readers agree."""
@@ -130,40 +89,36 @@ class _Scales:
         pending, seen = [name], {name}
         while pending:
             for node in self._readers[pending.pop()]:
-                if node.operator in _INPUT_SCALE:
-                    found.add(self._given_to(node, _INPUT_SCALE[node.operator]))
-                elif node.operator in _MOVES and node.output not in seen:
-                    pending.append(node.output)
-                    seen.add(node.output)
+                if node.op_type in _INPUT_SCALE:
+                    found.add(self._given_to(node, _INPUT_SCALE[node.op_type]))
+                elif node.op_type in _MOVES and node.output[0] not in seen:
+                    pending.append(node.output[0])
+                    seen.add(node.output[0])
         return found.pop() if len(found) == 1 else None
 
     def of_output(self, name: str) -> _Quantisation | None:
         node = self._writers.get(name)
         for _ in self._writers:  # a damaged graph may have a cycle
-            if node is None or node.operator not in _MOVES:
+            if node is None or node.op_type not in _MOVES:
                 break
-            node = self._writers.get(node.inputs[0])
-        if node is None or node.operator not in _OUTPUT_SCALE:
+            node = self._writers.get(node.input[0])
+        if node is None or node.op_type not in _OUTPUT_SCALE:
             return None
-        return self._given_to(node, _OUTPUT_SCALE[node.operator])
+        return self._given_to(node, _OUTPUT_SCALE[node.op_type])
 
-    def _given_to(self, node: _Node, position: int) -> _Quantisation | None:
-        scale_name, zero_point_name, *_ = node.inputs[position:] + ["", ""]
-        scale = self._number(scale_name)
-        zero_point = self._number(zero_point_name) if zero_point_name else 0
+    def _given_to(self, node: onnx.NodeProto, position: int) -> _Quantisation | None:
+        names = list(node.input[position : position + 2]) + ["", ""]
+        scale = self._number(names[0])
+        zero_point = self._number(names[1]) if names[1] else 0
         if scale is None or zero_point is None or not 0 < scale < math.inf:
             return None
         return scale, int(zero_point)
 
     def _number(self, name: str) -> float | None:
-        """None unless it is a constant that holds one number."""
+        """None unless it is a constant of one number, held in this file."""
         tensor = self._constants.get(name)
-        code = _STRUCT_CODES.get(_TYPES.get(tensor.number(_TENSOR_TYPE), "")) if tensor else None
-        if tensor is None or code is None:
+        if tensor is None or not tensor.data_type or math.prod(tensor.dims) != 1:
             return None
-        size = struct.calcsize(code)
-        raw = b"".join(tensor.parts(_TENSOR_RAW)) or tensor.fixed(_TENSOR_FLOATS, 4)
-        if not raw:  # narrower types are kept as the low bytes of integers
-            numbers = tensor.varints(_TENSOR_INTS)
-            raw = b"".join(number.to_bytes(10, "little")[:size] for number in numbers)
-        return float(struct.unpack(f"<{code}", raw)[0]) if len(raw) == size else None
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return None
+        return float(onnx.numpy_helper.to_array(tensor).item())

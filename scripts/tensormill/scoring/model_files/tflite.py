@@ -1,4 +1,4 @@
-"""The declarations in a TFLite file. The slots are those of schema.fbs and metadata_schema.fbs."""
+"""The declarations in a TFLite file."""
 
 import ast
 import json
@@ -10,174 +10,87 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers.table import Table
+
 from tensormill.core.errors import UserError
-from tensormill.core.protobuf import WireError
 from tensormill.core.text import decode, detect_encoding
 from tensormill.scoring.model_files.declared import (
     FREE,
+    QUANTISED_TYPES,
     DeclaredTensor,
     ModelFile,
     ultralytics_facts,
 )
 
-_MODEL_CODES, _MODEL_GRAPHS, _MODEL_BUFFERS, _MODEL_METADATA, _MODEL_SIGNATURES = 1, 2, 4, 6, 7
-_GRAPH_TENSORS, _GRAPH_INPUTS, _GRAPH_OUTPUTS, _GRAPH_OPERATORS = 0, 1, 2, 3
-_TENSOR_SHAPE, _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_QUANTISATION = 0, 1, 3, 4
-_TENSOR_OPEN_SHAPE, _TENSOR_HAS_RANK = 7, 8
-_SCALES, _ZERO_POINTS = 2, 3
-_OPERATOR_CODE, _OPERATOR_OUTPUTS, _CODE_CUSTOM = 0, 2, 1
-_SIGNATURE_INPUTS, _SIGNATURE_OUTPUTS, _SIGNATURE_GRAPH = 0, 1, 4
-_ENTRY_NAME, _ENTRY_INDEX = 0, 1  # of a signature's tensor, and of a buffer of metadata
-_BUFFER_DATA = 0
-_DESCRIBED_GRAPHS, _DESCRIBED_OUTPUTS, _DESCRIBED_FILES = 3, 3, 6
-_FILE_NAME, _FILE_TYPE = 0, 2
-_LABEL_FILES = (2, 3)  # names along an axis, and names for a tensor's values
-
-_TYPES = {
-    0: "float32",
-    1: "float16",
-    2: "int32",
-    3: "uint8",
-    4: "int64",
-    5: "string",
-    6: "bool",
-    7: "int16",
-    9: "int8",
-    10: "float64",
-    12: "uint64",
-    15: "uint32",
-    16: "uint16",
-    18: "bfloat16",
-}
-_QUANTISED = ("uint8", "int8", "uint16", "int16")
-_POSTPROCESS = "TFLite_Detection_PostProcess"
+_TYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
+_POSTPROCESS = b"TFLite_Detection_PostProcess"
 _POSTPROCESS_SHAPES = ((1, FREE, 4), (1, FREE), (1, FREE), (1,))  # boxes, classes, scores, count
 _MAX_PACKED_BYTES = 16_000_000
+# LiteRT has no classes for metadata_schema.fbs. These are the offsets of the fields that we read.
+_MODEL_GRAPHS, _GRAPH_OUTPUTS, _TENSOR_FILES, _FILE_NAME, _FILE_TYPE = 10, 10, 16, 4, 8
+_LABEL_FILES = (2, 3)  # names along an axis, and names for a tensor's values
 
 
-class _Table:
-    """A FlatBuffers table. An absent field is zero, or empty."""
-
-    def __init__(self, data: memoryview, pointer: int = 0) -> None:
-        self._data = data
-        self._start = self._follow(pointer)
-        self._offsets = self._start - self._read("i", self._start)
-
-    def number(self, slot: int, code: str) -> int:
-        position = self._field(slot)
-        return self._read(code, position) if position else 0
-
-    def numbers(self, slot: int, code: str) -> list[Any]:
-        items = self.contents(slot, struct.calcsize(code))
-        return [number for (number,) in struct.iter_unpack(f"<{code}", items)]
-
-    def text(self, slot: int) -> str:
-        return str(self.contents(slot), "utf-8", "replace")
-
-    def contents(self, slot: int, item_bytes: int = 1) -> memoryview:
-        positions = self._items(slot, item_bytes)
-        return self._data[positions.start : positions.stop]
-
-    def table(self, slot: int) -> "_Table | None":
-        position = self._field(slot)
-        return _Table(self._data, position) if position else None
-
-    def tables(self, slot: int) -> list["_Table"]:
-        return [_Table(self._data, position) for position in self._items(slot, 4)]
-
-    def _items(self, slot: int, item_bytes: int) -> range:
-        position = self._field(slot)
-        if not position:
-            return range(0)
-        vector = self._follow(position)
-        end = vector + 4 + self._read("I", vector) * item_bytes
-        if end > len(self._data):
-            raise WireError("a value runs past its end")
-        return range(vector + 4, end, item_bytes)
-
-    def _field(self, slot: int) -> int:
-        entry = 4 + 2 * slot
-        if entry >= self._read("H", self._offsets):
-            return 0
-        offset = self._read("H", self._offsets + entry)
-        return self._start + offset if offset else 0
-
-    def _follow(self, pointer: int) -> int:
-        return pointer + self._read("I", pointer)
-
-    def _read(self, code: str, position: int) -> int:
-        if not 0 <= position <= len(self._data) - struct.calcsize(code):
-            raise WireError("a value runs past its end")
-        return int(struct.unpack_from(f"<{code}", self._data, position)[0])
-
-
-def is_tflite(data: memoryview) -> bool:
-    return data[4:8] == b"TFL3"
-
-
-def read_tflite(data: memoryview, path: Path, origin: str) -> ModelFile:
-    model = _Table(data)
+def read_tflite(path: Path, origin: str) -> ModelFile:
     try:
-        graph = model.tables(_MODEL_GRAPHS)[0]  # the one that an interpreter runs
+        model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+        graph = model.subgraphs[0]  # the one that an interpreter runs
         return ModelFile(
-            inputs=_tensors(model, graph, _GRAPH_INPUTS, _SIGNATURE_INPUTS),
-            outputs=_tensors(model, graph, _GRAPH_OUTPUTS, _SIGNATURE_OUTPUTS),
+            inputs=_tensors(model, graph.inputs),
+            outputs=_tensors(model, graph.outputs),
             facts=_facts(model, path, origin),
         )
-    except IndexError:
-        raise WireError("it refers to a part that it lacks") from None
+    except (struct.error, IndexError, TypeError, ValueError):  # FlatBuffers checks nothing itself
+        raise UserError(f"{origin} is damaged or cut short. Copy or export it again.") from None
 
 
-def _tensors(
-    model: _Table, graph: _Table, graph_slot: int, signature_slot: int
-) -> tuple[DeclaredTensor, ...]:
+def _tensors(model: Any, indexes: Any) -> tuple[DeclaredTensor, ...]:
     aliases = {}
-    for signature in model.tables(_MODEL_SIGNATURES):
-        if signature.number(_SIGNATURE_GRAPH, "I") == 0:
-            for entry in signature.tables(signature_slot):
-                aliases[entry.number(_ENTRY_INDEX, "I")] = entry.text(_ENTRY_NAME)
-    tensors = graph.tables(_GRAPH_TENSORS)
-    known_shapes = _postprocess_shapes(model, graph)
+    for signature in model.signatureDefs or ():
+        if signature.subgraphIndex == 0:
+            for entry in (signature.inputs or []) + (signature.outputs or []):
+                aliases[entry.tensorIndex] = entry.name.decode()
+    known_shapes = _postprocess_shapes(model)
     declared = []
-    for index in graph.numbers(graph_slot, "i"):
-        tensor = _declared(tensors[index])
+    for index in indexes:
+        tensor = _declared(model.subgraphs[0].tensors[index])
         shape = tensor.shape or known_shapes.get(index, tensor.shape)
         declared.append(replace(tensor, shape=shape, alias=aliases.get(index)))
     return tuple(declared)
 
 
-def _declared(tensor: _Table) -> DeclaredTensor:
-    sides = tensor.numbers(_TENSOR_OPEN_SHAPE, "i") or tensor.numbers(_TENSOR_SHAPE, "i")
-    has_rank = bool(sides or tensor.number(_TENSOR_HAS_RANK, "B"))
+def _numbers(vector: Any) -> list[Any]:
+    return [] if vector is None else list(vector.tolist())
+
+
+def _declared(tensor: Any) -> DeclaredTensor:
+    sides = _numbers(tensor.shapeSignature) or _numbers(tensor.shape)
+    shape = tuple(side if side > 0 else FREE for side in sides)
     declared = DeclaredTensor(
-        name=tensor.text(_TENSOR_NAME),
-        dtype=_TYPES.get(tensor.number(_TENSOR_TYPE, "b"), "unknown"),
-        shape=tuple(side if side > 0 else FREE for side in sides) if has_rank else None,
+        name=(tensor.name or b"").decode(errors="replace"),
+        dtype=_TYPES.get(tensor.type, "object"),
+        shape=shape if shape or tensor.hasRank else None,
     )
-    quantisation = tensor.table(_TENSOR_QUANTISATION)
-    if quantisation is None or declared.dtype not in _QUANTISED:
+    if tensor.quantization is None or declared.dtype not in QUANTISED_TYPES:
         return declared
-    scales = quantisation.numbers(_SCALES, "f")
+    scales = _numbers(tensor.quantization.scale)
     if len(scales) != 1 or not 0 < scales[0] < math.inf:
         return declared
-    zero_points = quantisation.numbers(_ZERO_POINTS, "q") or [0]
+    zero_points = _numbers(tensor.quantization.zeroPoint) or [0]
     return replace(declared, scale=scales[0], zero_point=zero_points[0])
 
 
-def _postprocess_shapes(model: _Table, graph: _Table) -> dict[int, tuple[int, ...]]:
+def _postprocess_shapes(model: Any) -> dict[int, tuple[int, ...]]:
     """By tensor. The converter records none for the outputs of TFLite's own NMS."""
-    codes = [code.text(_CODE_CUSTOM) for code in model.tables(_MODEL_CODES)]
-    if _POSTPROCESS not in codes:
-        return {}
     shapes: dict[int, tuple[int, ...]] = {}
-    for operator in graph.tables(_GRAPH_OPERATORS):
-        if codes[operator.number(_OPERATOR_CODE, "I")] == _POSTPROCESS:
-            outputs = operator.numbers(_OPERATOR_OUTPUTS, "i")
-            shapes.update(zip(outputs, _POSTPROCESS_SHAPES, strict=False))
+    for operator in model.subgraphs[0].operators or ():
+        if model.operatorCodes[operator.opcodeIndex].customCode == _POSTPROCESS:
+            shapes.update(zip(_numbers(operator.outputs), _POSTPROCESS_SHAPES, strict=False))
     return shapes
 
 
-def _facts(model: _Table, path: Path, origin: str) -> dict[str, Any]:
+def _facts(model: Any, path: Path, origin: str) -> dict[str, Any]:
     """From the zip archive that metadata writers append to the model."""
     packed = _packed_files(path, origin)
     for data in packed.values():
@@ -228,17 +141,27 @@ def _as_mapping(data: bytes) -> dict[str, Any]:
     return {}
 
 
-def _label_files(model: _Table) -> list[str]:
+def _label_files(model: Any) -> list[str]:
     """Those that TFLite's own metadata attaches to the outputs. The first is the default."""
+    graphs = []
+    for entry in model.metadata or ():
+        contents = model.buffers[entry.buffer].data
+        if entry.name == b"TFLITE_METADATA" and contents is not None:
+            root = Table(contents.tobytes(), 0)
+            graphs = _tables(Table(root.Bytes, root.Indirect(0)), _MODEL_GRAPHS)
     names = []
-    for entry in model.tables(_MODEL_METADATA):
-        if entry.text(_ENTRY_NAME) != "TFLITE_METADATA":
-            continue
-        buffer = model.tables(_MODEL_BUFFERS)[entry.number(_ENTRY_INDEX, "I")]
-        contents = buffer.contents(_BUFFER_DATA)
-        graphs = _Table(contents).tables(_DESCRIBED_GRAPHS) if contents else []
-        for output in graphs[0].tables(_DESCRIBED_OUTPUTS) if graphs else []:
-            for file in output.tables(_DESCRIBED_FILES):
-                if file.number(_FILE_TYPE, "b") in _LABEL_FILES:
-                    names.append(file.text(_FILE_NAME))
+    for output in _tables(graphs[0], _GRAPH_OUTPUTS) if graphs else ():
+        for file in _tables(output, _TENSOR_FILES):
+            name, kind = file.Offset(_FILE_NAME), file.Offset(_FILE_TYPE)
+            if name and kind and file.Bytes[file.Pos + kind] in _LABEL_FILES:
+                names.append(file.String(file.Pos + name).decode())
     return names
+
+
+def _tables(parent: Any, field: int) -> list[Any]:
+    offset = parent.Offset(field)
+    if not offset:
+        return []
+    start = parent.Vector(offset)
+    pointers = range(start, start + 4 * parent.VectorLen(offset), 4)
+    return [Table(parent.Bytes, parent.Indirect(pointer)) for pointer in pointers]
