@@ -103,6 +103,12 @@ class Score(ScoreKeys):
         if len(runners) != 1:
             *others, last = (runner.name for runner in all_runners())
             raise ValueError(f"give exactly one of {', '.join(others)} and {last}")
+        own_head = runners[0].own_head(keys)
+        if own_head:
+            if common.head not in (None, own_head):
+                raise ValueError("finished results need no decoding; remove `head`")
+            keys["head"] = own_head
+            common = common.model_copy(update={"head": own_head})
         model = composed(_parts_of(common, runners[0]))
         _refuse(_foreign_keys(keys, model))
         score = model.model_validate(keys)

@@ -51,6 +51,8 @@ class Expected:
     scale: int = 1  # of the truth's pixels to the tensor's
     characters: Sequence[str] = ()
     letters: Sequence[str] = ()  # what each class of a CTC model writes, if its own files say so
+    # For the id of each of the truth's images, its index among the export's originals, or None.
+    image_ids: Mapping[int | str, int | None] = field(default_factory=dict)
     model: Mapping[str, Any] = field(default_factory=dict)  # what else the model's own files say
 
     @property
@@ -84,6 +86,13 @@ class Head(ScorePart, ABC):
 
         The shape has no batch axis. A map or a table that a device has the other way round is
         turned before `decode`, but only if the head knows it by this.
+        """
+        return None
+
+    def soundness(self, values: Array) -> float | None:
+        """From 0 to 1, how like a working model's this table is, if the head has a way to tell.
+
+        It decides which way round a table lies. The table has the order of `channel_axis`.
         """
         return None
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -73,6 +73,11 @@ class Runner(ScorePart, ABC):
     def problems(cls, needs: ModelNeeds, kind: str) -> Iterator[str]:
         """Why it cannot serve this task, or this kind of export."""
         return iter(())
+
+    @classmethod
+    def own_head(cls, keys: Mapping[str, Any]) -> str | None:
+        """The head that a score with these keys needs, whatever the model."""
+        return None
 
     def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
         """Those that its outputs depend on. A change to another runs no model again."""

@@ -5,7 +5,7 @@ import posixpath
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +16,7 @@ from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.core.progress import Progress
 from tensormill.fields import AnyLocation
+from tensormill.scoring.heads.coco_results import CocoResults
 from tensormill.scoring.options import one_of, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord
 from tensormill.scoring.runners.base import (
@@ -27,6 +28,7 @@ from tensormill.scoring.runners.base import (
 )
 from tensormill.scoring.runners.device_outputs import MAX_RESULT_BYTES, DeviceOutputs, ResultFiles
 from tensormill.scoring.runners.history import SeenFile, require_same_tensors
+from tensormill.scoring.runners.results_file import ResultsFile, is_results_file, store_results
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 
@@ -67,7 +69,7 @@ class DeviceResults(Runner):
 
     class Options(Runner.Options):
         outputs: AnyLocation
-        """What a device runner wrote."""
+        """What a device runner wrote, or a .json file of finished detections in COCO's form."""
         output: ChosenOutputs = ()
         dtype: Annotated[Any, validated_by(_dtype, Literal[*_TYPES])] = None
         """Of raw results whose size does not tell, or of whole numbers that may be bit patterns."""
@@ -78,9 +80,20 @@ class DeviceResults(Runner):
 
     options: Options
 
+    @classmethod
+    def own_head(cls, keys: Mapping[str, Any]) -> str | None:
+        if not is_results_file(keys[cls.name]):
+            return None
+        for key in sorted(keys.keys() & cls.Options.model_fields.keys() - {cls.name, "accept"}):
+            if keys[key] != cls.Options.model_fields[key].default:
+                raise ValueError(f"{key} is for raw outputs, not for finished results; remove it")
+        return CocoResults.name
+
     def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
         """Record which files are whose. They are read where they lie, when they are scored."""
         staged = inputs.staged[self.name]
+        if is_results_file(self.options.outputs):
+            return store_results(self.options.outputs, staged, self.options.accept, inputs, out)
         origin = Staged.read(staged).origin
         root = data_root(staged, self.options.outputs.inside)
         names = [name for name, entry in walk(root, inputs.max_entries) if not is_folder(entry)]
@@ -107,6 +120,8 @@ class DeviceResults(Runner):
         return record
 
     def open(self, reading: OutputsSource) -> Outputs:
+        if is_results_file(self.options.outputs):
+            return ResultsFile(reading)
         root = data_root(reading.staged[self.name], self.options.outputs.inside)
         return DeviceOutputs(reading, root, self.options.dtype, self.options.shapes)
 
