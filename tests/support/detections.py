@@ -88,17 +88,30 @@ def v5_levels(objects):
     return levels
 
 
-def v8_levels(objects):
-    levels = empty_levels(64 + len(IDS), -30)
+def v5_maps(objects):
+    return [np.moveaxis(one, 3, 1).reshape(-1, *one.shape[1:3]) for one in v5_levels(objects)]
+
+
+def distance_levels(objects):
+    """Four distances and the classes' logits, as in YOLOv6 and YOLO26."""
+    levels = empty_levels(4 + len(IDS), -30)
     for level, (label, x1, y1, x2, y2) in enumerate(objects):
         stride = STRIDES[level]
         column, row = int((x1 + x2) / 2 / stride), int((y1 + y2) / 2 / stride)
         x, y, cell = column + 0.5, row + 0.5, levels[level][:, row, column]
-        sides = (x - x1 / stride, y - y1 / stride, x2 / stride - x, y2 / stride - y)
-        for side, distance in enumerate(sides):
-            low, rest = 16 * side + int(distance), distance % 1
-            cell[low : low + 2] = np.log([1 - rest + 1e-9, rest + 1e-9])
-        cell[64 + label] = 3
+        cell[:4] = x - x1 / stride, y - y1 / stride, x2 / stride - x, y2 / stride - y
+        cell[4 + label] = 3
+    return levels
+
+
+def v8_levels(objects):
+    levels = empty_levels(64 + len(IDS), -30)
+    for level, plain in zip(levels, distance_levels(objects), strict=True):
+        level[64:] = plain[4:]
+        for side, row, column in np.argwhere(plain[:4] != -30):
+            whole, rest = divmod(plain[side, row, column], 1)
+            low = 16 * side + int(whole)
+            level[low : low + 2, row, column] = np.log([1 - rest + 1e-9, rest + 1e-9])
     return levels
 
 

@@ -1,15 +1,18 @@
 """What every detection head has: box formats, thresholds and non-maximum suppression (NMS)."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated, ClassVar, Literal, NamedTuple, get_args
 
 from pydantic import Field
 
+from tensormill.core.errors import UserError
 from tensormill.fields import ANY_CASE, Count
-from tensormill.scoring.heads.base import Expected, Head
+from tensormill.scoring.heads.base import Expected, Head, sigmoid
 from tensormill.scoring.lazy import Array, Frame, geometry, np
 from tensormill.scoring.options import Share
-from tensormill.scoring.outputs import Named
+from tensormill.scoring.outputs import BadResultError, Named
+from tensormill.scoring.survey import Survey
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx"]
 BoxUnits = Literal["pixels", "fractions"]
@@ -20,6 +23,16 @@ MultiLabel = Annotated[
 ]
 _MAX_CANDIDATES = 30_000  # as Ultralytics passes to its NMS
 _COMPARED_AT_ONCE = 384
+_ROI_MASKS = ((14, 14), (28, 28), (56, 56))
+_LEAST_SHARE = -0.05  # that dequantising may leave
+
+
+class TensorMasks(NamedTuple):
+    """Masks that span the whole tensor, at any size. They stay as they came until NMS is over."""
+
+    values: Array  # probabilities, or with `prototypes` a row of coefficients for each mask
+    rows: Array  # of `values`, for each box
+    prototypes: Array | None = None  # channels x height x width
 
 
 class Detections(NamedTuple):
@@ -27,10 +40,14 @@ class Detections(NamedTuple):
     scores: Array
     labels: Array
     classes: int | None = None  # how many the model has, where its outputs show that
-    masks: Array | None = None  # each spans its box, or the whole tensor
+    masks: Array | TensorMasks | None = None  # in an array, each spans its box
 
     def chosen(self, rows: Array) -> "Detections":
-        masks = None if self.masks is None else self.masks[rows]
+        masks = self.masks
+        if isinstance(masks, TensorMasks):
+            masks = masks._replace(rows=masks.rows[rows])
+        elif masks is not None:
+            masks = masks[rows]
         return Detections(
             self.corners[rows], self.scores[rows], self.labels[rows], self.classes, masks
         )
@@ -64,6 +81,8 @@ class Detector(Head):
         """xyxy, xywh, cxcywh or yxyx, if not the head's usual one."""
         box_units: Annotated[BoxUnits, ANY_CASE] | None = None
         """pixels or fractions, if not the head's usual ones."""
+        mask_extent: Annotated[Literal["box", "tensor"], ANY_CASE] | None = None
+        """Whether each mask spans its box or the whole tensor, where its size does not tell."""
 
     options: Options
 
@@ -72,13 +91,23 @@ class Detector(Head):
         self.clip = self.clips if options.clip is None else options.clip
         self.record(clip=self.clip)
         self.set_thresholds(self.usual)
+        self._masks_are_logits = False
+
+    def settle(self, survey: Survey) -> None:
+        for outputs, frame in survey.samples():
+            try:
+                found = self.decode(outputs, frame)  # which notes whether masks are logits
+            except BadResultError:
+                continue
+            if len(found.scores) and found.masks is None:
+                return
 
     @abstractmethod
     def detect(self, outputs: Named, frame: Frame) -> Detections:
         """The boxes, in any order. To save time it may leave out those below the confidence."""
 
     def decode(self, outputs: Named, frame: Frame) -> Detections:
-        return self.filtered(self.detect(outputs, frame))
+        return self.finished(self.detect(outputs, frame), frame)
 
     def parts(self, outputs: Named, frame: Frame) -> Named:
         """The raw outputs by meaning, such as "boxes" and "scores", before any threshold.
@@ -100,6 +129,7 @@ class Detector(Head):
             max_boxes=given.max_boxes or usual.max_boxes,
         )
         self.record(confidence=self.thresholds.confidence, max_boxes=self.thresholds.max_boxes)
+        self.used.pop("nms_iou", None)
         if self.thresholds.nms_iou is not None:
             self.record(nms_iou=self.thresholds.nms_iou)
 
@@ -114,6 +144,40 @@ class Detector(Head):
             return found.chosen(nms(found.corners, found.scores, found.labels, nms_iou, max_boxes))
         order = np.argsort(-found.scores.astype(np.float64), kind="stable")
         return found.chosen(order[:max_boxes])
+
+    def finished(self, found: Detections, frame: Frame) -> Detections:
+        """Filtered, and with any masks as probabilities, marked if they span the tensor."""
+        found = self.filtered(found)
+        if found.masks is None or isinstance(found.masks, TensorMasks):
+            return found
+        masks = found.masks.astype(np.float32)
+        if masks.size and masks.min() < _LEAST_SHARE:
+            self._masks_are_logits = True
+        if self._masks_are_logits:
+            masks = sigmoid(masks)
+        extent = self.options.mask_extent or self._mask_extent(masks.shape[1:], frame)
+        self.record(mask_extent=extent)
+        if extent == "box":
+            return found._replace(masks=masks)
+        return found._replace(masks=TensorMasks(masks, np.arange(len(masks))))
+
+    def _mask_extent(self, size: tuple[int, ...], frame: Frame) -> str:
+        if size == frame.size:
+            return "tensor"
+        strides = (2, 4) if size in _ROI_MASKS else (2, 4, 8, 16)
+        grids = [tuple(math.ceil(side / stride) for side in frame.size) for stride in strides]
+        masks = f"the masks of {size[0]}x{size[1]}"
+        if size in grids and size in _ROI_MASKS:
+            raise UserError(
+                f"{masks} may span their boxes, or the whole tensor. Say which, with "
+                "`mask_extent: box` or `mask_extent: tensor`."
+            )
+        if size in grids:
+            self.assume("each mask spans the whole tensor (`mask_extent`)")
+            return "tensor"
+        if size not in _ROI_MASKS:
+            self.assume(f"{masks} span their boxes (`mask_extent`)")
+        return "box"
 
     def box_form(self, usual_format: BoxFormat, usual_units: BoxUnits) -> tuple[str, str]:
         box_format = self.options.box_format or usual_format

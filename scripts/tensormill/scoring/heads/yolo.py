@@ -1,152 +1,29 @@
-"""The YOLO family: one decoded table, or the raw maps of each level."""
+"""Each YOLO family's thresholds and raw maps."""
 
-import math
-from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, FiniteFloat
 
 from tensormill.core.errors import UserError
 from tensormill.recipes.steps import Size
-from tensormill.scoring.heads.base import Guess, RawFiles, are_shares, sigmoid, softmax, unbatched
-from tensormill.scoring.heads.detector import Detections, Detector, MultiLabel, Thresholds
+from tensormill.scoring.heads.base import sigmoid, softmax
+from tensormill.scoring.heads.detector import Thresholds
+from tensormill.scoring.heads.yolo_base import Block, LevelForm, Yolo, take
+from tensormill.scoring.heads.yolo_maps import STRIDES, Channels, Level, cells_of, grid_of
 from tensormill.scoring.lazy import Array, Frame, np
-from tensormill.scoring.outputs import Named, Spec
 
-Shape = tuple[int, ...]
-_STRIDES = ((8, 16, 32), (8, 16, 32, 64))
-_COCO_CLASSES = 80
 _BINS = 16  # of YOLOv8's distances
+_BOX_WIDTHS = (4, 4 * _BINS, 4 * (_BINS + 1))  # YOLOv6's larger models have one bin more
+_MAX_OFFSET = 4  # of a YOLOX box's centre from its cell, in strides
 _V5_ANCHORS = [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
-
-
-class _LevelForm(NamedTuple):
-    """One way to lay out a level."""
-
-    classes: int
-    shapes: list[Shape]
-
-
-class _Level(NamedTuple):
-    maps: list[Array]  # each is channels x height x width
-    stride: int
-    number: int  # from 0, the finest first
-    total: int  # of the model's levels
-
-
-class _Yolo(Detector):
-    lists_classes = True
-    title: ClassVar[str]
-    box_values: ClassVar[int]  # before the classes, in the decoded table
-    anchors_in_a_cell: ClassVar[int] = 1
-    is_multi_label: ClassVar[bool] = True
-
-    class Options(Detector.Options):
-        multi_label: MultiLabel = None
-
-    options: Options
-
-    @abstractmethod
-    def _level_forms(self, channels: int, grid: Size) -> Iterator[_LevelForm]:
-        """For a level with that many channels in all."""
-
-    @abstractmethod
-    def _columns(self, level: _Level) -> Array | None:
-        """The level as columns of the decoded table. None if it is no level of this model."""
-
-    def _table_shape(self, values: int, boxes: int) -> Shape:
-        return boxes, values
-
-    def _decoded(self, table: Array, frame: Frame) -> Array:
-        return table
-
-    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
-        usual = (self.expected.classes, _COCO_CLASSES)
-        for dtype, count in files.counts(sum(files.sizes)):
-            for strides in _STRIDES:
-                grids = [_grid(frame, stride) for stride in strides]
-                for classes, shapes in self._forms(count, grids):
-                    if classes > 0:
-                        layout = tuple(Spec(dtype, shape) for shape in shapes)
-                        yield Guess(layout, is_usual=classes in usual)
-
-    def _forms(self, count: int, grids: list[Size]) -> Iterator[tuple[int, list[Shape]]]:
-        """The classes and the outputs' shapes, for each way to hold `count` values."""
-        cells = sum(map(math.prod, grids))
-        boxes = cells * self.anchors_in_a_cell
-        values = count // boxes
-        yield values - self.box_values, [self._table_shape(values, boxes)]
-        forms_by_level = [self._level_forms(count // cells, grid) for grid in grids]
-        for forms in zip(*forms_by_level, strict=True):
-            finest_first = [form.shapes for form in forms]
-            by_branch = [list(shapes) for shapes in zip(*finest_first, strict=True)]
-            for groups in (finest_first, finest_first[::-1], by_branch):
-                yield forms[0].classes, [shape for group in groups for shape in group]
-
-    def expects(self, frame: Frame) -> str:
-        height, width = frame.size
-        return f"{self.title}'s outputs for a tensor of {height}x{width}"
-
-    def detect(self, outputs: Named, frame: Frame) -> Detections:
-        has_values = all(values.size for values in outputs.values())
-        table = self._table(outputs, frame) if has_values else None
-        if table is None or len(table) <= self.box_values:
-            raise self.misfit(outputs, frame)
-        if self.box_values == 5:  # with objectness, which rules most boxes out
-            table = table[:, table[4] > self.thresholds.confidence]
-            scores = table[5:] * table[4]
-        else:
-            scores = table[4:]
-        given = self.options.multi_label
-        labels, boxes = self.candidates(scores, self.is_multi_label if given is None else given)
-        corners = self.corners(table[:4, boxes].T, frame, "cxcywh", "pixels")
-        return Detections(corners, scores[labels, boxes], labels, len(scores))
-
-    def _table(self, outputs: Named, frame: Frame) -> Array | None:
-        """Values x boxes. Some exports give the levels too, after the table."""
-        first, *others = (unbatched(values, 2) for values in outputs.values())
-        if first.ndim != 2 or (others and others[0].ndim != 4):
-            return self._table_of_levels(outputs, frame)
-        first = first.astype(np.float32, copy=False)
-        values = self.expected.classes + self.box_values
-        if values not in first.shape:
-            values = min(first.shape)
-        return self._decoded(first if len(first) == values else first.T, frame)
-
-    def _table_of_levels(self, outputs: Named, frame: Frame) -> Array | None:
-        maps_by_stride = defaultdict(list)
-        for values in outputs.values():
-            found = self._as_map(unbatched(values, 3).astype(np.float32), frame)
-            if found is None:
-                return None
-            stride, planes = found
-            maps_by_stride[stride].append(planes)
-        parts = []
-        for number, stride in enumerate(sorted(maps_by_stride)):
-            level = _Level(maps_by_stride[stride], stride, number, len(maps_by_stride))
-            columns = self._columns(level)
-            if columns is None:
-                return None
-            parts.append(columns)
-        return np.concatenate(parts, axis=1) if len(set(map(len, parts))) == 1 else None
-
-    def _as_map(self, values: Array, frame: Frame) -> tuple[int, Array] | None:
-        """Its stride, and it with channels first."""
-        readings = []
-        if values.ndim == 4:  # anchors x height x width x values
-            readings = [np.moveaxis(values, 3, 1).reshape(-1, *values.shape[1:3])]
-        elif values.ndim == 3:
-            readings = [values, np.moveaxis(values, -1, 0)]
-            if not self.expected.channels_first:
-                readings.reverse()
-        strides = {_grid(frame, stride): stride for stride in (128, 64, 32, 16, 8, 4)}
-        for planes in readings:
-            _, height, width = planes.shape
-            if (height, width) in strides:
-                return strides[height, width], planes
-        return None
+_V7_ANCHORS = [[12, 16, 19, 36, 40, 28], [36, 75, 76, 55, 72, 146], [142, 110, 192, 243, 459, 401]]
+_FOUR_LEVEL_ANCHORS = [
+    [19, 27, 44, 40, 38, 94],
+    [96, 68, 86, 152, 180, 137],
+    [140, 301, 303, 264, 238, 542],
+    [436, 615, 739, 380, 925, 792],
+]
 
 
 def _in_pairs(sides: list[float]) -> list[float]:
@@ -155,127 +32,216 @@ def _in_pairs(sides: list[float]) -> list[float]:
     return sides
 
 
-class YoloV5(_Yolo):
-    """And YOLOv7, whose raw levels need its own `anchors`."""
-
+class YoloV5(Yolo):
     name = "yolov5"
     title = "YOLOv5"
-    box_values = 5
     anchors_in_a_cell = 3
     usual = Thresholds(confidence=0.001, nms_iou=0.6, max_boxes=300)
+    usual_anchors: ClassVar[list[list[int]]] = _V5_ANCHORS
+    other_anchors: ClassVar[str] = "Training may have fitted others"
 
-    class Options(_Yolo.Options):
+    class Options(Yolo.Options):
         anchors: list[Annotated[list[FiniteFloat], AfterValidator(_in_pairs)]] | None = None
         """For raw maps: widths and heights for each level, the finest first."""
 
     options: Options
 
-    def _level_forms(self, channels: int, grid: Size) -> Iterator[_LevelForm]:
+    def level_forms(self, channels: int, grid: Size) -> Iterator[LevelForm]:
         values = channels // 3
-        yield _LevelForm(values - 5, [(channels, *grid)])
-        yield _LevelForm(values - 5, [(3, *grid, values)])
+        yield LevelForm(values - 5, [(channels, *grid)])
+        yield LevelForm(values - 5, [(3, *grid, values)])
 
-    def _columns(self, level: _Level) -> Array | None:
-        anchors = _V5_ANCHORS if self.options.anchors is None else self.options.anchors
+    def _anchors(self, levels: list[Level], index: int) -> Array:
+        """That level's, as rows of a width and a height."""
+        usual = _FOUR_LEVEL_ANCHORS if len(levels) == 4 else self.usual_anchors
+        anchors = usual if self.options.anchors is None else self.options.anchors
+        if len(anchors) != len(levels):
+            raise UserError(f"the outputs have {len(levels)} levels. Give `anchors` for each.")
         self.record(anchors=anchors)
-        if len(anchors) != level.total:
-            raise UserError(f"the outputs have {level.total} levels. Give `anchors` for each.")
-        sides = np.reshape(anchors[level.number], (-1, 2)).T[:, :, None]
-        anchor_count = sides.shape[1]
-        planes = level.maps[0]
-        if len(level.maps) != 1 or len(planes) % anchor_count or len(planes) < 6 * anchor_count:
+        if self.options.anchors is None:
+            self.assume(f"{self.title}'s anchors, {anchors}. {self.other_anchors} (`anchors`)")
+        return np.array(anchors[index], np.float32).reshape(-1, 2)
+
+    def level_block(self, levels: list[Level], index: int, coefficients: int) -> Block | None:
+        count = len(self._anchors(levels, index))
+        maps = list(levels[index].maps)
+        weights = take(maps, count * coefficients, last=True) if len(maps) > 1 else None
+        if len(maps) != 1 or maps[0].width % count:
             return None
-        cells = _cells(planes.shape[1:])
-        values = planes.reshape(anchor_count, -1, cells.shape[1]).transpose(1, 0, 2)
-        if not are_shares(values[4]):
+        whole = _by_value(maps[0], count)
+        apart = _by_value(weights, count).values if weights else None
+        return Block(whole.part(0, 4), whole.part(5), whole.part(4, 5), apart, levels[index])
+
+    def level_boxes(self, block: Block, levels: list[Level], index: int) -> Array:
+        sides = self._anchors(levels, index).T[:, :, None]
+        cells = cells_of(levels[index].grid)
+        values = block.boxes.values.reshape(4, -1, cells.shape[1])
+        if block.boxes.output in self.logits:
             values = sigmoid(values)
-        values[:2] = (2 * values[:2] - 0.5 + cells[:, None]) * level.stride
-        values[2:4] = (2 * values[2:4]) ** 2 * sides
-        return values.reshape(len(values), -1)
+        centres = (2 * values[:2] - 0.5 + cells[:, None]) * levels[index].stride
+        return np.concatenate([centres, (2 * values[2:]) ** 2 * sides]).reshape(4, -1)
 
 
-class YoloV8(_Yolo):
-    """And YOLO11. A level is one map, or boxes and classes apart, and then maybe their sum."""
+def _by_value(channels: Channels, anchors: int) -> Channels:
+    """From each anchor's channels in turn, to a column for each anchor and cell."""
+    values = channels.values.reshape(anchors, channels.width // anchors, -1).transpose(1, 0, 2)
+    return Channels(channels.output, values.reshape(len(values), -1))
+
+
+class YoloV7(YoloV5):
+    name = "yolov7"
+    title = "YOLOv7"
+    usual = Thresholds(confidence=0.001, nms_iou=0.65, max_boxes=300)
+    usual_anchors = _V7_ANCHORS
+    other_anchors = "YOLOv7-tiny has YOLOv5's, and training may have fitted others"
+
+    def with_objectness(self, scores: Array, objectness: Array) -> Array:
+        """With one class, YOLOv7 never trains that class's score."""
+        return objectness[None] if len(scores) == 1 else super().with_objectness(scores, objectness)
+
+
+class YoloV8(Yolo):
+    """And all that Ultralytics has made since. A box is its distances from a cell's centre."""
 
     name = "yolov8"
     title = "YOLOv8"
-    box_values = 4
+    has_objectness = False
     usual = Thresholds(confidence=0.001, nms_iou=0.7, max_boxes=300)
+    _box_channels = slice(0, 4 * _BINS)  # where a level is one map
 
-    def _table_shape(self, values: int, boxes: int) -> Shape:
-        return values, boxes
+    def level_forms(self, channels: int, grid: Size) -> Iterator[LevelForm]:
+        for width in _BOX_WIDTHS:
+            classes = channels - width
+            distances = (width, *grid)
+            yield LevelForm(classes, [(channels, *grid)])
+            yield LevelForm(classes, [distances, (classes, *grid)])
+            yield LevelForm(classes - 1, [distances, (classes - 1, *grid), (1, *grid)])
 
-    def _level_forms(self, channels: int, grid: Size) -> Iterator[_LevelForm]:
-        classes = channels - 4 * _BINS
-        distances = (4 * _BINS, *grid)
-        yield _LevelForm(classes, [(channels, *grid)])
-        yield _LevelForm(classes, [distances, (classes, *grid)])
-        yield _LevelForm(classes - 1, [distances, (classes - 1, *grid), (1, *grid)])
+    def settle_levels(self, levels: Iterator[tuple[list[Level], int]]) -> None:
+        """One map of 84 channels is 64 bins and 20 classes, or 4 distances and 80 classes."""
+        means = []
+        for (finest, *_), coefficients in levels:
+            maps = list(finest.maps)
+            is_apart = len(maps) > 1 and take(maps, coefficients, last=True)
+            if len(maps) == 1:
+                end = maps[0].width - (0 if is_apart else coefficients)
+                means.append(maps[0].values[:end].mean(axis=1))
+        if not means or len(means[0]) <= 4:
+            return
+        mean = np.mean([row for row in means if len(row) == len(means[0])], axis=0)
+        # Distances are positive, and scores mostly near 0 or far below it. Bins are alike for
+        # all four sides, so no four of them stand above the rest.
+        if mean[-4:].min() > mean[:-4].max():
+            self._box_channels = slice(len(mean) - 4, len(mean))
+        elif len(mean) <= 4 * _BINS or mean[:4].min() > mean[4 : 4 * _BINS].max():
+            self._box_channels = slice(0, 4)
 
-    def _columns(self, level: _Level) -> Array | None:
-        maps = sorted(level.maps[:2], key=lambda planes: len(planes) != 4 * _BINS)  # boxes first
-        cells = _cells(maps[0].shape[1:]) + 0.5
-        bins, scores = np.split(np.concatenate(maps).reshape(-1, cells.shape[1]), [4 * _BINS])
-        if not len(scores):
+    def level_block(self, levels: list[Level], index: int, coefficients: int) -> Block | None:
+        level = levels[index]
+        maps = list(level.maps)
+        weights = take(maps, coefficients, last=True) if len(maps) > 1 else None
+        if weights and len(maps) == 1 and maps[0].width in _BOX_WIDTHS:  # they were the classes
             return None
-        distances = np.arange(_BINS, dtype=np.float32) @ softmax(bins.reshape(4, _BINS, -1), 1)
+        apart = weights.values if weights else None
+        if len(maps) == 1:
+            start, stop = self._box_channels.start, self._box_channels.stop
+            scores = maps[0].part(0, start) if start else maps[0].part(stop)
+            return Block(maps[0].part(start, stop), scores, None, apart, level)
+        classes = self.model_classes or self.expected.classes
+        widths = [part.width for part in maps if part.width in _BOX_WIDTHS]
+        if not widths:
+            return None
+        boxes = take(maps, min(widths, key=lambda width: width == classes))
+        # What is left may be the sum of the scores, as Rockchip adds it, or a pose's points.
+        scores = take(maps, classes) or next((part for part in maps if part.width > 1), maps[0])
+        return Block(boxes, scores, None, apart, level) if boxes else None
+
+    def level_boxes(self, block: Block, levels: list[Level], index: int) -> Array:
+        cells = cells_of(levels[index].grid) + 0.5
+        distances = block.boxes.values
+        if len(distances) > 4:
+            bins = softmax(distances.reshape(4, -1, cells.shape[1]), 1)
+            distances = np.arange(bins.shape[1], dtype=np.float32) @ bins
         before, after = distances[:2], distances[2:]
-        boxes = np.concatenate([cells + (after - before) / 2, before + after]) * level.stride
-        return np.concatenate([boxes, scores if are_shares(scores) else sigmoid(scores)])
+        return np.concatenate([cells + (after - before) / 2, before + after]) * levels[index].stride
 
 
-class YoloX(_Yolo):
+class YoloV6(YoloV8):
+    """Its table has an objectness, which is always 1."""
+
+    name = "yolov6"
+    title = "YOLOv6"
+    has_objectness = True
+    usual = Thresholds(confidence=0.03, nms_iou=0.65, max_boxes=300)
+
+
+class YoloX(Yolo):
     name = "yolox"
     title = "YOLOX"
-    box_values = 5
     is_multi_label = False
     usual = Thresholds(confidence=0.001, nms_iou=0.65, max_boxes=1000)
+    _has_offsets = False
 
-    def _level_forms(self, channels: int, grid: Size) -> Iterator[_LevelForm]:
+    def level_forms(self, channels: int, grid: Size) -> Iterator[LevelForm]:
         classes = channels - 5
-        yield _LevelForm(classes, [(channels, *grid)])
-        yield _LevelForm(classes, [(4, *grid), (1, *grid), (classes, *grid)])
-        yield _LevelForm(classes, [(classes, *grid), (4, *grid), (1, *grid)])  # as in mmdet
+        yield LevelForm(classes, [(channels, *grid)])
+        yield LevelForm(classes, [(4, *grid), (1, *grid), (classes, *grid)])
+        yield LevelForm(classes, [(classes, *grid), (4, *grid), (1, *grid)])  # as in mmdet
 
-    def _columns(self, level: _Level) -> Array | None:
-        maps = level.maps
-        if len(maps) == 3 and (len(maps[0]), len(maps[1])) != (4, 1):  # the classes come first
+    def settle_levels(self, levels: Iterator[tuple[list[Level], int]]) -> None:
+        """YOLOv6's nine maps have the same shapes, with the scores' sum for the objectness."""
+        are_sums = []
+        for sample_levels, _ in levels:
+            for level in sample_levels:
+                widths = [part.width for part in level.maps]
+                if len(widths) == 3 and widths[0] == 4 and widths[1] > widths[2] == 1:
+                    _, scores, last = level.maps
+                    total = scores.values.sum(axis=0).clip(0, 1)
+                    if total.any():
+                        are_sums.append(np.abs(total - last.values).mean() < 0.2 * total.mean())
+        if 2 * sum(are_sums) > len(are_sums):
+            raise UserError(
+                "the head yolox does not fit these maps: each level's last is the sum of its "
+                "scores, and no objectness. They are YOLOv6's, so set `head: yolov6`."
+            )
+
+    def level_block(self, levels: list[Level], index: int, coefficients: int) -> Block | None:
+        level = levels[index]
+        maps = list(level.maps)
+        if len(maps) == 1:
+            return Block(maps[0].part(0, 4), maps[0].part(5), maps[0].part(4, 5), None, level)
+        if maps[1].width == 4:  # the classes come first
             maps = maps[1:] + maps[:1]
-        cells = _cells(maps[0].shape[1:])
-        values = np.concatenate(maps).reshape(-1, cells.shape[1])
-        if len(values) <= 5:
+        boxes, objectness = take(maps, 4), take(maps, 1)
+        if not boxes or not objectness or len(maps) != 1:
             return None
-        if not are_shares(values[4:]):
-            values[4:] = sigmoid(values[4:])
-        return _placed(values, cells, level.stride)
+        return Block(boxes, maps[0], objectness, None, level)
 
-    def _decoded(self, table: Array, frame: Frame) -> Array:
+    def level_boxes(self, block: Block, levels: list[Level], index: int) -> Array:
+        return _placed(block.boxes.values, cells_of(levels[index].grid), levels[index].stride)
+
+    def settle_table_boxes(self, boxes: Array) -> bool:
         """Its own ONNX export leaves the boxes as offsets from their cells, which lie near 0."""
-        _, width = frame.size
-        if self.options.box_units or table[0].mean() > width / 4:
-            return table
-        for strides in _STRIDES:
-            cells = [_cells(_grid(frame, stride)) for stride in strides]
+        are_near = np.median(np.abs(boxes[:2]).max(axis=0)) < _MAX_OFFSET
+        self._has_offsets = bool(are_near) and not self.options.box_units
+        if self._has_offsets:
+            self.assume("the boxes are offsets from their cells (`box_units`, if they are decoded)")
+        return self._has_offsets
+
+    def table_boxes(self, boxes: Array, frame: Frame) -> Array:
+        if not self._has_offsets:
+            return boxes
+        for strides in STRIDES:
+            cells = [cells_of(grid_of(frame, stride)) for stride in strides]
             stride_of_boxes = np.repeat(strides, [level.shape[1] for level in cells])
-            if len(stride_of_boxes) == table.shape[1]:
-                return _placed(table.copy(), np.concatenate(cells, axis=1), stride_of_boxes)
-        return table
+            if len(stride_of_boxes) == boxes.shape[1]:
+                return _placed(boxes, np.concatenate(cells, axis=1), stride_of_boxes)
+        raise self.misfit({"boxes": boxes.T}, frame)
 
 
-def _placed(values: Array, cells: Array, stride: int | Array) -> Array:
-    values[:2] = (values[:2] + cells) * stride
-    values[2:4] = np.exp(np.minimum(values[2:4], 20)) * stride
-    return values
+def _placed(offsets: Array, cells: Array, stride: int | Array) -> Array:
+    boxes = np.concatenate([offsets[:2] + cells, np.exp(np.minimum(offsets[2:], 20))]) * stride
+    return boxes.astype(np.float32, copy=False)
 
 
-def _grid(frame: Frame, stride: int) -> Size:
-    height, width = frame.size
-    return math.ceil(height / stride), math.ceil(width / stride)
-
-
-def _cells(grid: Shape) -> Array:
-    """The x and the y of each cell, row by row."""
-    return np.indices(grid, np.float32)[::-1].reshape(2, -1)
-
-
-YOLO_HEADS = (YoloV5, YoloV8, YoloX)
+YOLO_HEADS = (YoloV5, YoloV6, YoloV7, YoloV8, YoloX)

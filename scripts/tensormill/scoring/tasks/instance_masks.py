@@ -1,33 +1,87 @@
 """A detector's masks, back in the image's pixels."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from tensormill.scoring.heads.base import sigmoid
+from tensormill.scoring.heads.detector import TensorMasks
 from tensormill.scoring.lazy import Array, Frame, geometry, np
 
+Window = tuple[slice, slice]  # of the image's rows and columns
 
-def pasted(masks: Array, corners: Array, frame: Frame) -> list[dict[str, Any]]:
-    """Each mask in the whole image, run-length encoded. One that spans its box fades to nothing
-    outside it, as in Detectron2."""
+
+def pasted(masks: Array | TensorMasks, corners: Array, frame: Frame) -> list[dict[str, Any]]:
+    """Each mask in the whole image, run-length encoded. `corners` are in the image's pixels."""
     from hotcoco import mask as rle
 
-    size = frame.source_size
-    shares = masks.astype(np.float32)
-    if shares.size and shares.min() < 0:
-        shares = sigmoid(shares)
+    if not isinstance(masks, TensorMasks):
+        windows = _spanning_boxes(masks, corners, frame)
+    elif masks.prototypes is None:
+        windows = _spanning_the_tensor(masks.values[masks.rows], frame)
+    else:
+        windows = _from_prototypes(masks.values[masks.rows], masks.prototypes, corners, frame)
+    canvas = np.zeros(frame.source_size, np.uint8, order="F")
     encoded = []
-    for mask, (left, top, right, bottom) in zip(shares, corners.tolist(), strict=True):
-        canvas = np.zeros(size, np.uint8, order="F")
-        if mask.shape == frame.size:
-            resampler = geometry.Resampler(mask.shape, frame, size)
-            canvas[resampler.covered] = resampler.bilinear(mask) >= 0.5
-        elif right > left and bottom > top:
-            rows, columns = mask.shape
-            down, across = rows / (bottom - top), columns / (right - left)
-            padded = rows + 2, columns + 2
-            inside = geometry.Frame(padded, size, down, across, 1 - top * down, 1 - left * across)
-            resampler = geometry.Resampler(padded, inside, size)
-            canvas[resampler.covered] = resampler.bilinear(np.pad(mask, 1)) >= 0.5
+    for window, pixels in windows:
+        canvas[window] = pixels
         counts = bytes(rle.encode(canvas)["counts"]).decode()
-        encoded.append({"size": list(size), "counts": counts})
+        encoded.append({"size": list(frame.source_size), "counts": counts})
+        canvas[window] = 0
     return encoded
+
+
+def _spanning_boxes(masks: Array, corners: Array, frame: Frame) -> Iterator[tuple[Window, Array]]:
+    """Each fades to nothing outside its box, as in Detectron2."""
+    size = frame.source_size
+    for mask, (left, top, right, bottom) in zip(masks, corners.tolist(), strict=True):
+        if right <= left or bottom <= top:
+            yield np.s_[:0, :0], mask[:0, :0]
+            continue
+        rows, columns = mask.shape
+        down, across = rows / (bottom - top), columns / (right - left)
+        padded = rows + 2, columns + 2
+        inside = geometry.Frame(padded, size, down, across, 1 - top * down, 1 - left * across)
+        resampler = geometry.Resampler(padded, inside, size)
+        yield resampler.covered, resampler.bilinear(np.pad(mask, 1)) >= 0.5
+
+
+def _spanning_the_tensor(masks: Array, frame: Frame) -> Iterator[tuple[Window, Array]]:
+    _, height, width = masks.shape
+    resampler = geometry.Resampler((height, width), frame, frame.source_size)
+    for mask in masks:
+        yield resampler.covered, resampler.bilinear(mask) >= 0.5
+
+
+def _from_prototypes(
+    coefficients: Array, prototypes: Array, corners: Array, frame: Frame
+) -> Iterator[tuple[Window, Array]]:
+    """As Ultralytics predicts them at an image's own size: the weighted sum is enlarged, and what
+    is above 0 within the box is kept. Only the cells under the box are worked out."""
+    _, cells_down, cells_across = prototypes.shape
+    height, width = frame.source_size
+    down = _enlarging(height, frame.scale_y, frame.top, frame.size[0], cells_down)
+    across = _enlarging(width, frame.scale_x, frame.left, frame.size[1], cells_across)
+    by_cell = np.ascontiguousarray(np.moveaxis(prototypes, 0, -1))
+    for weights, box in zip(coefficients, corners.clip(0).tolist(), strict=True):
+        left, top, right, bottom = map(math.ceil, box)
+        rows, row_cells = _used(down[top:bottom])
+        columns, column_cells = _used(across[left:right])
+        logits = by_cell[row_cells, column_cells] @ weights
+        # Transposed, to be in the canvas's order.
+        yield np.s_[top:bottom, left:right], (columns @ (rows @ logits).T > 0).T
+
+
+def _enlarging(pixels: int, scale: float, start: float, side: int, cells: int) -> Array:
+    """Pixels x cells: bilinear weights along one axis, and 0 for pixels outside the tensor."""
+    centres = start + (np.arange(pixels) + 0.5) * scale
+    positions = (centres * cells / side - 0.5).clip(0, cells - 1)
+    weights: Array = np.maximum(1 - np.abs(positions[:, None] - np.arange(cells)), 0)
+    weights[(centres < 0) | (centres > side)] = 0
+    return weights.astype(np.float32)
+
+
+def _used(weights: Array) -> tuple[Array, slice]:
+    """Without the cells that have no weight, and which cells remain."""
+    cells = np.flatnonzero(weights.any(axis=0))
+    span = slice(cells[0], cells[-1] + 1) if len(cells) else slice(0)
+    return weights[:, span], span

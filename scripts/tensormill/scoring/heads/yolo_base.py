@@ -1,0 +1,548 @@
+"""What the YOLO heads share: settling what a run's outputs hold, and finding the boxes in them."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+
+from pydantic import Field
+
+from tensormill.core.errors import UserError
+from tensormill.core.phrases import counted
+from tensormill.recipes.steps import Size
+from tensormill.scoring.heads.base import Expected, Guess, RawFiles, sigmoid
+from tensormill.scoring.heads.detector import (
+    BoxFormat,
+    BoxUnits,
+    Detections,
+    Detector,
+    MultiLabel,
+    TensorMasks,
+    Thresholds,
+)
+from tensormill.scoring.heads.yolo_maps import (
+    STRIDES,
+    Channels,
+    Level,
+    cell_count,
+    grid_of,
+    is_one_for_each_cell,
+    sorted_outputs,
+    strides_by_grid,
+)
+from tensormill.scoring.lazy import Array, Frame, np
+from tensormill.scoring.options import parsed_as, validated_by
+from tensormill.scoring.outputs import BadResultError, Named, Spec
+from tensormill.scoring.survey import Survey
+
+Shape = tuple[int, ...]
+Read = TypeVar("Read")
+_COCO_CLASSES = 80
+_COEFFICIENTS = 32
+_POSE_CHANNELS = 17 * 3
+_ROWS = 300  # of an end-to-end output
+_ROW_VALUES = 6
+_ROUNDING = 0.5  # how far beyond 0 to 1 a probability may lie, where it shares a coarse scale
+_RARE = 0.01
+_BEST_BOXES = 20  # of each sample, to judge the form of the boxes by
+_MAX_FRACTION = 2
+
+
+class LevelForm(NamedTuple):
+    """One way to lay out a level."""
+
+    classes: int
+    shapes: list[Shape]
+
+
+class Block(NamedTuple):
+    """A table or one level, as the model gave it."""
+
+    boxes: Channels
+    scores: Channels  # the classes, and then any extra channels
+    objectness: Channels | None = None
+    coefficients: Array | None = None
+    level: Level | None = None
+
+
+class Table(NamedTuple):
+    """Each array but the prototypes has a column for each box."""
+
+    boxes: Array
+    scores: Array  # a row for each class, or with `labels` a single row
+    objectness: Array | None
+    labels: Array | None
+    extras: Array  # such as a pose's points
+    coefficients: Array | None
+    prototypes: Array | None
+
+
+def _outputs_with_logits(value: Any) -> Any:
+    if isinstance(value, list):
+        return [str(name) for name in value]
+    return parsed_as(bool, value, "true, false, or a list of outputs")
+
+
+class Yolo(Detector):
+    """A subclass knows its family's raw maps. Tables and end-to-end rows are read here."""
+
+    lists_classes = True
+    title: ClassVar[str]
+    has_objectness: ClassVar[bool] = True  # in the decoded table
+    anchors_in_a_cell: ClassVar[int] = 1
+    is_multi_label: ClassVar[bool] = True
+
+    class Options(Detector.Options):
+        multi_label: MultiLabel = None
+        needs_sigmoid: Annotated[Any, validated_by(_outputs_with_logits, bool | list[str])] = None
+        """Whether a YOLO's scores are logits, or a list of the outputs that hold logits."""
+        extra_channels: Annotated[int, Field(ge=0)] | None = None
+        """How many channels after a YOLO's classes are no classes, such as a pose's points."""
+
+    options: Options
+
+    def __init__(self, options: Options, expected: Expected) -> None:
+        super().__init__(options, expected)
+        self.model_classes = len(expected.model.get("classes") or ())
+        self.logits: set[str] = set()  # the outputs that need a sigmoid
+        self._has_rows = False
+        self._multi_label = self.is_multi_label
+        self._channels: int | None = None  # of the classes and the extras
+        self._extras = 0
+        self._is_rotated = False
+        self._format: BoxFormat = "cxcywh"
+        self._units: BoxUnits = "pixels"
+
+    @abstractmethod
+    def level_forms(self, channels: int, grid: Size) -> Iterator[LevelForm]:
+        """For a level with that many channels in all."""
+
+    @abstractmethod
+    def level_block(self, levels: list[Level], index: int, coefficients: int) -> Block | None:
+        """None if it is no level of this family. Coefficients may be left after the scores."""
+
+    @abstractmethod
+    def level_boxes(self, block: Block, levels: list[Level], index: int) -> Array:
+        """Centres and sizes in pixels, as 4 x boxes."""
+
+    def table_boxes(self, boxes: Array, frame: Frame) -> Array:
+        return boxes
+
+    def settle_levels(self, levels: Iterator[tuple[list[Level], int]]) -> None:
+        """Decide what shapes leave open, given each sample's levels and number of prototypes."""
+
+    def settle_table_boxes(self, boxes: Array) -> bool:
+        """Whether these, the best boxes of some tables, show that `table_boxes` has work to do."""
+        return False
+
+    # The shapes of raw files.
+
+    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
+        usual = {self.model_classes or self.expected.classes, _COCO_CLASSES}
+        if 1 in usual:
+            usual.add(1 + _POSE_CHANNELS)
+        prototypes = (_COEFFICIENTS, *grid_of(frame, 4))
+        for dtype, count in files.counts(sum(files.sizes)):
+            forms = list(self._forms(count, frame, 0))
+            for classes, shapes in self._forms(count - math.prod(prototypes), frame, _COEFFICIENTS):
+                forms += [(classes, [*shapes, prototypes]), (classes, [prototypes, *shapes])]
+            for classes, shapes in forms:
+                if classes is None or classes > 0:
+                    layout = tuple(Spec(dtype, shape) for shape in shapes)
+                    yield Guess(layout, is_usual=classes is None or classes in usual)
+
+    def _forms(
+        self, count: int, frame: Frame, coefficients: int
+    ) -> Iterator[tuple[int | None, list[Shape]]]:
+        """The classes and the outputs' shapes, for each way to hold `count` values."""
+        yield None, [(_ROWS, _ROW_VALUES + coefficients)]
+        if self.expected.model.get("kpt_shape") or self.expected.classes == 1:
+            yield None, [(_ROWS, _ROW_VALUES + _POSE_CHANNELS)]
+        for strides in STRIDES:
+            cells = cell_count(frame, strides)
+            boxes = cells * self.anchors_in_a_cell
+            values = count // boxes
+            if self.has_objectness:
+                yield values - 5 - coefficients, [(boxes, values)]
+            else:
+                yield values - 4 - coefficients, [(values, boxes)]
+            grids = [grid_of(frame, stride) for stride in strides]
+            apart = coefficients * self.anchors_in_a_cell
+            by_level = [self.level_forms(count // cells - apart, grid) for grid in grids]
+            for forms in zip(*by_level, strict=True):
+                finest_first = [form.shapes for form in forms]
+                if apart:
+                    pairs = zip(finest_first, grids, strict=True)
+                    finest_first = [[*shapes, (apart, *grid)] for shapes, grid in pairs]
+                by_branch = [list(shapes) for shapes in zip(*finest_first, strict=True)]
+                for groups in (finest_first, finest_first[::-1], by_branch):
+                    yield forms[0].classes, [shape for group in groups for shape in group]
+
+    def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
+        if len(shape) == 2:
+            axis = 1 if self.has_objectness else 0
+            is_table = is_one_for_each_cell(shape[1 - axis], frame, self.anchors_in_a_cell)
+            return axis if is_table else None
+        grids = strides_by_grid(frame)
+        if len(shape) == 3 and shape[1:] in grids:
+            return 0
+        return 3 if len(shape) == 4 and shape[1:3] in grids else None
+
+    def expects(self, frame: Frame) -> str:
+        height, width = frame.size
+        return f"{self.title}'s outputs for a tensor of {height}x{width}"
+
+    # Reading one sample.
+
+    def detect(self, outputs: Named, frame: Frame) -> Detections:
+        table = self._table(outputs, frame)
+        classes: int | None
+        if table.labels is None:
+            classes = len(table.scores)
+            columns, labels, scores = self._passing(table)
+        else:
+            classes = self.model_classes or None
+            columns = np.flatnonzero(table.labels > -0.5)  # rows that fill up may have class -1
+            labels = table.labels[columns].round().astype(np.int64)
+            scores = table.scores[0, columns]
+        corners = self.corners(table.boxes[:, columns].T, frame, self._format, self._units)
+        if self._is_rotated:
+            corners = _enclosing(corners, table.extras[0, columns])
+        masks = None
+        if table.coefficients is not None:
+            masks = TensorMasks(table.coefficients.T, columns, table.prototypes)
+        return Detections(corners, scores, labels, classes, masks)
+
+    def _passing(self, table: Table) -> tuple[Array, Array, Array]:
+        """The column, the class and the score of each candidate."""
+        scores = table.scores
+        columns = np.arange(scores.shape[1])
+        if table.objectness is not None:  # which rules most boxes out
+            columns = np.flatnonzero(table.objectness > self.thresholds.confidence)
+            scores = self.with_objectness(scores[:, columns], table.objectness[columns])
+        given = self.options.multi_label
+        labels, chosen = self.candidates(scores, self._multi_label if given is None else given)
+        return columns[chosen], labels, scores[labels, chosen]
+
+    def with_objectness(self, scores: Array, objectness: Array) -> Array:
+        product: Array = scores * objectness
+        return product
+
+    def parts(self, outputs: Named, frame: Frame) -> Named:
+        table = self._table(outputs, frame)
+        corners = self.corners(table.boxes.T, frame, self._format, self._units)
+        parts = table._asdict() | {"boxes": corners}
+        return {name: part for name, part in parts.items() if part is not None and part.size}
+
+    def _table(self, outputs: Named, frame: Frame) -> Table:
+        blocks, prototypes = self._blocks(outputs, frame)
+        first = blocks[0]
+        if self._channels not in (None, first.scores.width):
+            raise self.misfit(outputs, frame)
+        levels = [block.level for block in blocks if block.level]
+        boxes = [self.level_boxes(blocks[index], levels, index) for index in range(len(levels))]
+        end = first.scores.width - self._extras
+        classes = 1 if self._has_rows else end
+        objectness = [self._shares(block.objectness)[0] for block in blocks if block.objectness]
+        coefficients = [block.coefficients for block in blocks if block.coefficients is not None]
+        return Table(
+            boxes=_joined(boxes) if levels else self.table_boxes(first.boxes.values, frame),
+            scores=_joined([self._shares(block.scores.part(0, classes)) for block in blocks]),
+            objectness=_joined(objectness) if objectness else None,
+            labels=first.scores.values[1] if self._has_rows else None,
+            extras=_joined([block.scores.values[end:] for block in blocks]),
+            coefficients=_joined(coefficients) if coefficients else None,
+            prototypes=prototypes,
+        )
+
+    def _shares(self, channels: Channels) -> Array:
+        return sigmoid(channels.values) if channels.output in self.logits else channels.values
+
+    def _blocks(self, outputs: Named, frame: Frame) -> tuple[list[Block], Array | None]:
+        """And the prototypes."""
+        found = sorted_outputs(outputs, frame)
+        if found is None:
+            raise self.misfit(outputs, frame)
+        tables, levels, prototypes = found
+        count = 0 if prototypes is None else len(prototypes)
+        if levels:
+            choices = [self.level_block(levels, index, count) for index in range(len(levels))]
+        elif self._has_rows:
+            choices = [_rows_block(tables)]
+        else:
+            choices = [self._table_block(tables, frame, count)]
+        blocks = [_coefficients_apart(block, count) for block in choices if block]
+        widths = {block.scores.width for block in blocks}
+        least = 2 if self._has_rows else 1
+        if len(blocks) < len(choices) or len(widths) != 1 or min(widths) < least:
+            raise self.misfit(outputs, frame)
+        return blocks, prototypes
+
+    def _table_block(self, tables: Named, frame: Frame, coefficients: int) -> Block | None:
+        """From one table, or from one that was split so that each part has its own scale."""
+        parts = [Channels(name, self._by_channel(values, frame)) for name, values in tables.items()]
+        if len({part.values.shape[1] for part in parts}) != 1 or not parts[0].values.size:
+            return None
+        if len(parts) == 1:
+            [whole] = parts
+            if self.has_objectness:
+                return Block(whole.part(0, 4), whole.part(5), whole.part(4, 5))
+            return Block(whole.part(0, 4), whole.part(4))
+        boxes = take(parts, 4)
+        objectness = take(parts, 1) if self.has_objectness and len(parts) > 1 else None
+        weights = take(parts, coefficients, last=True) if len(parts) > 1 else None
+        if boxes is None or len(parts) != 1:
+            return None
+        [scores] = parts
+        if self.has_objectness and not objectness:
+            objectness, scores = scores.part(0, 1), scores.part(1)
+        return Block(boxes, scores, objectness, weights.values if weights else None)
+
+    def _by_channel(self, table: Array, frame: Frame) -> Array:
+        for turned in (table, table.T):
+            if is_one_for_each_cell(turned.shape[1], frame, self.anchors_in_a_cell):
+                return turned
+        values = (self.model_classes or self.expected.classes) + (5 if self.has_objectness else 4)
+        if values not in table.shape:
+            values = min(table.shape)
+        return table if len(table) == values else table.T
+
+    # Settling.
+
+    def settle(self, survey: Survey) -> None:
+        found = _readable(survey, sorted_outputs)
+        self.settle_levels(
+            (levels, 0 if prototypes is None else len(prototypes))
+            for (_, levels, prototypes), _ in found
+            if levels
+        )
+        self._settle_rows(survey)
+        widths: Counter[int] = Counter()
+        outside: dict[str, list[float]] = {}
+        for (blocks, _), _ in _readable(survey, self._blocks):
+            widths[blocks[0].scores.width] += 1
+            _note_ranges(blocks, outside)
+        if not widths:  # the run will list every sample as a misfit
+            return
+        is_raw = blocks[0].level is not None
+        [(self._channels, _)] = widths.most_common(1)
+        self._settle_sigmoid(outside, is_raw)
+        self._settle_extras(survey, self._channels, is_raw)
+        if not is_raw:
+            self._settle_boxes(survey)
+        self._settle_nms(survey)
+
+    def _settle_rows(self, survey: Survey) -> None:
+        """Whether the model has chosen its boxes itself, and gives each a score and a class."""
+        votes = []
+        for (tables, _, _), frame in _readable(survey, sorted_outputs):
+            block = _rows_block(tables)
+            if not block or block.scores.width < 2:
+                votes.append(False)
+            else:
+                votes.append(self._are_rows(block, frame))
+        self._has_rows = 2 * sum(votes) > len(votes)
+
+    @property
+    def _has_own_nms(self) -> bool:
+        return bool((self.expected.model.get("args") or {}).get("nms"))
+
+    def _are_rows(self, block: Block, frame: Frame) -> bool:
+        scores, labels = block.scores.values[:2]
+        if is_one_for_each_cell(len(scores), frame, self.anchors_in_a_cell):
+            return False
+        if is_one_for_each_cell(4 + block.scores.width, frame, self.anchors_in_a_cell):
+            return False
+        if self.expected.model.get("end2end") or self._has_own_nms:
+            return True
+        are_classes = (labels > 1 + _ROUNDING).any() or np.allclose(labels, labels.round(), 0, 0.01)
+        return bool(are_classes and not _share_outside(scores))
+
+    def _settle_sigmoid(self, outside: dict[str, list[float]], is_raw: bool) -> None:
+        given = self.options.needs_sigmoid
+        if isinstance(given, list):
+            if not set(given) <= outside.keys():
+                names = ", ".join(outside)
+                raise UserError(f"`needs_sigmoid` may list only the outputs with scores: {names}.")
+            self.logits = set(given)
+        elif given is None:
+            self.logits = {name for name, shares in outside.items() if np.mean(shares) > _RARE}
+        elif given:
+            self.logits = set(outside)
+        names = [name for name in outside if name in self.logits]
+        is_mixed = 0 < len(names) < len(outside)
+        self.record(needs_sigmoid=names if is_mixed else bool(names))
+        if given is not None or not (is_raw or names):
+            return
+        if is_mixed:
+            found = f"only the scores in {', '.join(names)} are logits, and get a sigmoid"
+        elif names:
+            found = "the scores are logits, and get a sigmoid"
+        else:
+            found = "the model has applied the sigmoid to its scores"
+        self.assume(f"{found} (`needs_sigmoid`)")
+
+    def _settle_extras(self, survey: Survey, channels: int, is_raw: bool) -> None:
+        given = self.options.extra_channels
+        if given is not None and given > channels - (2 if self._has_rows else 1):
+            raise UserError(f"`extra_channels: {given}` leaves the model no class. Lower it.")
+        if given is not None:
+            self._extras = given
+        elif self._has_rows:
+            self._extras = channels - 2
+        elif 0 < self.model_classes <= channels:
+            self._extras = channels - self.model_classes
+        else:
+            self._extras = channels - self._count_classes(survey, channels)
+            if self._extras:
+                classes = counted(channels - self._extras, "class", "classes")
+                self.assume(
+                    f"the model has {classes}, and then {counted(self._extras, 'channel')} of "
+                    "mask coefficients, points or an angle (`extra_channels`)"
+                )
+        self.record(extra_channels=self._extras)
+        self._is_rotated = self._extras == 1 and self.expected.model.get("task") in (None, "obb")
+        if self._is_rotated and is_raw:
+            raise UserError(
+                "the raw maps have a channel after the classes, as a model of rotated boxes has. "
+                "Score its decoded output. If that channel is a class, set `extra_channels: 0`."
+            )
+        if self._is_rotated:
+            self.assume("the boxes are rotated, and each is scored by the upright box around it")
+
+    def _count_classes(self, survey: Survey, channels: int) -> int:
+        """They end at the first channel whose values cannot be a class's scores."""
+        stray, high, steady = [], [], []
+        for (blocks, _), _ in _readable(survey, self._blocks):
+            block = blocks[0]
+            if block.scores.width != channels:
+                continue
+            if block.coefficients is not None:  # the prototypes have accounted for the extras
+                return channels
+            if block.scores.output in self.logits and channels - _COEFFICIENTS in (
+                self.expected.classes,
+                _COCO_CLASSES,
+            ):
+                return channels - _COEFFICIENTS
+            shares = self._shares(block.scores)
+            stray.append(((shares < -0.05) | (shares > 1 + _ROUNDING)).mean(axis=1))
+            # Most boxes are background, but where there is an objectness only that shows it.
+            high.append((shares > 0.2).mean(axis=1) if block.objectness is None else 0)
+            steady.append(np.ptp(shares, axis=1) == 0)
+        is_extra = (np.mean(stray, axis=0) > _RARE) | (np.mean(high, axis=0) > 0.5)
+        is_extra &= ~np.all(steady, axis=0)  # a class whose score is stuck
+        return int(is_extra.argmax()) or channels
+
+    def _settle_boxes(self, survey: Survey) -> None:
+        best = []
+        for table, _ in _readable(survey, self._table):
+            scores = table.scores.max(axis=0)
+            if table.objectness is not None:
+                scores = scores * table.objectness
+            columns = np.argsort(-scores, kind="stable")[:_BEST_BOXES]
+            is_scored = scores[columns] > self.thresholds.confidence
+            best.append(table.boxes[:, columns[is_scored] if is_scored.any() else columns])
+        boxes = _joined(best)
+        boxes = boxes[:, boxes.any(axis=0)]
+        if not boxes.size or (not self._has_rows and self.settle_table_boxes(boxes)):
+            return
+        if np.median(np.abs(boxes).max(axis=0)) <= _MAX_FRACTION:
+            self._units = "fractions"
+            if not self.options.box_units:
+                self.assume("the boxes are fractions of the tensor (`box_units`)")
+        if self._has_rows and not self._is_rotated and not self._is_rt_detr:
+            if (boxes[2:] >= boxes[:2]).all(axis=0).mean() > 0.9:
+                self._format = "xyxy"
+            elif not self.options.box_format:
+                self.assume("the rows give centres and sizes, as RT-DETR's do (`box_format`)")
+
+    @property
+    def _is_rt_detr(self) -> bool:
+        return self.expected.model.get("head") == "RTDETRDecoder"
+
+    def _settle_nms(self, survey: Survey) -> None:
+        table, frame = next(_readable(survey, self._table))
+        has_queries = self._is_rt_detr or (
+            table.boxes.shape[1] == _ROWS
+            and self._units == "fractions"
+            and not self.has_objectness
+            and not is_one_for_each_cell(_ROWS, frame, 1)
+        )
+        if self._has_rows:
+            self.set_thresholds(Thresholds(confidence=self.usual.confidence))
+            self.assume("the outputs are finished boxes, which get no NMS unless `nms_iou` is set")
+        elif has_queries:
+            self._multi_label = False
+            self.set_thresholds(self.usual._replace(nms_iou=None))
+            self.assume("the outputs are RT-DETR's, which get no NMS unless `nms_iou` is set")
+        elif self.expected.model.get("end2end"):  # cut off before it chooses its best boxes
+            self.set_thresholds(self.usual._replace(nms_iou=None))
+        if self._has_rows and self._has_own_nms:
+            self.assume(
+                "the model's own NMS has dropped the boxes below the `conf` of its export, by "
+                "default 0.25. Published figures use 0.001, and are higher"
+            )
+
+
+def take(parts: list[Channels], width: int, last: bool = False) -> Channels | None:
+    """Removes and returns the first with that many channels, or the last."""
+    matching = [index for index, part in enumerate(parts) if part.width == width]
+    return parts.pop(matching[-1 if last else 0]) if matching else None
+
+
+def _readable(
+    survey: Survey, read: Callable[[Named, Frame], Read | None]
+) -> Iterator[tuple[Read, Frame]]:
+    """Misfits are passed over, since the run lists them later."""
+    for outputs, frame in survey.samples():
+        try:
+            found = read(outputs, frame)
+        except BadResultError:
+            continue
+        if found is not None:
+            yield found, frame
+
+
+def _rows_block(tables: Named) -> Block | None:
+    """Its `scores` are the score, the class and any extras."""
+    if len(tables) != 1:
+        return None
+    [(name, rows)] = tables.items()
+    columns = rows.T
+    if len(columns) == 7 and not columns[0].any() and columns[3:5].any():
+        columns = columns[[1, 2, 3, 4, 6, 5]]  # YOLOv7's: the image's number, box, class, score
+    return Block(Channels(name, columns[:4]), Channels(name, columns[4:]))
+
+
+def _coefficients_apart(block: Block, count: int) -> Block:
+    if not count or block.coefficients is not None:
+        return block
+    scores = block.scores
+    return block._replace(scores=scores.part(0, -count), coefficients=scores.values[-count:])
+
+
+def _share_outside(scores: Array) -> float:
+    """Of values that cannot be probabilities."""
+    return float((np.abs(scores - 0.5) > 0.5 + _ROUNDING).mean()) if scores.size else 0.0
+
+
+def _note_ranges(blocks: list[Block], outside: dict[str, list[float]]) -> None:
+    """Only an output's first score counts, since later channels may be extras."""
+    for block in blocks:
+        firsts = {part.output: part.values[0] for part in (block.scores, block.objectness) if part}
+        for name, scores in firsts.items():
+            outside.setdefault(name, []).append(_share_outside(scores))
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def _enclosing(corners: Array, angles: Array) -> Array:
+    """The upright boxes around these, once each is turned about its centre."""
+    centres = (corners[:, :2] + corners[:, 2:]) / 2
+    halves = centres - corners[:, :2]
+    cosines, sines = np.abs(np.cos(angles))[:, None], np.abs(np.sin(angles))[:, None]
+    reach = halves * cosines + halves[:, ::-1] * sines
+    return np.concatenate([centres - reach, centres + reach], axis=1)
