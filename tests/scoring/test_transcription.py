@@ -77,7 +77,7 @@ def test_label_files_as_people_save_them(cli, saved):
     )
     write_tree(".", {"gt.txt": saved, "dict.txt": "a \r\nb\r\n猫\r\n\r\n".encode()})
     found = score(cli, **READ)
-    assert (found["exact_match"], found["wer"], found["cer"]) == (0.5, 1, pytest.approx(2 / 6))
+    assert (found["exact_match"], found["wer"], found["cer"]) == (0.5, 1 / 3, 1 / 5)
     assert score(cli, **READ, ignore_spaces=False)["exact_match"] == 0
     Path("dict.txt").write_text("a\nb\n")
     assert "is not steps of 3 or 4 classes" in refusal(cli, **READ)

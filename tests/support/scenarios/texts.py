@@ -194,5 +194,9 @@ OPTION_VALUES = {
     "ignore_case": True,
     "ignore_spaces": False,
     "ignore_punctuation": True,
+    "ignore_typography": False,
+    "by_characters": True,
+    "reverse": True,
     "max_tokens": 1,
+    "start_output": "1",
 }

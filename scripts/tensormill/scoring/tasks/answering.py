@@ -1,18 +1,20 @@
-"""Extractive question answering, with SQuAD's exact match and F1."""
+"""Extractive question answering, with SQuAD's exact match and F1, and MLQA's for Chinese."""
 
 import re
 import string
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tensormill.core.errors import UserError
 from tensormill.fields import Count
+from tensormill.scoring import words
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.tokens import Span
 from tensormill.scoring.lazy import Array, np
 from tensormill.scoring.metrics import Metric
+from tensormill.scoring.outputs import Named
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
@@ -38,11 +40,12 @@ class Answering(Task):
     is_heavy = False
     unit = "question"
 
-    class Options(Task.Options):
+    class Options(Task.Options, words.ScriptOptions):
         max_tokens: Count = 30
         """The most tokens in one answer. By default 30."""
 
     options: Options
+    head: Span
 
     def load_truth(self) -> Expected:
         self._answers = self.own_truth("questions with answers")
@@ -50,6 +53,15 @@ class Answering(Task):
             raise UserError(f"{self.export.folder} holds no questions. Check `task`.")
         if not all(isinstance(text, str) for texts in self._answers.values() for text in texts):
             raise UserError(f"{self.export.folder} has answers that are no text. Correct them.")
+        truths = [text for texts in self._answers.values() for text in texts]
+        if not any(truths):
+            raise UserError(
+                f"no question of {self.export.folder} has an answer, so a model that gives none "
+                "would be right. Export a file with answers."
+            )
+        # The answers are often numbers and names, so their contexts show the script better.
+        contexts = {self.export.texts[index]["parts"][1] for index in self._answers}
+        self._by_characters = words.goes_by_characters(self, self.options, contexts)
         self._may_abstain = not all(self._answers.values())  # as in SQuAD 2.0
         self._is_exact: dict[int, bool] = {}
         return Expected()
@@ -61,9 +73,23 @@ class Answering(Task):
         else:
             answer = self._best_answer(index, decoded)
         truths = self._answers[index] or [""]
-        self._is_exact[index] = any(words_of(answer) == words_of(truth) for truth in truths)
-        overlap = max(f1(words_of(answer), words_of(truth)) for truth in truths)
+        by_characters = self._goes_by_characters(index)
+        said, *right = (self._words(text, by_characters) for text in (answer, *truths))
+        self._is_exact[index] = said in right
+        overlap = max(f1(said, truth) for truth in right)
         self.results[index] = UnitResult(index, self.sources[index], truths[0], answer, overlap)
+
+    def _goes_by_characters(self, index: int) -> bool:
+        """A file may mix languages, and an English context may quote a Chinese name."""
+        if self.options.by_characters is not None:
+            return self.options.by_characters
+        _, context = self.export.texts[index]["parts"]
+        return words.has_unspaced(context) if self._by_characters else words.are_unspaced([context])
+
+    def _words(self, text: str, by_characters: bool) -> list[str]:
+        if self.options.ignore_typography:
+            text = words.plain_forms(text)
+        return _characters_of(text) if by_characters else words_of(text)
 
     def _best_answer(self, index: int, decoded: Decoded) -> str:
         self.record(max_tokens=self.options.max_tokens)
@@ -99,6 +125,9 @@ class Answering(Task):
         mean = sum(overlaps) / len(overlaps)
         return ChanceTest(value=mean, count=len(overlaps), guessing=_F1_OF_GUESSING)
 
+    def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
+        return self.head.in_order(ours), other.head.in_order(theirs)
+
 
 def _best_span(logits: Array, places: Sequence[Any], max_tokens: int) -> _Candidate:
     """Only the context's tokens have `places`, which are their first and last characters."""
@@ -117,6 +146,14 @@ def _best_span(logits: Array, places: Sequence[Any], max_tokens: int) -> _Candid
 
 def words_of(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def _characters_of(text: str) -> list[str]:
+    """As MLQA has it for Chinese: no punctuation of any script counts, and Latin words do."""
+    kept = (
+        mark for mark in text.lower().translate(_NO_PUNCTUATION) if not words.is_punctuation(mark)
+    )
+    return words.split_words("".join(kept))
 
 
 def f1(answer: list[str], truth: list[str]) -> float:

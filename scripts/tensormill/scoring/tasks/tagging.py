@@ -1,20 +1,23 @@
 """Named entities and other tags: a word takes its first token's, and whole spans must match."""
 
-import warnings
+import re
 from collections.abc import Sequence
+from functools import cache
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.scoring.chance import ChanceTest
+from tensormill.scoring.class_names import Classes, given_classes
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.tokens import Tags
 from tensormill.scoring.metrics import Metric
-from tensormill.scoring.options import Classes
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
 _OUTSIDE = "O"
 _F1_OF_GUESSING = 0.1
+_PREFIXED = re.compile(r"([BIESMLU])(?:[-_](.+))?")
+_SEQEVAL_PREFIXES = {"M": "I", "L": "E", "U": "S"}  # for those of BMES and BILOU
 
 
 class Tagging(Task):
@@ -39,7 +42,9 @@ class Tagging(Task):
         texts = self.export.texts
         if any(len(tags) != len(texts[index]["parts"]) for index, tags in self._tags.items()):
             raise UserError(f"{self.export.folder} has no tag for each word. Check `task`.")
-        names = self.options.classes or self.inputs.model.get("classes")
+        given = given_classes(self.options.classes, self.inputs.files)
+        names = list(given.values()) if isinstance(given, dict) else given
+        names = names or self.inputs.model.get("classes")
         if not isinstance(names, list):
             raise UserError("tagging needs the model's tags, in its order, as `classes`.")
         self._names: list[str] = names
@@ -76,10 +81,9 @@ class Tagging(Task):
 
         truth = [self._tags[unit] for unit in units]
         answers = [self._answers[unit] for unit in units]
-        with warnings.catch_warnings(action="ignore"):  # of tags that are not B- or I-
-            precision, recall, f1, _ = seqeval.precision_recall_fscore_support(
-                truth, answers, average="micro", zero_division=0
-            )
+        precision, recall, f1, _ = seqeval.precision_recall_fscore_support(
+            _as_iobes(truth), _as_iobes(answers), average="micro", zero_division=0
+        )
         return {
             "f1": float(f1),
             "precision": float(precision),
@@ -92,3 +96,19 @@ class Tagging(Task):
         if not with_spans:
             return None
         return ChanceTest(value=measures["f1"] or 0, count=with_spans, guessing=_F1_OF_GUESSING)
+
+
+def _as_iobes(sentences: list[list[str]]) -> list[list[str]]:
+    return [[_iobes_tag(tag) for tag in tags] for tags in sentences]
+
+
+@cache
+def _iobes_tag(tag: str) -> str:
+    """seqeval takes any first letter for a prefix, so to it a bare ORG is outside every span."""
+    if tag == _OUTSIDE:
+        return tag
+    match = _PREFIXED.fullmatch(tag)
+    if not match:
+        return f"I-{tag}"
+    prefix, kind = match.groups()
+    return f"{_SEQEVAL_PREFIXES.get(prefix, prefix)}-{kind or '_'}"

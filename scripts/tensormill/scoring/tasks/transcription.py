@@ -5,10 +5,12 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.core.phrases import examples
 from tensormill.fields import AnyLocation
+from tensormill.scoring import words
 from tensormill.scoring.chance import ChanceTest
+from tensormill.scoring.dictionary import as_written, read_dictionary
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.ctc import Ctc
 from tensormill.scoring.heads.tokens import GeneratedText
@@ -17,9 +19,11 @@ from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
 
 if TYPE_CHECKING:
-    from tensormill.scoring.truth import Truth
+    from jiwer import CharacterOutput, WordOutput
 
-_PUNCTUATION = re.compile(r"[^\w\s']")  # an apostrophe is part of a word
+    Edits = WordOutput | CharacterOutput
+
+_TAG = re.compile(r"<[^\s<>]+>")  # in a transcript, such as <noise>
 _CHARACTERS_OF_GUESSING = 0.15  # the share that it gets right
 # Insertions can take an error rate past 1, but a limit there would let anything pass.
 _WER = Metric(name="wer", lower_is_better=True)
@@ -29,6 +33,7 @@ _CER = Metric(name="cer", lower_is_better=True)
 class _Counts(NamedTuple):
     exact: int
     texts: int
+    likeness: float  # 1 less the edits for each character of the longer text
     word_errors: int
     words: int
     char_errors: int
@@ -37,7 +42,12 @@ class _Counts(NamedTuple):
 
 class Transcription(TaskWithTruth):
     name = "transcription"
-    metrics = (Metric(name="exact_match"), _WER, _CER)
+    metrics = (
+        Metric(name="exact_match"),
+        _WER,
+        _CER,
+        Metric(name="norm_edit_dis", in_summary=False),
+    )
     heads = (Ctc, GeneratedText)
     kinds = ("images", "audio")
     model_needs = ModelNeeds(
@@ -47,36 +57,55 @@ class Transcription(TaskWithTruth):
     )
     libraries = ("jiwer",)
 
-    class Options(TaskWithTruth.Options):
+    class Options(TaskWithTruth.Options, words.ScriptOptions):
         dictionary: AnyLocation | None = None
-        """The model's characters, one on each line."""
+        """The model's characters, one on each line, or its tokens with their numbers."""
         ignore_case: bool | None = None
         """By default false for images, and true for audio."""
         ignore_spaces: bool | None = None
-        """In exact matches. By default true for images, as in PaddleOCR."""
+        """In exact matches. By default true for images, as in PaddleOCR, and by characters."""
         ignore_punctuation: bool | None = None
         """By default false for images, and true for audio."""
+        reverse: bool | None = None
+        """Turn the model's text round, as PaddleOCR does for Arabic. By default the truth tells."""
 
     options: Options
 
     def load_truth(self) -> Expected:
         self._is_speech = self.export.manifest.stage == "audio"
-        if self._is_speech:
-            self.main_metric = _WER
         self._texts = self.own_truth("transcripts") if self._is_speech else self._texts_of_images()
+        self._answers: dict[int, str] = {}
         self._counts: dict[int, _Counts] = {}
         self._ignore_case = _or(self.options.ignore_case, self._is_speech)
-        self._ignore_spaces = _or(self.options.ignore_spaces, not self._is_speech)
         self._ignore_punctuation = _or(self.options.ignore_punctuation, self._is_speech)
+        truths = [self._normalised(text) for text in self._texts.values()]
+        if not any(map(_unspaced, truths)):
+            raise UserError(
+                "the truth has no text for any sample, so a model that reads nothing would be "
+                "right. Check its column of texts, and `ignore_punctuation`."
+            )
+        self._by_characters = words.goes_by_characters(self, self.options, truths)
+        self._ignore_spaces = _or(
+            self.options.ignore_spaces, self._by_characters or not self._is_speech
+        )
         self.record(
             ignore_case=self._ignore_case,
             ignore_spaces=self._ignore_spaces,
             ignore_punctuation=self._ignore_punctuation,
         )
+        if self._by_characters:
+            self.main_metric = _CER
+        elif self._is_speech:
+            self.main_metric = _WER
+
         if self.options.dictionary:
-            characters = _read_dictionary(self.inputs.files["dictionary"])
+            characters = read_dictionary(self.inputs.files["dictionary"])
             return Expected(inputs=self.input_kind, characters=characters)
-        return Expected(inputs=self.input_kind, letters=self.inputs.model.get("letters", ()))
+        return Expected(
+            inputs=self.input_kind,
+            characters=self.inputs.model.get("characters", ()),
+            letters=self.inputs.model.get("letters", ()),
+        )
 
     def _texts_of_images(self) -> dict[int, str]:
         if len(self.export.originals) != len(self.export.samples):
@@ -91,44 +120,105 @@ class Transcription(TaskWithTruth):
         written = " ".join(text for text, _ in decoded)
         if self._is_speech:  # wav2vec2 writes a bar for a space
             written = " ".join(written.replace("|", " ").split())
-        truth = self._texts[index]
-        counts = self._count(self._normalised(truth), self._normalised(written))
-        self._counts[index] = counts
-        quality = counts.exact - counts.char_errors / max(counts.chars, 1)
-        self.results[index] = UnitResult(index, self.sources[index], truth, written, quality)
+        self._answers[index] = written
+
+    def finish(self) -> None:
+        is_reversed = self._is_reversed()
+        for index, written in self._answers.items():
+            truth = self._texts[index]
+            answer = words.turned_round(written) if is_reversed else written
+            counts = self._count(truth, answer)
+            self._counts[index] = counts
+            quality = counts.exact - counts.char_errors / max(counts.chars, 1)
+            self.results[index] = UnitResult(index, self.sources[index], truth, answer, quality)
+        if not self.results:
+            return
+        total = self._total(list(self._counts))
+        self.facts |= {
+            "word_errors": total.word_errors,
+            "words": total.words,
+            "character_errors": total.char_errors,
+            "characters": total.chars,
+        }
+        truths = [result.truth for result in self.results.values()]
+        self._note_unknown_characters(truths)
+        tags = sorted({tag for truth in truths for tag in _TAG.findall(truth)})
+        if tags and self._is_speech:
+            self.notes.append(f"the transcripts' tags are not scored: {examples(tags)}")
+
+    def _is_reversed(self) -> bool:
+        """CTC reads an image from left to right, and PaddleOCR turns Arabic round afterwards.
+
+        Its own label files are in the order of the image, and others in that of reading. So the
+        whole run says which this truth is.
+        """
+        if self.options.reverse is not None:
+            self.record(reverse=self.options.reverse)
+            return self.options.reverse
+        if self._is_speech or not isinstance(self.head, Ctc):
+            return False
+        pairs = [(self._texts[index], written) for index, written in self._answers.items()]
+        if not any(words.has_right_to_left(truth) for truth, _ in pairs):
+            return False
+        gain = sum(
+            self._count(truth, written).char_errors
+            - self._count(truth, words.turned_round(written)).char_errors
+            for truth, written in pairs
+        )
+        self.record(reverse=gain > 0)
+        if gain > 0:
+            self.assume(
+                "the truth runs from right to left, so the model's text is reversed as in "
+                "PaddleOCR. To compare it as it is, set `reverse: false`"
+            )
+        return gain > 0
 
     def _count(self, truth: str, answer: str) -> _Counts:
         import jiwer
 
-        is_exact = truth == answer
-        if self._ignore_spaces:
-            is_exact = truth.replace(" ", "") == answer.replace(" ", "")
-        words = jiwer.process_words(truth, answer)
-        chars = jiwer.process_characters(truth, answer)
+        truth, answer = self._normalised(truth), self._normalised(answer)
+        whole = (_unspaced(truth), _unspaced(answer)) if self._ignore_spaces else (truth, answer)
+        # A few Chinese lines among English ones are still scored by their characters.
+        if _or(self.options.by_characters, self._by_characters or words.has_unspaced(truth)):
+            spaced = [" ".join(words.split_words(text)) for text in (truth, answer)]
+            word_edits = jiwer.process_words(*spaced)
+            truth, answer = _unspaced(truth), _unspaced(answer)
+        else:
+            word_edits = jiwer.process_words(truth, answer)
+        char_edits = jiwer.process_characters(truth, answer)
+        whole_edits = char_edits if whole == (truth, answer) else jiwer.process_characters(*whole)
         return _Counts(
-            exact=int(is_exact),
+            exact=int(whole[0] == whole[1]),
             texts=1,
-            word_errors=words.substitutions + words.deletions + words.insertions,
-            words=words.substitutions + words.deletions + words.hits,
-            char_errors=chars.substitutions + chars.deletions + chars.insertions,
-            chars=chars.substitutions + chars.deletions + chars.hits,
+            likeness=1 - _errors(whole_edits) / max(*map(len, whole), 1),
+            word_errors=_errors(word_edits),
+            words=_length(word_edits),
+            char_errors=_errors(char_edits),
+            chars=_length(char_edits),
         )
 
     def _normalised(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text)
+        if self._is_speech:
+            text = " ".join(_TAG.sub(" ", text).split())
         if self._ignore_punctuation:
-            text = " ".join(_PUNCTUATION.sub(_space_if_punctuation, text).split())
+            text = words.without_quotation_marks(text)
+        if self.options.ignore_typography:
+            text = words.plain_forms(text)
+        if self._ignore_punctuation:
+            text = words.without_punctuation(text)
         return text.casefold() if self._ignore_case else text
 
-    def finish(self) -> None:
-        total = self._total(list(self._counts))
-        self.facts |= {"word_errors": total.word_errors, "words": total.words}
-        characters = "".join(self.head.expected.characters)
-        known = set(f" {characters}")
-        if self._ignore_case:
-            known |= set(characters.lower() + characters.upper())
-        unknown = {character for unit in self.results for character in self._texts[unit]} - known
-        if unknown and characters:
+    def _note_unknown_characters(self, truths: Sequence[str]) -> None:
+        tokens = self.head.expected.characters
+        if not tokens:
+            return
+        # Letters with accents may be written in two steps.
+        known = unicodedata.normalize("NFD", self._normalised(" ".join(map(as_written, tokens))))
+        used = {character for truth in truths for character in self._normalised(truth)}
+        parts = {" ", *known, *"".join(tokens)}
+        unknown = [mark for mark in used if not parts >= set(unicodedata.normalize("NFD", mark))]
+        if unknown:
             some = "".join(sorted(unknown)[:30])
             self.notes.append(f"the dictionary lacks some of the truth: {some}")
 
@@ -142,6 +232,7 @@ class Transcription(TaskWithTruth):
             "exact_match": total.exact / total.texts,
             "wer": total.word_errors / total.words if total.words else None,
             "cer": total.char_errors / total.chars if total.chars else None,
+            "norm_edit_dis": total.likeness / total.texts,  # as PaddleOCR names it
         }
 
     def chance_test(self, measures: Measures) -> ChanceTest | None:
@@ -162,18 +253,14 @@ def _or(given: bool | None, default: bool) -> bool:
     return default if given is None else given
 
 
-def _space_if_punctuation(found: re.Match[str]) -> str:
-    return " " if unicodedata.category(found[0]).startswith("P") else found[0]
+def _unspaced(text: str) -> str:
+    return "".join(text.split())
 
 
-def _read_dictionary(dictionary: "Truth") -> list[str]:
-    """Every line is a class, as in PaddleOCR, and a lone space is a character."""
-    name = dictionary.only()
-    lines = dictionary.text(name).rstrip("\n").split("\n")
-    characters = [line if line == " " else line.strip(" \t") for line in lines]
-    if "" in characters:
-        say(
-            f"{dictionary.shown(name)}, line {characters.index('') + 1}, is blank. It counts as a "
-            "class, as in PaddleOCR. If the model was trained without it, remove it."
-        )
-    return characters
+def _errors(edits: "Edits") -> int:
+    return edits.substitutions + edits.deletions + edits.insertions
+
+
+def _length(edits: "Edits") -> int:
+    """Of the truth."""
+    return edits.substitutions + edits.deletions + edits.hits

@@ -1,0 +1,88 @@
+"""A CTC model's `dictionary`: a character on each line, or tokens with their numbers."""
+
+import json
+import re
+from typing import TYPE_CHECKING
+
+from tensormill.core.console import say
+from tensormill.core.errors import UserError
+
+if TYPE_CHECKING:
+    from tensormill.scoring.truth import Truth
+
+_NUMBERED = re.compile(r"(.*?)[ \t]+([0-9]{1,9})[ \t]*")
+_SPECIAL = re.compile(r"<.+>|\[.+\]")
+_WORD_START = "\u2581"  # of SentencePiece
+
+
+def as_written(token: str) -> str:
+    """Special tokens, such as <unk>, write nothing."""
+    if token == "<space>":
+        return " "
+    return "" if _SPECIAL.fullmatch(token) else token.replace(_WORD_START, " ")
+
+
+def read_dictionary(dictionary: "Truth") -> list[str]:
+    """Its tokens, in the order of the model's classes."""
+    name = dictionary.only()
+    origin = dictionary.shown(name)
+    text = dictionary.text(name)
+    if name.lower().endswith(".json"):
+        return _in_order(origin, _json_entries(origin, text))
+    filled = [line for line in text.split("\n") if line.strip(" \t")]
+    if not filled:
+        raise UserError(f"{origin} is empty. Give the model's characters, one on each line.")
+    numbered = [match for match in map(_NUMBERED.fullmatch, filled) if match]
+    if 2 * len(numbered) <= len(filled):
+        return _one_on_each_line(origin, text)
+    if others := [line for line in filled if not _NUMBERED.fullmatch(line)]:
+        raise UserError(
+            f"{origin} has a token and its number on most lines. Correct these:", others
+        )
+    return _in_order(origin, [(int(match[2]), _stripped(match[1])) for match in numbered])
+
+
+def _stripped(token: str) -> str:
+    return token.strip(" \t") or " "
+
+
+def _one_on_each_line(origin: str, text: str) -> list[str]:
+    """Every line is a class, as in PaddleOCR, and a lone space is a character."""
+    lines = text.rstrip("\n").split("\n")
+    characters = [line if line == " " else line.strip(" \t") for line in lines]
+    if "" in characters:
+        say(
+            f"{origin}, line {characters.index('') + 1}, is blank. It counts as a "
+            "class, as in PaddleOCR. If the model was trained without it, remove it."
+        )
+    return characters
+
+
+def _json_entries(origin: str, text: str) -> list[tuple[int, str]]:
+    """Hugging Face's vocab.json gives each token's number, and FunASR's tokens.json is a list."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{origin} is not JSON: {error}. Correct it.") from None
+    if document and isinstance(document, list) and all(isinstance(t, str) for t in document):
+        return list(enumerate(document))
+    if document and isinstance(document, dict):
+        entries = [(number, token) for token, number in document.items()]
+        if all(isinstance(number, int) for number, _ in entries):
+            return entries
+    raise UserError(
+        f'{origin} is no dictionary. Give a list of tokens, or their numbers, as in {{"a": 0}}.'
+    )
+
+
+def _in_order(origin: str, entries: list[tuple[int, str]]) -> list[str]:
+    """Numbers that start at 1 leave 0 to the blank."""
+    entries = sorted(entries)
+    first = 1 if entries[0][0] == 1 else 0
+    for wanted, (number, token) in enumerate(entries, first):
+        if number != wanted:
+            raise UserError(
+                f"{origin} gives {token} the number {number}, where {wanted} comes next. Number "
+                "the model's classes without gaps or repeats, or list them with no numbers."
+            )
+    return [token for _, token in entries]
