@@ -185,6 +185,8 @@ class Recipe(Section):
     pad_value: Values | None = None
     pad_anchor: Anchor | None = None
     aipp_crop: Size | None = None
+    mirror: bool | None = None
+    """Whether each image also gives a tensor with left and right swapped."""
     scale: Annotated[Literal[1, 255], BeforeValidator(_as_number)] | None = None
     """Replaces the arithmetic: values from 0 to this, before any `mean` and `std` given here."""
     mean: Values | None = None

@@ -21,7 +21,7 @@ from tensormill.exports.result import Sample, seeded
 from tensormill.images.pixel_view import PixelView
 from tensormill.recipes.changes import changed, one_line
 from tensormill.recipes.presets import TO_UNIT, normalise
-from tensormill.recipes.steps import Aipp, Decode, Layout, Recipe, Windows, find, flow_yaml, uses
+from tensormill.recipes.steps import Aipp, Decode, Layout, Mirror, Recipe, Windows, find, flow_yaml, uses
 
 _DIFFERENT_PROBES = 12
 _ROTATED_PROBES = 4
@@ -53,7 +53,8 @@ class Diagnosis:
         self._find_originals = find_originals
         self._run_processor = run_processor
         self._recipe = _variable_recipe(ours)
-        is_out_of_reach = find(ours.recipe, Windows) or uses(ours.recipe, "tensorflow")
+        has_several = find(ours.recipe, Windows) or find(ours.recipe, Mirror)
+        is_out_of_reach = has_several or uses(ours.recipe, "tensorflow")
         self._can_vary_geometry = bool(ours.recipe) and not is_out_of_reach
         self._originals: dict[Sample, Path] | None = None
 

@@ -121,6 +121,12 @@ class Export:
         """Whether every sample says where its image lies in its tensor."""
         return all(sample.frame for sample in self.samples)
 
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether each image has a second tensor, with left and right swapped."""
+        steps = self.manifest.settings["steps"]
+        return isinstance(steps, list) and any("mirror" in step for step in steps)
+
     @cached_property
     def frames(self) -> list[Frame]:
         """For each of `samples`. A tensor with no geometry counts as rows of its last axis."""

@@ -39,6 +39,8 @@ class ImageConverter(Converter):
         made = sample.through(pipeline)
         if pipeline.windows:
             return [converted(window) for window in pipeline.cut(made)]
+        if pipeline.mirrors:
+            return [converted(made), converted(pipeline.mirrored(made))]
         return converted(made)
 
 

@@ -17,7 +17,7 @@ from tensormill.image_io.pixels import Box, Pixels, Rgbx, as_array, size_of
 from tensormill.native import load_kernels
 from tensormill.recipes import nv12
 from tensormill.recipes.resample import PillowResize
-from tensormill.recipes.steps import Crop, Decode, Layout, Recipe, Size, Step, Windows, find, uses
+from tensormill.recipes.steps import Crop, Decode, Layout, Mirror, Recipe, Size, Step, Windows, find, uses
 from tensormill.recipes.steps.base import Operation, ValueStep
 from tensormill.recipes.steps.state import Order, Placement
 
@@ -100,6 +100,7 @@ class Pipeline:
     def __init__(self, steps: Recipe, max_pixels: int) -> None:
         self.order: Order = next((step.order for step in find(steps, Layout)), "chw")
         self.windows = find(steps, Windows)
+        self.mirrors = bool(find(steps, Mirror))
         self._steps = steps
         self._max_pixels = max_pixels
         self._fused: list[Step | LookupTable] = []
@@ -133,6 +134,12 @@ class Pipeline:
                 tensor = whole.tensor[rows, columns]
             placement = whole.placement.moved(-top, -left)
             yield whole._replace(tensor=tensor, size=step.size, placement=placement)
+
+    def mirrored(self, made: Prepared) -> Prepared:
+        tensor = np.flip(made.tensor, 2 if self.order == "chw" else 1)
+        _, width = made.size
+        left = width - made.placement.left - made.placement.width
+        return made._replace(tensor=tensor.copy(), placement=made.placement._replace(left=left))
 
     def _for_size(self, size: Size) -> Transform:
         needed = Box(0, 0, *size)

@@ -14,6 +14,7 @@ from tensormill.recipes.steps import (
     Crop,
     Decode,
     Layout,
+    Mirror,
     Pad,
     Recipe,
     RecipeError,
@@ -25,6 +26,7 @@ from tensormill.recipes.steps import (
     flow_yaml,
     to_json,
 )
+from tensormill.recipes.steps.base import SpatialStep
 from tensormill.recipes.steps.state import Dtype
 
 _DIVIDE_BY_255 = Arithmetic("divide", (255,))
@@ -154,6 +156,14 @@ def _dtype(recipe: Recipe, dtype: Dtype) -> Recipe:
     return (*recipe[:index], Cast(dtype), *recipe[index:])
 
 
+def _mirror(recipe: Recipe, is_on: bool) -> Recipe:
+    kept = tuple(step for step in recipe if not isinstance(step, Mirror))
+    if not is_on:
+        return kept
+    end = max(index for index, step in enumerate(kept) if isinstance(step, SpatialStep)) + 1
+    return (*kept[:end], Mirror(True), *kept[end:])
+
+
 _CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {
     "size": _size,
     "resize": _resize,
@@ -168,6 +178,7 @@ _CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {
     "pad_value": _setting("value", Pad),
     "pad_anchor": _setting("anchor", Pad),
     "aipp_crop": _setting("crop", Aipp),
+    "mirror": _mirror,
     "dtype": _dtype,
     "scale": _scale,
     "mean": _mean,
@@ -180,6 +191,7 @@ _KEYS: dict[type[Any], dict[str, str]] = {
     Decode: {"library": "library", "color": "color", "exif": "exif"},
     Resize: {"size": "resize", "rule": "rule", "filter": "filter", "rounding": "resize_rounding"},
     Crop: {"rounding": "crop_rounding", "offset": "crop_offset"},
+    Mirror: {"is_on": "mirror"},
     Pad: {"value": "pad_value", "anchor": "pad_anchor"},
 }
 

@@ -6,6 +6,7 @@ from tensormill.recipes.steps import (
     Aipp,
     Decode,
     Layout,
+    Mirror,
     Recipe,
     RecipeError,
     Windows,
@@ -44,6 +45,10 @@ def check(recipe: Recipe) -> TensorKind:
             raise RecipeError("windows comes once, after every resize, crop and pad")
         if order == "nv12":
             raise RecipeError("nv12 cannot be cut into windows")
+    if Mirror in kinds:
+        after_mirror = kinds[kinds.index(Mirror) + 1 :]
+        if Windows in kinds or not all(issubclass(kind, ValueStep) for kind in after_mirror):
+            raise RecipeError("mirror comes once, after any resize, crop and pad, with no windows")
     if uses(recipe, "opencv") and uses(recipe, "tensorflow"):
         raise RecipeError("opencv and tensorflow run in different envs; use one of them")
     bounds = Bounds(recipe[0].color, order)

@@ -25,9 +25,10 @@ def tensor_pixels(view: PixelView, sample: Sample) -> Array:
 def seen_image(view: PixelView, index: int) -> Image.Image:
     """What the model saw of an image, in that image's proportions. What was cropped is grey."""
     export = view.export
+    rows = export.originals[index].rows
     windows = [
         (tensor_pixels(view, export.samples[row]).transpose(2, 0, 1), export.frames[row])
-        for row in export.originals[index].rows
+        for row in (rows[:1] if export.is_mirrored else rows)
     ]
     planes, frame = join_windows(windows)
     zoom = 2 * PANEL_SIDE / max(frame.source_size)  # twice, and then reduced with a filter

@@ -8,6 +8,7 @@ from tensormill.recipes.steps.base import Step
 from tensormill.recipes.steps.central_crop import CentralCrop
 from tensormill.recipes.steps.crop import Crop
 from tensormill.recipes.steps.decode import Decode
+from tensormill.recipes.steps.mirror import Mirror
 from tensormill.recipes.steps.pad import Pad
 from tensormill.recipes.steps.resize import Resize
 from tensormill.recipes.steps.state import RecipeError, Size, Values
@@ -22,6 +23,7 @@ __all__ = [
     "Crop",
     "Decode",
     "Layout",
+    "Mirror",
     "Pad",
     "RecipeError",
     "Resize",
@@ -44,7 +46,7 @@ def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
     return {name: kind for kind in kinds for name in kind.syntax()}
 
 
-STEPS = by_name(Decode, Resize, Crop, CentralCrop, Pad, Windows, Cast, Arithmetic, Layout, Aipp)
+STEPS = by_name(Decode, Resize, Crop, CentralCrop, Pad, Windows, Mirror, Cast, Arithmetic, Layout, Aipp)
 
 
 def find(recipe: Recipe, kind: type[S]) -> list[S]:
