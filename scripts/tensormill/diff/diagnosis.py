@@ -21,7 +21,17 @@ from tensormill.exports.result import Sample, seeded
 from tensormill.images.pixel_view import PixelView
 from tensormill.recipes.changes import changed, one_line
 from tensormill.recipes.presets import TO_UNIT, normalise
-from tensormill.recipes.steps import Aipp, Decode, Layout, Mirror, Recipe, Windows, find, flow_yaml, uses
+from tensormill.recipes.steps import (
+    Aipp,
+    Decode,
+    Layout,
+    Mirror,
+    Recipe,
+    Windows,
+    find,
+    flow_yaml,
+    uses,
+)
 
 _DIFFERENT_PROBES = 12
 _ROTATED_PROBES = 4

@@ -17,7 +17,18 @@ from tensormill.image_io.pixels import Box, Pixels, Rgbx, as_array, size_of
 from tensormill.native import load_kernels
 from tensormill.recipes import nv12
 from tensormill.recipes.resample import PillowResize
-from tensormill.recipes.steps import Crop, Decode, Layout, Mirror, Recipe, Size, Step, Windows, find, uses
+from tensormill.recipes.steps import (
+    Crop,
+    Decode,
+    Layout,
+    Mirror,
+    Recipe,
+    Size,
+    Step,
+    Windows,
+    find,
+    uses,
+)
 from tensormill.recipes.steps.base import Operation, ValueStep
 from tensormill.recipes.steps.state import Order, Placement
 

@@ -121,4 +121,9 @@ OPTION_VALUES = {
     "border": 1,
     "value_range": [0, 1],
     "normalize": True,
+    "mirror": True,
+    "query_list": "other.txt",
+    "gallery_list": "other.txt",
+    "identities": "folders",
+    "cameras": False,
 }

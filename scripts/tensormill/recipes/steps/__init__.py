@@ -46,7 +46,9 @@ def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
     return {name: kind for kind in kinds for name in kind.syntax()}
 
 
-STEPS = by_name(Decode, Resize, Crop, CentralCrop, Pad, Windows, Mirror, Cast, Arithmetic, Layout, Aipp)
+STEPS = by_name(
+    Decode, Resize, Crop, CentralCrop, Pad, Windows, Mirror, Cast, Arithmetic, Layout, Aipp
+)
 
 
 def find(recipe: Recipe, kind: type[S]) -> list[S]:

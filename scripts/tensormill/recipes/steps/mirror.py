@@ -1,7 +1,7 @@
 """`mirror`."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 from tensormill.recipes.steps.base import Geometry, ScalarStep, Scale, SpatialStep
 from tensormill.recipes.steps.state import Bounds, Placement, RecipeError, Size
@@ -11,9 +11,11 @@ from tensormill.recipes.steps.state import Bounds, Placement, RecipeError, Size
 class Mirror(ScalarStep, SpatialStep):
     """Each tensor is followed by a copy with left and right swapped, made as it is written."""
 
-    is_on: Literal[True]
+    is_on: bool
 
     def check(self, bounds: Bounds) -> None:
+        if not self.is_on:
+            raise RecipeError("write `mirror: true`, or remove the step")
         if bounds.order == "nv12":
             raise RecipeError("nv12 cannot be mirrored; use `layout: hwc`")
 

@@ -7,12 +7,13 @@ from tensormill.scoring.tasks.answering import Answering
 from tensormill.scoring.tasks.base import Task
 from tensormill.scoring.tasks.classification import Classification
 from tensormill.scoring.tasks.detection import Detection
-from tensormill.scoring.tasks.embeddings import Retrieval, Verification
 from tensormill.scoring.tasks.restoration import Restoration
+from tensormill.scoring.tasks.retrieval import Retrieval
 from tensormill.scoring.tasks.segmentation import Segmentation
 from tensormill.scoring.tasks.tagging import Tagging
 from tensormill.scoring.tasks.tensors import Tensors
 from tensormill.scoring.tasks.transcription import Transcription
+from tensormill.scoring.tasks.verification import Verification
 
 TASKS: dict[str, type[Task]] = {
     task.name: task

@@ -59,6 +59,7 @@ class Task(ScorePart, ABC):
     is_heavy: ClassVar[bool] = True
     # Whether a unit's `answer` is what the model said, and not a summary such as "mIoU 0.5".
     has_plain_answers: ClassVar[bool] = True
+    takes_mirrored: ClassVar[bool] = False  # whether it can use an image's mirrored copy
     is_brief: ClassVar[bool] = False  # whether an export's report leaves out its worst samples
     libraries: ClassVar[Sequence[str]] = ()  # that do the measuring, for the manifest
     no_truth_remedy: ClassVar[str] = "Add it"
@@ -70,6 +71,11 @@ class Task(ScorePart, ABC):
         super().__init__(options)
         self.inputs = inputs
         self.export = inputs.export
+        if self.export.is_mirrored and not self.takes_mirrored:
+            raise UserError(
+                f"{self.export.folder} has a mirrored copy of each image, which {self.name} cannot "
+                "use. Export without `mirror`."
+            )
         self.unit = self.unit or self.export.noun
         self.sources = [original.source for original in self.export.originals]
         self.notes: list[str] = []

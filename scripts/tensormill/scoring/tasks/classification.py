@@ -55,6 +55,7 @@ class Classification(Task):
         Metric(name="matthews", low=-1),
     )
     comparison_metrics = (Metric(name="top1_agreement", title="top-1 agreement", spec=".2%"),)
+    takes_mirrored = True
     heads = (ClassScores,)
     kinds = KINDS
     model_needs = ModelNeeds(

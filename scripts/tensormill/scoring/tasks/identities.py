@@ -7,15 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tensormill.core.phrases import examples
-from tensormill.exports.result import Export
+from tensormill.scoring.lazy import Export
 
-JUNK = "-1"
 _NAME_PATTERNS = (
     re.compile(r"(-?\d{1,18})_c(\d{1,9})"),  # Market-1501, DukeMTMC and VeRi
     re.compile(r"(\d{4})_\d{3}_(\d{2})_\d{4}[a-z]"),  # MSMT17
 )
 QUERY_FOLDERS = {"query", "queries", "probe", "image_query"}
 GALLERY_FOLDERS = {"gallery", "bounding_box_test", "image_test"}
+SET_FOLDERS = QUERY_FOLDERS | GALLERY_FOLDERS
 _TRAINING = re.compile(r"(?i)(.*[_-])?train(ing|val)?([_-].*)?")
 _SET_OR_CAMERA = re.compile(
     r"(?i)(.*[_-])?(train(ing|val)?|val|test|query|queries|probe|gallery|bbox)([_-].*)?"
@@ -69,17 +69,21 @@ def are_labels_people(export: Export) -> bool:
     """Unless a file gave them, labels may come from folders such as query/ or cam1/."""
     if isinstance(export.manifest.settings["labels"], dict):
         return True
-    names = list(export.classes.values())
-    return 2 * sum(bool(_SET_OR_CAMERA.fullmatch(name)) for name in names) < len(names)
+    names = set(export.classes.values())
+    return not _are_sets(names) and SET_FOLDERS.isdisjoint(map(str.lower, names))
 
 
 def folder_people(sources: Sequence[str]) -> People:
-    folders = (posixpath.basename(posixpath.dirname(source)) for source in sources)
-    return {
-        index: folder
-        for index, folder in enumerate(folders)
-        if folder and not _SET_OR_CAMERA.fullmatch(folder)
-    }
+    folders = [posixpath.basename(posixpath.dirname(source)) for source in sources]
+    names = {folder for folder in set(folders) if folder and folder.lower() not in SET_FOLDERS}
+    if _are_sets(names):
+        return {}
+    return {index: folder for index, folder in enumerate(folders) if folder in names}
+
+
+def _are_sets(folders: set[str]) -> bool:
+    """By most of them, since one of many classes may well be called `train`."""
+    return 2 * len(list(filter(_SET_OR_CAMERA.fullmatch, folders))) > len(folders)
 
 
 def agreeing(people: People, parts: Mapping[int, NameParts]) -> int:

@@ -143,6 +143,4 @@ def read_image_list(origin: str, text: str, matcher: NameMatcher) -> ImageList:
             found.samples.add(match.samples[0])
         elif line.names_an_image or found.samples:
             found.not_exported.append(min(names, key=len, default=line.text))
-    if not found.samples:
-        raise UserError(f"{origin} names no image of the export. Give a list of its images.")
     return found

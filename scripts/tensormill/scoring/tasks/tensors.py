@@ -15,6 +15,7 @@ from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 class Tensors(Task):
     name = "tensors"
     metrics = ()
+    takes_mirrored = True
     heads = (Unchanged,)
     kinds = KINDS
     model_needs = ModelNeeds(timm_output="logits")
