@@ -125,5 +125,5 @@ OPTION_VALUES = {
     "query_list": "other.txt",
     "gallery_list": "other.txt",
     "identities": "folders",
-    "cameras": False,
+    "cameras": None,
 }
