@@ -65,7 +65,7 @@ def test_yolo_and_voc_truths_give_the_score_of_cocos(cli, device):
     expected = score(cli, **keys, truth="truth.json")["ap"]
     assert 0.8 < expected < 1
     assert score(cli, **keys, truth="labels")["ap"] == pytest.approx(expected)
-    assert "has the class 'a'" in refusal(cli, **keys, truth="xml")
+    assert score(cli, **keys, truth="xml")["ap"] == pytest.approx(expected)
     assert score(cli, **keys, truth="xml", classes=list("abcde"))["ap"] == pytest.approx(expected)
 
     Path("labels/val/002.txt").unlink()
@@ -90,7 +90,7 @@ def test_vocs_ap_on_a_case_worked_by_hand(cli):
     ("old", "new", "message"),
     [
         ('"width": 240', '"width": 160', "001.jpg: 240x160, annotated as 160x160"),
-        ('"bbox"', '"box"', "not in COCO's form (it lacks 'bbox')"),
+        ('"image_id"', '"image"', "not in COCO's form (it lacks 'image_id')"),
         ('"category_id": 1,', '"category_id": 2,', "category 2 is not listed"),
         ('"width": 240', '"width": Infinity', "not in COCO's form"),
         ("]}", "],}", "is not valid JSON"),

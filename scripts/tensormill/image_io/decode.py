@@ -35,6 +35,7 @@ class Traits:
     notes: list[str]  # what about the file did not reach the pixels as it was
     format: str
     upright_size: tuple[int, int]  # width and height with the EXIF rotation applied
+    orientation: int  # EXIF's, from 1 to 8, whether or not it was applied
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def decode(
         traits = _traits(image, size, orientation, exif)
     if exif and orientation != 1:
         pixels = pixels.transpose(_TO_UPRIGHT[orientation])
-    return Decoded(traits.notes, traits.format, traits.upright_size, pixels)
+    return Decoded(traits.notes, traits.format, traits.upright_size, orientation, pixels)
 
 
 def read_header(file: BinaryIO, max_pixels: int) -> tuple[Image.Image, Traits]:
@@ -150,7 +151,7 @@ def _traits(image: Image.Image, size: tuple[int, int], orientation: int, exif: b
     if orientation != 1:
         notes.append("rotated" if exif else "exif")
     is_sideways = orientation >= 5
-    return Traits(notes, image.format or "", size[::-1] if is_sideways else size)
+    return Traits(notes, image.format or "", size[::-1] if is_sideways else size, orientation)
 
 
 @contextmanager

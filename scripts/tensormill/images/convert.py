@@ -58,13 +58,15 @@ def make_converter(tree: SourceTree, targets: Sequence[Target]) -> Converter:
 
 
 def converted(made: Prepared) -> Converted:
-    details = {  # sizes are height, width
+    details: dict[str, object] = {  # sizes are height, width
         "size": made.size,
         "placement": tuple(made.placement),
         "source_format": made.decoded.format,
         "source_size": made.decoded_size,
         "upright_size": made.decoded.upright_size[::-1],
     }
+    if made.decoded.orientation != 1:
+        details["orientation"] = made.decoded.orientation
     return Converted({"input": made.tensor}, details, made.decoded.notes)
 
 

@@ -58,9 +58,12 @@ class ImageDescriber(ArrayDescriber):
         self._recipe, self._kind = recipe_and_kind(target.steps)
         # A processor has no steps, and may make other tensors beside the picture.
         self.columns = _GEOMETRY if self._recipe else (*_GEOMETRY, "shapes")
+        self._orientations: dict[str, int] = {}  # of the photos that have an EXIF rotation
 
     def cells(self, outcome: Outcome) -> Sequence[object]:
         details = outcome["details"]
+        if "orientation" in details:
+            self._orientations[outcome["source"]] = details["orientation"]
         cells = _geometry_cells(
             tuple(details["source_size"]), tuple(details["size"]), tuple(details["placement"])
         )
@@ -70,9 +73,10 @@ class ImageDescriber(ArrayDescriber):
         kind = self._kind
         shape = kind.shape(kind.size) if kind.size else None
         tensor = {"dtype": kind.dtype, "shape": shape, "layout": kind.order, "color": kind.color}
-        if self._recipe:
-            return {"tensor": tensor}
-        return {"tensor": tensor} | super().summary(first)
+        summary: dict[str, Any] = {"tensor": tensor}
+        if self._orientations:  # in no table, since a training reruns if one of those changes
+            summary["orientations"] = self._orientations
+        return summary if self._recipe else summary | super().summary(first)
 
     def is_one_shape(self, draft: Draft) -> bool:
         return bool(self._recipe and self._kind.size) or super().is_one_shape(draft)

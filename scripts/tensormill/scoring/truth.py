@@ -1,5 +1,6 @@
 """A score's `truth` or `dictionary`: its files, and which image each of its names means."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,14 +31,32 @@ class Truth:
         self.origin = Staged.read(staged).origin
         self._encoding = location["encoding"]
         self._read: set[str] = set()
+        self._max_entries = max_entries
+        self._top = Staged.read(staged).top(staged)
         root = data_root(staged, location["inside"])
         if root.is_file():
             self._folder = root.parent
             self.names = [root.name]
         else:
             self._folder = root
-            files = (name for name, entry in walk(root, max_entries) if not is_folder(entry))
-            self.names = sorted((name for name in files if not why_hidden(name)), key=natural_key)
+            self.widen()
+
+    def widen(self) -> None:
+        """Take in every file of its folder, also where `inside` names only one of them."""
+        entries = walk(self._folder, self._max_entries)
+        files = (name for name, entry in entries if not is_folder(entry))
+        self.names = sorted((name for name in files if not why_hidden(name)), key=natural_key)
+
+    def files_above(self, name: str) -> list[str]:
+        """Those in its folder and in each above that, the nearest first. They may lie outside
+        `inside`, but not outside the location."""
+        found = []
+        for folder in (self._folder / name).parents:
+            if folder.is_relative_to(self._top):
+                files = sorted(entry.name for entry in os.scandir(folder) if entry.is_file())
+                start = Path(os.path.relpath(folder, self._folder))
+                found += [str(start / file) for file in files if not why_hidden(file)]
+        return found
 
     def ending_in(self, *suffixes: str) -> list[str]:
         return [name for name in self.names if name.lower().endswith(suffixes)]
@@ -58,6 +77,7 @@ class Truth:
         return names[0]
 
     def shown(self, name: str) -> str:
+        name = name.rpartition("../")[2]
         return self.origin if self.origin.endswith(name) else f"{self.origin}/{name}"
 
     def text(self, name: str) -> str:
@@ -80,6 +100,13 @@ class Truth:
     def digest(self) -> str:
         """Of the files that were read."""
         return value_digest({name: file_digest(self._folder / name) for name in sorted(self._read)})
+
+    def count_paired(self, names: Sequence[str], sources: Sequence[str]) -> int:
+        """How many of the sources these names mean."""
+        if not names:
+            return 0
+        matches = filter(None, map(closest_matcher(names, sources).find, names))
+        return len({match.samples[0] for match in matches})
 
     def pair(self, names: Sequence[str], sources: Sequence[str]) -> dict[int, int]:
         """For each source that has a truth, the index of that in `names`."""

@@ -1,12 +1,15 @@
 """COCO's AP, through hotcoco, and VOC's."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
+from tensormill.recipes.steps import Size
 from tensormill.scoring.lazy import Array, geometry, np
-from tensormill.scoring.tasks.annotations import Annotations, Objects, corners_of
+from tensormill.scoring.tasks.annotations.objects import Annotations, Objects, corners_of
 from tensormill.scoring.tasks.base import Measures
+from tensormill.scoring.tasks.orientation import Turn
 
 COCO_MEASURES: tuple[str, ...] = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
 COCO_MEASURES += ("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large")
@@ -25,6 +28,19 @@ class ImageDetections(NamedTuple):
     def chosen(self, rows: Array) -> "ImageDetections":
         masks = None if self.masks is None else [self.masks[row] for row in rows]
         return ImageDetections(self.boxes[rows], self.scores[rows], self.categories[rows], masks)
+
+    def turned(self, turn: Turn, size: Size) -> "ImageDetections":
+        """`size` is the image's before the turn."""
+        from hotcoco import mask as rle
+
+        if turn == Turn():
+            return self
+        masks = []
+        for mask in self.masks or ():
+            pixels = np.asfortranarray(turn.mask(rle.decode(mask)))
+            counts = bytes(rle.encode(pixels)["counts"]).decode()
+            masks.append({"size": list(pixels.shape), "counts": counts})
+        return self._replace(boxes=turn.boxes(self.boxes, size).round(3), masks=masks or None)
 
     @property
     def corners(self) -> Array:
@@ -45,10 +61,31 @@ def matches(found: ImageDetections, truth: Objects) -> Array:
     return states
 
 
+def classes_on_objects(
+    truth: Annotations, found: Mapping[int, ImageDetections]
+) -> Counter[tuple[int, int]]:
+    """For each object that has boxes on it: the class of the best one, and its own category."""
+    pairs: Counter[tuple[int, int]] = Counter()
+    for index, image in found.items():
+        objects = truth.images[index]
+        if len(image.scores) and len(objects.wanted):
+            wanted = objects.corners[~objects.ignored]
+            shares = geometry.overlaps(image.corners[:, None], wanted[None])
+            # A box speaks only of the object that it overlaps most, so a rider is no bicycle.
+            is_on = (shares > 0.5) & (shares == shares.max(axis=1, keepdims=True))
+            best = np.where(is_on, image.scores[:, None], -np.inf).argmax(axis=0)
+            has_box = is_on.any(axis=0)
+            labels, categories = image.categories[best[has_box]], objects.wanted[has_box]
+            pairs.update(zip(labels.tolist(), categories.tolist(), strict=True))
+    return pairs
+
+
 def voc_ap(
-    truth: Annotations, found: Mapping[int, ImageDetections], eleven_points: bool
+    truth: Annotations, found: Mapping[int, ImageDetections], eleven_points: bool, added_pixels: int
 ) -> dict[int, float]:
-    """For each category that has an object."""
+    """For each category that has an object. Each box first grows by `added_pixels`."""
+    growth = np.array([0, 0, added_pixels, added_pixels])
+    found = {index: image._replace(boxes=image.boxes + growth) for index, image in found.items()}
     wanted = np.concatenate([truth.images[index].wanted for index in found])
     scores = np.concatenate([image.scores for image in found.values()])
     order = np.argsort(-scores, kind="stable")
@@ -61,8 +98,9 @@ def voc_ap(
         envelope = np.zeros(count)  # the best precision at each recall or a higher one
         envelope[: len(precisions)] = np.maximum.accumulate(precisions[::-1])[::-1]
         if eleven_points:
-            hits_needed = (np.arange(11) * count + 9) // 10  # for each tenth of recall
-            envelope = envelope[np.maximum(hits_needed - 1, 0)]
+            # As in Detectron2, mmdet and YOLOX, where a recall of 3 in 10 falls short of 3 * 0.1.
+            recalls = np.arange(1, count + 1) / count
+            envelope = envelope[np.searchsorted(recalls, np.arange(11) * 0.1)]
         by_category[int(category)] = float(envelope.mean())
     return by_category
 

@@ -3,48 +3,55 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from tensormill.core.errors import UserError
-from tensormill.core.phrases import counted
+from tensormill.core.phrases import counted, examples, printable
 from tensormill.core.tables import write_table
 from tensormill.exports.lists import CLASSES_TABLE
 from tensormill.fields import ANY_CASE
 from tensormill.scoring.chance import ChanceTest
+from tensormill.scoring.class_names import Classes, Names, first_pairs, given_classes
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.boxes import Boxes, BoxRows
+from tensormill.scoring.heads.coco_results import CocoResults, as_written
 from tensormill.scoring.heads.detector import BOX_FORMATS, BOX_UNITS, Detections, Detector, nms
 from tensormill.scoring.heads.detr import Detr
-from tensormill.scoring.heads.yolo import YoloV5, YoloV8, YoloX
+from tensormill.scoring.heads.yolo import YOLO_HEADS
 from tensormill.scoring.lazy import Array, Frame, Picture, drawing, np
 from tensormill.scoring.metrics import Metric
-from tensormill.scoring.options import Classes
 from tensormill.scoring.outputs import BadResultError
 from tensormill.scoring.runners.base import ModelNeeds
-from tensormill.scoring.tasks.annotations import read_annotations
+from tensormill.scoring.tasks.annotations import AnnotationReader
+from tensormill.scoring.tasks.annotations.data_yaml import AnnotationsLocation, LabelFolder
+from tensormill.scoring.tasks.annotations.objects import corners_of
+from tensormill.scoring.tasks.annotations.yolo import LongRows
 from tensormill.scoring.tasks.average_precision import (
     COCO_MEASURES,
     FALSE,
     FOUND,
     ImageDetections,
+    classes_on_objects,
     coco_ap,
     matches,
     voc_ap,
 )
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
+from tensormill.scoring.tasks.class_pairing import (
+    ClassIds,
+    ClassPairing,
+    ModelClasses,
+    Numbering,
+)
 from tensormill.scoring.tasks.instance_masks import pasted
+from tensormill.scoring.tasks.orientation import RotatedPhotos, Turn, View
 
 COCO_RESULTS = "coco_results.json"
-COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
-_NUMBERINGS = {
-    "order": "the model's class 0 is the first category, and so on",
-    "order-from-1": "class 0 is the background, and 1 the first category",
-    "ids": "a class is the category's id",
-    "coco80": "the model has COCO's 80 classes, and the truth COCO's ids",
-    "coco91": "the model gives COCO's ids, and the truth counts the 80 classes in order",
-}
+# Detectron2 adds 1 to a box's first corner, and the others to both. All then count both end pixels.
+_VOC_ADDED_PIXELS = {"detectron2": 0, "mmdet": 1, "yolox": 1}
 _CONFIDENT = 0.3  # the boxes that are drawn, and that make an image's answer
 _WINDOWS_IOU = 0.5  # for a head that has no NMS of its own
 _FAR = 1e6  # pixels
@@ -58,7 +65,7 @@ class Detection(TaskWithTruth):
         Metric(name=name, in_summary=name in ("ap", "ap50", "ap75", "mask_ap"))
         for name in COCO_MEASURES + tuple(f"mask_{name}" for name in COCO_MEASURES)
     )
-    heads = (Boxes, YoloV5, YoloV8, YoloX, Detr)
+    heads = (Boxes, *YOLO_HEADS, Detr, CocoResults)
     needs_head = True
     head_after_python = BoxRows
     model_needs = ModelNeeds(architectures="ForObjectDetection", outputs=("logits", "pred_boxes"))
@@ -67,14 +74,22 @@ class Detection(TaskWithTruth):
     no_truth_remedy = "Add it, which for a YOLO image with no object is an empty file"
 
     class Options(TaskWithTruth.Options):
+        truth: AnnotationsLocation | None = None
+        """The annotations, masks, target images, texts or pairs."""
         classes: Classes = None
-        """With YOLO or VOC truth: the names of the classes, or for YOLO their number."""
-        class_ids: (
-            Annotated[Literal["order", "order-from-1", "ids", "coco80", "coco91"], ANY_CASE] | None
-        ) = None
+        """The model's classes in its own order: their names, a file of them, or their number."""
+        class_ids: Annotated[ClassIds, ANY_CASE] | None = None
         """How the model's classes pair up with the truth's, where that does not show."""
+        other_classes: Annotated[Literal["skip", "missed"], ANY_CASE] | None = None
+        """For objects of a class that the model lacks: skip, or missed."""
         protocol: Annotated[Literal["coco", "voc07", "voc12"], ANY_CASE] | None = None
         """Whose AP. By default voc07 for VOC's XML, else coco."""
+        voc_pixels: Annotated[Literal["detectron2", "mmdet", "yolox"], ANY_CASE] | None = None
+        """Whose way of counting a box's pixels VOC's AP follows. By default detectron2."""
+        yolo_rows: Annotated[LongRows, ANY_CASE] | None = None
+        """What the long rows of YOLO's truth are, if that does not show: polygons or keypoints."""
+        drawn_on: Annotated[View, ANY_CASE] | None = None
+        """Whether photos with an EXIF rotation were annotated upright, or as stored."""
 
     options: Options
     head: Detector
@@ -82,36 +97,107 @@ class Detection(TaskWithTruth):
     def load_truth(self) -> Expected:
         self.require_geometry()
         self._sizes = [self.first_frame(index).source_size for index in range(len(self.sources))]
-        classes = self.options.classes
-        self._annotations = read_annotations(self.truth, self.paired_truth, self._sizes, classes)
+        self._classes = given_classes(self.options.classes, self.inputs.files)
+        photos = RotatedPhotos(self.export)
+        view = self.options.drawn_on or "upright"
+        location = self.options.truth
+        self._annotations = AnnotationReader(
+            truth=self.truth,
+            sources=self.sources,
+            sizes=[photos.turn(index, view).size(size) for index, size in enumerate(self._sizes)],
+            pair=self.paired_truth,
+            classes=self._classes,
+            long_rows=self.options.yolo_rows,
+            data_yaml=location if isinstance(location, LabelFolder) else None,
+        ).read()
+        self.record(**self._annotations.settings)
+        self.notes += self._annotations.notes
+        self._settle_turns(photos)
         self._require_same_sizes()
-        if classes and self._annotations.uses_classes:
-            self.record(classes=classes)
-        usual_protocol = "voc07" if self._annotations.form == "voc" else "coco"
-        self._protocol = self.options.protocol or usual_protocol
-        self.record(protocol=self._protocol)
+        self._settle_protocol()
+        self._pairing = ClassPairing(self.truth.origin, self._annotations)
+        self._take_names()
         self._found: dict[int, ImageDetections] = {}
         self._model_classes: int | None = None
-        return Expected(inputs=self.input_kind, classes=len(self._annotations.categories))
+        image_ids: dict[int | str, int | None] = dict.fromkeys(self._annotations.other_image_ids)
+        image_ids |= {image.image_id: index for index, image in self._annotations.images.items()}
+        return Expected(
+            inputs=self.input_kind, classes=self._pairing.expected_classes, image_ids=image_ids
+        )
+
+    def _settle_turns(self, photos: RotatedPhotos) -> None:
+        """From each exported image to the picture that its truth was drawn on."""
+        given = self.options.drawn_on
+        stated = {index: objects.size for index, objects in self._annotations.images.items()}
+        if self._annotations.form == "yolo":  # its sizes are only those that we gave it
+            stated = dict.fromkeys(stated)
+        views = photos.views_of_truth(stated, self._sizes, given)
+        self._turns = [
+            photos.turn(index, views[index]) if index in views else Turn()
+            for index in range(len(self.sources))
+        ]
+        if views:
+            drawn_on = " or ".join(sorted(set(views.values())))
+            self.record(drawn_on=drawn_on)
+            if not given:
+                rotated = counted(len(views), "photo")
+                self.assume(
+                    f"`drawn_on: {drawn_on}` for the truth of {rotated} with an EXIF rotation"
+                )
 
     def _require_same_sizes(self) -> None:
         misfits = []
         for index, objects in self._annotations.images.items():
-            if objects.size and objects.size != self._sizes[index]:
-                height, width = self._sizes[index]
+            height, width = self._turns[index].size(self._sizes[index])
+            if objects.size and objects.size != (height, width):
                 their_height, their_width = objects.size
                 misfits.append(
                     f"{self.sources[index]}: {width}x{height}, "
                     f"annotated as {their_width}x{their_height}"
                 )
+            self._annotations.images[index] = objects._replace(size=(height, width))
         if misfits:
+            remedy = ", or remove `drawn_on`" if self.options.drawn_on else ""
             raise UserError(
-                f"{self.truth.origin} is about images of other sizes. Export those that "
-                "were annotated. If the sides are swapped, change the recipe's `exif`:",
+                f"{self.truth.origin} is about images of other sizes. Export those that were "
+                f"annotated{remedy}:",
                 misfits,
             )
 
+    def _settle_protocol(self) -> None:
+        usual_protocol = "voc07" if self._annotations.form == "voc" else "coco"
+        self._protocol = self.options.protocol or usual_protocol
+        self.record(protocol=self._protocol)
+        self._voc_pixels = self.options.voc_pixels or "detectron2"
+        if self._protocol != "coco":
+            self.record(voc_pixels=self._voc_pixels)
+
+    def _take_names(self) -> None:
+        """The user's names for the model's classes come before those in its own files."""
+        options, truth = self.options, self._annotations
+        given = self._classes if isinstance(self._classes, dict) else None
+        own = self.inputs.model.get("classes")
+        self._model_names: Names = given or dict(enumerate(map(str, own or ())))
+        is_numbered = options.class_ids not in (None, "names")
+        # In these formats `classes` also numbers the truth's categories.
+        numbers_truth = bool(given) and truth.form in ("voc", "labelme")
+        if self._model_names and truth.has_names and (numbers_truth or not is_numbered):
+            self._pairing.take_names(self._model_names, bool(given), bool(options.other_classes))
+        if options.class_ids == "names" and not self._pairing.names:
+            raise UserError(
+                f"`class_ids: names` needs the same names in {self.truth.origin} and in the "
+                "model's files or `classes`. Give `classes`, or remove `class_ids`."
+            )
+        if given and (not is_numbered or truth.form not in ("coco", "cvat")):
+            self.record(classes=list(given.values()))
+        elif self._classes == len(truth.real_categories):
+            self.record(classes=self._classes)
+
     def add(self, index: int, decoded: Decoded) -> None:
+        if isinstance(self.head, CocoResults):  # they are in the image's pixels already
+            finished, _ = decoded[0]
+            self._found[index] = ImageDetections(*as_written(finished))
+            return
         windows = [self._in_source(found, frame) for found, frame in decoded]
         first_window, _ = decoded[0]
         self._model_classes = first_window.classes
@@ -130,7 +216,7 @@ class Detection(TaskWithTruth):
             self.record(nms_iou=iou)
             kept = nms(found.corners, found.scores, found.categories, iou, len(found.scores))
             found = found.chosen(kept)
-        self._found[index] = found
+        self._found[index] = found.turned(self._turns[index], self._sizes[index])
 
     def _in_source(self, found: Detections, frame: Frame) -> ImageDetections:
         """Rounded as the results file has them, so that it gives the same AP."""
@@ -145,82 +231,68 @@ class Detection(TaskWithTruth):
             masks=None if found.masks is None else pasted(found.masks, exact, frame),
         )
 
-    def _category_of(self, numbering: str) -> dict[int, int]:
-        """From the model's classes to the truth's categories."""
-        ids = list(self._annotations.categories)
-        return {
-            "order": dict(enumerate(ids)),
-            "order-from-1": dict(enumerate(ids, 1)),
-            "ids": {category: category for category in ids},
-            "coco80": dict(enumerate(COCO_IDS)),
-            "coco91": dict(zip(COCO_IDS, ids, strict=False)),
-        }[numbering]
-
-    def _fitting_numberings(self, seen: set[int]) -> list[str]:
-        """By the number of the model's classes where that shows, and else by those that occur."""
-        ids = list(self._annotations.categories)
-        classes = self._model_classes
-        if self._annotations.is_open:  # only the classes that occur are known
-            from_zero = 0 in seen or not seen or self.head.counts_from_zero(classes)
-            has_enough = not classes or classes >= len(ids)
-            return ["order"] if from_zero and has_enough else []
-        if classes:
-            counts = {"order": len(ids), "order-from-1": len(ids) + 1, "ids": ids[-1] + 1}
-            if self.head.lists_classes:  # so it has no background, under either name
-                counts = {way: count for way, count in counts.items() if way != "order-from-1"}
-                if ids[-1] == len(ids):
-                    del counts["ids"]
-            return [way for way, count in counts.items() if count == classes]
-        ways = ("order", "order-from-1", "ids")
-        fitting = [way for way in ways if seen <= self._category_of(way).keys()]
-        # A model that gives ids may now and then give one that was never used.
-        if not fitting and all(ids[0] <= label <= ids[-1] for label in seen):
-            return ["ids"]
-        return fitting
-
-    def _guessed_numbering(self) -> str:
-        seen: set[int] = set()
-        for found in self._found.values():
-            seen.update(np.unique(found.categories).tolist())
-        fitting = self._fitting_numberings(seen)
-        readings = {tuple(map(self._category_of(way).get, seen)) for way in fitting}
-        if len(readings) == 1:
-            return fitting[0]
-        ids = list(self._annotations.categories)
-        if self._model_classes:
-            model = f"{self._model_classes:,} classes"
-        else:
-            model = f"the classes {min(seen):,} to {max(seen):,}"
-        raise UserError(
-            f"the model has {model}, and {self.truth.origin} has {len(ids):,}, with ids from "
-            f"{ids[0]} to {ids[-1]}. Check `head`, or say how they pair up with `class_ids`:",
-            [f"{way}: {meaning}" for way, meaning in _NUMBERINGS.items()],
-        )
-
     def finish(self) -> None:
-        self._numbering = self.options.class_ids or self._guessed_numbering()
-        self.record(class_ids=self._numbering)
+        self._model = self._model_as_seen()
+        self._numbering = self._chosen_numbering()
+        self.record(class_ids=self._numbering.name)
+        self._settle_other_classes()
         self._give_categories()
+        self._note_pairs()
         self.results = {index: self._result(index) for index in self._found}
 
         self._has_masks = any(found.masks for found in self._found.values())
-        truths = [self._annotations.images[index] for index in self._found]
-        is_outlined = all(objects.size and all(objects.outlines) for objects in truths)
-        is_coco = self._annotations.form == self._protocol == "coco"
-        if self._has_masks and not (is_outlined and is_coco):
+        is_outlined = all(all(self._annotations.images[index].outlines) for index in self._found)
+        if self._has_masks and not (is_outlined and self._protocol == "coco"):
             self._has_masks = False
-            self.notes.append("masks are not scored: that needs COCO's protocol and its outlines")
+            self.notes.append("masks are not scored: that needs COCO's protocol and true outlines")
         used = self.head.used | self.used
-        shown = ("protocol", "class_ids", "confidence", "nms_iou", "max_boxes")
+        shown = ("protocol", "voc_pixels", "class_ids", "confidence", "nms_iou", "max_boxes")
         self.notes.append(", ".join(f"{key} {used[key]}" for key in shown if used.get(key)))
+
+    def _model_as_seen(self) -> ModelClasses:
+        seen: set[int] = set()
+        for found in self._found.values():
+            seen.update(np.unique(found.categories).tolist())
+        return ModelClasses(
+            count=self._model_classes,
+            seen=sorted(seen),
+            is_plain_list=self.head.lists_classes,
+            counts_from_zero=self.head.counts_from_zero(self._model_classes),
+            are_ids=isinstance(self.head, CocoResults),
+            found=classes_on_objects(self._annotations, self._found),
+            objects=sum(len(self._annotations.images[index].wanted) for index in self._found),
+        )
+
+    def _chosen_numbering(self) -> Numbering:
+        class_ids = self.options.class_ids
+        if class_ids and class_ids != "names":
+            return self._pairing.stated(class_ids, self._model)
+        # Finished results have ids, and not the classes that the model's files name.
+        if self._pairing.names and (self._classes or not self._model.are_ids):
+            return self._pairing.by_names(self._model)
+        for assumption in self._pairing.assumptions:
+            self.assume(assumption)
+        return self._pairing.by_numbers(self._model)
+
+    def _settle_other_classes(self) -> None:
+        truth, lacking = self._annotations, self._pairing.lacking
+        if not lacking:
+            return
+        is_skipped = self.options.other_classes == "skip"
+        self.record(other_classes=self.options.other_classes)
+        names = printable(examples([truth.categories[category] for category in lacking]))
+        self.notes.append(f"the model lacks {names}: {'not scored' if is_skipped else 'missed'}")
+        if is_skipped:
+            images = {index: objects.without(lacking) for index, objects in truth.images.items()}
+            self._annotations = replace(truth, images=images)
 
     def _give_categories(self) -> None:
         """In place of the model's classes. Boxes that have none are dropped."""
-        category_of = self._category_of(self._numbering)
+        category_of = self._numbering.category_of
         dropped = 0
         for index, found in self._found.items():
             ids = [category_of.get(label) for label in found.categories.tolist()]
-            kept = np.flatnonzero([category in self._annotations.categories for category in ids])
+            kept = np.flatnonzero([category is not None for category in ids])
             dropped += len(ids) - len(kept)
             categories = np.array([ids[row] for row in kept.tolist()], np.int32)
             self._found[index] = found.chosen(kept)._replace(categories=categories)
@@ -228,6 +300,18 @@ class Detection(TaskWithTruth):
             self.facts["boxes_of_other_classes"] = dropped
             boxes = counted(dropped, "box", "boxes")
             self.notes.append(f"{boxes} of classes that the truth lacks, not scored")
+
+    def _note_pairs(self) -> None:
+        truth = self._annotations
+        pairs = sorted(self._numbering.category_of.items())
+        paired = {label: key for label, key in pairs if key is not None}
+        if not truth.has_names:  # so the model's names are better than stand-ins
+            names = {key: self._model_names.get(label) for label, key in paired.items()}
+            categories = {key: names.get(key) or name for key, name in truth.categories.items()}
+            truth = self._annotations = replace(truth, categories=categories)
+        shown = first_pairs({label: truth.categories[key] for label, key in paired.items()})
+        way = "name" if self._numbering.name == "names" else "number"
+        self.notes.append(f"classes paired by {way}: {shown}")
 
     def _confident(self, index: int) -> ImageDetections:
         found = self._found[index]
@@ -258,7 +342,8 @@ class Detection(TaskWithTruth):
         if self._protocol == "coco":
             measures, by_category = coco_ap(self._annotations, found, of_masks=False)
         else:
-            by_category = voc_ap(self._annotations, found, eleven_points=self._protocol == "voc07")
+            added_pixels = _VOC_ADDED_PIXELS[self._voc_pixels]
+            by_category = voc_ap(self._annotations, found, self._protocol == "voc07", added_pixels)
             mean = float(np.mean(list(by_category.values()))) if by_category else None
             measures = {"ap": mean, "ap50": mean}
         if len(units) < len(self._found):  # for an interval, which is of box AP alone
@@ -278,13 +363,20 @@ class Detection(TaskWithTruth):
         return ChanceTest(value=ap50, count=with_objects, guessing=_AP50_OF_GUESSING)
 
     def alternatives(self) -> Iterator[dict[str, Any]]:
-        for way in _NUMBERINGS:
-            yield {"class_ids": way}
+        for name in self._pairing.others_than(self._numbering, self._model):
+            yield {"class_ids": name}
+        if isinstance(self.head, CocoResults):
+            yield from ({"image_ids": way} for way in ("truth", "names"))
+        if "drawn_on" in self.used:
+            yield from ({"drawn_on": view} for view in ("upright", "stored"))
         for head in self.heads:
             if self.head.lists_classes and head.lists_classes:
                 yield {"head": head.name}
         for box_format, box_units in product(BOX_FORMATS, BOX_UNITS):
-            yield {"class_ids": self._numbering, "box_format": box_format, "box_units": box_units}
+            yield {"box_format": box_format, "box_units": box_units}
+
+    def is_clearly_right(self) -> bool:
+        return not self._model.astray(self._numbering, min_objects=2)
 
     def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
         from hotcoco import mask as rle
@@ -292,29 +384,31 @@ class Detection(TaskWithTruth):
         names = self._annotations.categories
         if decoded:
             found = self._confident(unit)
-            corners, categories = found.corners, found.categories.tolist()
+            boxes, categories = found.boxes, found.categories.tolist()
             scored = zip(categories, found.scores, strict=True)
             captions = [f"{names[category]} {score:.2f}" for category, score in scored]
             masks = list(found.masks or ())
         else:
             objects = self._annotations.images[unit]
-            corners, categories = objects.corners[~objects.ignored], objects.wanted.tolist()
+            boxes, categories = objects.boxes[~objects.ignored], objects.wanted.tolist()
             captions = [names[category] for category in categories]
             masks = self._true_masks(unit) if self._has_masks else []
+        size = self._turns[unit].size(self._sizes[unit])  # as the truth has it
+        back = self._turns[unit].inverse
         if masks:
-            labels = np.full(self._sizes[unit], -1)
+            labels = np.full(size, -1)
             for mask, category in zip(masks[:_MAX_DRAWN], categories, strict=False):
                 labels[rle.decode(mask) > 0] = category % 1000
-            seen = drawing.with_classes(seen, labels)
-        corners = corners * (max(seen.size) / max(self._sizes[unit]))
-        boxes = list(zip(corners, categories, captions, strict=True))
-        return drawing.with_boxes(seen, reversed(boxes[:_MAX_DRAWN]))  # the best on top
+            seen = drawing.with_classes(seen, back.mask(labels))
+        corners = corners_of(back.boxes(boxes, size)) * (max(seen.size) / max(size))
+        drawn = list(zip(corners, categories, captions, strict=True))
+        return drawing.with_boxes(seen, reversed(drawn[:_MAX_DRAWN]))  # the best on top
 
     def _true_masks(self, index: int) -> list[Any]:
         from hotcoco import mask as rle
 
         objects = self._annotations.images[index]
-        height, width = self._sizes[index]
+        height, width = self._turns[index].size(self._sizes[index])
         masks = []
         for outline, ignored in zip(objects.outlines, objects.ignored, strict=False):
             if ignored:
