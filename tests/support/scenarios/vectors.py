@@ -31,6 +31,16 @@ def classifier(cli, seed, classes=4, as_probabilities=False):
     return Scenario(_labelled(cli, classes), keys, ["logits"], outputs)
 
 
+def one_score(cli, seed, as_probability=False):
+    def outputs(sample, frame):
+        number = int(sample.stem)
+        logit = np.random.default_rng([seed, number]).uniform(0.5, 4) * (1 if number % 2 else -1)
+        return [np.float32([1 / (1 + np.exp(-logit)) if as_probability else logit])]
+
+    keys = {"task": "classification", "head": "scores"}
+    return Scenario(_labelled(cli, 2), keys, ["logits"], outputs)
+
+
 def any_model(cli, seed):
     def outputs(sample, frame):
         rng = np.random.default_rng([seed, int(sample.stem)])
@@ -43,6 +53,8 @@ def any_model(cli, seed):
 SCENARIOS = {
     "classification/scores/logits": classifier,
     "classification/scores/probabilities": partial(classifier, as_probabilities=True),
+    "classification/scores/one-logit": one_score,
+    "classification/scores/one-probability": partial(one_score, as_probability=True),
     "tensors/unchanged/features": any_model,
 }
-OPTION_VALUES = {"background": True, "subset": [1, 0], "truth": "copy"}
+OPTION_VALUES = {"background": True, "subset": [1, 0], "logits": True}

@@ -1,17 +1,19 @@
 """Top-1 and top-5 accuracy, against the export's own labels."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import NonNegativeInt
 
 from tensormill.core.errors import UserError
-from tensormill.core.phrases import counted
+from tensormill.core.phrases import counted, examples
 from tensormill.core.records import write_json
 from tensormill.core.tables import path_cell, write_table
 from tensormill.scoring.chance import ChanceTest
+from tensormill.scoring.class_names import folded
 from tensormill.scoring.heads.base import Expected, softmax
 from tensormill.scoring.heads.vectors import ClassScores
 from tensormill.scoring.lazy import Array, Export, np
@@ -74,6 +76,7 @@ class Classification(Task):
         """Keep to the classes that have images, or to a list of the model's."""
 
     options: Options
+    head: ClassScores
 
     def load_truth(self) -> Expected:
         self._right = _right_labels(self.export)
@@ -85,6 +88,7 @@ class Classification(Task):
         self._ties = 0
         self._hits_among_present = 0
         self._softmax_applied = False
+        self._is_by_name = False
         self._largest_label = max(int(self._right.max()), 0)
         self._classes = max(self._largest_label + 1, self.export.manifest.summary["classes"])
         return Expected(
@@ -97,10 +101,11 @@ class Classification(Task):
         """Which outputs are scored, and the label that each of them stands for."""
         self._columns = count
         subset = self.options.subset
-        order_of_model = self._order_of_model()
-        if subset is None and order_of_model:
-            subset = order_of_model
-            self.notes.append("the model orders the classes differently, so they go by name")
+        if subset in (None, True) and not self.options.background:
+            columns = self._columns_by_name()
+            if columns:
+                self._settle_by_name(columns)
+                return
         has_background = self.options.background
         if has_background is None:
             has_background = count == _WITH_BACKGROUND and self._classes < count
@@ -133,14 +138,57 @@ class Classification(Task):
                 f"output for each of its {self._classes:,} classes."
             )
 
-    def _order_of_model(self) -> list[int] | None:
-        """Its index for each of the dataset's classes, if it has them in another order."""
-        ours = [name.casefold() for _, name in sorted(self._names.items())]
-        theirs = [name.casefold() for name in self.inputs.model.get("classes") or ()]
-        is_same_set = len(set(ours)) == self._columns and sorted(ours) == sorted(theirs)
-        if not is_same_set or ours == theirs:
+    def _columns_by_name(self) -> list[int] | None:
+        """The model's output for each of the dataset's classes, if it names every one of them."""
+        theirs = [folded(name) for name in self.inputs.model.get("classes") or ()]
+        ours = [folded(self._names.get(label, "")) for label in range(self._classes)]
+        if len(theirs) != self._columns or ours == theirs:
             return None
-        return [theirs.index(name) for name in ours]
+        repeats = Counter(theirs)
+        column_of = {name: column for column, name in enumerate(theirs) if repeats[name] == 1}
+        columns = [column_of[name] for name in ours if name in column_of]
+        if len(set(columns)) == len(ours):
+            return columns
+        self._doubt_numbers(ours, column_of)
+        return None
+
+    def _doubt_numbers(self, ours: Sequence[str], column_of: Mapping[str, int]) -> None:
+        """Refuses if the names that both have show that the numbers do not pair."""
+        shifts = {label: column_of[name] - label for label, name in enumerate(ours) if name in column_of}
+        moved = [label for label, shift in shifts.items() if shift]
+        has_background = self._columns == len(ours) + 1 and set(shifts.values()) == {1}
+        if 2 * len(moved) <= len(shifts) or has_background:
+            return
+        unknown = [self._names.get(label, str(label)) for label in range(len(ours)) if label not in shifts]
+        label = moved[0]
+        raise UserError(
+            f"'{self._names[label]}' is class {label:,} of {self.export.folder} and class "
+            f"{label + shifts[label]:,} of the model, but the classes cannot go by name, as the "
+            f"model has no one class called {examples(unknown)}. List the model's index for each "
+            "of the dataset's classes as `subset`, or set `subset: false` to go by number."
+        )
+
+    def _settle_by_name(self, columns: list[int]) -> None:
+        """The model's other classes are numbered after the dataset's, and are wrong answers."""
+        self._is_by_name = True
+        self._offset = 0
+        self.record(background=False, subset=self.options.subset)
+        others = sorted(set(range(self._columns)) - set(columns))
+        self._kept = np.array(columns + others)
+        self._label_of = np.arange(self._columns)
+        for label, column in enumerate(others, len(columns)):
+            self._names[label] = self.inputs.model["classes"][column]
+        if self.options.subset and len(self._present):
+            self._label_of = self._present
+            self._kept = self._kept[self._present]
+        pairs = [f"{self._names[label]} = {column}" for label, column in enumerate(columns[:3])]
+        more = ", ..." if len(columns) > len(pairs) else ""
+        self.notes.append(f"the classes go by name to the model's: {', '.join(pairs)}{more}")
+        if others and not self.options.subset:
+            self.notes.append(
+                f"the model has {counted(len(others), 'other class', 'other classes')}. "
+                "To leave them out, set `subset: true`"
+            )
 
     def _other_classes(self) -> UserError:
         return UserError(
@@ -206,7 +254,7 @@ class Classification(Task):
             self.notes.append(f"{ties} for the top score, given to the lower class")
         if self.options.subset:
             self.notes.append(f"kept to {len(self._kept):,} of the model's classes")
-        elif self.options.subset is None and self._names and count and not self._order_of_model():
+        elif self.options.subset is None and self._names and count and not self._is_by_name:
             self._doubt_classes(units, count, hits[0])
 
     def _doubt_classes(self, units: list[int], count: int, hits: int) -> None:
@@ -278,18 +326,23 @@ class Classification(Task):
     def always_perfect(self) -> list[str]:
         return ["top5"] if len(self._kept) <= _TOP else []
 
+    def compared(self, outputs: Named, decoded: Any) -> Named:
+        """One score is compared as the two that it stands for."""
+        return {next(iter(outputs)): decoded} if self.head.is_single else outputs
+
     def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
         """Without backgrounds. If only one side went through softmax, the other does too."""
         [(name, first)] = ours.items()
         [second] = theirs.values()
         first = first.ravel().astype(np.float64)
         second = second.ravel().astype(np.float64)
-        if _are_probabilities(first) != _are_probabilities(second):
-            self._softmax_applied = True
-            if _are_probabilities(first):
-                second = softmax(second)
-            else:
+        # The cosine of a single logit would only be its sign.
+        if any(head.gives_softmax or head.is_single for head in (self.head, other.head)):
+            if self.head.gives_logits:
                 first = softmax(first)
+            if other.head.gives_logits:
+                second = softmax(second)
+            self._softmax_applied = self.head.gives_logits or other.head.gives_logits
         first, second = first[self._offset :], second[other._offset :]
         if len(first) != len(second):
             raise UserError(
@@ -341,7 +394,3 @@ def _right_labels(export: Export) -> Array:
     rows = [export.samples[original.rows[0]].labels for original in export.originals]
     width = max(1, *map(len, rows))
     return np.array([row + (_NONE,) * (width - len(row)) for row in rows])
-
-
-def _are_probabilities(scores: Array) -> bool:
-    return bool(scores.min() >= 0 and abs(scores.sum() - 1) <= 0.02)
