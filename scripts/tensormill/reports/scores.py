@@ -40,6 +40,15 @@ class ShownScore:
         return self.is_own_page or not task_of(self.record).is_brief
 
     @property
+    def remarks(self) -> list[tuple[str, str]]:
+        """Each with its title. Earlier releases recorded neither kind."""
+        return [
+            (title, text)
+            for title, key in (("Diagnosis", "diagnosis"), ("Assumed", "assumed"))
+            for text in self.record.get(key, [])
+        ]
+
+    @property
     def against(self) -> Json:
         return self.record.get("against") or {}
 

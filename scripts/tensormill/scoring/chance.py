@@ -10,6 +10,7 @@ from dataclasses import dataclass
 BAD_LUCK = 0.001  # how often, at most, a working model may fail because of its few samples
 _GOOD_LUCK = 0.05  # results that guessing reaches less often than this are above chance
 _NEAR = 0.1  # of the way from guessing to perfection
+_WEAK = 0.2  # likewise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,12 @@ class ChanceTest:
         # Half of all guesses lie a little above their mean.
         is_near = self.value <= self.guessing + _NEAR * (1 - self.guessing)
         return is_near and self._may_be_luck
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a weak but sound model might do no better."""
+        weak = self.guessing + _WEAK * (1 - self.guessing)
+        return self.value >= (self.working or weak)
 
     @property
     def _may_be_luck(self) -> bool:

@@ -15,6 +15,7 @@ def check_score(request: CheckRequest) -> None:
 
 
 def require_passed(result: Path) -> None:
-    failures = read_json(result / SCORE).get("failures")
-    if failures:
-        raise UserError(f"{result} is written, but it fails:", failures)
+    score = read_json(result / SCORE)
+    if score.get("failures"):
+        diagnosis = [f"diagnosis: {finding}" for finding in score.get("diagnosis", [])]
+        raise UserError(f"{result} is written, but it fails:", score["failures"] + diagnosis)

@@ -1,6 +1,7 @@
 """From a model's or a device's outputs to a score's result folder."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -114,13 +115,14 @@ def _document(run: Run, comparison: Comparison | None, left_out: Unscored) -> di
         "notes": task.notes + (comparison.notes if comparison else []),
         "warnings": [],
         "failures": [],
+        "diagnosis": [],
     }
     if comparison:
         if not task.metrics:  # so these are all that it has
             score |= {metric.name: comparison.figures[metric.name] for metric in AGREEMENT}
         score["against"] = comparison.figures
     verdict = judge(run, comparison, score)
-    return score | {"warnings": verdict.warnings, "failures": verdict.failures}
+    return score | asdict(verdict)
 
 
 def _worst_units(run: Run, comparison: Comparison | None) -> list[int]:
@@ -196,6 +198,8 @@ def _lines(run: Run, out: Path, score: Mapping[str, Any]) -> list[str]:
     details += score["notes"]
     details += _against_lines(run, score.get("against", {}))
     details += [f"warning: {warning}." for warning in score["warnings"]]
+    if not score["failures"]:  # or else it is printed with those
+        details += [f"diagnosis: {finding}." for finding in score["diagnosis"]]
     return [f"{out}: {summary}"] + [f"  {line}" for line in details]
 
 

@@ -2,27 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
-from tensormill.core.console import silenced
-from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.core.tables import path_of_cell
 from tensormill.exports.lists import REJECTS_TABLE
-from tensormill.recipes.steps import flow_yaml
+from tensormill.scoring.advice import advised_setting
 from tensormill.scoring.chance import BAD_LUCK
 from tensormill.scoring.compare import Comparison
 from tensormill.scoring.limits import drop_limits, unmet_limits
-from tensormill.scoring.metrics import DROP
+from tensormill.scoring.metrics import COSINE_MEAN, DROP
 from tensormill.scoring.run import Run
+from tensormill.scoring.symptoms import symptoms
 
-_SAMPLES_TO_TRY = 50
+_LITTLE_LOSS = 0.9  # of the reference's measure: a run that keeps more needs no diagnosis
+_SAME_OUTPUTS = 0.9999  # a cosine
 _MIN_SAME_OUTPUTS = 3
 _MIN_SAME_ANSWERS = 5
 # A working model errs on at most half of the samples, so this many errors in a row are no accident.
@@ -50,6 +47,7 @@ class Unscored:
 class Verdict:
     warnings: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    diagnosis: list[str] = field(default_factory=list)  # what the outputs show of the cause
 
 
 def unscored(run: Run) -> Unscored:
@@ -66,52 +64,71 @@ def unscored(run: Run) -> Unscored:
 def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> Verdict:
     """`score` is the score.json so far."""
     verdict = Verdict()
-    mix_up = comparison.mix_up() if comparison else None
-    if mix_up:
-        verdict.failures.append(mix_up)
+    _judge_results(run, comparison, verdict)
+    verdict.failures += _unmet_requirements(run, score)
+    if comparison is None:
+        return verdict
 
+    # A run may pass although it has lost much, or may have no measure to pass by.
+    is_troubled = verdict.failures or verdict.warnings or not comparison.keeps(_LITTLE_LOSS)
+    if is_troubled:
+        verdict.diagnosis = symptoms(comparison)
+    mix_up = _mix_up(comparison, bool(verdict.diagnosis))
+    if mix_up:
+        verdict.failures.insert(0, mix_up)
+    elif not (verdict.diagnosis or _all_alike(run) or _partly_alike(run)):
+        verdict.diagnosis = _general_diagnosis(comparison)
+    return verdict
+
+
+def _judge_results(run: Run, comparison: Comparison | None, verdict: Verdict) -> None:
+    remedy_for_alike = f"Check that the model was given each {run.export.noun}"
+    if run.score.parts.runner.runs_model:
+        remedy_for_alike = f"Check {run.outputs.origin}, and the range of the inputs that it takes"
     remedies = [
-        (_all_alike(run), f"Check that the model was given each {run.export.noun}"),
+        (_all_alike(run), remedy_for_alike),
         (_partly_alike(run), "Check that the device kept running, and wrote each result anew"),
         (_at_chance(run), None),
     ]
     for doubt, remedy in remedies:
         if doubt:
-            text = f"the results are {doubt.finding}. {remedy or _remedy_for_chance(run)}"
+            remedy = remedy or _remedy_for_chance(run, comparison)
+            text = f"the results are {doubt.finding}. {remedy}"
             if doubt.is_conclusive and not run.score.allow_chance:
                 verdict.failures.append(f"{text}. If you expect this, set `allow_chance: true`")
             else:
                 verdict.warnings.append(text)
 
+
+def _unmet_requirements(run: Run, score: Mapping[str, Any]) -> list[str]:
+    failures = []
     require = dict(run.score.require or {})
     if require and score["partial"] and not run.score.partial:
-        verdict.failures.append(
+        failures.append(
             f"the score is partial, with {score['left_out']:,} left out, so it meets no limit. "
             "Mend those, or set `partial: true` to judge the rest"
         )
     dropping = [metric.name for metric in drop_limits(require, run.task)]
     for name in run.task.always_perfect():
         if name in require or name in dropping:
-            verdict.failures.append(
+            failures.append(
                 f"a limit on {name} can never fail with so few to choose from. Limit another"
             )
     own_metrics = {metric.name for metric in run.task.metrics}
     if require.keys() - own_metrics and _is_against_itself(run):
-        verdict.failures.append(
+        failures.append(
             f"a limit on the comparison can never fail, as {run.outputs.origin} is compared with "
             "itself. Set it against other results or another model"
         )
     if DROP in require and run.reference:
-        doubt = _at_chance(run.reference) or _all_alike(run.reference)
-        doubt = doubt or _partly_alike(run.reference)
+        doubt = _doubt(run.reference)
         if doubt:
             del require[DROP]
-            verdict.failures.append(
+            failures.append(
                 f"`drop` cannot be met, as the results of {run.reference.name} are "
                 f"{doubt.finding}. Mend that score, or limit the agreement of the outputs instead"
             )
-    verdict.failures += unmet_limits(require, run.task, score)
-    return verdict
+    return failures + list(unmet_limits(require, run.task, score))
 
 
 def _is_against_itself(run: Run) -> bool:
@@ -168,38 +185,96 @@ def _at_chance(run: Run) -> Doubt | None:
     return Doubt("at chance", test.is_conclusive) if test and test.is_at_chance else None
 
 
-def _remedy_for_chance(run: Run) -> str:
-    found = list(_working_alternatives(run))
-    if not found:
-        return "Check the recipe, the truth and the order of the classes"
+def _doubt(run: Run) -> Doubt | None:
+    return _at_chance(run) or _all_alike(run) or _partly_alike(run)
+
+
+def _sound_reference(comparison: Comparison | None) -> Run | None:
+    """One whose score shows that its export, the truth and its settings are right."""
+    if comparison and "value" in comparison.figures and not _doubt(comparison.reference):
+        return comparison.reference
+    return None
+
+
+def _remedy_for_chance(run: Run, comparison: Comparison | None) -> str:
+    reference = _sound_reference(comparison)
+    setting = advised_setting(run, reference)
+    if setting:
+        return setting
+    if comparison and reference:
+        return _blame(comparison)
+    return "Check the recipe, the truth and the order of the classes"
+
+
+def _blame(comparison: Comparison) -> str:
+    """Only what the run does not share with its sound reference can be at fault."""
+    run, reference = comparison.run, comparison.reference
     metric = run.task.main_metric
-    value, count, changes = max(found, key=lambda trial: metric.lead(trial.value, metric.worst))
+    shared = "truth"
+    suspects = _model_of(run)
+    if run.export.identity == reference.export.identity:
+        shared = "export and truth"
+    else:
+        suspects += ", or its recipe"
+    ours, theirs = run.score.given(), reference.score.given()
+    keys = [
+        f"`{key}`"
+        for key in sorted(run.settings.keys() | reference.settings.keys())
+        if ours.get(key) != theirs.get(key) and run.settings.get(key) != reference.settings.get(key)
+    ]
+    if keys:
+        suspects += f", or {' or '.join(keys)}"
     return (
-        f"With `{flow_yaml(changes)[1:-1]}`, {metric.heading} is {metric.shown(value)} "
-        f"on the first {counted(count, run.export.noun)}"
+        f"With the same {shared}, {reference.name} has {metric.heading} "
+        f"{metric.shown(comparison.figures['value'])}, so the fault lies with {suspects}"
     )
 
 
-class _Trial(NamedTuple):
-    value: float
-    samples: int
-    changes: dict[str, Any]
+def _model_of(run: Run) -> str:
+    if run.score.parts.runner.runs_model:
+        return run.outputs.origin
+    return "the device's model or how it is run"
 
 
-def _working_alternatives(run: Run) -> Iterator[_Trial]:
-    """Those of the task's other settings that are above chance on a few samples."""
-    metric = run.task.main_metric
-    samples = [result.sample for result in run.task.results.values()][:_SAMPLES_TO_TRY]
-    settings = run.settings
-    for keys in run.task.alternatives():
-        changes = {key: value for key, value in keys.items() if value != settings.get(key)}
-        value = None
-        with suppress(UserError, ValidationError), silenced():
-            if changes:
-                other = run.with_keys(keys)
-                for index in samples:
-                    other.add(index)
-                other.finish()
-                value = None if _at_chance(other) else other.measures[metric.name]
-        if value is not None:
-            yield _Trial(value, len(samples), changes)
+def _mix_up(comparison: Comparison, has_symptoms: bool) -> str | None:
+    """Why the results seem to be those of other samples, if they do."""
+    run, reference = comparison.run, comparison.reference.name
+    mix_up = comparison.agreement.mix_up()
+    if mix_up is None:
+        return None
+    example = ""
+    if mix_up.example:
+        ours, theirs = (run.task.sources[index] for index in mix_up.example)
+        example = f": those of {ours} fit {theirs}"
+    if mix_up.shift is not None:
+        return (
+            f"the results fit {reference} better when shifted by "
+            f"{counted(abs(mix_up.shift), 'sample')}{example}. "
+            "Check the order of the device's inputs"
+        )
+    if comparison.keeps(0.5) and not _at_chance(run):  # as another model would
+        return None
+    finding = f"the results are no nearer to those of {reference} for the same {run.export.noun}s"
+    if has_symptoms:
+        return f"{finding} than for others"
+    if run.score.parts.runner.runs_model:
+        return f"{finding} than for others{example}. Check {run.outputs.origin}"
+    if example:
+        return f"{finding} than for others{example}. Check what the device was given"
+    return f"{finding} than for others. Check the device's model, and what it was given"
+
+
+def _general_diagnosis(comparison: Comparison) -> list[str]:
+    """For a loss that follows none of the known patterns."""
+    outputs = comparison.figures.get("outputs")
+    if not outputs or not _sound_reference(comparison) or comparison.keeps(_LITTLE_LOSS):
+        return []
+    name = min(outputs, key=lambda name: outputs[name][COSINE_MEAN.name])
+    cosine = outputs[name][COSINE_MEAN.name]
+    if cosine > _SAME_OUTPUTS:
+        return [f"the outputs are nearly those of {comparison.reference.name}"]
+    return [
+        f"output {name} is furthest from {comparison.reference.name}, with a mean cosine of "
+        f"{cosine:.3f}, and no layout, scale or saturation accounts for that. If the model is "
+        "quantised, try a scale for each channel, or leave more of its layers in float"
+    ]

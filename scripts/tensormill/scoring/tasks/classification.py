@@ -154,12 +154,18 @@ class Classification(Task):
 
     def _doubt_numbers(self, ours: Sequence[str], column_of: Mapping[str, int]) -> None:
         """Refuses if the names that both have show that the numbers do not pair."""
-        shifts = {label: column_of[name] - label for label, name in enumerate(ours) if name in column_of}
+        shifts = {
+            label: column_of[name] - label for label, name in enumerate(ours) if name in column_of
+        }
         moved = [label for label, shift in shifts.items() if shift]
-        has_background = self._columns == len(ours) + 1 and set(shifts.values()) == {1}
+        has_background = self._columns in (len(ours) + 1, _WITH_BACKGROUND) and set(
+            shifts.values()
+        ) == {1}
         if 2 * len(moved) <= len(shifts) or has_background:
             return
-        unknown = [self._names.get(label, str(label)) for label in range(len(ours)) if label not in shifts]
+        unknown = [
+            self._names.get(label, str(label)) for label in range(len(ours)) if label not in shifts
+        ]
         label = moved[0]
         raise UserError(
             f"'{self._names[label]}' is class {label:,} of {self.export.folder} and class "
