@@ -141,13 +141,12 @@ def _value_findings(pairs: Sequence[Pair], reference: str, are_joined: bool) -> 
 def _swaps(pairs: Sequence[Pair], reference: str) -> Iterator[str]:
     for pair in filter(_differs, pairs):
         for other in pairs:
-            if other is not pair and other.theirs.shape == pair.ours.shape:
-                if _explains(other.theirs, pair):
-                    yield (
-                        f"output {pair.name} has the values that {reference} has in output "
-                        f"{other.name}. Put the outputs in order with `output`"
-                    )
-                    break
+            if other.theirs.shape == pair.ours.shape and _explains(other.theirs, pair):
+                yield (
+                    f"output {pair.name} has the values that {reference} has in output "
+                    f"{other.name}. Put the outputs in order with `output`"
+                )
+                break
 
 
 def _other_layout(pair: Pair, reference: str) -> str | None:

@@ -22,6 +22,7 @@ _LITTLE_LOSS = 0.9  # of the reference's measure: a run that keeps more needs no
 _SAME_OUTPUTS = 0.9999  # a cosine
 _MIN_SAME_OUTPUTS = 3
 _MIN_SAME_ANSWERS = 5
+_MIN_COMPARED = 5
 # A working model errs on at most half of the samples, so this many errors in a row are no accident.
 _CONCLUSIVE_ERRORS = math.ceil(-math.log2(BAD_LUCK))
 
@@ -88,7 +89,7 @@ def _judge_results(run: Run, comparison: Comparison | None, verdict: Verdict) ->
     remedies = [
         (_all_alike(run), remedy_for_alike),
         (_partly_alike(run), "Check that the device kept running, and wrote each result anew"),
-        (_at_chance(run), None),
+        (_at_chance(run, comparison), None),
     ]
     for doubt, remedy in remedies:
         if doubt:
@@ -180,9 +181,21 @@ def _may_repeat(run: Run) -> bool:
     return run.head.may_repeat or is_saturated or are_labels
 
 
-def _at_chance(run: Run) -> Doubt | None:
+def _at_chance(run: Run, comparison: Comparison | None = None) -> Doubt | None:
     test = run.task.chance_test(run.measures)
-    return Doubt("at chance", test.is_conclusive) if test and test.is_at_chance else None
+    if not (test and test.is_at_chance):
+        return None
+    return Doubt("at chance", test.is_conclusive or _is_surely_worse(comparison))
+
+
+def _is_surely_worse(comparison: Comparison | None) -> bool:
+    """Hard samples are no excuse where a reference does far better on the same ones."""
+    if not (comparison and _sound_reference(comparison)) or comparison.keeps(0.5):
+        return False
+    if comparison.figures["count"] < _MIN_COMPARED or not comparison.figures["interval"]:
+        return False
+    metric = comparison.run.task.main_metric
+    return all(metric.lead(end, 0) < 0 for end in comparison.figures["interval"])
 
 
 def _doubt(run: Run) -> Doubt | None:
