@@ -21,29 +21,37 @@ from tensormill.exports.result import Export
 from tensormill.fields import LongLocation
 from tensormill.scoring.check import require_passed
 from tensormill.scoring.entry import Score
+from tensormill.scoring.model_files import reader_packages
 from tensormill.scoring.options import KINDS
 from tensormill.scoring.requests import RunFolders, ScoreRequest
 from tensormill.scoring.runners import RUNNERS
 from tensormill.scoring.runners.base import Runner
 from tensormill.scoring.runners.device import DeviceResults
 from tensormill.scoring.runners.job import OutputsRequest, get_outputs
+from tensormill.scoring.runners.results_file import is_results_file
 from tensormill.scoring.score import write_score
 from tensormill.scoring.tasks import TASKS
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import OutputFolders
 
 _REFERENCE = "reference"
-_NOT_FOR_THE_REFERENCE = ("against", "require", "dtype")
+_TWO_SIDED = ("dtype", "signature")  # the reference has flags of its own for these
+_NOT_FOR_THE_REFERENCE = ("against", "require", *_TWO_SIDED)
 
 
 def main(parser: ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
     suffixes = " or ".join(runner.suffix for runner in RUNNERS.values() if runner.suffix)
     add("export", metavar="EXPORT", type=Path, help="a result of prep_bin or `tensormill bin`")
-    add("outputs", metavar="OUTPUTS", help=f"what a device runner wrote, or a {suffixes} model")
+    add(
+        "outputs",
+        metavar="OUTPUTS",
+        help=f"what a device runner wrote, COCO results as .json, or a {suffixes} model",
+    )
     add("-o", "--out", type=Path, default=Path("score"), help="the result; default: %(default)s")
     keys = _add_flags(parser, arguments)
-    add("--against-dtype", metavar="X", help="As --dtype, for the results of --against.")
+    for key in _TWO_SIDED:
+        add(f"--against-{key}", metavar="X", help=f"As --{key}, for the results of --against.")
     parser.epilog = (
         "Each value is written as in config.yaml: --require '{ap: 0.4, drop: 0.01}'. For another "
         f"task's flags, add --task to --help. The tasks are {', '.join(TASKS)}."
@@ -128,6 +136,11 @@ def _as_config(args: Namespace, fields: dict[str, FieldInfo], kind: str) -> Conf
             keys[key] = _value(key, field, text)
     runner = _runner_for(args.outputs)
     scores = {ENTRY: {**keys, runner.name: args.outputs}}
+    against_keys = {}
+    for key in _TWO_SIDED:
+        text = getattr(args, f"against_{key}")
+        if text is not None:
+            against_keys[key] = _value(key, fields[key], text)
     if args.against:
         their_runner = _runner_for(args.against)
         only_ours = runner.Options.model_fields.keys() - their_runner.Options.model_fields.keys()
@@ -135,10 +148,17 @@ def _as_config(args: Namespace, fields: dict[str, FieldInfo], kind: str) -> Conf
         scores[ENTRY] = _without(scores[ENTRY], only_theirs - set(_NOT_FOR_THE_REFERENCE))
         scores[ENTRY]["against"] = _REFERENCE
         scores[_REFERENCE] = _without(keys, {*only_ours, *_NOT_FOR_THE_REFERENCE})
-        scores[_REFERENCE] |= {their_runner.name: args.against, "dtype": args.against_dtype}
-    elif args.against_dtype:
+        scores[_REFERENCE] |= {their_runner.name: args.against, **against_keys}
+        if is_results_file(args.outputs) != is_results_file(args.against):
+            finished, raw = (
+                (ENTRY, _REFERENCE) if is_results_file(args.outputs) else (_REFERENCE, ENTRY)
+            )
+            scores[finished] = _without(scores[finished], _decoding_keys())
+            scores[raw] = _without(scores[raw], ["image_ids"])
+    elif against_keys:
+        key = next(iter(against_keys))
         raise UserError(
-            "--against-dtype is for the results of --against. Add that, or use --dtype."
+            f"--against-{key} is for the results of --against. Add that, or use --{key}."
         )
     # A config needs the dataset that its scores are of. This one is never exported.
     document = {
@@ -149,6 +169,14 @@ def _as_config(args: Namespace, fields: dict[str, FieldInfo], kind: str) -> Conf
         checked_alone = _without(scores[ENTRY], ("against", "require"))
         checked_flags(document | {"scores": {ENTRY: checked_alone}}, "score", "scores")
     return checked_flags(document | {"scores": scores}, "score", "scores")
+
+
+def _decoding_keys() -> set[str]:
+    """Those that say how raw outputs are read, and so are not for a file of finished results."""
+    keys = {"head", "class_ids", *DeviceResults.Options.model_fields}
+    for head in TASKS["detection"].heads:
+        keys.update(head.Options.model_fields)
+    return keys - {DeviceResults.name, "accept", "image_ids"}
 
 
 def _without(keys: dict[str, Any], unwanted: Collection[str]) -> dict[str, Any]:
@@ -199,8 +227,10 @@ def _require_usable(config: Config, export: Export, out: Path) -> None:
     outputs.require_apart(export.folder)
     for score in config.scores.values():
         for part in (score.parts.runner, score.parts.task, score.parts.head):
-            require_packages({name: name for name in part.packages}, part.name)
-        for _, location in score.locations():
+            require_packages({name.replace("-", "_"): name for name in part.packages}, part.name)
+        for key, location in score.locations():
+            if key == "signature":
+                require_packages(reader_packages(location.inside or location.url), location.url)
             if not is_remote(location.url):
                 path = local_path(location.url)
                 require_existing(path)
@@ -217,10 +247,12 @@ def _staged(score: Score, config: Config, work: Path, kept: Path) -> dict[str, P
 
 
 def _naming_the_right_flag(error: UserError, config: Config) -> UserError:
-    """A message about the reference's results advises `dtype`, which here is another flag."""
+    """A message about the reference's results advises keys that here have other flags."""
     reference = config.scores.get(_REFERENCE)
-    locations = dict(reference.locations()) if reference else {}
-    results = locations.get(DeviceResults.name)
-    if results and error.message.startswith(f"{results.url}: "):
-        return UserError(error.message.replace("`dtype`", "--against-dtype"), error.items)
-    return error
+    results = dict(reference.locations()).get(reference.parts.runner.name) if reference else None
+    if not (results and error.message.startswith(f"{results.url}: ")):
+        return error
+    message = error.message
+    for key in _TWO_SIDED:
+        message = message.replace(f"`{key}`", f"--against-{key}")
+    return UserError(message, error.items)

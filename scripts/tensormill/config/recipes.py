@@ -41,7 +41,7 @@ _OPTIONS = {
     "waveform": ("length", "rate", "dtype"),
     "log-mel": ("length", "dtype"),
 }
-_LATER_PRESETS = {"tf-resnet50", "tf-inception"}  # configs from before them may use these names
+_LATER_PRESETS = {"tf-resnet50", "tf-inception", "yolox"}  # older configs may use these names
 # For models made at run time. Searching for their source would add 0.4 s to every start.
 _NO_SOURCE = {"use_attribute_docstrings": False}
 
@@ -90,7 +90,7 @@ Filter = Annotated[resize.Filter, ANY_CASE]
 Rule = Annotated[resize.Rule, ANY_CASE]
 Rounding = Annotated[base.Rounding, ANY_CASE]
 Anchor = Annotated[pad.Anchor, ANY_CASE]
-Dtype = Annotated[Literal[state.Dtype, "int64", "int32"], ANY_CASE]
+Dtype = Annotated[Literal[state.TensorType, "int64", "int32"], ANY_CASE]
 Order = Annotated[state.Order, ANY_CASE]
 
 
@@ -121,6 +121,7 @@ class _OneOperation(Section):
         return self
 
 
+Quantize: Any = _validated(steps.Quantize)
 _STEP_KEYS: dict[str, Any] = {
     name: (_validated(kind.syntax()[name]) | None, None) for name, kind in STEPS.items()
 }
@@ -192,6 +193,8 @@ class Recipe(Section):
     mean: Values | None = None
     std: Values | None = None
     dtype: Dtype | None = None
+    quantize: Quantize | None = None
+    """Writes a quantised model's codes, as {dtype: int8, scale: 0.00392157, zero_point: -128}."""
     layout: Order | None = None
 
     @model_validator(mode="after")

@@ -152,7 +152,7 @@ class Alignment:
         height, width = self._ours.size(pair.sample)
         channels = self._ours.kind.channels
         shape = (width, height, channels) if turn.transposed else (height, width, channels)
-        dtype = dtype_of(data, math.prod(shape))
+        dtype = dtype_of(data, math.prod(shape), self._ours.kind.dtype)
         values = ByteFormat(dtype, order, swapped=False).values(data, shape) if dtype else None
         if values is None:
             return None

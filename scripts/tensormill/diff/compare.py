@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tensormill.diff.probes import dtype_of
 from tensormill.exports.geometry import Array
 from tensormill.exports.result import Export, Sample
 from tensormill.images.pixel_view import PixelView
+from tensormill.recipes.steps.state import TensorType
 
 SLIGHT_MEAN = 1.01  # grey levels
 _SLIGHT_LARGEST = 3.01
@@ -179,7 +180,7 @@ def compare_pictures(ours: PixelView, theirs: Path) -> PictureComparison:
 
 def as_ours(own: Array, data: bytes) -> Array | None:
     """Their values in the shape of our tensor. None if there are more or fewer."""
-    dtype = dtype_of(data, own.size)
+    dtype = dtype_of(data, own.size, cast(TensorType, own.dtype.name))
     return None if dtype is None else np.frombuffer(data, dtype).reshape(own.shape)
 
 

@@ -19,7 +19,7 @@ from tensormill.recipes.apply import Pipeline
 from tensormill.recipes.check import TensorKind
 from tensormill.recipes.steps import Cast, Decode, Layout, Pad, Recipe, Resize, Step, find
 from tensormill.recipes.steps.base import SpatialStep, ValueStep
-from tensormill.recipes.steps.state import Dtype, Order
+from tensormill.recipes.steps.state import Dtype, Order, TensorType
 from tensormill.recipes.values import ValueMap
 
 DTYPES: tuple[Dtype, ...] = ("float32", "uint8", "float16", "float64")
@@ -112,7 +112,7 @@ def pixels_only(recipe: Recipe) -> Recipe:
 class ByteFormat:
     """A way in which their file may hold a picture."""
 
-    dtype: Dtype
+    dtype: TensorType
     order: Order
     swapped: bool
 
@@ -132,15 +132,24 @@ class ByteFormat:
 def readings(ours: TensorKind) -> list[ByteFormat]:
     """Ours first, so that it wins where the images cannot tell, as grey ones cannot."""
     orders: list[Order] = ["chw", "hwc"] if ours.order == "chw" else ["hwc", "chw"]
+    dtypes = _dtypes_beside(ours.dtype)
     if ours.channels == 1:  # one channel has no order
-        return [ByteFormat(dtype, orders[0], swapped=False) for dtype in DTYPES]
-    every = product((False, True), orders, DTYPES)
+        return [ByteFormat(dtype, orders[0], swapped=False) for dtype in dtypes]
+    every = product((False, True), orders, dtypes)
     return [ByteFormat(dtype, order, swapped) for swapped, order, dtype in every]
 
 
-def dtype_of(data: bytes, values: int) -> Dtype | None:
+def dtype_of(data: bytes, values: int, ours: TensorType) -> TensorType | None:
     """The type in which that many values fill the file."""
-    return next((dtype for dtype in DTYPES if len(data) == values * np.dtype(dtype).itemsize), None)
+    for dtype in _dtypes_beside(ours):
+        if len(data) == values * np.dtype(dtype).itemsize:
+            return dtype
+    return None
+
+
+def _dtypes_beside(ours: TensorType) -> tuple[TensorType, ...]:
+    """Their file is taken for quantised codes only if ours holds those."""
+    return DTYPES if ours in DTYPES else (ours, *DTYPES)
 
 
 def fit(pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]], *, exact: bool) -> ValueMap | None:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import product
+from typing import Any, get_args
 
 import numpy as np
 
@@ -33,7 +34,8 @@ from tensormill.diff.suspects import (
 from tensormill.exports.geometry import Array
 from tensormill.image_io.limits import UnusableImageError
 from tensormill.recipes.check import TensorKind, check
-from tensormill.recipes.steps import Recipe, Resize, find, flow_yaml
+from tensormill.recipes.steps import Quantize, Recipe, Resize, find, flow_yaml, without
+from tensormill.recipes.steps.quantize import CodeRounding
 from tensormill.recipes.values import ValueMap
 
 # Correlations that are reason enough to try a geometry.
@@ -68,10 +70,37 @@ def explain(
     is_blank = data[_LARGEST_ITEM_BYTES:] == data[:-_LARGEST_ITEM_BYTES]  # one value all over
     if is_blank:
         return None
+    if with_originals and (found := _other_rounding(recipe, [*probes, *others])):
+        return found
     for exact in (True, False):
         search = _RecipeSearch(recipe, probes, exact=exact, with_originals=with_originals)
         if found := search.run(others):
             return found
+    return None
+
+
+def _other_rounding(recipe: Recipe, probes: Sequence[Probe]) -> Explanation | None:
+    """Of `quantize`. It moves a code by one, which would pass for another decoder."""
+
+    kind = check(recipe)
+    reading = ByteFormat(kind.dtype, kind.order, swapped=False)
+
+    def reproduces(made: Recipe) -> bool:
+        for probe in probes:
+            ours = probe.made_by(made)
+            theirs = reading.values(probe.theirs, ours.shape)
+            probe.forget()
+            if theirs is None or not np.array_equal(ours, theirs):
+                return False
+        return True
+
+    for codes, rounding in product(find(recipe, Quantize), get_args(CodeRounding)):
+        cause = f"rounding to codes: theirs is {rounding}, ours {codes.rounding}"
+        suspect = Suspect(cause, {"quantize": vars(codes) | {"rounding": rounding}})
+        made = with_suspects(recipe, [suspect]) if rounding != codes.rounding else None
+        with suppress(UnusableImageError):
+            if made and reproduces(made) and not reproduces(recipe):
+                return Explanation([suspect], made, exact=True, gap=0)
     return None
 
 
@@ -195,7 +224,10 @@ class _RecipeSearch:
         self, suspects: Sequence[Suspect], reading: ByteFormat, theirs: ValueMap
     ) -> Explanation | None:
         """With the geometry and the format found, look for the mean and std that they typed."""
-        ours = ValueMap.of(self._recipe)
+        ours = ValueMap.of(without(self._recipe, Quantize))
+        for codes in find(self._recipe, Quantize):
+            if reading.dtype == codes.dtype:  # a mean and a std are of the values before it
+                theirs = ValueMap(theirs.gain * codes.scale, codes.dequantized(theirs.bias))
         levels = same_within(reading.dtype) if self._exact else NEAR_LEVELS
         suspects = [*suspects, *format_suspects(self._kind, reading)]
         in_their_order = theirs.reversed() if reading.swapped else theirs

@@ -16,7 +16,7 @@ from tensormill.exports.kind import Target
 from tensormill.exports.ledger import Outcome
 from tensormill.exports.lists import AIPP_CONFIG, BIN, JPG, JPG_INFO, ORIGINAL_INFO, write_lines
 from tensormill.recipes.check import PIXEL_VALUES, TensorKind, recipe_and_kind
-from tensormill.recipes.steps import Aipp, find
+from tensormill.recipes.steps import Aipp, Quantize, find
 from tensormill.recipes.steps.tensor import YUV_BIAS, YUV_TO_RGB
 
 _GEOMETRY = (
@@ -74,6 +74,8 @@ class ImageDescriber(ArrayDescriber):
         shape = kind.shape(kind.size) if kind.size else None
         tensor = {"dtype": kind.dtype, "shape": shape, "layout": kind.order, "color": kind.color}
         summary: dict[str, Any] = {"tensor": tensor}
+        for codes in find(self._recipe, Quantize):
+            summary["tensor"] |= {"scale": codes.scale, "zero_point": codes.zero_point}
         if self._orientations:  # in no table, since a training reruns if one of those changes
             summary["orientations"] = self._orientations
         return summary if self._recipe else summary | super().summary(first)
@@ -98,7 +100,10 @@ class ImageDescriber(ArrayDescriber):
             lines = _sized_lines(draft, top, ".bin", "source_size")
             write_lines(folder / ORIGINAL_INFO, lines)
         if "qnn" in outputs and self._kind.order == "chw":
-            say(f"{draft.target.result}: the tensors are CHW, and SNPE wants `layout: hwc`.")
+            say(
+                f"{draft.target.result}: the tensors are CHW. QNN and SNPE want `layout: hwc`, "
+                "unless the model was converted with --preserve_io."
+            )
         for aipp in find(self._recipe, Aipp):
             write_lines(folder / AIPP_CONFIG, _aipp_config(aipp, self._kind))
 

@@ -11,6 +11,7 @@ from tensormill.exports.geometry import Size
 from tensormill.exports.result import Export, Sample
 from tensormill.recipes import nv12
 from tensormill.recipes.check import PIXEL_VALUES, recipe_and_kind
+from tensormill.recipes.steps import Quantize, without
 from tensormill.recipes.values import ValueMap
 
 
@@ -32,8 +33,14 @@ class PixelView:
 
     @cached_property
     def values(self) -> ValueMap:
+        """Of the numbers in its tensors, which after `quantize` are codes."""
+        return ValueMap.of(self.recipe) if self.recipe else self.model_values
+
+    @cached_property
+    def model_values(self) -> ValueMap:
+        """Of the values that those stand for."""
         if self.recipe:
-            return ValueMap.of(self.recipe)
+            return ValueMap.of(without(self.recipe, Quantize))
         measured = self.export.provided["huggingface"]["picture"]
         return ValueMap(np.array(measured["gain"]), np.array(measured["bias"]))
 

@@ -16,6 +16,7 @@ from tensormill.recipes.steps import (
     Layout,
     Mirror,
     Pad,
+    Quantize,
     Recipe,
     RecipeError,
     Resize,
@@ -25,9 +26,10 @@ from tensormill.recipes.steps import (
     find,
     flow_yaml,
     to_json,
+    without,
 )
 from tensormill.recipes.steps.base import SpatialStep
-from tensormill.recipes.steps.state import Dtype
+from tensormill.recipes.steps.state import CODES, Dtype
 
 _DIVIDE_BY_255 = Arithmetic("divide", (255,))
 _TO_UNIT = (_DIVIDE_BY_255, Arithmetic("multiply", (1 / 255,)))
@@ -37,6 +39,8 @@ def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     others = sorted(changes.keys() - _CHANGES.keys())
     if others:
         raise RecipeError(f"{others[0]} is for a recipe of `huggingface`, texts or audio")
+    if "quantize" in changes and changes.get("dtype") in CODES:
+        raise RecipeError("quantize has its own dtype; remove the other")
     for key, change in _CHANGES.items():  # in this order, whatever the user's
         if key in changes:
             try:
@@ -64,7 +68,7 @@ def _setting(field: str, *kinds: type[Any]) -> Callable[[Recipe, Any], Recipe]:
 
 def _size(recipe: Recipe, size: Size) -> Recipe:
     """Every size keeps its proportion to the tensor's: 256 and 224 become 512 and 448."""
-    old = check(recipe).size
+    old = check(without(recipe, Quantize)).size
     if old is None:
         raise RecipeError("the recipe has no one size; change `resize` instead")
 
@@ -72,7 +76,7 @@ def _size(recipe: Recipe, size: Size) -> Recipe:
         return max(sides[0] * size[0] // old[0], 1), max(sides[1] * size[1] // old[1], 1)
 
     recipe = tuple(step.scaled(scaled) for step in recipe)
-    if check(recipe).size != size:
+    if check(without(recipe, Quantize)).size != size:
         raise RecipeError("the recipe's padding does not allow that size")
     return recipe
 
@@ -145,15 +149,30 @@ def _scale(recipe: Recipe, top: int) -> Recipe:
 
 
 def _dtype(recipe: Recipe, dtype: Dtype) -> Recipe:
-    """A last cast, so that the arithmetic keeps its precision."""
+    """A last cast, so that the arithmetic keeps its precision. It takes the place of `quantize`."""
+    if any(step.dtype == dtype for step in find(recipe, Quantize)):
+        return recipe
+    if dtype in CODES and dtype != "uint8":
+        raise RecipeError(
+            f"{dtype} needs a scale; write quantize: {{dtype: {dtype}, scale: S, zero_point: Z}}"
+        )
+    recipe = without(recipe, Quantize)
     casts = find(recipe, Cast)
     present = casts[-1].dtype if casts else "uint8"
     if dtype == present:
         return recipe
     if dtype.startswith("int"):
         raise RecipeError(f"{dtype} is for texts")
+    return _before_layout(recipe, Cast(dtype))
+
+
+def _quantize(recipe: Recipe, keys: Mapping[str, Any]) -> Recipe:
+    return _before_layout(without(recipe, Quantize), Quantize(**keys))
+
+
+def _before_layout(recipe: Recipe, step: Step) -> Recipe:
     index = recipe.index(find(recipe, Layout)[0])
-    return (*recipe[:index], Cast(dtype), *recipe[index:])
+    return _spliced(recipe, slice(index, index), step)
 
 
 def _mirror(recipe: Recipe, is_on: bool) -> Recipe:
@@ -183,6 +202,7 @@ _CHANGES: dict[str, Callable[[Recipe, Any], Recipe]] = {
     "scale": _scale,
     "mean": _mean,
     "std": _std,
+    "quantize": _quantize,
     "layout": _setting("order", Layout),
 }
 _VALUE_KEYS = ("scale", "mean", "std")
@@ -225,8 +245,8 @@ def _settings(recipe: Recipe) -> dict[str, Any]:
     settings: dict[str, Any] = {"size": kind.size} if kind.size else {}
     for step in recipe:
         settings |= {key: getattr(step, name) for name, key in _KEYS.get(type(step), {}).items()}
-    settings["dtype"] = kind.dtype
-    if kind.dtype != "uint8":
+    settings["dtype"] = check(without(recipe, Quantize)).dtype
+    if settings["dtype"] != "uint8":
         settings["scale"] = 255
     for step in find(recipe, Arithmetic):
         if step == _DIVIDE_BY_255 and "mean" not in settings:
@@ -235,6 +255,10 @@ def _settings(recipe: Recipe) -> dict[str, Any]:
             settings["mean"] = step.values
         else:
             settings["std"] = step.values
+    for codes in find(recipe, Quantize):
+        if settings["dtype"] == "uint8":
+            del settings["dtype"]
+        settings["quantize"] = vars(codes)
     settings["layout"] = kind.order
     return settings
 

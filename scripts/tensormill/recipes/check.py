@@ -7,6 +7,7 @@ from tensormill.recipes.steps import (
     Decode,
     Layout,
     Mirror,
+    Quantize,
     Recipe,
     RecipeError,
     Windows,
@@ -49,6 +50,11 @@ def check(recipe: Recipe) -> TensorKind:
         after_mirror = kinds[kinds.index(Mirror) + 1 :]
         if Windows in kinds or not all(issubclass(kind, ValueStep) for kind in after_mirror):
             raise RecipeError("mirror comes once, after any resize, crop and pad, with no windows")
+    if Quantize in kinds:
+        if kinds.index(Quantize) != len(kinds) - 2:
+            raise RecipeError("quantize comes once, right before the layout")
+        if order == "nv12" or find(recipe, Aipp):
+            raise RecipeError("nv12 and aipp are for plain pixels, so leave out quantize")
     if uses(recipe, "opencv") and uses(recipe, "tensorflow"):
         raise RecipeError("opencv and tensorflow run in different envs; use one of them")
     bounds = Bounds(recipe[0].color, order)

@@ -63,7 +63,7 @@ PRESETS = {
         ),
     ),
     "inception": Preset(
-        "Inception, as the Ascend model zoo evaluates it",
+        "Inception V4, as the Ascend model zoo evaluates it",
         (
             Decode(),
             Resize("short-side", (342, 342)),
@@ -119,6 +119,16 @@ PRESETS = {
             Resize("fit", (640, 640), "bilinear", "opencv", "half-even"),
             Pad((640, 640), value=(114,)),
             *TO_UNIT,
+            _CHW,
+        ),
+    ),
+    "yolox": Preset(
+        "YOLOX; with `size: 416`, its Nano and Tiny",
+        (
+            Decode("opencv", "bgr", exif=True),
+            Resize("fit", (640, 640), "bilinear", "opencv", "floor"),
+            Pad((640, 640), anchor="top-left", value=(114,)),
+            Cast("float32"),
             _CHW,
         ),
     ),

@@ -10,6 +10,7 @@ from tensormill.recipes.steps.crop import Crop
 from tensormill.recipes.steps.decode import Decode
 from tensormill.recipes.steps.mirror import Mirror
 from tensormill.recipes.steps.pad import Pad
+from tensormill.recipes.steps.quantize import Quantize
 from tensormill.recipes.steps.resize import Resize
 from tensormill.recipes.steps.state import RecipeError, Size, Values
 from tensormill.recipes.steps.tensor import Aipp, Arithmetic, Cast, Layout
@@ -25,6 +26,7 @@ __all__ = [
     "Layout",
     "Mirror",
     "Pad",
+    "Quantize",
     "RecipeError",
     "Resize",
     "Size",
@@ -47,12 +49,17 @@ def by_name(*kinds: type[Step]) -> dict[str, type[Step]]:
 
 
 STEPS = by_name(
-    Decode, Resize, Crop, CentralCrop, Pad, Windows, Mirror, Cast, Arithmetic, Layout, Aipp
-)
+    Decode, Resize, Crop, CentralCrop, Pad, Windows, Mirror,
+    Cast, Arithmetic, Quantize, Layout, Aipp,
+)  # fmt: skip
 
 
 def find(recipe: Recipe, kind: type[S]) -> list[S]:
     return [step for step in recipe if isinstance(step, kind)]
+
+
+def without(recipe: Recipe, kind: type[Step]) -> Recipe:
+    return tuple(step for step in recipe if not isinstance(step, kind))
 
 
 def uses(recipe: Recipe, library: str) -> bool:

@@ -6,6 +6,8 @@ from typing import Annotated, Literal, NamedTuple
 
 Color = Literal["rgb", "bgr", "grey"]
 Dtype = Literal["uint8", "float16", "float32", "float64"]
+CodeType = Literal["int8", "uint8", "int16", "uint16"]  # that `quantize` writes
+TensorType = Literal[Dtype, CodeType]
 Order = Literal["chw", "hwc", "nv12"]
 # Their labels tell the config how to read them.
 Side = Annotated[int, "pixels"]
@@ -13,8 +15,11 @@ Size = Annotated[tuple[int, int], "height and width"]
 Values = Annotated[tuple[float, ...], "one for all channels, or one for each"]
 
 UNBOUNDED = (10**9, 10**9)  # as a size
-LARGEST = {"uint8": 255.999, "float16": 65504.0, "float32": 3.4e38, "float64": 1.7e308}
-_ITEM_BYTES = {"uint8": 1, "float16": 2, "float32": 4, "float64": 8}
+LARGEST = {"float16": 65504.0, "float32": 3.4e38, "float64": 1.7e308}
+CODES = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767), "uint16": (0, 65535)}
+_ITEM_BYTES = {
+    "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "float16": 2, "float32": 4, "float64": 8,
+}  # fmt: skip
 
 
 class RecipeError(ValueError):
@@ -23,7 +28,7 @@ class RecipeError(ValueError):
 
 @dataclass(frozen=True)
 class TensorKind:
-    dtype: Dtype
+    dtype: TensorType
     order: Order
     color: Color
     size: Size | None  # None where it depends on the image
@@ -54,7 +59,7 @@ class Bounds:
     def __init__(self, color: Color, order: Order) -> None:
         self.color = color
         self.order = order
-        self.dtype: Dtype = "uint8"
+        self.dtype: TensorType = "uint8"
         self.min_size = (1, 1)
         self.max_size = UNBOUNDED
         self.resized = False
@@ -75,7 +80,12 @@ class Bounds:
         """The lowest and the highest value, which must fit the dtype."""
         low = min(low for low, _ in self.ranges)
         high = max(high for _, high in self.ranges)
-        if max(high, -low) > LARGEST[self.dtype] or (self.dtype == "uint8" and low <= -1):
+        if self.dtype in CODES:  # a cast truncates
+            lowest, highest = CODES[self.dtype]
+            fits = lowest - 1 < low and high < highest + 1
+        else:
+            fits = max(high, -low) <= LARGEST[self.dtype]
+        if not fits:
             raise RecipeError(f"values from {low:g} to {high:g} do not fit {self.dtype}")
         return low, high
 

@@ -10,7 +10,7 @@ from tensormill.scoring.signature import TYPES, OutputSignature
 
 FREE = -1  # a side that the model leaves open
 QUANTISED_TYPES = ("uint8", "int8", "uint16", "int16")
-_COLOUR_CHANNELS = (1, 3, 4)
+COLOUR_CHANNELS = (1, 3, 4)
 _TASKS_WITH_BOXES = ("detect", "segment", "pose", "obb")
 _ULTRALYTICS_TYPES: dict[str, type] = {
     "end2end": bool,
@@ -51,6 +51,11 @@ class ModelFile:
         return [output.signature for output in self.outputs]
 
     @property
+    def fixed_batch(self) -> int | None:
+        shape = self.inputs[0].shape if self.inputs else None
+        return shape[0] if shape and shape[0] != FREE else None
+
+    @property
     def head(self) -> str | None:
         """The head that its metadata calls for."""
         if self.facts.get("task") in _TASKS_WITH_BOXES:
@@ -69,7 +74,7 @@ class ModelFile:
         shape = self.inputs[0].shape if self.inputs else None
         if not shape or len(shape) != 4:
             return False
-        return shape[3] in _COLOUR_CHANNELS and shape[1] not in _COLOUR_CHANNELS
+        return shape[3] in COLOUR_CHANNELS and shape[1] not in COLOUR_CHANNELS
 
 
 def ultralytics_facts(metadata: Mapping[str, Any], origin: str) -> dict[str, Any]:

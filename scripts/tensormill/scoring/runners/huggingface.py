@@ -15,6 +15,7 @@ from tensormill.recipes.providers import read_resolved
 from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.outputs import OutputsRecord
 from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs
+from tensormill.scoring.runners.feed import dequantised
 from tensormill.scoring.runners.predict import (
     Batch,
     LoadedModel,
@@ -146,7 +147,7 @@ class _Caller:
 
         tensors = {}
         for theirs, ours in self._our_names.items():
-            tensor = torch.tensor(batch[ours])
+            tensor = torch.tensor(dequantised(self._export, batch[ours]))
             tensors[theirs] = tensor.float() if tensor.is_floating_point() else tensor.long()
         try:
             with torch.inference_mode():

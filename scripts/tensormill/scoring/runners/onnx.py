@@ -2,28 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from tensormill.core.console import say
 from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
-from tensormill.core.phrases import counted, examples
 from tensormill.fields import AnyLocation
-from tensormill.scoring.lazy import Array, Export
-from tensormill.scoring.outputs import OutputsRecord
+from tensormill.scoring.lazy import Array
+from tensormill.scoring.model_files import read_model_file
+from tensormill.scoring.model_files.staged import model_path
 from tensormill.scoring.runners.base import ChosenOutputs, RunnerInputs
+from tensormill.scoring.runners.feed import Feed
 from tensormill.scoring.runners.predict import (
+    HEADS_IN_METADATA,
     Batch,
     LoadedModel,
     ModelRunner,
-    misfit,
-    output_names,
-    paired_inputs,
+    declared_record,
 )
 from tensormill.sources.location import is_remote, local_path
-from tensormill.sources.staged import Staged, data_root
+from tensormill.sources.staged import Staged
 
-_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 _ONLY_FATAL = 4  # a level of ONNX Runtime's log
 
 
@@ -31,7 +28,8 @@ class OnnxRunner(ModelRunner):
     name = "onnx"
     env = "onnx"
     suffix = ".onnx"
-    packages = ("onnxruntime",)
+    packages = ("onnx", "onnxruntime")
+    known_heads = HEADS_IN_METADATA
 
     class Options(ModelRunner.Options):
         onnx: AnyLocation
@@ -51,6 +49,8 @@ class OnnxRunner(ModelRunner):
         staged = inputs.staged[self.name]
         origin = Staged.read(staged).origin
         path = _model_file(staged, self.options.onnx.inside)
+        model = read_model_file(path, origin)
+        feed = Feed(origin, model.inputs, export)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = inputs.threads
         settings.log_severity_level = _ONLY_FATAL
@@ -61,28 +61,26 @@ class OnnxRunner(ModelRunner):
                 f"{origin} is not an ONNX model that loads ({_reason(error)}). "
                 "If its weights are in a second file, name the folder that holds both."
             ) from None
-        our_names = _fitting_inputs(origin, session.get_inputs(), export)
-        all_outputs = [output.name for output in session.get_outputs()]
-        chosen = output_names(origin, all_outputs, self.options.output)
+        digest = file_digest(path)
+        weights = [file_digest(file) for file in _weight_files(path)]
+        record = declared_record(
+            model,
+            self.options.output,
+            origin=origin,
+            sha256=value_digest([digest, *weights]) if weights else digest,
+            versions={"onnxruntime": onnxruntime.__version__},
+        )
+        input_names = [tensor.name for tensor in model.inputs]
 
         def run(batch: Batch) -> Sequence[Array]:
-            feed = {theirs: batch[ours] for theirs, ours in our_names.items()}
+            named = dict(zip(input_names, feed(batch), strict=True))
             try:
-                return list(session.run(chosen, feed))
+                return list(session.run(record.names, named))
             except Exception as error:
                 cause = _reason(error)
                 raise UserError(f"{origin} fails on {export} ({cause}). Check both.") from None
 
-        digest = file_digest(path)
-        weights = [file_digest(file) for file in _weight_files(path)]
-        record = OutputsRecord(
-            origin=origin,
-            sha256=value_digest([digest, *weights]) if weights else digest,
-            names=chosen,
-            versions={"onnxruntime": onnxruntime.__version__},
-        )
-        batch_axis = session.get_inputs()[0].shape[0]
-        return LoadedModel(record, run, fixed_batch=batch_axis if _is_fixed(batch_axis) else None)
+        return LoadedModel(record, run, model.fixed_batch)
 
 
 def _weight_files(model: Path) -> list[Path]:
@@ -93,52 +91,9 @@ def _weight_files(model: Path) -> list[Path]:
 
 def _model_file(staged: Path, inside: str | None) -> Path:
     record = Staged.read(staged)
-    root = data_root(staged, inside)
     if record.kind == "file" and _weight_files(Path(record.origin)):
         return Path(record.origin)  # it was staged without them
-    if root.is_file():
-        return root
-    found = sorted(root.iterdir() if record.kind == "file" else root.glob("*.onnx"))
-    if len(found) != 1:
-        holds = examples([path.name for path in found]) or "no .onnx file"
-        raise UserError(f"{record.origin} holds {holds}. Choose the model with `inside`.")
-    return found[0]
-
-
-def _fitting_inputs(origin: str, declared: Sequence[Any], export: Export) -> dict[str, str]:
-    """For each input that the model declares, the export's name."""
-    theirs = [given.name for given in declared]
-    our_names = paired_inputs(theirs, export)
-    if len(our_names) < len(theirs):
-        raise misfit(origin, f"{counted(len(theirs), 'input')} ({', '.join(theirs)})", export)
-    for given in declared:
-        _require_fit(origin, given, export, our_names[given.name])
-    unused = [name for name in export.dtypes if name not in our_names.values()]
-    if unused:
-        say(f"{origin} does not take {', '.join(unused)}, so leave that out on the device too.")
-    return our_names
-
-
-def _is_fixed(side: object) -> bool:
-    return isinstance(side, int) and side > 0
-
-
-def _require_fit(origin: str, given: Any, export: Export, ours: str) -> None:
-    dtype = _TYPES.get(given.type, given.type.removeprefix("tensor(").removesuffix(")"))
-    sides = given.shape[1:]
-
-    def fits(shape: tuple[int, ...]) -> bool:
-        if len(shape) + 1 != len(given.shape):
-            return False
-        return all(side == own for side, own in zip(sides, shape, strict=True) if _is_fixed(side))
-
-    index = list(export.dtypes).index(ours)
-    shapes = {sample.shapes[index] for sample in export.samples}
-    if dtype != export.dtypes[ours] or not all(map(fits, shapes)):
-        wanted = f"{dtype} " + "x".join(str(side) if _is_fixed(side) else "any" for side in sides)
-        if len(export.dtypes) > 1:
-            wanted = f"{given.name} {wanted}"
-        raise misfit(origin, wanted, export)
+    return model_path(staged, inside, ".onnx")
 
 
 def _reason(error: Exception) -> str:

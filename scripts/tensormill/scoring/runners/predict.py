@@ -12,6 +12,7 @@ from tensormill.core.progress import Progress
 from tensormill.fields import Count
 from tensormill.recipes.hub import usual_name
 from tensormill.scoring.lazy import Array, Export, np
+from tensormill.scoring.model_files import ModelFile
 from tensormill.scoring.outputs import OutputsRecord, store_outputs
 from tensormill.scoring.runners.base import ModelNeeds, Runner, RunnerInputs
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from tensormill.exports.result import Sample
 
 Batch = Mapping[str, Array]  # by the export's names for its inputs
+HEADS_IN_METADATA = ("yolov8", "yolov5")  # that `ModelFile.head` may name
 
 
 @dataclass(frozen=True)
@@ -54,10 +56,30 @@ class ModelRunner(Runner):
         return model.record
 
 
-def misfit(model: str, wanted: str, export: Export) -> UserError:
+def misfit(model: str, wanted: str, export: Export, remedy: str | None = None) -> UserError:
     return UserError(
         f"{model} takes {wanted}, but {export.folder} holds {export}. "
-        "Export with a recipe that fits it."
+        + (remedy or "Export with a recipe that fits it.")
+    )
+
+
+def declared_record(
+    model: ModelFile, wanted: Sequence[str], *, origin: str, sha256: str, versions: dict[str, str]
+) -> OutputsRecord:
+    """Of a model's file, with the `wanted` outputs or else all."""
+    outputs = {output.name: output for output in model.outputs}
+    by_alias = {output.alias: output.name for output in model.outputs if output.alias}
+    wanted = [name if name in outputs else by_alias.get(name, name) for name in wanted]
+    names = output_names(origin, list(outputs), wanted)
+    return OutputsRecord(
+        origin=origin,
+        sha256=sha256,
+        names=names,
+        versions=versions,
+        head=model.head,
+        model=dict(model.facts),
+        # The outputs that are stored have their true shapes, for one sample.
+        signature=[outputs[name].signature.changed(shape=None) for name in names],
     )
 
 

@@ -13,8 +13,10 @@ from tensormill.recipes.timm_provider import (
     timm_recipe,
 )
 from tensormill.scoring.lazy import Array, Export, pixel_view
+from tensormill.scoring.model_files.declared import FREE, DeclaredTensor
 from tensormill.scoring.outputs import OutputsRecord
 from tensormill.scoring.runners.base import ModelNeeds, RunnerInputs
+from tensormill.scoring.runners.feed import Feed
 from tensormill.scoring.runners.predict import Batch, LoadedModel, ModelRunner, misfit
 
 
@@ -49,14 +51,14 @@ class TimmRunner(ModelRunner):
             raise UserError(
                 f"{name} has no classifier, so it cannot be scored. Name a fine-tuned one."
             )
-        _require_fit(name, config, inputs.export)  # before any download
+        feed = _feed(name, config, inputs.export)  # before any download
         _warn_of_other_values(name, config, inputs.export)
         pretrained = load_pretrained(
             name, with_classifier=classifies, earlier_results=inputs.earlier_results
         )
 
         def run(batch: Batch) -> Sequence[Array]:
-            [images] = batch.values()
+            [images] = feed(batch)
             with torch.inference_mode():
                 return [pretrained.module(torch.from_numpy(images)).numpy()]
 
@@ -69,13 +71,16 @@ class TimmRunner(ModelRunner):
         return LoadedModel(record, run)
 
 
-def _require_fit(name: str, config: dict[str, Any], export: Export) -> None:
+def _feed(name: str, config: dict[str, Any], export: Export) -> Feed:
     shapes = [tuple(config[key]) for key in ("input_size", "test_input_size") if config.get(key)]
-    has_one_shape = len({sample.shapes for sample in export.samples}) == 1
-    is_one_input = has_one_shape and list(export.dtypes.values()) == ["float32"]
-    if not is_one_input or export.samples[0].shapes[0] not in shapes:
-        wanted = " or ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes))
-        raise misfit(name, f"float32 {wanted}", export)
+    ours = {sample.shapes for sample in export.samples}
+    for shape in shapes:
+        channels_last = (*shape[1:], shape[0])
+        if ours in ({(shape,)}, {(channels_last,)}):
+            declared = DeclaredTensor(name="input", dtype="float32", shape=(FREE, *shape))
+            return Feed(name, [declared], export)
+    wanted = " or ".join(dict.fromkeys("x".join(map(str, shape)) for shape in shapes))
+    raise misfit(name, f"float32 {wanted}", export)
 
 
 def _warn_of_other_values(name: str, config: dict[str, Any], export: Export) -> None:
@@ -83,7 +88,7 @@ def _warn_of_other_values(name: str, config: dict[str, Any], export: Export) -> 
 
     view = pixel_view.PixelView.of(export)
     own = ValueMap.of(timm_recipe(data_config(name, test_size=False)))
-    if view and (view.kind.color == "bgr" or not own.is_near(view.values, levels=1)):
+    if view and (view.kind.color == "bgr" or not own.is_near(view.model_values, levels=1)):
         say(
             f"{name} expects RGB with mean {list(config['mean'])} and std {list(config['std'])}, "
             f"which {export.folder} does not have. The recipe {{timm: {name}}} does."
