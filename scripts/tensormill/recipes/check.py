@@ -34,6 +34,21 @@ def recipe_and_kind(steps: Any) -> tuple[Recipe, TensorKind]:
 
 def check(recipe: Recipe) -> TensorKind:
     """Raise a RecipeError if no image, or not every image, could go through."""
+    _check_order(recipe)
+    bounds = Bounds(find(recipe, Decode)[0].color, find(recipe, Layout)[0].order)
+    for step in recipe:
+        try:
+            step.check(bounds)
+            bounds.checked_range()
+        except RecipeError as error:
+            [name] = step.to_json()
+            raise RecipeError(f"{name}: {error}") from None
+    if find(recipe[:-1], Aipp):
+        raise RecipeError("aipp comes once, after the layout")
+    return bounds.kind()
+
+
+def _check_order(recipe: Recipe) -> None:
     kinds = [type(step) for step in recipe if not isinstance(step, Aipp)]
     if not isinstance(recipe[0], Decode) or kinds.count(Decode) > 1:
         raise RecipeError("decode comes once, as the first step")
@@ -57,14 +72,3 @@ def check(recipe: Recipe) -> TensorKind:
             raise RecipeError("nv12 and aipp are for plain pixels, so leave out quantize")
     if uses(recipe, "opencv") and uses(recipe, "tensorflow"):
         raise RecipeError("opencv and tensorflow run in different envs; use one of them")
-    bounds = Bounds(recipe[0].color, order)
-    for step in recipe:
-        try:
-            step.check(bounds)
-            bounds.checked_range()
-        except RecipeError as error:
-            [name] = step.to_json()
-            raise RecipeError(f"{name}: {error}") from None
-    if find(recipe[:-1], Aipp):
-        raise RecipeError("aipp comes once, after the layout")
-    return bounds.kind()
