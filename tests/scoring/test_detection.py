@@ -7,6 +7,7 @@ import pytest
 
 from support import detections as made
 from support.detector_runs import DETECT, assert_same_boxes, by_pycocotools, scene_device
+from support.scenarios import box_heads
 from support.scoring import export, last_score, refusal, score, write_results
 from tensormill.scoring.tasks.average_precision import COCO_MEASURES
 
@@ -14,25 +15,6 @@ from tensormill.scoring.tasks.average_precision import COCO_MEASURES
 @pytest.fixture
 def device(cli):
     return scene_device(cli)
-
-
-@pytest.mark.parametrize(
-    ("recipe", "form"),
-    [
-        ("{steps: [{resize: {rule: short-side, size: 40, longest: 66}}, {layout: chw}]}", "bin"),
-        ("{extends: yolo, size: 64}", "npy"),
-    ],
-)
-def test_detrs_real_outputs_give_the_published_ap(cli, public_data, recipe, form):
-    outputs = np.load(public_data / "coco/detr_outputs.npz")
-    tensors = export(cli, public_data / "coco/val2017", recipe)
-    write_results(tensors, lambda one, _: [outputs[f"{one.stem}_{n}"] for n in (0, 1)], form)
-    truth = public_data / "coco/instances_val2017.json"
-    found = score(cli, task="detection", head="detr", truth=truth)
-    expected = [0.46976, 0.66958, 0.49609, 0.21881, 0.5066, 0.71418]
-    assert [found[name] for name in COCO_MEASURES[:6]] == pytest.approx(expected, abs=1e-5)
-    assert [found[name] for name in COCO_MEASURES] == by_pycocotools(truth)
-    assert (found["count"], found["settings"]["class_ids"]) == (80, "ids")
 
 
 def ssd(objects):
@@ -43,10 +25,19 @@ def ssd(objects):
     return [rows[:, :4] / made.SIDE, shares]
 
 
-def tensorflow_ssd(objects):
-    rows = made.padded_rows(objects, 10)
-    rows[5] = 9, 9, 50, 50, 0.99, 0  # past the count
-    return [rows[:, [1, 0, 3, 2]] / made.SIDE, rows[:, 5], rows[:, 4], np.float32([len(objects)])]
+def ssd_logits(objects):
+    boxes, shares = ssd(objects)
+    return [np.log(shares + 1e-6) + 5, boxes]
+
+
+def without_background(objects):
+    """Boxes in pixels and a sigmoid for each class."""
+    boxes, shares = ssd(objects)
+    return [boxes * made.SIDE, shares[:, 1:]]
+
+
+def seeded(encode):
+    return lambda objects: encode(objects, np.random.default_rng(0))
 
 
 def columns(objects, *parts):
@@ -67,13 +58,13 @@ ENCODINGS = {
         {"roles": ["boxes", "scores", "labels"]},
     ),
     "ssd": ("boxes", ssd, ["bin", "npy"], {}),
-    "tensorflow": (
-        "boxes",
-        tensorflow_ssd,
-        ["npy"],
-        {"roles": ["boxes", "labels", "scores", "count"]}
-        | {"box_format": "yxyx", "box_units": "fractions"},
-    ),
+    "ssd's logits": ("boxes", ssd_logits, ["bin"], {}),
+    "ssd past 1": ("boxes", lambda o: [ssd(o)[0], ssd(o)[1] * 1.0009], ["npy"], {}),
+    "no background": ("boxes", without_background, ["bin", "npy"], {}),
+    "float labels": ("boxes", lambda o: columns(o, BOX, 4, "f4"), ["npy"], {}),
+    "tf1": ("boxes", seeded(box_heads.tflite_tf1), ["bin", "npy", "txt"], {}),
+    "tf2": ("boxes", seeded(box_heads.tflite_tf2), ["bin", "npy"], {}),
+    "tensorrt": ("boxes", seeded(box_heads.tensorrt), ["bin", "npy"], {}),
 }
 
 

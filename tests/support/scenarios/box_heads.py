@@ -47,6 +47,25 @@ def ssd(objects, rng):
     return [table[:, :4] / made.SIDE, shares]
 
 
+def tflite_tf1(objects, rng):
+    """TFLite_Detection_PostProcess. Past the count lie the boxes of an earlier image."""
+    table = _ranked_rows(objects, rng, 10)
+    table[len(objects)] = 9, 9, 50, 50, 0.99, 0
+    boxes = table[:, [1, 0, 3, 2]] / made.SIDE
+    return [boxes, table[:, 5], table[:, 4], np.float32([len(objects)])]
+
+
+def tflite_tf2(objects, rng):
+    boxes, labels, scores, count = tflite_tf1(objects, rng)
+    return [scores, boxes, count, labels]
+
+
+def tensorrt(objects, rng):
+    """Its plugin EfficientNMS."""
+    table = _ranked_rows(objects, rng)
+    return [np.int32([len(objects)]), table[:, :4], table[:, 4], table[:, 5].astype(np.int32)]
+
+
 def _queries(objects, rng, count, columns):
     logits = rng.normal(-7, 0.5, (count, columns)).astype(np.float32)
     boxes = rng.uniform(0.3, 0.5, (count, 4)).astype(np.float32)
@@ -60,6 +79,10 @@ def softmax_detr(objects, rng):
     logits, boxes = _queries(objects, rng, 100, _CLASSES + 1)
     logits[len(objects) :, -1] = rng.uniform(2, 4, len(logits) - len(objects))
     return [logits, boxes]
+
+
+def sigmoid_detr(objects, rng):
+    return _queries(objects, rng, 300, _CLASSES)
 
 
 def _scenario(head, names, encode, cli, seed):
@@ -80,9 +103,20 @@ _FORMS = [
     ("boxes", detectron2, ["boxes", "classes", "scores"]),
     ("boxes", mask_rcnn, ["boxes", "classes", "scores", "masks"]),
     ("boxes", ssd, ["boxes", "scores"]),
+    ("boxes", tflite_tf1, [f"TFLite_Detection_PostProcess{end}" for end in ("", ":1", ":2", ":3")]),
+    ("boxes", tflite_tf2, [f"StatefulPartitionedCall:{number}" for number in (1, 3, 0, 2)]),
+    ("boxes", tensorrt, ["num_dets", "det_boxes", "det_scores", "det_classes"]),
+    ("detr", softmax_detr, ["logits", "pred_boxes"]),
+    ("detr", sigmoid_detr, ["logits", "pred_boxes"]),
 ]
 SCENARIOS = {
     f"detection/{head}/{encode.__name__}": partial(_scenario, head, names, encode)
     for head, encode, names in _FORMS
 }
-OPTION_VALUES = {"roles": ["boxes", "scores"]}
+OPTION_VALUES = {
+    "roles": ["boxes", "scores"],
+    "activation": "sigmoid",
+    "logits": False,
+    "box_extent": "image",
+    "image_ids": "names",
+}

@@ -2,36 +2,33 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import permutations, product
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
 from tensormill.fields import ANY_CASE
-from tensormill.scoring.heads.base import (
-    Guess,
-    RawFiles,
-    are_shares,
-    is_whole,
-    numbers,
-    softmax,
-    unbatched,
-)
-from tensormill.scoring.heads.detector import Detections, Detector, MultiLabel, Thresholds
+from tensormill.scoring.heads.base import Guess, RawFiles, numbers, unbatched
+from tensormill.scoring.heads.box_roles import Role, guess_roles
+from tensormill.scoring.heads.class_scores import ClassScoreOptions, ScoreForm, settle_score_form
+from tensormill.scoring.heads.detector import BoxFormat, BoxUnits, Detections, Detector, Thresholds
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
+from tensormill.scoring.signature import Shape
+from tensormill.scoring.survey import Survey
 
-Role = Annotated[Literal["boxes", "scores", "labels", "masks", "count"], ANY_CASE]
 _SSD = Thresholds(confidence=0.01, nms_iou=0.45, max_boxes=200)
-_USUAL_COUNTS = (100, 300, 1000, 8732)
+_USUAL_COUNTS = (100, 300, 1000, 8400, 8732)
 _COCO_IDS = 91
 _MASK_SIDE = 28
-_MIN_MASK_SIDE = 14
+_MAX_FRACTION = 2  # a box may reach past the tensor's edge
+_LABEL_ERROR = 0.25  # of a quantised class
 _ROLES: dict[int, list[tuple[str, ...]]] = {  # by the number of outputs
     1: [("boxes",)],
     2: [("boxes", "labels"), ("boxes", "scores")],
     3: [("boxes", "scores", "labels"), ("boxes", "labels", "masks")],
-    4: [("boxes", "scores", "labels", "masks")],
+    4: [("boxes", "scores", "labels", "masks"), ("boxes", "scores", "labels", "count")],
 }
 
 
@@ -41,6 +38,8 @@ class BoxRows(Detector):
     name = "rows"
     is_ragged = True
     may_repeat = True
+    _format: BoxFormat = "xyxy"
+    _units: BoxUnits = "pixels"
 
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
         for dtype, count in files.counts(files.sizes[0]):
@@ -59,28 +58,29 @@ class BoxRows(Detector):
         if not {"boxes", "scores", "labels"} <= value.keys():
             raise BadResultError("the head must return `boxes`, `scores` and `labels`")
         parts = {role: numbers(values) for role, values in value.items()}
-        return self.filtered(self.from_roles(parts, frame))
+        return self.finished(self.from_roles(parts, frame), frame)
 
     def from_roles(self, parts: Named, frame: Frame) -> Detections:
-        """A row of `boxes` goes on with a score and a class, unless other parts give those."""
+        boxes, scores, labels = self._columns(parts, frame)
+        kept = np.flatnonzero(
+            _are_real(scores, labels, parts) & (scores > self.thresholds.confidence)
+        )
+        classes = labels[kept].round().astype(np.int64)
+        if (abs(labels[kept] - classes) > _LABEL_ERROR).any():
+            raise self.misfit(parts, frame)
+        masks = None
+        if "masks" in parts and len(boxes):
+            masks = self._masks(parts, len(boxes), kept, classes, frame)
+        corners = self.corners(boxes[kept], frame, self._format, self._units)
+        return Detections(corners, scores[kept], classes, masks=masks)
+
+    def _columns(self, parts: Named, frame: Frame) -> tuple[Array, Array, Array]:
+        """The boxes, the scores and the labels. Those that no part gives follow each box."""
         rows = np.atleast_2d(unbatched(parts["boxes"], 2))
         if not rows.size:
-            corners = self.corners(np.zeros((0, 4)), frame, "xyxy", "pixels")
-            return Detections(corners, np.zeros(0), np.zeros(0, int))
+            return np.zeros((0, 4)), np.zeros(0), np.zeros(0)
         if rows.ndim != 2 or rows.shape[1] < 4:
             raise self.misfit(parts, frame)
-        scores, labels = self._scores_and_labels(rows, parts, frame)
-        # Rows that only fill up a fixed size have a score of 0, or a class of -1.
-        is_real = (scores > self.thresholds.confidence) & (labels >= 0)
-        if "count" in parts:
-            is_real[int(parts["count"].flat[0]) :] = False
-        kept = np.flatnonzero(is_real)
-        labels = labels[kept].astype(np.int64)
-        masks = self._masks(parts, len(rows), kept, labels, frame) if "masks" in parts else None
-        corners = self.corners(rows[kept, :4], frame, "xyxy", "pixels")
-        return Detections(corners, scores[kept], labels, masks=masks)
-
-    def _scores_and_labels(self, rows: Array, parts: Named, frame: Frame) -> tuple[Array, Array]:
         spare_columns = list(rows.T[4:])
         found = []
         for role in ("scores", "labels"):
@@ -91,9 +91,9 @@ class BoxRows(Detector):
             else:
                 raise self.misfit(parts, frame)
         scores, labels = found
-        if spare_columns or not len(scores) == len(labels) == len(rows) or not is_whole(labels):
+        if spare_columns or not len(scores) == len(labels) == len(rows):
             raise self.misfit(parts, frame)
-        return scores, labels
+        return rows[:, :4], scores, labels.astype(np.float64)
 
     def _masks(self, parts: Named, count: int, kept: Array, labels: Array, frame: Frame) -> Array:
         """Each kept box's mask. A model gives one for each box, or one for each box and class."""
@@ -109,7 +109,16 @@ class BoxRows(Detector):
         return chosen
 
 
-def _distinct_roles(roles: list[str]) -> list[str]:
+def _are_real(scores: Array, labels: Array, parts: Named) -> Array:
+    """Rows that only fill up a fixed size have a score of 0 or a class of -1, or lie past the
+    count. TFLite leaves those as an earlier image had them."""
+    are_real: Array = (scores > 0) & (labels > -0.5)
+    if "count" in parts and parts["count"].size:
+        are_real[max(round(float(parts["count"].flat[0])), 0) :] = False
+    return are_real
+
+
+def _distinct_roles(roles: list[Role]) -> list[Role]:
     if "boxes" not in roles or len(set(roles)) < len(roles):
         raise ValueError("roles must name boxes, and nothing twice")
     return roles
@@ -120,12 +129,16 @@ class Boxes(BoxRows):
 
     name = "boxes"
 
-    class Options(Detector.Options):
-        roles: Annotated[list[Role], AfterValidator(_distinct_roles)] | None = None
-        """What each output is, where its shape and type do not tell."""
-        multi_label: MultiLabel = None
+    class Options(ClassScoreOptions):
+        roles: (
+            Annotated[list[Annotated[Role, ANY_CASE]], AfterValidator(_distinct_roles)] | None
+        ) = None
+        """What each output is, where its shape and its values do not tell."""
 
     options: Options
+    _roles: Sequence[Role] = ()
+    _by_class: ScoreForm | None = None  # if each box has a score for each class
+    _first_class = 0  # the first column of those scores that is not the background
 
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
         for roles in self._role_orders(len(files.sizes)):
@@ -137,8 +150,9 @@ class Boxes(BoxRows):
             for dtype, values in files.counts(files.sizes[roles.index("boxes")]):
                 boxes = Spec(dtype, (values // columns, columns))
                 specs = [self._specs(role, roles, boxes) for role in roles]
+                is_usual = "count" in roles or boxes.shape[0] in _USUAL_COUNTS
                 for layout in product(*specs):
-                    yield Guess(layout, is_usual=boxes.shape[0] in _USUAL_COUNTS)
+                    yield Guess(layout, is_usual)
 
     def _role_orders(self, outputs: int) -> list[Sequence[str]]:
         given = self.options.roles
@@ -155,61 +169,120 @@ class Boxes(BoxRows):
         if role == "scores" and "labels" in roles:
             return [Spec(boxes.dtype, (count,))]
         if role == "scores":
-            return [Spec(boxes.dtype, (count, columns)) for columns in (classes + 1, _COCO_IDS)]
+            widths = (classes, classes + 1, _COCO_IDS)
+            return [Spec(boxes.dtype, (count, width)) for width in widths]
         if role == "masks":
             shapes = [(count, planes, _MASK_SIDE, _MASK_SIDE) for planes in (1, classes)]
             return [Spec(boxes.dtype, shape) for shape in shapes]
-        shape = (count,) if role == "labels" else ()
-        return [Spec(dtype, shape) for dtype in ("int64", "int32")]
+        shape = (count,) if role == "labels" else (1,)
+        dtypes = ["int64", "int32"]
+        if "count" in roles:  # TensorFlow's labels and counts are floats
+            dtypes.append(boxes.dtype)
+        return [Spec(dtype, shape) for dtype in dtypes]
+
+    def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
+        columns = (4, 5, 6, self.expected.classes, self.expected.classes + 1, _COCO_IDS)
+        # A list of a few boxes would look turned, so it is left as it is.
+        return 1 if len(shape) == 2 and shape[0] > 6 and shape[1] in columns else None
 
     def expects(self, frame: Frame) -> str:
         return f"{super().expects(frame)} (`roles` says which output is which)"
 
-    def detect(self, outputs: Named, frame: Frame) -> Detections:
-        roles: Sequence[str] = self.options.roles or _guessed_roles(outputs)
-        if len(roles) != len(outputs) or len(set(roles)) != len(roles) or "boxes" not in roles:
-            raise self.misfit(outputs, frame)
-        self.record(roles=roles)
-        parts = dict(zip(roles, outputs.values(), strict=True))
-        rows = np.atleast_2d(unbatched(parts["boxes"], 2))
-        has_only_scores = "scores" in parts and "labels" not in parts
-        if has_only_scores and rows.size and parts["scores"].size > len(rows):
-            return self._by_class(parts, frame)
-        return self.from_roles(parts, frame)
+    def settle(self, survey: Survey) -> None:
+        surveyed = list(survey.samples())
+        filled = [outputs for outputs, _ in surveyed if all(a.size for a in outputs.values())]
+        everything = [outputs for outputs, _ in surveyed]
+        if not surveyed:
+            return
+        self._roles = self.options.roles or guess_roles(filled or everything)
+        samples = []
+        for outputs, frame in surveyed:
+            with suppress(BadResultError):  # the run lists it
+                samples.append((self._by_role(outputs, frame), frame))
+        if not samples:
+            return
+        self.record(roles=list(self._roles))
+        if len(self._roles) > 1 and not self.options.roles:
+            self.assume(f"the outputs are {', '.join(self._roles)}. If not, set `roles`")
+        if any(_has_class_scores(parts) for parts, _ in samples):
+            self._settle_class_scores([unbatched(parts["scores"], 2) for parts, _ in samples])
+        self._settle_box_form(samples)
+        super().settle(survey)
 
-    def _by_class(self, parts: Named, frame: Frame) -> Detections:
-        """SSD's form, in which class 0 is the background."""
-        rows = unbatched(parts["boxes"], 2)
-        scores = unbatched(parts["scores"], 2).astype(np.float32)
-        if scores.ndim != 2 or rows.shape != (len(scores), 4):
-            raise self.misfit(parts, frame)
+    def _settle_class_scores(self, tables: Sequence[Array]) -> None:
+        tables = [table for table in tables if table.ndim == 2 and table.size]
+        self._by_class = form = settle_score_form(self, self.options, tables, None)
+        first_column = [form.probabilities(table)[:, 0].mean() for table in tables]
+        # Some sigmoid models have a background too, and it is then most boxes' class.
+        has_background = form.activation == "softmax" or 2 * sum(first_column) > len(tables)
+        self._first_class = int(has_background)
         self.set_thresholds(_SSD)
-        if not are_shares(scores):
-            scores = softmax(scores)
-        by_class = scores.T[1:]
-        labels, boxes = self.candidates(by_class, multi_label=self.options.multi_label is not False)
-        corners = self.corners(rows[boxes], frame, "xyxy", "fractions")
-        return Detections(corners, by_class[labels, boxes], labels + 1, len(by_class) + 1)
+
+    def _settle_box_form(self, samples: Sequence[tuple[Named, Frame]]) -> None:
+        values = [np.zeros(0)]
+        for parts, frame in samples:
+            if self._by_class:
+                values.append(parts["boxes"].ravel())
+                continue
+            with suppress(BadResultError):
+                boxes, scores, labels = self._columns(parts, frame)
+                values.append(boxes[_are_real(scores, labels, parts)].ravel())
+        sizes = abs(np.concatenate(values))
+        if sizes.any() and np.quantile(sizes[sizes > 0], 0.9) <= _MAX_FRACTION:
+            self._units = "fractions"
+        # TensorFlow puts y first. TensorRT's NMS, which also counts its boxes, does so in integers.
+        first, _ = samples[0]
+        has_float_count = "count" in first and first["count"].dtype.kind == "f"
+        if has_float_count and self._units == "fractions":
+            self._format = "yxyx"
+        box_format, box_units = self.box_form(self._format, self._units)
+        if not (self.options.box_format and self.options.box_units):
+            self.assume(
+                f"boxes are {box_format}, in {box_units} of the tensor. "
+                "If not, set `box_format` or `box_units`"
+            )
+
+    def _by_role(self, outputs: Named, frame: Frame) -> Named:
+        if not len(self._roles) == len(set(self._roles)) == len(outputs):
+            raise self.misfit(outputs, frame)
+        return dict(zip(self._roles, outputs.values(), strict=True))
+
+    def parts(self, outputs: Named, frame: Frame) -> Named:
+        parts = self._by_role(outputs, frame)
+        if self._by_class:
+            boxes, by_class = self._class_scores(self._by_class, parts, frame)
+            return {"boxes": boxes, "scores": by_class}
+        boxes, scores, labels = self._columns(parts, frame)
+        are_real = _are_real(scores, labels, parts)
+        return {
+            "boxes": np.where(are_real[:, None], boxes, 0),
+            "scores": np.where(are_real, scores, 0),
+            "labels": np.where(are_real, labels, 0),
+        }
+
+    def detect(self, outputs: Named, frame: Frame) -> Detections:
+        parts = self._by_role(outputs, frame)
+        if not self._by_class:
+            return self.from_roles(parts, frame)
+        boxes, by_class = self._class_scores(self._by_class, parts, frame)
+        labels, rows = self.candidates(by_class, multi_label=self.options.multi_label is not False)
+        corners = self.corners(boxes[rows], frame, self._format, self._units)
+        first = self._first_class
+        return Detections(corners, by_class[labels, rows], labels + first, len(by_class) + first)
+
+    def _class_scores(self, form: ScoreForm, parts: Named, frame: Frame) -> tuple[Array, Array]:
+        """The boxes, and their probabilities as classes x boxes, without the background."""
+        boxes = unbatched(parts["boxes"], 2)
+        scores = unbatched(parts["scores"], 2)
+        if (
+            scores.ndim != 2
+            or boxes.shape != (len(scores), 4)
+            or scores.shape[1] <= self._first_class
+        ):
+            raise self.misfit(parts, frame)
+        return boxes, form.probabilities(scores).T[self._first_class :]
 
 
-def _guessed_roles(outputs: Named) -> list[str]:
-    """By shape and type. Two outputs that get one role are refused."""
-    arrays = list(outputs.values())
-    tables = [
-        array
-        for array in arrays
-        if array.ndim > 1 and 4 <= array.shape[-1] <= 6 and array.dtype.kind == "f"
-    ]
-    boxes = max(tables, key=lambda table: (-table.shape[-1], table.size), default=None)
-    has_scores = boxes is not None and boxes.shape[-1] > 4
-    roles = []
-    for array in arrays:
-        if array is boxes:
-            roles.append("boxes")
-        elif array.ndim > 2 and min(array.shape[-2:]) >= _MIN_MASK_SIDE and len(arrays) > 2:
-            roles.append("masks")
-        elif array.dtype.kind != "f" or has_scores:
-            roles.append("labels")
-        else:
-            roles.append("scores")
-    return roles
+def _has_class_scores(parts: Named) -> bool:
+    """Whether they are SSD's: boxes alone, and no labels beside the scores."""
+    return parts.keys() == {"boxes", "scores"} and parts["boxes"].shape[-1:] == (4,)

@@ -49,6 +49,9 @@ class CocoResults(Detector):
         """None: two runs' lists of detections do not pair up row by row."""
         return {}
 
+    def decode(self, outputs: Named, frame: Frame) -> Detections:
+        return self.filtered(self.detect(outputs, frame))  # its masks are finished already
+
     def detect(self, outputs: Named, frame: Frame) -> Detections:
         from hotcoco import mask as rle
 
@@ -80,7 +83,7 @@ def as_written(found: Detections) -> tuple[Array, Array, Array, list[Mask] | Non
     """The boxes as x, y, width and height again, with the scores, the classes and the masks."""
     starts, ends = found.corners[:, :2], found.corners[:, 2:]
     sides = np.maximum(ends - starts, 0).round(10)  # which undoes the error of the sum
-    masks = None if found.masks is None else found.masks.tolist()
+    masks = found.masks.tolist() if isinstance(found.masks, np.ndarray) else None
     return np.hstack([starts, sides]), found.scores, found.labels.astype(np.int32), masks
 
 
