@@ -129,3 +129,26 @@ def test_a_python_head_gets_our_geometry_and_measures(cli, device):
     assert re.search("post.py, line 2.*: IndexError", message)
     assert "Did you mean 'decode'?" in refusal(cli, **DETECT, head="post.py:decoder")
     assert last_score()["ap"] == pytest.approx(1)
+
+
+def test_tflites_trained_ssd_needs_no_key_through_the_runner_or_from_its_files(cli, public_data):
+    from ai_edge_litert.interpreter import Interpreter
+
+    model = public_data / "models/ssd_mobilenet_v1_coco_quant.tflite"
+    recipe = "{steps: [{resize: {rule: stretch, size: 300}}, {layout: hwc}]}"
+    tensors = export(cli, public_data / "coco/val2017", recipe)
+    keys = {"task": "detection", "truth": public_data / "coco/instances_val2017.json"}
+    interpreter = Interpreter(str(model))
+    interpreter.allocate_tensors()
+
+    def in_tf2s_order(sample, _):
+        [pixels] = tensors.tensors(sample).values()
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels[None])
+        interpreter.invoke()
+        details = interpreter.get_output_details()
+        return [interpreter.get_tensor(details[number]["index"]) for number in (2, 0, 3, 1)]
+
+    write_results(tensors, in_tf2s_order)
+    for outputs in (model, "npu"):
+        found = score(cli, outputs, **keys, head="boxes", clip=False)
+        assert found["ap"] == pytest.approx(0.2061, abs=1e-4)

@@ -131,7 +131,7 @@ class Detr(Detector):
         for sample in samples:
             is_confident = self._probabilities(sample.scores).max(axis=1) > _CONFIDENT
             confident.append((as_corners(sample.boxes[is_confident], box_format), sample.frame))
-        has_mask = any("mask" in name.lower() for name in self.expected.input_names)
+        has_mask = any("mask" in name.lower() for name in getattr(self.expected, "input_names", ()))
         usual: Extent = "image" if has_mask and uses_mask else "tensor"
         self._extent = self.options.box_extent or _extent_shown(confident) or usual
         self.record(box_extent=self._extent)
