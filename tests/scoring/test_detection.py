@@ -150,5 +150,5 @@ def test_tflites_trained_ssd_needs_no_key_through_the_runner_or_from_its_files(c
 
     write_results(tensors, in_tf2s_order)
     for outputs in (model, "npu"):
-        found = score(cli, outputs, **keys, head="boxes", clip=False)
+        found = score(cli, outputs, **keys, head="boxes")
         assert found["ap"] == pytest.approx(0.2061, abs=1e-4)
