@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from tensormill.core.disk import require_room
 from tensormill.core.records import Record, write_json
@@ -14,6 +14,9 @@ from tensormill.scoring.lazy import Array, np
 from tensormill.scoring.signature import OutputSignature
 
 Named = dict[str, Array]
+# What `Outputs.read` gives: a raw file's bytes, a text's numbers in a row, arrays with their shapes
+# and types, or what needs no more settling.
+Form = Literal["bytes", "text", "arrays", "final"]
 _STORED = "outputs.bin"
 
 
@@ -75,11 +78,16 @@ class OutputsRecord(Record):
 class Outputs(ABC):
     """A row is an index into the export's samples."""
 
+    form: Form = "final"
+    is_checked: ClassVar[bool] = False  # whether each result may be damaged, and must be checked
+
     def __init__(self, record: OutputsRecord) -> None:
         self.record = record
         self.origin = record.origin
         self.names = record.names
         self.strays: Sequence[str] = ()  # results that belong to no sample
+        self.signature: Sequence[OutputSignature] = ()  # of the usual sample, once it is settled
+        self.assumptions: list[str] = []
 
     def has(self, row: int) -> bool:
         return True
@@ -92,12 +100,24 @@ class Outputs(ABC):
         """For samples that have no good result."""
         return "Check the model, `task` and `head`"
 
+    def is_native(self, index: int) -> bool:
+        """Whether that output's files are QNN's, in the model's own type."""
+        return False
+
+    def announce(self, layout: Layout, noun: str) -> None:  # noqa: B027
+        """Tell the user what has been found."""
+
+    def reading(self, row: int) -> Sequence[OutputSignature]:
+        """How that sample's outputs are stored."""
+        specs = zip(self.names, self.layout(row), strict=True)
+        return [OutputSignature(name=name, **spec._asdict()) for name, spec in specs]
+
     @abstractmethod
     def layout(self, row: int) -> Layout: ...
 
     @abstractmethod
     def read(self, row: int) -> Named:
-        """Raises a BadResultError. The values are finite."""
+        """Raises a BadResultError. Once they are settled, the values are finite."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +130,8 @@ class _StoredLayouts(Record):
 
 class StoredOutputs(Outputs):
     """A model's, as `store_outputs` left them. Each keeps a batch axis of 1 if it has one."""
+
+    form = "arrays"
 
     def __init__(self, folder: Path, record: OutputsRecord) -> None:
         super().__init__(record)

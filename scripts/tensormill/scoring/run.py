@@ -16,6 +16,7 @@ from tensormill.scoring.heads.python import PythonHead
 from tensormill.scoring.outputs import BadResultError, Named, Outputs, OutputsRecord
 from tensormill.scoring.requests import RunFolders
 from tensormill.scoring.runners.base import OutputsSource, several_outputs
+from tensormill.scoring.settling.settled import SettledOutputs
 from tensormill.scoring.survey import Survey
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskInputs
 from tensormill.scoring.truth import Truth
@@ -93,7 +94,9 @@ class Run:
         self._gaps = 0  # those of the problems that `partial` would allow
         self._lacks_truth = False
 
+        runner = score.runner
         record = OutputsRecord.read(folders.outputs)
+        record, stated = runner.describe(folders.outputs, record, folders.staged)
         task_options = score.options_of(score.parts.task.Options)
         self.files = {
             key: Truth(folders.staged[key], vars(location), max_entries)
@@ -107,24 +110,36 @@ class Run:
         )
         self.task = score.parts.task(task_options, inputs)
         head_class = self._head_class(record)
-        expected = replace(self.task.load_truth(), model=inputs.model)
+        expected = replace(
+            self.task.load_truth(), model=inputs.model, input_names=tuple(self.export.dtypes)
+        )
         self.task.head = head_class(score.options_of(head_class.Options), expected)
         self.python_head = PythonHead(score.function, self.task.head) if score.function else None
         self.head = self.python_head or self.task.head
 
-        shares_frames = reference is not None and reference.export.frames == self.export.frames
         reading = OutputsSource(
             folder=folders.outputs,
             record=record,
             staged=folders.staged,
             frames=self.export.frames,
             head=self.head,
-            reference=reference.outputs if reference and shares_frames else None,
+            stated=stated,
         )
-        self.outputs: Outputs = score.runner.open(reading)
+        self.outputs: Outputs = runner.open(reading)
         if len(record.names) > 1 and not self.head.takes_several:
             raise several_outputs(record.origin, record.names)
+        if self.outputs.form != "final":
+            self.outputs = SettledOutputs(
+                self.outputs, stated, self.head, self.export.frames, self._like_outputs()
+            )
         self.head.settle(Survey(self.outputs, self.export.frames))
+
+    def _like_outputs(self) -> Outputs | None:
+        """The reference's, if they are a model's outputs for tensors of the same sizes."""
+        reference = self.reference
+        if reference and reference.export.frames == self.export.frames:
+            return reference.outputs if reference.outputs.signature else None
+        return None
 
     def _model_facts(self, record: OutputsRecord) -> Mapping[str, Any]:
         """A device is taken to run the model that it is set against, or else the recipe's."""
@@ -245,7 +260,12 @@ class Run:
 
     @property
     def assumptions(self) -> list[str]:
-        return self.task.head.assumptions + self.task.assumptions
+        return self.outputs.assumptions + self.task.head.assumptions + self.task.assumptions
+
+    @property
+    def signature(self) -> dict[str, Any]:
+        """How the outputs were read, in the form of the key `signature`."""
+        return {output.name: output.typed() for output in self.outputs.signature}
 
     def unused_keys(self) -> list[str]:
         """Options that the user gave, and that these outputs and this truth have no use for."""

@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
 
 from tensormill.fields import ANY_CASE, Section, listed
 
@@ -13,6 +14,7 @@ _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "ui
 TYPES = ("float32", "float16", "float64", *_INTEGERS, "bool")
 Shape = tuple[int, ...]
 Arrangement = Literal["nchw", "nhwc", "nc1hwc0", "transposed"]
+_EXAMPLE = "{output0: {shape: 1x84x8400, dtype: int8, scale: 0.0047, zero_point: -128}}"
 _SIDES = re.compile(r"(?:-1|\d+)(?:x(?:-1|\d+))*")
 
 
@@ -103,20 +105,69 @@ class OutputSignature(Section):
         return keys
 
 
+@dataclass(frozen=True, kw_only=True)
+class Stated:
+    """What is said of a score's outputs before any is read. Lists follow the runner's names."""
+
+    outputs: Sequence[OutputSignature]  # by the user, which binds
+    declared: Sequence[OutputSignature]  # by a model's file, which a device may depart from
+    order: Sequence[str]  # of their names, for the head
+    dtype: str | None = None  # the key `dtype`
+    key: str = "signature"  # that gave the shapes, for messages
+
+    def type_of(self, index: int) -> str | None:
+        return self.outputs[index].dtype or self.dtype
+
+
+def typed_signature(value: Any) -> tuple[OutputSignature, ...]:
+    """From the key `signature`. It becomes a list, so that its order is kept wherever it goes."""
+    if isinstance(value, dict):
+        entries = []
+        for name, keys in value.items():
+            if not isinstance(keys, dict):
+                raise ValueError(f"expected the keys of the output {name}, as in {_EXAMPLE}")
+            entries.append(keys | {"name": str(name)})
+        value = entries
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"a model describes itself, so this is only typed in, as in {_EXAMPLE}")
+    outputs = tuple(map(_typed_output, value))
+    if len({plain_name(output.name) for output in outputs}) < len(outputs):
+        raise ValueError(f"give each output a name of its own, as in {_EXAMPLE}")
+    return outputs
+
+
+def _typed_output(keys: Any) -> OutputSignature:
+    try:
+        output = OutputSignature.model_validate(keys)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            cause = f"unknown key. There are: {', '.join(list(OutputSignature.model_fields)[1:])}"
+        place = [keys.get("name") if isinstance(keys, dict) else None, *problem["loc"][:1]]
+        raise ValueError(f"{'.'.join(map(str, filter(None, place)))}: {cause}") from None
+    if output.shape and output.shape.count(-1) > 1:
+        raise ValueError(f"{output.name}.shape: only one side may be -1")
+    return output
+
+
 def sides_text(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape)) or "1"
 
 
-def signature_line(outputs: Iterable[OutputSignature]) -> str:
-    """To paste into a score."""
+def signature_line(outputs: Iterable[OutputSignature], blanks: Collection[str] = ()) -> str:
+    """To paste into a score. The outputs named in `blanks` get a scale to fill in."""
     entries = []
     for output in outputs:
         keys = ", ".join(f"{key}: {value}" for key, value in output.typed().items())
+        if output.name in blanks:
+            keys += f"{', ' if keys else ''}scale: SCALE, zero_point: ZERO_POINT"
         is_word = re.fullmatch(r"[A-Za-z_]\w{5,}|[1-9]\d*|0", output.name, re.ASCII)
         entries.append(f"{output.name if is_word else json.dumps(output.name)}: {{{keys}}}")
     return f"signature: {{{', '.join(entries)}}}"
 
 
 def plain_name(name: str) -> str:
-    """QNN puts _ for all else in a tensor's name, and before a leading digit."""
-    return re.sub(r"\W", "_", name).lstrip("_")
+    """QNN puts _ for all else in a tensor's name, and before a leading digit. It adds _native to
+    the files that it has not turned into float32."""
+    return re.sub(r"\W", "_", name).lstrip("_").removesuffix("_native")

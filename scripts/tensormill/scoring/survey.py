@@ -1,6 +1,7 @@
 """What a run's outputs are like as a whole, so that nothing is decided from one sample's values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 
 from tensormill.scoring.lazy import Frame
 from tensormill.scoring.outputs import BadResultError, Named, Outputs
@@ -17,6 +18,17 @@ class Survey:
         self._frames = frames
         rows = [row for row in range(len(frames)) if outputs.has(row)]
         self._rows = rows[:: len(rows) // _SAMPLES + 1]
+        self._function: Callable[[Named, Frame], Named] | None = None
+
+    def through(self, function: Callable[[Named, Frame], Named]) -> "Survey | None":
+        """Of what the function makes of each sample. None if it refuses the first."""
+        try:
+            function(*next(self.samples()))
+        except (BadResultError, StopIteration):
+            return None
+        survey = copy(self)
+        survey._function = function
+        return survey
 
     def samples(self) -> Iterator[tuple[Named, Frame]]:
         """Read again at each call. Bad results are passed over, since the run lists them later."""
@@ -24,6 +36,8 @@ class Survey:
         for row in self._rows:
             try:
                 named = self._outputs.read(row)
+                if self._function:
+                    named = self._function(named, self._frames[row])
             except BadResultError:
                 continue
             yield named, self._frames[row]

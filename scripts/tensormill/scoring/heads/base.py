@@ -53,6 +53,7 @@ class Expected:
     letters: Sequence[str] = ()  # what each class of a CTC model writes, if its own files say so
     # For the id of each of the truth's images, its index among the export's originals, or None.
     image_ids: Mapping[int | str, int | None] = field(default_factory=dict)
+    input_names: Sequence[str] = ()  # of the export's tensors
     model: Mapping[str, Any] = field(default_factory=dict)  # what else the model's own files say
 
     @property
@@ -68,7 +69,9 @@ class Head(ScorePart, ABC):
     is_ragged: ClassVar[bool] = False  # whether tensors of one size may have outputs of several
     # Whether its outputs may be decisions, such as classes or an empty list of boxes. A sound model
     # can repeat those exactly for other inputs, which it cannot do with scores.
-    may_repeat: ClassVar[bool] = False
+    may_repeat: bool = False
+    knows_shapes: ClassVar[bool] = True  # or else its `layouts` are flat, for want of better
+    takes_any_type: ClassVar[bool] = False  # whether it may dequantise for itself
 
     def __init__(self, options: ScorePart.Options, expected: Expected) -> None:
         super().__init__(options)

@@ -7,12 +7,14 @@ from tensormill.core.user_code import UserFunction
 from tensormill.scoring.heads.base import FLOATS, Guess, Head, RawFiles, numbers
 from tensormill.scoring.lazy import Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
+from tensormill.scoring.survey import Survey
 
 
 class Unchanged(Head):
     name = "unchanged"
     takes_several = True
     is_ragged = True
+    knows_shapes = False
 
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
         for dtype in files.dtypes():
@@ -38,6 +40,7 @@ class PythonHead(Unchanged):
 
     name = "python"
     may_repeat = True
+    takes_any_type = True
 
     def __init__(self, address: str, then: Head) -> None:
         """`address` is FILE:FUNCTION."""
@@ -45,8 +48,20 @@ class PythonHead(Unchanged):
         self.function = UserFunction(address, "head")
         self._then = then
 
+    def settle(self, survey: Survey) -> None:
+        """Our head judges by the arrays that the function returns. Other answers need nothing."""
+        if type(self._then).settle is not Head.settle:
+            returned = survey.through(self._returned_array)
+            if returned:
+                self._then.settle(returned)
+
     def decode(self, outputs: Named, frame: Frame) -> Any:
+        return self._then.from_python(self._call(outputs, frame), frame)
+
+    def _returned_array(self, outputs: Named, frame: Frame) -> Named:
+        return {"returned": numbers(self._call(outputs, frame))}
+
+    def _call(self, outputs: Named, frame: Frame) -> Any:
         copies = {name: values.copy() for name, values in outputs.items()}  # it may change them
         takes_frame = self.function.parameter_count > 1
-        value = self.function(copies, frame) if takes_frame else self.function(copies)
-        return self._then.from_python(value, frame)
+        return self.function(copies, frame) if takes_frame else self.function(copies)

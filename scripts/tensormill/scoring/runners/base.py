@@ -13,8 +13,9 @@ from tensormill.core.phrases import examples
 from tensormill.fields import listed
 from tensormill.scoring.heads.base import Head
 from tensormill.scoring.lazy import Export, Frame
-from tensormill.scoring.options import ScorePart
+from tensormill.scoring.options import ScorePart, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord, StoredOutputs
+from tensormill.scoring.signature import OutputSignature, Stated, typed_signature
 
 ChosenOutputs = Annotated[
     tuple[str, ...],
@@ -58,7 +59,7 @@ class OutputsSource:
     staged: Mapping[str, Path]
     frames: Sequence[Frame]
     head: Head
-    reference: Outputs | None  # of the score that it is against, if its tensors have these sizes
+    stated: Stated
 
 
 class Runner(ScorePart, ABC):
@@ -68,6 +69,12 @@ class Runner(ScorePart, ABC):
     suffix: ClassVar[str | None] = None  # of the files for which `tensormill score` takes it
     runs_model: ClassVar[bool] = True  # or else it reads, where they lie, results made elsewhere
     known_heads: ClassVar[Sequence[str]] = ()  # that it may find out from the model
+
+    class Options(ScorePart.Options):
+        signature: Annotated[Any, validated_by(typed_signature, dict[str, OutputSignature])] = ()
+        """What the model's file does not say of its outputs: {NAME: {layout, scale, ...}}."""
+
+    options: Options
 
     @classmethod
     def problems(cls, needs: ModelNeeds, kind: str) -> Iterator[str]:
@@ -95,8 +102,34 @@ class Runner(ScorePart, ABC):
     def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
         """It runs in `env`, and imports the libraries of that only here."""
 
+    def describe(
+        self, folder: Path, record: OutputsRecord, staged: Mapping[str, Path]
+    ) -> tuple[OutputsRecord, Stated]:
+        """What the score's keys and files say of the outputs that `write_outputs` left there."""
+        typed = {output.name: output for output in self.options.signature}
+        numbered = {str(number): name for number, name in enumerate(record.names)}
+        for name in typed.keys() - set(record.names):
+            if name not in numbered:
+                raise UserError(
+                    f"{record.origin} has the outputs {examples(record.names, 9)}, and no {name}. "
+                    "Name those in `signature`."
+                )
+            typed[numbered[name]] = typed[name]
+        declared = {output.name: output for output in record.signature}
+        return record, Stated(
+            outputs=signature_for(record.names, typed),
+            declared=signature_for(record.names, declared),
+            order=record.names,
+        )
+
     def open(self, reading: OutputsSource) -> Outputs:
         return StoredOutputs(reading.folder, reading.record)
+
+
+def signature_for(
+    names: Sequence[str], known: Mapping[str, OutputSignature]
+) -> list[OutputSignature]:
+    return [known.get(name, OutputSignature()).changed(name=name) for name in names]
 
 
 def several_outputs(origin: str, names: Sequence[str]) -> UserError:

@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from pydantic import TypeAdapter
+
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import is_junk
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.core.progress import Progress
-from tensormill.fields import AnyLocation
+from tensormill.fields import AnyLocation, LongLocation
 from tensormill.scoring.heads.coco_results import CocoResults
 from tensormill.scoring.options import one_of, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord
@@ -25,15 +27,21 @@ from tensormill.scoring.runners.base import (
     Runner,
     RunnerInputs,
     several_outputs,
+    signature_for,
 )
 from tensormill.scoring.runners.device_outputs import MAX_RESULT_BYTES, DeviceOutputs, ResultFiles
+from tensormill.scoring.runners.device_signature import (
+    matched_outputs,
+    with_shapes,
+    with_signature_file,
+)
 from tensormill.scoring.runners.history import SeenFile, require_same_tensors
 from tensormill.scoring.runners.results_file import ResultsFile, is_results_file, store_results
+from tensormill.scoring.signature import TYPES, OutputSignature, Stated, plain_name, typed_signature
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 
-_TYPES = ("float32", "float16", "int64", "int32", "uint32", "uint8", "int8")
-_SHAPE = re.compile(rf"(?:(?:{'|'.join(_TYPES)}) )?(?:-1|[1-9]\d*)(?:x(?:-1|[1-9]\d*))*")
+_SHAPE = re.compile(rf"(?:(?:{'|'.join(TYPES)}) )?(?:-1|[1-9]\d*)(?:x(?:-1|[1-9]\d*))*")
 _RESULT = re.compile(r"(?is)(?P<base>.+)\.(?P<extension>bin|txt|npy|raw)")
 _SUMMARY = re.compile(r"(?i)summ?ary|^perf_")
 # ais_bench and benchmark write STEM_K, and msame STEM_output_K.
@@ -44,7 +52,7 @@ _ONE_DEVICE = re.compile(r"(?s)(?:(?P<folder>.*)/)?device\d+(?:_\d+)?(?:/.*)?")
 
 
 def _dtype(value: Any) -> str | None:
-    return None if value is None else one_of(value, _TYPES, "type")
+    return None if value is None else one_of(value, TYPES, "type")
 
 
 def _shape(value: Any) -> str:
@@ -62,6 +70,14 @@ def _shapes(value: Any) -> list[str] | dict[str, str]:
     return [_shape(value)]
 
 
+def _signature(value: Any) -> LongLocation | tuple[OutputSignature, ...]:
+    is_long_form = isinstance(value, dict) and isinstance(value.get("url"), str)
+    if is_long_form or isinstance(value, str | LongLocation):
+        location: LongLocation = TypeAdapter(AnyLocation).validate_python(value)
+        return location
+    return typed_signature(value)
+
+
 class DeviceResults(Runner):
     name = "outputs"
     env = "images"
@@ -71,10 +87,14 @@ class DeviceResults(Runner):
         outputs: AnyLocation
         """What a device runner wrote, or a .json file of finished detections in COCO's form."""
         output: ChosenOutputs = ()
-        dtype: Annotated[Any, validated_by(_dtype, Literal[*_TYPES])] = None
-        """Of raw results whose size does not tell, or of whole numbers that may be bit patterns."""
+        signature: Annotated[
+            Any, validated_by(_signature, str | LongLocation | dict[str, OutputSignature])
+        ] = ()
+        """What the outputs are: an .onnx or .tflite file, a vendor's JSON, or {NAME: {...}}."""
+        dtype: Annotated[Any, validated_by(_dtype, Literal[*TYPES])] = None
+        """Short for a `signature` that gives each output this type."""
         shapes: Annotated[Any, validated_by(_shapes, str | list[Any] | dict[str, Any])] = None
-        """Of raw or text results, one for each output: [100x92, float16 100x4]."""
+        """Short for a `signature` of raw or text results' shapes: [100x92, float16 100x4]."""
         accept: str | None = None
         """Allows results that have not changed although the tensors have. The refusal gives it."""
 
@@ -104,11 +124,13 @@ class DeviceResults(Runner):
         rest = sorted((name for name in names if name not in taken), key=natural_key)
         folders = {series.folder for series in found}
         strays = [name for name in rest if _is_result_in(name, folders)]
-        chosen = _chosen(origin, _one_run(origin, found), self.options.output)
+        run = _one_run(origin, found)
+        chosen = _chosen(origin, run, self.options.output)
         of_rows = [[files.get(row) for files in chosen.values()] for row in range(len(stems))]
         ResultFiles(
             of_rows=of_rows,
             endings=[series.ending for series in chosen],
+            all_outputs=sorted({series.output or "0" for series in run}, key=natural_key),
             strays=strays,
             others=sorted(set(rest) - set(strays)),
         ).write(out)
@@ -119,11 +141,39 @@ class DeviceResults(Runner):
         require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
         return record
 
+    def describe(
+        self, folder: Path, record: OutputsRecord, staged: Mapping[str, Path]
+    ) -> tuple[OutputsRecord, Stated]:
+        if is_results_file(self.options.outputs):
+            return super().describe(folder, record, staged)
+        given = self.options.signature
+        is_file = isinstance(given, LongLocation)
+        if is_file:
+            record = with_signature_file(record, staged["signature"], given)
+        outputs = record.signature if is_file else given
+        files = ResultFiles.read(folder)
+        matched = matched_outputs(record, files.all_outputs, outputs, is_file)
+        names = [matched[name].name if name in matched else name for name in record.names]
+        by_name = {output.name: output for output in matched.values()}
+        order = names
+        if len(matched) == len(names) and not self.options.output:
+            order = [output.name for output in outputs if output.name in by_name]
+        stated = signature_for(names, {} if is_file else by_name)
+        if self.options.shapes and not files.endings[0].endswith(".npy"):
+            stated = with_shapes(record, stated, self.options.shapes)
+        return replace(record, names=names), Stated(
+            outputs=stated,
+            declared=signature_for(names, by_name if is_file else {}),
+            order=order,
+            dtype=self.options.dtype,
+            key="shapes" if self.options.shapes else "signature",
+        )
+
     def open(self, reading: OutputsSource) -> Outputs:
         if is_results_file(self.options.outputs):
             return ResultsFile(reading)
         root = data_root(reading.staged[self.name], self.options.outputs.inside)
-        return DeviceOutputs(reading, root, self.options.dtype, self.options.shapes)
+        return DeviceOutputs(reading, root)
 
 
 @dataclass(frozen=True)
@@ -179,9 +229,13 @@ def _all_series(origin: str, names: Sequence[str], stems: Sequence[str]) -> _Fou
             found[series] = possible[series]
             taken.update(possible[series].values())
     if not found:
+        tables = [name for name in sorted(names) if name.lower().endswith(".json")]
+        tables = [name for name in tables if not _SUMMARY.search(name)]
+        hint = f" If {tables[0]} holds COCO results, name that file." if tables else ""
         raise UserError(
             f"{origin} has no result named like {stems[0]}_0.bin or Result_0/x.raw; it holds "
             f"{examples(sorted(names)) or 'nothing'}. Check that the runner was given this export."
+            f"{hint}"
         )
     return found
 
@@ -226,9 +280,15 @@ def _one_run(origin: str, found: _Found) -> _Found:
 def _chosen(origin: str, found: _Found, wanted: Sequence[str]) -> _Found:
     """In the order that `wanted` gives, or else all by their numbers."""
     ordered = sorted(found, key=lambda series: natural_key(series.output))
+    # QNN can write each output twice: as float32, and as NAME_native in the model's own type.
+    outputs = [series.output for series in ordered]
+    twins = {f"{output}_native" for output in outputs}
     chosen = {}
-    for name in wanted or [series.output for series in ordered]:
+    for name in wanted or [output for output in outputs if output not in twins]:
         fitting = [series for series in ordered if name in (series.output, series.ending)]
+        fitting = fitting or [
+            each for each in ordered if plain_name(each.output) == plain_name(name)
+        ]
         if len(fitting) != 1:
             raise several_outputs(origin, [series.ending for series in found])
         chosen[fitting[0]] = found[fitting[0]]

@@ -1,0 +1,149 @@
+"""What the bits of a run's raw files say about their type."""
+
+import math
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from tensormill.exports.geometry import Array
+
+_WORDS_OF_A_FILE = 4096  # of 8 bytes
+_LARGE_HALF = 26  # the exponent field of a float16 of 2,048 or more
+_LOW_13_BITS = 0x1FFF  # these are 0 in a float32 that was computed in float16
+_BY_CHANCE = 1e-5
+
+
+class Doubt(IntEnum):
+    NONE = 0
+    SOME = 1
+    GRAVE = 2
+
+
+def excerpt(files: Iterable[Array]) -> Array:
+    """Bytes from all over the files, each keeping its place within a number."""
+    parts = []
+    for data in files:
+        if len(data) <= 8 * _WORDS_OF_A_FILE:
+            parts.append(data)
+            continue
+        words = _as(data, "uint64")
+        # Mostly empty outputs would give an excerpt of nothing but their background.
+        words = words[np.flatnonzero(words[1:] != words[:-1]) + 1] if words.any() else words
+        chosen = np.linspace(0, len(words) - 1, min(len(words), _WORDS_OF_A_FILE)).astype(int)
+        parts += [data[:8], words[chosen].view(np.uint8)]
+    return np.concatenate(parts) if parts else np.zeros(0, np.uint8)
+
+
+def doubts(data: Array) -> Mapping[str, Doubt]:
+    """How unlike a model's outputs the bytes are, read as each type."""
+    halves = _as(data, "uint16")
+    pairs = _without_commonest(halves)
+    bytes_alike = _are_alike(pairs & 0xFF, pairs >> 8)
+    # The bytes of a wider number differ in kind, so like bytes are numbers themselves.
+    wide = Doubt.SOME if bytes_alike else Doubt.NONE
+    narrow = Doubt.SOME if bytes_alike is False else Doubt.NONE
+    half = max(wide, _half_doubt(halves))
+    return {
+        "float32": max(wide, _single_doubt(data)),
+        "float16": half,
+        "int8": narrow,
+        "uint8": narrow,
+        "uint16": Doubt.SOME if half == Doubt.GRAVE and not bytes_alike else Doubt.GRAVE,
+        "int32": _integer_doubt(_as(data, "int32")),
+        "int64": _integer_doubt(_as(data, "int64")),
+    }
+
+
+def byte_type(data: Array) -> str | None:
+    """int8 or uint8, if the codes tell. Each cuts the circle of 256 bytes at another place."""
+    counts = np.bincount(data, minlength=256)
+    if not counts[128:].any():
+        return "uint8"  # the two agree
+    for start, dtype in ((0, "int8"), (128, "uint8")):
+        around = np.roll(counts, 4 - start)[:8]
+        if around.sum() > 0.03 * len(data) and around.max() < 3 * around.min():
+            return dtype  # the values run smoothly through the other type's cut
+    for start, dtype in ((0, "uint8"), (128, "int8")):
+        near = np.roll(counts, 16 - start)
+        below, above = near[:16].sum(), near[17:33].sum()
+        if counts[start] > 0.7 * len(data) and above > 2 * below + 8:
+            return dtype  # they pile up at its lowest code and thin out, as probabilities do
+    return None
+
+
+def _as(data: Array, dtype: str) -> Array:
+    return data[: len(data) - len(data) % np.dtype(dtype).itemsize].view(dtype)
+
+
+def _without_commonest(values: Array) -> Array:
+    if not len(values):
+        return values
+    rest: Array = values[(values != np.bincount(values).argmax()) & (values != 0)]
+    return rest
+
+
+def _are_alike(first: Array, second: Array) -> bool | None:
+    """Whether two series of bytes have one distribution, by a chi-squared test. None is unsure."""
+    ours, theirs = (np.bincount(side, minlength=256).astype(float) for side in (first, second))
+    seen = ours + theirs > 0
+    excess = ((ours - theirs)[seen] ** 2 / (ours + theirs)[seen]).sum() - seen.sum()
+    count = len(first) + len(second)
+    if count >= 400 and seen.sum() > 1 and excess < 0.1 * count:
+        return True
+    if excess > max(0.3 * count, 5 * math.sqrt(2 * seen.sum())):
+        return False
+    return None
+
+
+def _single_doubt(data: Array) -> Doubt:
+    words = np.unique(_as(data, "uint32"))
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(words.view(np.float32))
+        wild = int((~(sizes < 1e9)).sum())
+    # A few huge values may be masks, or an overflow.
+    largest = sizes[np.isfinite(sizes)].max(initial=0)
+    if wild > max(4, 0.02 * len(words)) or 0 < largest < 1e-20:
+        return Doubt.GRAVE
+    # The low half of a float32 is noise. If all look like a model's float16, they are that.
+    low = np.unique(words & 0xFFFF)
+    exponents = _exponents(low[low & _LOW_13_BITS != 0])
+    if len(exponents):
+        span = (int(exponents.max()) - int(exponents.min()) + 1) / 32
+        if 32 * span ** len(exponents) < _BY_CHANCE:
+            return Doubt.SOME
+    return Doubt.NONE
+
+
+def _half_doubt(halves: Array) -> Doubt:
+    even, odd = np.unique(halves[::2]), np.unique(halves[1::2])
+    # Arithmetic gives few kinds of NaN, but other data has them all.
+    if (np.union1d(even, odd) & 0x7FFF > 0x7C00).sum() > 4:
+        return Doubt.GRAVE
+    large_even, large_odd = _large_share(even), _large_share(odd)
+    if large_even > 0.05 and large_odd < large_even / 3:
+        return Doubt.SOME
+    if not (even & _LOW_13_BITS).any() and (halves[1::2] & _LOW_13_BITS != 0).sum() >= 8:
+        return Doubt.SOME
+    return Doubt.NONE
+
+
+def _exponents(halves: Array) -> Array:
+    fields: Array = (halves >> 10) & 0x1F
+    return fields
+
+
+def _large_share(halves: Array) -> float:
+    exponents = _exponents(halves)
+    return float(((exponents >= _LARGE_HALF) & (exponents < 31)).sum() / max(len(halves), 1))
+
+
+def _integer_doubt(values: Array) -> Doubt:
+    """Wide integers are classes or counts."""
+    if len(values) and not -(2**24) < values.min() <= values.max() < 2**24:
+        return Doubt.GRAVE
+    if not values.any():
+        return Doubt.SOME  # zeros are the same as floats, and should leave no choice
+    if values.itemsize == 4 and (values[::2] != 0).sum() >= 8 and not values[1::2].any():
+        return Doubt.SOME  # the upper halves of int64
+    return Doubt.NONE

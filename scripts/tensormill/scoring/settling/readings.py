@@ -1,0 +1,349 @@
+"""Choosing among the ways to read a run's outputs.
+
+What the user and the files say comes first, and then what the values show. The reference is asked
+only where these leave a doubt, so that it never changes a score.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import NoReturn
+
+import numpy as np
+
+from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Frame
+from tensormill.scoring.heads.base import Head
+from tensormill.scoring.outputs import BadResultError, Layout, Outputs, Spec, in_words
+from tensormill.scoring.settling import axes, bits
+from tensormill.scoring.settling.reference import Reference
+from tensormill.scoring.settling.samples import Reading, Samples, types_of
+from tensormill.scoring.settling.shapes import Fit, FlatFiles
+from tensormill.scoring.settling.turning import Turning
+from tensormill.scoring.signature import (
+    OutputSignature,
+    Shape,
+    Stated,
+    signature_line,
+)
+
+_MAX_CHOICES = 4
+
+
+class Readings:
+    """`usual` is for the commonest form of result, and `of_row` carries it over to the others."""
+
+    def __init__(
+        self,
+        source: Outputs,
+        stated: Stated,
+        head: Head,
+        frames: Sequence[Frame],
+        reference: Outputs | None,
+    ) -> None:
+        self.source = source
+        self.stated = stated
+        self.head = head
+        self.samples = Samples(source, head, frames)
+        self.reference = Reference(reference, stated, head, self.samples)
+        self._turning = Turning(source.origin, stated, head, self.samples)
+        self.assumptions: list[str] = []
+        self.order: Sequence[int] = ()  # in which the head takes the files, if not their own
+        self._frames = frames
+        self._is_flat = source.form != "arrays"
+        self._doubts = cache(lambda index: bits.doubts(self.samples.excerpt(index)))
+        self._of_forms: dict[object, Reading] = {}
+        self._is_like_reference = False
+        self.usual: Reading = self._settled() if self.samples.rows else ()
+
+    # The usual form.
+
+    def _settled(self) -> Reading:
+        if not self._is_flat:
+            reading = self._turning.arranged(self._recorded(self.samples.layout), is_stored=True)
+            if self._is_turned_unasked(reading):
+                self._assume(reading, "going by their shapes")
+            return reading
+        files = self._flat_files(self.samples.layout)
+        own, guesses = self._own_readings(files)
+        like_reference = self.reference.readings(files)
+        is_sure = len(own) == 1 and (self.head.knows_shapes or not guesses)
+        why = "going by their size and their values"
+        if is_sure:
+            [reading] = own
+            self._require_no_better(reading, like_reference)
+        elif like_reference:
+            reading = self._like_reference(own, like_reference)
+            why = "going by the reference"
+        elif len(own) == 1:
+            [reading] = own
+        else:
+            self._refuse(own)
+        for fit in guesses:
+            if fit.order and [_squeezed(spec.shape) for spec in fit.layout] == _head_shapes(
+                reading
+            ):
+                self.order = fit.order
+        reading = self._signed(reading)
+        if not self._described() or self._is_turned_unasked(reading):
+            self._assume(reading, why)
+        return reading
+
+    def _like_reference(self, own: Sequence[Reading], theirs: Sequence[Reading]) -> Reading:
+        """The one with its values. Failing that, one with its shapes, as our own values have it."""
+        self._is_like_reference = True
+        nearest = self.reference.nearest(theirs)
+        if nearest or not self.head.knows_shapes:
+            return nearest or theirs[0]
+        for reading in own:
+            if _head_shapes(reading) == _head_shapes(theirs[0]):
+                return reading
+        layout = tuple(Spec(output.dtype or "", output.shape or ()) for output in theirs[0])
+        return self._turning.arranged(layout, is_stored=False)
+
+    def _is_turned_unasked(self, reading: Reading) -> bool:
+        pairs = zip(reading, self.stated.outputs, strict=True)
+        return any(own.layout in ("nhwc", "transposed") and not told.layout for own, told in pairs)
+
+    def _own_readings(self, files: FlatFiles) -> tuple[list[Reading], list[Fit]]:
+        """Without the reference. The fits are given too, if they are the head's guesses."""
+        described = self._described()
+        if described:
+            guesses = []
+            fits = files.fits_of_shapes(described)
+        else:
+            try:
+                fits = guesses = files.fits_of_head(self.head, self.samples.frame)
+            except BadResultError as error:
+                raise UserError(f"{self.source.origin}: {error}.") from None
+        readings = [
+            self._turning.arranged(fit.layout, is_stored=False) for fit in fits[:_MAX_CHOICES]
+        ]
+        return self._turning.likeliest(list(dict.fromkeys(readings))), guesses
+
+    def _described(self) -> list[OutputSignature]:
+        """The outputs as the user or a model's file describes them, if all have their shapes."""
+        described = []
+        for known, declared in zip(self.stated.outputs, self.stated.declared, strict=True):
+            shape = _of_one_sample(declared.shape) if known.shape is None else known.shape
+            if shape is None:
+                return []
+            described.append(declared.changed(shape=shape))
+        return described
+
+    def _flat_files(self, layout: Layout) -> FlatFiles:
+        known = self.stated.outputs
+        sizes = [spec.nbytes for spec in layout]
+        if self.source.form == "text":  # whose numbers are all read as float32
+            return FlatFiles(sizes=sizes, known=[each.changed(dtype="float32") for each in known])
+        return FlatFiles(sizes=sizes, known=known, dtype=self.stated.dtype, doubts=self._doubts)
+
+    def _recorded(self, layout: Layout) -> Layout:
+        """The shapes of arrays are their own, unless they are flat or padded."""
+        specs = []
+        for spec, known in zip(layout, self.stated.outputs, strict=True):
+            if known.shape is None:
+                specs.append(spec)
+                continue
+            files = FlatFiles(sizes=[spec.nbytes], known=[known.changed(dtype=spec.dtype)])
+            fits = files.fits_of_shapes([known])
+            sides = _squeezed(spec.shape)
+            stated = _squeezed(known.stored or fits[0].layout[0].shape) if fits else None
+            if not fits or (len(sides) > 1 and sides != stated):
+                raise UserError(
+                    f"{self.source.origin}: the output {known.name} is {spec}, which does not fit "
+                    "its shape in `signature`. Correct that, or leave it out."
+                )
+            specs += fits[0].layout
+        return tuple(specs)
+
+    def _signed(self, reading: Reading) -> Reading:
+        """Sizes cannot tell int8 from uint8."""
+        unsure = [
+            index
+            for index, output in enumerate(reading)
+            if self.may_be_signed(index, output) and self._depends_on_sign(output)
+        ]
+        if not unsure:
+            return reading
+        signed = tuple(
+            output.changed(dtype="int8") if index in unsure else output
+            for index, output in enumerate(reading)
+        )
+        zero_points = [point for index in unsure for point in reading[index].zero_point]
+        dtype = bits.byte_type(np.concatenate([self.samples.excerpt(index) for index in unsure]))
+        if zero_points and not 0 <= min(zero_points) <= max(zero_points) <= 127:
+            return signed if min(zero_points) < 0 else reading
+        if dtype:
+            return signed if dtype == "int8" else reading
+        return self.reference.nearest([reading, signed]) or self._refuse([reading, signed])
+
+    def may_be_signed(self, index: int, output: OutputSignature) -> bool:
+        """Whether it is uint8 only because its files have a byte for each value."""
+        told = (self.stated.type_of(index), self.stated.declared[index].dtype)
+        is_guessed = self.source.form == "bytes" and output.dtype == "uint8" and "uint8" not in told
+        return is_guessed and not self.source.is_native(index)  # QNN's codes are unsigned
+
+    def _depends_on_sign(self, output: OutputSignature) -> bool:
+        spec = Spec("uint8", axes.unbatched(axes.turned(output.shape or (), output.layout)))
+        return bool(output.scale) or self.head.integers(spec, self.samples.frame) == "order"
+
+    def _require_no_better(self, reading: Reading, like_reference: Sequence[Reading]) -> None:
+        rivals = [each for each in like_reference if _stored(each) != _stored(reading)]
+        if not rivals or self.reference.agrees(reading):
+            return
+        best = max(rivals, key=self.reference.agreement)
+        gain = self.reference.agreement(best) - self.reference.agreement(reading)
+        if self.reference.agrees(best) and gain > 0.3:
+            raise UserError(
+                f"{self.source.origin}: read as {_in_words(reading)}, the results are unlike the "
+                "reference's, but hold its values in another layout. Say so with `signature`:",
+                [self.line(best)],
+            )
+
+    # Messages.
+
+    def line(self, reading: Sequence[OutputSignature], blanks: Sequence[str] = ()) -> str:
+        """To paste in place of any `signature`, so it keeps the scales of a model's file."""
+        outputs = []
+        for output, declared in zip(reading, self.stated.declared, strict=True):
+            if declared.scale and not output.scale and np.dtype(output.dtype).kind != "f":
+                output = output.changed(
+                    scale=declared.scale, zero_point=declared.zero_point, axis=declared.axis
+                )
+            outputs.append(output.changed(dtype=None) if self.source.form == "text" else output)
+        return signature_line(outputs, blanks)
+
+    def _assume(self, reading: Reading, why: str) -> None:
+        layouts = {output.layout for output in reading}
+        words = {"nchw": "channels first", "nhwc": "channels last", "transposed": "transposed"}
+        arranged = "".join(f", {word}" for layout, word in words.items() if layout in layouts)
+        self.assumptions.append(
+            f"the outputs are {_in_words(reading)}{arranged}, {why}. If not, give their `signature`"
+        )
+
+    def _refuse(self, readings: Sequence[Reading]) -> NoReturn:
+        cause = self._why_no_fit(self.samples.frame, self.samples.layout, readings)
+        lines = [self.line(reading) for reading in readings]
+        raise UserError(f"{self.source.origin}: {cause}{':' if lines else '.'}", lines)
+
+    def _why_no_fit(self, frame: Frame, layout: Layout, readings: Sequence[Reading]) -> str:
+        sizes = " + ".join(f"{spec.shape[0]:,}" for spec in layout)
+        results = f"results of {sizes} {'values' if self.source.form == 'text' else 'bytes'}"
+        if readings:
+            choices = " or ".join(map(_in_words, readings))
+            differ_in_type = len({types_of(reading) for reading in readings}) == len(readings)
+            keys = "`dtype` or `signature`" if differ_in_type else "`signature`"
+            return f"{results} may be {choices}. Say which with {keys}, as one of these lines does"
+        if described := self._described():
+            shapes = " + ".join("x".join(map(str, each.shape or (1,))) for each in described)
+            return f"{results} do not fit `{self.stated.key}` ({shapes}). Check it, and `output`"
+        return (
+            f"{results} cannot be {self.head.expects(frame)}. Check the model and `output`, "
+            "or give their `shapes` or their `signature`"
+        )
+
+    # The other forms.
+
+    def of_row(self, row: int, layout: Layout, usual: Reading) -> Reading:
+        """`usual` is the settled signature, and `layout` how this row is stored."""
+        frame = self._frames[row]
+        if layout == self.samples.layout and frame.size == self.samples.frame.size:
+            return usual
+        must_be_usual = frame.size == self.samples.frame.size and not self.head.is_ragged
+        if not self._is_flat:
+            if (self.source.is_checked and must_be_usual) or any(each.stored for each in usual):
+                self._require_usual_counts(layout, usual)
+                return usual
+            return tuple(
+                output.changed(shape=spec.shape, dtype=spec.dtype)
+                for output, spec in zip(usual, layout, strict=True)
+            )
+        if self.source.form == "bytes":
+            _require_whole_values(layout, usual)
+        if must_be_usual:
+            self._require_usual_counts(layout, usual)
+        like = self.reference.signature(row) if self._is_like_reference else []
+        key = frame.size, layout, tuple(like)
+        if key not in self._of_forms:
+            self._of_forms[key] = self._like_usual(frame, layout, like, usual)
+        return self._of_forms[key]
+
+    def _require_usual_counts(self, layout: Layout, usual: Reading) -> None:
+        for spec, output in zip(layout, usual, strict=True):
+            found = math.prod(spec.shape)
+            if self.source.form == "bytes":
+                found //= np.dtype(output.dtype).itemsize
+            count = math.prod(output.stored or output.shape or ())
+            if found != count:
+                raise BadResultError(f"wrong size, {found:,} {self.head.noun} and not {count:,}")
+
+    def _like_usual(
+        self, frame: Frame, layout: Layout, like: Sequence[OutputSignature], usual: Reading
+    ) -> Reading:
+        """With the types and the layouts that are settled. Only the sides are worked out."""
+        is_text = self.source.form == "text"
+        known = [
+            stated.changed(dtype="float32" if is_text else output.dtype)
+            for stated, output in zip(self.stated.outputs, usual, strict=True)
+        ]
+        files = FlatFiles(sizes=[spec.nbytes for spec in layout], known=known)
+        described = self._described()
+        fits = files.fits_of_shapes(described or like)
+        if not fits and not described:
+            fits = files.fits_of_head(self.head, frame)
+        readings = []
+        for fit in fits:
+            outputs = []
+            for index, (spec, output) in enumerate(zip(fit.layout, usual, strict=True)):
+                ways = self._turning.ways(index, spec.shape, frame, is_stored=False)
+                if not self.head.knows_shapes and known[index].shape is None:
+                    ways |= axes.other_ways(spec.shape)
+                outputs.append(output.changed(shape=ways.get(output.layout, spec.shape)))
+            readings.append(tuple(outputs))
+        likeness = {reading: _likeness(reading, usual) for reading in readings}
+        best = [reading for reading in likeness if likeness[reading] == max(likeness.values())]
+        if len(best) != 1:
+            raise BadResultError(self._why_no_fit(frame, layout, best).partition(", as one")[0])
+        return best[0]
+
+
+def _stored(reading: Reading) -> list[tuple[int, Shape]]:
+    return [(np.dtype(each.dtype).itemsize, _squeezed(each.shape or ())) for each in reading]
+
+
+def _head_shapes(reading: Reading) -> list[Shape]:
+    return [_squeezed(axes.turned(output.shape or (), output.layout)) for output in reading]
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(side for side in shape if side != 1)
+
+
+def _of_one_sample(shape: Shape | None) -> Shape | None:
+    """A model's declared shape, if it has at most one free side beside its batch."""
+    if shape and len(shape) > 1 and shape[0] == -1:
+        shape = (1, *shape[1:]) if -1 in shape[1:] or len(shape) > 2 else shape
+    return shape if shape is not None and shape.count(-1) <= 1 else None
+
+
+def _likeness(reading: Reading, usual: Reading) -> int:
+    """How many sides they share."""
+    shared = 0
+    for output, other in zip(reading, usual, strict=True):
+        ours, theirs = axes.unbatched(output.shape or ()), axes.unbatched(other.shape or ())
+        if len(ours) == len(theirs):
+            shared += 1 + sum(side == own for side, own in zip(ours, theirs, strict=True))
+    return shared
+
+
+def _require_whole_values(layout: Layout, usual: Reading) -> None:
+    for spec, output in zip(layout, usual, strict=True):
+        if spec.nbytes % np.dtype(output.dtype).itemsize:
+            raise BadResultError(
+                f"{spec.nbytes:,} bytes, which is no whole number of {output.dtype} values"
+            )
+
+
+def _in_words(reading: Reading) -> str:
+    return in_words(tuple(Spec(output.dtype or "", output.shape or ()) for output in reading))

@@ -1,0 +1,100 @@
+"""A runner's outputs as heads get them: real values, unpadded, and with their channels first."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensormill.exports.geometry import Frame
+from tensormill.scoring.heads.base import Head
+from tensormill.scoring.outputs import (
+    BadResultError,
+    Layout,
+    Named,
+    Outputs,
+    Spec,
+    layout_of,
+)
+from tensormill.scoring.settling.readings import Readings
+from tensormill.scoring.settling.scales import Scales
+from tensormill.scoring.signature import OutputSignature, Stated, plain_name
+
+
+class SettledOutputs(Outputs):
+    def __init__(
+        self,
+        source: Outputs,
+        stated: Stated,
+        head: Head,
+        frames: Sequence[Frame],
+        reference: Outputs | None,
+    ) -> None:
+        """`reference` is the score that it is against, if its tensors have these sizes."""
+        super().__init__(source.record)
+        self.strays = source.strays
+        self._source = source
+        self._head = head
+        self._has_overflowed = False
+        self._readings = Readings(source, stated, head, frames, reference)
+        scales = Scales(self._readings)
+        self._usual = scales.applied()
+
+        own_names = [output.name for output in stated.outputs]
+        in_order = stated.order
+        if self._readings.order:
+            in_order = [own_names[index] for index in self._readings.order]
+        self._order = [own_names.index(name) for name in head.output_order(in_order)]
+        self.names = _as_reference_spells([own_names[index] for index in self._order], reference)
+        self.signature = self._in_order(self._usual) if self._usual else []
+        self.assumptions = source.assumptions + self._readings.assumptions + scales.assumptions
+        stored = [Spec(output.dtype or "", output.shape or ()) for output in self._usual]
+        source.announce(tuple(stored), head.noun)
+        self._readings.samples.forget()
+
+    def has(self, row: int) -> bool:
+        return self._source.has(row)
+
+    def where(self, row: int) -> str | None:
+        return self._source.where(row)
+
+    def remedy(self, all_are_bad: bool) -> str:
+        if self._has_overflowed:
+            return (
+                "Values have probably overflowed float16, whose range ends at 65,504. Keep the "
+                "layers with large values in float32, or check `dtype`"
+            )
+        return self._source.remedy(all_are_bad)
+
+    def layout(self, row: int) -> Layout:
+        return layout_of(self.read(row).values())
+
+    def reading(self, row: int) -> list[OutputSignature]:
+        return self._in_order(self._of_row(row, self._source.layout(row)))
+
+    def read(self, row: int) -> Named:
+        stored = list(self._source.read(row).values())
+        reading = self._of_row(row, layout_of(stored))
+        named = {}
+        for name, index in zip(self.names, self._order, strict=True):
+            values = self._readings.samples.unpacked(stored[index], reading[index])
+            if self._source.is_checked and not np.isfinite(values).all():
+                self._has_overflowed |= values.dtype == np.float16 or bool(np.isinf(values).any())
+                raise BadResultError(f"NaN or infinite {self._head.noun}")
+            named[name] = values
+        return named
+
+    def _of_row(self, row: int, layout: Layout) -> Sequence[OutputSignature]:
+        if not self._usual:
+            raise BadResultError("empty")
+        return self._readings.of_row(row, layout, self._usual)
+
+    def _in_order(self, reading: Sequence[OutputSignature]) -> list[OutputSignature]:
+        pairs = zip(self.names, self._order, strict=True)
+        return [reading[index].changed(name=name) for name, index in pairs]
+
+
+def _as_reference_spells(names: list[str], reference: Outputs | None) -> list[str]:
+    """QNN changes a tensor's name to make it a file's."""
+    theirs = {plain_name(name): name for name in reference.names} if reference else {}
+    if sorted(theirs) != sorted(map(plain_name, names)):
+        return names
+    return [theirs[plain_name(name)] for name in names]
