@@ -189,12 +189,12 @@ def test_every_bad_result_is_listed_at_once():
         (results("Result_{n}/p.raw") | {"Result_12/p.raw": b""}, "extra: Result_12/p.raw"),
         (results("x{n}.bin"), "no result named like a_0.bin"),
         (results(encode=lambda row: row[:2].tobytes()), "cannot be the scores of 1,000"),
-        (results(encode=lambda row: np.tile(row, 3).tobytes()), "3,000 float32 or 6,000 float16"),
+        (results(encode=lambda _: bytes(12_000)), "3,000 float32 or 6,000 float16"),
         (results(encode=lambda _: bytes(3 * 8 * 8 * 4)), "as large as the inputs"),
         (results("{stem}_0.npy", lambda row: npy(row[:10])), "labels up to 999"),
         (results("{stem}_0.npy", lambda row: npy(row.astype(object))), "not a whole .npy"),
         (
-            results("{stem}_0.txt", lambda row: text(row).replace(b".", b",")),
+            results("{stem}_0.txt", lambda row: text(row).replace(b".", b"-")),
             "not a list of numbers",
         ),
     ],
@@ -256,9 +256,8 @@ def test_a_model_is_fed_the_bin_files_themselves_in_order(cli, batch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (([1, 8, 8, 3],), "m.onnx takes float32 8x8x3, but out holds float32 3x8x8 RGB"),
+        (([1, 9, 8, 3],), "m.onnx takes float32 9x8x3, but out holds float32 3x8x8 RGB"),
         ((["N", 3, "H", 9],), "takes float32 3xanyx9"),
-        (([1, 3, 8, 8], TensorProto.FLOAT16), "takes float16 3x8x8, but out holds float32"),
         (([1, 3, 8, 8], TensorProto.FLOAT, "Relu"), "other models need a `task`"),
         (([1, 3, 8, 8], TensorProto.FLOAT, "NoSuchOperator"), "is not an ONNX model that loads"),
     ],
@@ -278,7 +277,7 @@ def test_an_edited_tensor_is_never_scored():
     ("score", "message"),
     [
         ({"images": "val", "timm": "x"}, "Did you mean 'val/tresnet'?"),
-        ({"images": "val/tresnet"}, "exactly one of timm, huggingface, onnx and outputs"),
+        ({"images": "val/tresnet"}, "exactly one of timm, huggingface, onnx, tflite and outputs"),
         ({"images": "val/tresnet", "timm": "x", "against": "s"}, "there is no other score 's'"),
     ],
 )

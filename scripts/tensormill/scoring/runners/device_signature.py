@@ -8,10 +8,11 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples
 from tensormill.fields import LongLocation
 from tensormill.scoring.model_files import MODEL_SUFFIXES, read_model_file
+from tensormill.scoring.model_files.staged import model_path
 from tensormill.scoring.outputs import OutputsRecord
 from tensormill.scoring.runners.descriptions import read_description
 from tensormill.scoring.signature import OutputSignature, plain_name
-from tensormill.sources.staged import Staged, data_root
+from tensormill.sources.staged import Staged
 
 
 def with_signature_file(
@@ -19,16 +20,10 @@ def with_signature_file(
 ) -> OutputsRecord:
     """With all the outputs that the file describes, and what else a model's file says."""
     origin = Staged.read(staged).origin
-    root = data_root(staged, location.inside)
-    paths = [root] if root.is_file() else sorted(root.iterdir())
-    if len(paths) != 1 or not paths[0].is_file():
-        raise UserError(
-            f"{origin} holds {examples([path.name for path in paths]) or 'nothing'}. "
-            "Give `signature` one file, or choose it with `inside`."
-        )
-    if paths[0].suffix.lower() not in MODEL_SUFFIXES:
-        return replace(record, signature=read_description(paths[0], origin))
-    model = read_model_file(paths[0], origin)
+    path = model_path(staged, location.inside, ".onnx")
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        return replace(record, signature=read_description(path, origin))
+    model = read_model_file(path, origin)
     return replace(record, signature=model.signature, model=model.facts, head=model.head)
 
 

@@ -91,9 +91,10 @@ class Scales:
 
     def _integer_type(self, index: int, output: OutputSignature) -> str | None:
         """A text does not say, but a model's real values are not all whole."""
+        told = self._stated.type_of(index)
         if self._readings.source.form != "text":
-            return None if _is_float(output.dtype) else output.dtype
-        told = self._stated.type_of(index) or self._stated.declared[index].dtype
+            return None if _is_float(output.dtype) or (told and _is_float(told)) else output.dtype
+        told = told or self._stated.declared[index].dtype
         if told:
             return None if _is_float(told) else told
         arrays = [array for sample in self._samples.stored.values() for array in sample]
