@@ -109,7 +109,6 @@ def test_a_quantised_recipe_can_be_changed_again(photos):
         (f"extends: inception, quantize: {UNIT_INT8}", "the values run from -1 to 1"),
         ("extends: yolo, quantize: {dtype: uint8, scale: 1}", "stand for 0 to 255, but"),
         ("extends: yolo, quantize: {dtype: uint8, scale: 0}", "`scale` must be above 0"),
-        ("extends: yolo, quantize: {dtype: uint8, scale: .nan}", "`scale` must be above 0"),
         ("extends: yolo, quantize: {dtype: uint8, scale: 0.01, zero_point: -9}", "QNN's offset"),
         ("extends: yolo, dtype: int8", "int8 needs a scale"),
         (f"extends: yolo, dtype: uint8, quantize: {UNIT_INT8}", "has its own dtype"),

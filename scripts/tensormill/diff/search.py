@@ -332,7 +332,7 @@ def _wrap_cause(plain: Recipe, reading: ByteFormat, probes: Sequence[Probe]) -> 
             return None
         real = ~np.isnan(made[_SOME_PIXELS][..., 0])
         our_pixels.append(made[_SOME_PIXELS][real].astype(float))
-        their_values.append(theirs[_SOME_PIXELS][real])
+        their_values.append(theirs[_SOME_PIXELS][real].astype(float))
         if probe is probes[0] and _subtracted_means(our_pixels[0], their_values[0]) is None:
             return None
         probe.forget()

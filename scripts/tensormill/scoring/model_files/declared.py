@@ -45,6 +45,7 @@ class ModelFile:
     inputs: tuple[DeclaredTensor, ...]  # in the model's order, as are the outputs
     outputs: tuple[DeclaredTensor, ...]
     facts: Mapping[str, Any] = field(default_factory=dict)  # for `OutputsRecord.model`
+    ends_in_nms: bool = False  # TFLite's own, whose outputs are finished boxes
 
     @property
     def signature(self) -> list[OutputSignature]:
@@ -57,7 +58,9 @@ class ModelFile:
 
     @property
     def head(self) -> str | None:
-        """The head that its metadata calls for."""
+        """The head that its operators or its metadata call for."""
+        if self.ends_in_nms:
+            return "boxes"
         if self.facts.get("task") in _TASKS_WITH_BOXES:
             return "yolov8"
         if self.facts.keys() == {"classes", "stride"} and self._gives_rows:

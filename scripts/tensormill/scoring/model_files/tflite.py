@@ -40,6 +40,7 @@ def read_tflite(path: Path, origin: str) -> ModelFile:
             inputs=_tensors(model, graph.inputs),
             outputs=_tensors(model, graph.outputs),
             facts=_facts(model, path, origin),
+            ends_in_nms=_postprocess_shapes(model).keys() == set(_numbers(graph.outputs)),
         )
     except (struct.error, IndexError, TypeError, ValueError):  # FlatBuffers checks nothing itself
         raise UserError(f"{origin} is damaged or cut short. Copy or export it again.") from None

@@ -12,6 +12,7 @@ from tensormill.core.errors import UserError
 from tensormill.fields import TypedPath
 from tensormill.recipes import hub
 from tensormill.recipes.providers import read_resolved
+from tensormill.scoring.heads.detr import ARCHITECTURES
 from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.outputs import OutputsRecord
 from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs
@@ -25,12 +26,6 @@ from tensormill.scoring.runners.predict import (
     paired_inputs,
 )
 
-# Their last class is "no object". DETR's later kin have a sigmoid for each class instead.
-_LIKE_DETR = (
-    "DetrForObjectDetection",
-    "YolosForObjectDetection",
-    "TableTransformerForObjectDetection",
-)
 _MAX_NEW_TOKENS = 400
 
 
@@ -103,7 +98,7 @@ class HuggingFaceRunner(ModelRunner):
             outputs = call(model, batch)
             return [outputs[key].numpy() for key in names]
 
-        head = "detr" if architecture in _LIKE_DETR else None
+        head = "detr" if architecture in ARCHITECTURES else None
         return LoadedModel(replace(record, names=names, head=head), run)
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tensormill.exports.result import Sample
 
 Batch = Mapping[str, Array]  # by the export's names for its inputs
-HEADS_IN_METADATA = ("yolov8", "yolov5")  # that `ModelFile.head` may name
+HEADS_IN_METADATA = ("yolov8", "yolov5", "boxes")  # that `ModelFile.head` may name
 
 
 @dataclass(frozen=True)
