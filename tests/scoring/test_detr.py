@@ -12,7 +12,8 @@ from support.scenarios.box_heads import sigmoid_detr, softmax_detr
 from support.scoring import export, refusal, score, write_results
 from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Expected, sigmoid, softmax
-from tensormill.scoring.heads.detr import ARCHITECTURES, Detr
+from tensormill.scoring.heads.detr import Detr
+from tensormill.scoring.heads.detr_models import ARCHITECTURES
 from tensormill.scoring.tasks.average_precision import COCO_MEASURES
 
 WHOLE = Frame.whole((96, 160))

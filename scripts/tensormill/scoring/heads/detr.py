@@ -7,12 +7,12 @@ from typing import Annotated, Literal, NamedTuple
 from tensormill.fields import ANY_CASE
 from tensormill.scoring.heads.base import Guess, RawFiles, unbatched
 from tensormill.scoring.heads.class_scores import (
-    Activation,
     ClassScoreOptions,
     ScoreForm,
     settle_score_form,
 )
 from tensormill.scoring.heads.detector import Detections, Detector, Thresholds, as_corners
+from tensormill.scoring.heads.detr_models import ARCHITECTURES
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
 from tensormill.scoring.signature import Shape
@@ -24,29 +24,6 @@ _COCO_IDS = 91
 _CONFIDENT = 0.5
 _MIN_PADDING = 0.05  # of a side. Less is lost in the error of a box
 _ENOUGH_SIDES = 10
-
-
-class Architecture(NamedTuple):
-    activation: Activation
-    uses_mask: bool = True  # to place its boxes, if it is given a mask of the padding
-    max_boxes: int | None = None  # that its post-processing keeps, if not one for each query
-
-
-# By transformers' names.
-ARCHITECTURES = {
-    "DetrForObjectDetection": Architecture("softmax"),
-    "TableTransformerForObjectDetection": Architecture("softmax"),
-    "YolosForObjectDetection": Architecture("softmax", uses_mask=False),
-    "ConditionalDetrForObjectDetection": Architecture("sigmoid", max_boxes=100),
-    "DeformableDetrForObjectDetection": Architecture("sigmoid", max_boxes=100),
-    "LwDetrForObjectDetection": Architecture("sigmoid", max_boxes=100),
-    "DabDetrForObjectDetection": Architecture("sigmoid"),
-    "RfDetrForObjectDetection": Architecture("sigmoid"),
-    "RTDetrForObjectDetection": Architecture("sigmoid", uses_mask=False),
-    "RTDetrV2ForObjectDetection": Architecture("sigmoid", uses_mask=False),
-    "DFineForObjectDetection": Architecture("sigmoid", uses_mask=False),
-    "Deimv2ForObjectDetection": Architecture("sigmoid", uses_mask=False),
-}
 
 
 class _Queries(NamedTuple):
@@ -131,7 +108,7 @@ class Detr(Detector):
         for sample in samples:
             is_confident = self._probabilities(sample.scores).max(axis=1) > _CONFIDENT
             confident.append((as_corners(sample.boxes[is_confident], box_format), sample.frame))
-        has_mask = any("mask" in name.lower() for name in getattr(self.expected, "input_names", ()))
+        has_mask = any("mask" in name.lower() for name in self.expected.input_names)
         usual: Extent = "image" if has_mask and uses_mask else "tensor"
         self._extent = self.options.box_extent or _extent_shown(confident) or usual
         self.record(box_extent=self._extent)

@@ -12,7 +12,7 @@ from tensormill.core.errors import UserError
 from tensormill.fields import TypedPath
 from tensormill.recipes import hub
 from tensormill.recipes.providers import read_resolved
-from tensormill.scoring.heads.detr import ARCHITECTURES
+from tensormill.scoring.heads.detr_models import ARCHITECTURES
 from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.outputs import OutputsRecord
 from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs

@@ -16,14 +16,14 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.records import Record
 from tensormill.core.text import read_text
 from tensormill.fields import LongLocation
-from tensormill.scoring.heads.coco_results import CocoResults
 from tensormill.scoring.lazy import Array, np
 from tensormill.scoring.outputs import Layout, Named, Outputs, OutputsRecord, layout_of
 from tensormill.scoring.runners.base import OutputsSource, RunnerInputs
 from tensormill.scoring.runners.history import SeenFile, require_same_tensors
 from tensormill.sources.staged import Staged, data_root
 
-_MAX_BYTES = 1500 * 10**6  # 300 masks for each of COCO's 5,000 images take about 600 MB
+RESULTS_HEAD = "coco_results"  # by name, so that a change to a head runs no model again
+_MAX_BYTES = 1500 * 10**6
 _COLUMNS = "columns.npz"
 _MASKS = "masks.jsonl"
 _FORM = '[{"image_id": 42, "category_id": 1, "bbox": [x, y, width, height], "score": 0.9}, ...]'
@@ -117,8 +117,8 @@ def _parsed(origin: str, text: str) -> list[_Result]:
         first = error.errors(include_url=False, include_input=False)[0]
         if first["type"] == "json_invalid":
             raise UserError(
-                f"{origin} is not valid JSON ({first['ctx']['error']}). Check that the device "
-                "finished writing it."
+                f"{origin} is not valid JSON ({first['ctx']['error']}). Correct it, or check "
+                "that the device finished writing it."
             ) from None
         cause = "it is not a list"
         if first["loc"]:
@@ -172,7 +172,7 @@ class ResultsFile(Outputs):
 
     def __init__(self, reading: OutputsSource) -> None:
         super().__init__(reading.record)
-        if not isinstance(reading.head, CocoResults):
+        if reading.head.name != RESULTS_HEAD:
             raise UserError(
                 f"{self.origin} holds finished detections, which no head decodes. Remove `head`."
             )
@@ -192,7 +192,7 @@ class ResultsFile(Outputs):
         """COCO's results give the truth's ids, but a device often knows only the files' names."""
         readings = {"truth": self._by_truth(), "names": self._by_names()}
         preferred = ["names", "truth"] if all(self._images.file_names) else ["truth", "names"]
-        given = self._head.options.image_ids
+        given = self._head.options.given().get("image_ids")
         way = given or min(preferred, key=lambda way: len(readings[way].unknown))
         self._head.record(image_ids=way)
         samples, unknown = readings[way]
