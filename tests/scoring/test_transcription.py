@@ -80,8 +80,12 @@ def test_label_files_as_people_save_them(cli, saved):
     assert (found["exact_match"], found["wer"], found["cer"]) == (0.5, 1 / 3, 1 / 5)
     assert score(cli, **READ, ignore_spaces=False)["exact_match"] == 0
     Path("dict.txt").write_text("a\nb\n")
-    assert "is not steps of 3 or 4 classes" in refusal(cli, **READ)
+    assert "steps of 3 or 4 classes" in refusal(cli, **READ)
     Path("dict.txt").write_text("a\n\nb\n猫\n")
     assert "dict.txt, line 2, is blank" in cli("score", "out", "npu", *flags(READ))
     Path("gt.txt").write_text("a.jpg\tab\t0.9\nb.jpg\tba\t0.8\n")
     assert "line 2: b.jpg" in refusal(cli, **READ)
+    Path("gt.txt").write_text("a.jpg\nb.jpg\n")
+    assert "lists names with no texts" in refusal(cli, **READ)
+    Path("gt.txt").write_text("image,text\na.jpg,\nb.jpg,\n")
+    assert "no text for any sample" in refusal(cli, **READ)

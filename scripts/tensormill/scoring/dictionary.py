@@ -10,7 +10,9 @@ from tensormill.core.errors import UserError
 if TYPE_CHECKING:
     from tensormill.scoring.truth import Truth
 
+BLANKS = ("<blank>", "<blk>", "[blank]", "blank", "<pad>", "[pad]", "<eps>")  # the surest first
 _NUMBERED = re.compile(r"(.*?)[ \t]+([0-9]{1,9})[ \t]*")
+_AS_SPREADSHEETS_SAVE = {'","': ",", '";"': ";", '""""': '"', '" "': " "}
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 _WORD_START = "\u2581"  # of SentencePiece
 
@@ -48,8 +50,17 @@ def _stripped(token: str) -> str:
 
 def _one_on_each_line(origin: str, text: str) -> list[str]:
     """Every line is a class, as in PaddleOCR, and a lone space is a character."""
-    lines = text.rstrip("\n").split("\n")
-    characters = [line if line == " " else line.strip(" \t") for line in lines]
+    characters = [line if line == " " else line.strip(" \t") for line in text.split("\n")]
+    while not characters[-1]:
+        characters.pop()
+    characters = [_AS_SPREADSHEETS_SAVE.get(token, token) for token in characters]
+    first, *others = characters
+    is_word = len(first) > 1 and as_written(first) and first.lower() not in BLANKS
+    if is_word and others and all(len(token) == 1 for token in others):
+        raise UserError(
+            f"{origin} starts with '{first:.40}', and then has single characters. If that is a "
+            "heading, remove it. If it is a class that writes nothing, put it between < and >."
+        )
     if "" in characters:
         say(
             f"{origin}, line {characters.index('') + 1}, is blank. It counts as a "

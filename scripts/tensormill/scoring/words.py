@@ -76,6 +76,8 @@ def _plain_form(character: str) -> str:
         return "'"
     if character in _INVISIBLE:
         return ""
+    if character.isspace():
+        return " "
     if unicodedata.decomposition(character).startswith(("<wide>", "<narrow>", "<noBreak>")):
         return unicodedata.normalize("NFKC", character)
     return character

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
@@ -21,6 +22,7 @@ from tensormill.tables.table import (
 )
 
 _HEADINGS = ("text", "sentence", "transcript", "transcription", "words", "文本", "label", "gt")
+_LINES_TO_TRY = 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def read_transcripts(
         return None if rows is None else (rows, [])
     table = read_free_text(file, matcher, (*_HEADINGS, column or ""))
     if table is None:
+        _refuse_bare_names(file, matcher)
         return None
     index = _named_column(table, column)
     if index is None:
@@ -75,6 +78,14 @@ def match_transcripts(
     if conflicts:
         raise UserError(f"{origin} must give each sample one text. Correct these:", conflicts)
     return Transcripts(by_sample, matched.unmatched, notes)
+
+
+def _refuse_bare_names(file: TextFile, matcher: NameMatcher) -> None:
+    lines = [line.strip() for _, line in islice(file.filled_lines(), _LINES_TO_TRY)]
+    if 2 * sum(matcher.find(line) is not None for line in lines) > len(lines):
+        raise UserError(
+            f"{file.origin} lists names with no texts. Put a tab and its text after each name."
+        )
 
 
 def _named_column(table: Table, column: str | None) -> int | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from tensormill.core.errors import UserError
 from tensormill.fields import ANY_CASE
-from tensormill.scoring.dictionary import as_written
+from tensormill.scoring.dictionary import BLANKS, as_written
 from tensormill.scoring.heads.base import Guess, Head, Integers, RawFiles, is_whole
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
@@ -17,7 +17,6 @@ from tensormill.scoring.survey import Survey
 
 _USUAL_STRIDES = (4, 8)  # pixels of width to a step
 _SAMPLES_TO_A_STEP = 320  # of wav2vec2 and its kin
-_BLANKS = ("<blank>", "<blk>", "[blank]", "blank", "<pad>", "[pad]", "<eps>")  # the surest first
 
 
 class Ctc(Head):
@@ -151,7 +150,7 @@ class Ctc(Head):
     def _listed_blanks(self) -> list[int]:
         """Where the dictionary itself has a token that may be the blank."""
         indexes = {token.lower(): index for index, token in enumerate(self.expected.characters)}
-        return [indexes[name] for name in _BLANKS if name in indexes]
+        return [indexes[name] for name in BLANKS if name in indexes]
 
     @cached_property
     def _class_counts(self) -> list[int]:
