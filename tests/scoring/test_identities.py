@@ -25,6 +25,11 @@ LAYOUTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _no_pictures(monkeypatch):
+    monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
+
+
 def embedded(cli, vectors, *flags, recipe=RAW):
     images = {name: encoded(noise(seed, (4, 4)), "PNG") for seed, name in enumerate(vectors)}
     tensors = export(cli, write_tree("data", images), recipe, *flags)

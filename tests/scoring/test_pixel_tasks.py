@@ -133,7 +133,7 @@ def test_cityscapes_as_it_is_published(cli):
 def test_logits_of_two_classes_are_as_large_as_a_map_of_int64(cli, blocks):
     write_results(export(cli, "data"), lambda one, _: [one_hot(blocks[one.stem] % 2, 2)])
     keys = SEGMENT | {"classes": 2, "ignore": 2}
-    assert "2x40x56 float32 or 40x56 int64. Say which with `dtype`" in refusal(cli, **keys)
+    assert score(cli, **keys)["miou"] == 1
     assert score(cli, **keys, dtype="float32")["miou"] == 1
 
 
@@ -189,3 +189,32 @@ def test_restorations_conventions_are_settings(cli):
     assert "With `value_range: [0, 1]`" in score(cli, **keys)["warnings"][0]
     Path("hr/0801.png").write_bytes(png(truth[:, :36]))
     assert "its truth is 36x33, and the output covers 40x32" in refusal(cli, **keys)
+
+
+@pytest.mark.parametrize("levels", ["grey of 0 to 255", "luma of 16 to 235"])
+def test_a_grey_model_is_measured_in_the_grey_of_its_inputs(cli, levels):
+    truth = noise(size=(4, 4)).resize((32, 32), Image.BICUBIC)
+    grey = truth.convert("L")
+    if "luma" in levels:  # as MATLAB's rgb2ycbcr
+        grey = Image.fromarray(np.uint8(np.rint(np.asarray(grey) * (219 / 255) + 16)))
+    write_tree("hr", {"a.png": png(truth)})
+    write_tree("data", {"a.png": png(grey.reduce(2))})
+    tensors = export(cli, "data", UNIT % "{decode: {color: grey}},")
+    write_results(tensors, lambda *_: [np.float32(grey)[None] / 255], "npy")
+    keys = {"task": "restoration", "truth": "hr"}
+    found = score(cli, **keys)
+    assert found["psnr"] > (50 if "luma" in levels else 99)
+    assert f"the model's one channel is {levels} (`luma`)" in found["assumed"]
+    assert score(cli, **keys, luma="luma" not in levels)["psnr"] < 40
+    write_results(tensors, lambda *_: [np.zeros((1, 32, 32), "f4")], "npy")
+    assert score(cli, **keys)["psnr"] < 10
+
+
+def test_a_true_image_is_rotated_as_its_input_was(cli):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = noise(size=(20, 16))
+    write_tree("data", {"a.png": encoded(photo, "PNG", exif=exif)})
+    tensors = export(cli, "data", UNIT % "{decode: {exif: true}},")
+    write_results(tensors, lambda one, _: [tensors.tensors(one)["input"]], "npy")
+    assert score(cli, task="restoration", truth="data")["psnr"] == 100

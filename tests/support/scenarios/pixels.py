@@ -60,9 +60,12 @@ def restoration(scale, color):
     def build(cli, seed):
         rng = np.random.default_rng(seed)
         outputs = {}
-        for name in photos(rng, [f"p{number}.png" for number in range(COUNT)]):
-            truth = rng.integers(0, 256, (HEIGHT * scale, WIDTH * scale, 3), np.uint8)
-            truth[0, :2] = [[0], [255]]  # so that 8 bits hold the outputs exactly
+        for name in (f"p{number}.png" for number in range(COUNT)):
+            cells = rng.integers(0, 256, (HEIGHT // 4, WIDTH // 4, 3), np.uint8)
+            cells[0, :2] = [[0], [255]]  # so that 8 bits hold the outputs exactly
+            small = cells.repeat(4, 0).repeat(4, 1)
+            truth = small.repeat(scale, 0).repeat(scale, 1)
+            write_tree("data", {name: png((small + rng.normal(0, 9, small.shape)).clip(0, 255))})
             write_tree("clean", {name: png(truth)})
             pixels = np.atleast_3d(
                 Image.fromarray(truth).convert("L" if color == "grey" else "RGB")
@@ -107,8 +110,11 @@ def verification(cli, seed):
 SCENARIOS = {
     "segmentation/class-map/logits": segmentation(3, class_logits),
     "segmentation/class-map/classes": segmentation(3, lambda mask, _: mask.astype(np.int64)),
+    "segmentation/class-map/one-logit": segmentation(2, one_logit, white=255),
+    "segmentation/class-map/one-probability": segmentation(2, one_probability),
     "restoration/pixels/denoised": restoration(1, "rgb"),
     "restoration/pixels/enlarged": restoration(2, "rgb"),
+    "restoration/pixels/grey": restoration(2, "grey"),
     "retrieval/embedding/market": retrieval,
     "verification/embedding/lfw": verification,
 }
@@ -117,6 +123,10 @@ OPTION_VALUES = {
     "reduce_zero_label": True,
     "mask_ids": "cityscapes",
     "align_corners": True,
+    "labelmap": "other.txt",
+    "score_size": "tensor",
+    "mask_threshold": 0.25,
+    "drawn_on": "stored",
     "luma": "rounded",
     "border": 1,
     "value_range": [0, 1],

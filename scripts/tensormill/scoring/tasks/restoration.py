@@ -9,7 +9,7 @@ from tensormill.core.errors import UserError
 from tensormill.scoring.chance import ChanceTest
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.dense import Pixels
-from tensormill.scoring.lazy import Array, Image, Picture, geometry, np, pixel_view
+from tensormill.scoring.lazy import Array, Image, Picture, drawing, geometry, np, pixel_view
 from tensormill.scoring.metrics import Metric
 from tensormill.scoring.options import parsed_as, validated_by
 from tensormill.scoring.outputs import BadResultError
@@ -19,6 +19,8 @@ from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, Unit
 _EQUAL_DB = 100.0  # equal images have an infinite PSNR, which JSON cannot hold
 _HOPELESS_DB = 15
 _SSIM_WINDOW = 11
+_COMPARED_IMAGES = 4
+_THUMBNAIL = (16, 16)
 _Luma = bool | Literal["rounded"]
 
 
@@ -31,6 +33,13 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     if low >= high:
         raise ValueError("expected [LOW, HIGH]")
     return ends
+
+
+def _studio_luma(pixels: Array) -> Array:
+    from skimage.color import rgb2ycbcr
+
+    luma: Array = rgb2ycbcr(pixels)[..., :1]
+    return luma
 
 
 class Restoration(TaskWithTruth):
@@ -46,7 +55,7 @@ class Restoration(TaskWithTruth):
 
     class Options(TaskWithTruth.Options):
         luma: Annotated[_Luma | None, validated_by(_luma, _Luma)] = None
-        """Measure only the luma: true, false or rounded. By default, if the model enlarges."""
+        """Measure only the luma: true, false or rounded. By default, if it enlarges colours."""
         border: NonNegativeInt | None = None
         """Pixels left out at each edge. By default the scale, if the model enlarges."""
         value_range: Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | None = (
@@ -62,14 +71,16 @@ class Restoration(TaskWithTruth):
         names = self.truth.images()
         self._files = {index: names[at] for index, at in self.paired_truth(names).items()}
 
-        index, name = next(iter(self._files.items()))
+        index = next(iter(self._files))
         frame = self.first_frame(index)
         source_height, _ = frame.source_size
-        enlargement = self.truth.image(name).height / source_height
+        enlargement = self._target(index).height / source_height
         self._scale = max(round(enlargement / frame.scale_y), 1)
 
         enlarges = round(enlargement) > 1
         self._luma = enlarges if self.options.luma is None else self.options.luma
+        if self.options.luma is None and self._view.kind.color == "grey":
+            self._luma = self._are_inputs_luma()
         self._border = round(enlargement) if enlarges else 0
         if self.options.border is not None:
             self._border = self.options.border
@@ -77,9 +88,27 @@ class Restoration(TaskWithTruth):
         self._ssim: dict[int, float] = {}
         return Expected(inputs=self._view.kind, scale=self._scale)
 
+    def _are_inputs_luma(self) -> bool:
+        """Whether a grey model's inputs were saved as luma of 16 to 235, as MATLAB makes it."""
+        errors = np.zeros(2)
+        for index in list(self._files)[:_COMPARED_IMAGES]:
+            seen, truth = (
+                image.resize(_THUMBNAIL, Image.Resampling.BOX)
+                for image in (drawing.seen_image(self._view, index), self._target(index))
+            )
+            greys = np.asarray(truth.convert("L")), _studio_luma(np.asarray(truth))[..., 0]
+            own = np.asarray(seen, np.float64)[..., 0]
+            errors += [np.mean((own - grey) ** 2) for grey in greys]
+        to_grey, to_luma = errors
+        return bool(4 * to_luma < to_grey)
+
     def _target(self, index: int) -> Picture:
+        from PIL import ImageOps
+
         name = self._files[index]
         image = self.truth.image(name)
+        if "rotated" in self.export.samples[self.export.originals[index].rows[0]].notes.split(","):
+            image = ImageOps.exif_transpose(image)
         if image.mode.startswith(("I", "F")):
             raise UserError(f"{self.truth.shown(name)} is not 8-bit. Convert it.")
         return image.convert("RGB")
@@ -114,7 +143,7 @@ class Restoration(TaskWithTruth):
         if ends is None and are_bytes:
             ends = (0, 255)
         self.record(value_range=ends)
-        value_map = self._view.values
+        value_map = self._view.model_values
         if ends:
             black, white = ends
             value_map = ValueMap(np.array([(white - black) / 255]), np.array([black]))
@@ -122,9 +151,7 @@ class Restoration(TaskWithTruth):
         return pixels[..., ::-1] if self._view.kind.color == "bgr" else pixels
 
     def _luma_of(self, pixels: Array) -> Array:
-        from skimage.color import rgb2ycbcr
-
-        values: Array = rgb2ycbcr(pixels)[..., :1]
+        values = _studio_luma(pixels)
         return values.round() if self._luma == "rounded" else values
 
     def _measured_part(self, answer: Array, truth: Array) -> tuple[Array, Array]:
@@ -144,6 +171,7 @@ class Restoration(TaskWithTruth):
         from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
         answer, truth = self._answer_and_truth(index, decoded)
+        self._has_one_channel = answer.shape[2] == 1
         size = f"{truth.shape[1]}x{truth.shape[0]}"
         answer, truth = self._measured_part(answer, truth)
         if min(truth.shape[:2]) < _SSIM_WINDOW:
@@ -163,7 +191,11 @@ class Restoration(TaskWithTruth):
         self.results[index] = UnitResult(index, self.sources[index], size, said, quality=psnr)
 
     def finish(self) -> None:
-        on = {False: "all channels", True: "luma", "rounded": "rounded luma"}[self._luma]
+        if self._has_one_channel and self.options.luma is None:
+            levels = "luma of 16 to 235" if self._luma else "grey of 0 to 255"
+            self.assume(f"the model's one channel is {levels} (`luma`)")
+        plain = "grey" if self._has_one_channel else "all channels"
+        on = {False: plain, True: "luma", "rounded": "rounded luma"}[self._luma]
         self.notes.append(f"measured on {on}, without a border of {self._border}")
 
     def measures(self, units: Sequence[int]) -> Measures:
