@@ -55,6 +55,7 @@ COCO_NAMES = (
 )  # fmt: skip
 _STAND_IN = re.compile(r"(?i)(class|label)?[ _]?[0-9]+|item")  # for a name that was not known
 _MOSTLY = 0.8
+_SEVERAL = 3  # objects, for a class that is astray to be no accident
 _MIN_ASTRAY = 0.1  # of the found objects. Any model confuses a few rare classes
 _AT_CHANCE = 0.05  # of the objects
 
@@ -174,6 +175,7 @@ class ClassPairing:
         self._by_name: dict[int, int] = {}
         self.lacking: list[int] = []  # categories that occur, and are none of those names
         self.assumptions: list[str] = []
+        self.notes: list[str] = []
 
     def take_names(self, names: Names, are_given: bool, may_lack: bool) -> None:
         """`are_given` is whether they are the user's `classes`, and not from the model's files."""
@@ -232,6 +234,13 @@ class ClassPairing:
                     f"`class_ids: coco80` is for a model with 80 classes, and this one has "
                     f"{model.count:,}. Remove it, and give `classes` if the run then asks for them."
                 )
+        astray = model.astray(numbering, min_objects=_SEVERAL)
+        if astray:
+            label, category = max(astray, key=model.found.__getitem__)
+            self.notes.append(
+                f"`class_ids: {name}` looks wrong, as {self._lies_on(label, category, model)}. "
+                "Without it the pairs are worked out"
+            )
         return numbering
 
     def others_than(self, used: Numbering, model: ModelClasses) -> list[ClassIds]:
@@ -277,7 +286,7 @@ class ClassPairing:
             if model.total(model.right(chosen)) > _AT_CHANCE * model.objects:
                 raise self._undecided(model)
         # An order that is only alphabetical is a guess, which one object can refute.
-        astray = model.astray(chosen, min_objects=3 if self._truth.has_order else 1)
+        astray = model.astray(chosen, min_objects=_SEVERAL if self._truth.has_order else 1)
         if astray:
             raise self._astray_error(chosen, astray, model)
         return chosen
@@ -347,12 +356,12 @@ class ClassPairing:
             f"the model does not number its classes as {self._origin} does. To pair them by name, "
             f"{self._names_remedy(model)}. If the model is at fault, `class_ids: {chosen.name}` "
             "scores it as it is:",
-            [
-                f"class {label} lies on {counted(model.found[label, category], 'object')} of "
-                f"{self._named([category])}"
-                for label, category in astray
-            ],
+            [self._lies_on(label, category, model) for label, category in astray],
         )
+
+    def _lies_on(self, label: int, category: int, model: ModelClasses) -> str:
+        objects = counted(model.found[label, category], "object")
+        return f"class {label} lies on {objects} of {self._named([category])}"
 
     def _names_remedy(self, model: ModelClasses) -> str:
         """With the list itself, if the boxes show every class."""

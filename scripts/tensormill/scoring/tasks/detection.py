@@ -235,6 +235,7 @@ class Detection(TaskWithTruth):
         self._model = self._model_as_seen()
         self._numbering = self._chosen_numbering()
         self.record(class_ids=self._numbering.name)
+        self.notes += self._pairing.notes
         self._settle_other_classes()
         self._give_categories()
         self._note_pairs()

@@ -69,10 +69,7 @@ class AnnotationReader:
         if self.data_yaml:
             return self._yolo(texts)
         xmls, jsons = truth.ending_in(".xml"), truth.ending_in(".json")
-        in_xml, in_json, in_text = (
-            truth.count_paired([without_suffix(name) for name in names], self.sources)
-            for names in (xmls, jsons, texts)
-        )
+        in_xml, in_json, in_text = map(self._count, (xmls, jsons, texts))
         if in_text > max(in_xml, in_json):
             return self._yolo(texts)
         if in_json > in_xml:
@@ -86,6 +83,10 @@ class AnnotationReader:
         if jsons:
             return self._from_json(jsons, may_be_for_all=True)
         raise UserError(f"{truth.origin} holds no annotations that we read. Give {FORMATS}.")
+
+    def _count(self, names: Sequence[str]) -> int:
+        """Of the images that these files are named after."""
+        return self.truth.count_paired([without_suffix(name) for name in names], self.sources)
 
     def _are_rows(self, texts: Sequence[str]) -> bool:
         starts = (self.truth.text(name).lstrip()[:10_000] for name in texts[:_TEXTS_LOOKED_AT])
@@ -119,8 +120,13 @@ class AnnotationReader:
         return {index: names[position] for index, position in paired.items()}
 
     def _yolo(self, names: Sequence[str]) -> Annotations:
+        in_folders = [name for name in names if "/" in name]
+        if 0 < len(in_folders) < len(names) and self._count(in_folders) == self._count(names):
+            names = in_folders  # the others are such as train.txt
         files = self._files(names)
         listed, has_keypoints = self._listed_beside(files)
+        if listed and isinstance(self.classes, int) and self.classes != len(listed):
+            listed = None
         long_rows = self.long_rows or ("keypoints" if has_keypoints else None)
         annotations = read_yolo(self.truth, files, self.sizes, listed or self.classes, long_rows)
         return replace(annotations, other_image_ids=_other_ids(names, files))

@@ -84,8 +84,9 @@ def _image_folders(path: Path, document: Mapping[str, Any], split: str) -> Itera
     """Where the images may be. `path:` is often that of another machine, and Roboflow starts
     `val` with a ../ that leads nowhere."""
     stated = Path(str(document.get("path") or "").replace("\\", "/"))
-    roots = [path.parent / stated, stated, Path("datasets", stated), path.parent]
-    for root in roots if stated.parts else [path.parent]:
+    here = path.parent
+    roots = [here / stated, stated, Path("datasets", stated), here / stated.name, here]
+    for root in roots if stated.parts else [here]:
         for relative in (split, split.removeprefix("../")):
             images = root / relative
             if images.suffix != ".txt":

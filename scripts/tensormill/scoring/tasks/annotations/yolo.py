@@ -57,7 +57,7 @@ def read_yolo(
     if repeated:
         notes.append(f"{counted(repeated, 'repeated row')} of the truth counted once")
     if long and not long_rows:
-        long_rows = _kind_of(truth.origin, long)
+        long_rows = kind_of_long_rows(truth.origin, long)
         notes.append(f"the truth's long rows were read as {long_rows}; `yolo_rows` changes that")
 
     images = {}
@@ -141,7 +141,7 @@ def _object(row: _Row, size: Size, long_rows: LongRows | None) -> Drawn:
     return Drawn(row.label, (x - width / 2, y - height / 2, width, height))
 
 
-def _kind_of(origin: str, rows: Sequence[tuple[float, ...]]) -> LongRows:
+def kind_of_long_rows(origin: str, rows: Sequence[tuple[float, ...]]) -> LongRows:
     """Once for all rows. Every object has as many keypoints, but need not have as many corners."""
     if len({len(row) for row in rows}) > 1:
         return "polygons"
