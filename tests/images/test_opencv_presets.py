@@ -17,6 +17,7 @@ from PIL import Image
 from support.files import encoded, jpeg, noise, read_table, write_tree
 from support.project import run_command
 from tensormill.recipes.apply import apply
+from tensormill.recipes.changes import changed
 from tensormill.recipes.presets import PRESETS
 from tensormill.recipes.steps import Decode, Layout
 
@@ -69,6 +70,22 @@ def yolo(path):
     return centred(image, 640, 114).transpose(2, 0, 1).astype(np.float32) / 255
 
 
+def yolo_validation(path):
+    image = rgb(path)
+    scale = 640 / max(image.shape[:2])
+    size = [min(math.ceil(side * scale), 640) for side in image.shape[1::-1]]
+    return centred(cv2.resize(image, size), 640, 114).transpose(2, 0, 1).astype(np.float32) / 255
+
+
+def yolox(path):
+    image = cv2.imread(str(path))
+    scale = 640 / max(image.shape[:2])
+    image = cv2.resize(image, [int(side * scale) for side in image.shape[1::-1]])
+    margins = (0, 640 - image.shape[0], 0, 640 - image.shape[1])
+    image = cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, value=(114,) * 3)
+    return image.transpose(2, 0, 1).astype(np.float32)
+
+
 def mmdet(path):
     image = rgb(path)
     scale = 1216 / max(image.shape[:2])
@@ -90,10 +107,21 @@ def inception(path):
 
 @pytest.mark.parametrize(
     ("name", "reference"),
-    [("mlperf-resnet50", mlperf), ("yolo", yolo), ("mmdet", mmdet), ("inception", inception)],
+    [
+        ("mlperf-resnet50", mlperf),
+        ("yolo", yolo),
+        ("yolox", yolox),
+        ("mmdet", mmdet),
+        ("inception", inception),
+    ],
 )
 def test_presets_equal_the_published_steps(images, name, reference):
     assert_equal(images, PRESETS[name].recipe, reference)
+
+
+def test_yolo_rounds_up_for_ultralytics_validation(images):
+    recipe = changed(PRESETS["yolo"].recipe, {"resize_rounding": "ceil"})
+    assert_equal(images, recipe, yolo_validation)
 
 
 @pytest.mark.oracle

@@ -95,13 +95,18 @@ def test_parity_passes_what_is_on_purpose_and_fails_on_any_other_difference(tmp_
     deep = encoded(Image.fromarray(np.asarray(noise())[..., 0].astype("u2") * 257), "PNG")
     write_tree("data", jpegs("a.jpg", "b.jpg") | {"deep.png": deep})
     recipes = {"own": {"extends": "inception", "color": "bgr", "dtype": "float16", "layout": "hwc"}}
+    recipes["codes"] = {"extends": "torchvision", "quantize": {"dtype": "int8", "scale": 0.02}}
     recipes["small"] = {"extends": "yolo", "size": 32}
     dataset = {"source": "data", "recipes": ["tresnet", *recipes], "shards": 1}
     project.configure(images={"val": dataset | {"parity": {"samples": "all"}}}, recipes=recipes)
 
     assert "val/small is left out" in project.run("parity").output
 
-    for recipe, library in {"tresnet": "timm", "own": "torchvision"}.items():
+    for recipe, library in {
+        "tresnet": "timm",
+        "own": "torchvision",
+        "codes": "torchvision",
+    }.items():
         record = read(f"parity/val/{recipe}/parity.json")
         assert (record["passed"], record["library"], record["equal"]) == (True, library, 2)
         assert list(record["on_purpose"]) == ["deep.png"]
