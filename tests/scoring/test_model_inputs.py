@@ -139,3 +139,10 @@ def test_a_model_for_an_accelerator_points_to_signature(exported, cli):
     model = tflite_model("edgetpu-custom-op", given, tflite_tensor("y", "float32", (1, 5)))
     said = cli.refuses("score", "out", model, "--task", "tensors", "--against", model)
     assert re.search("does not load in LiteRT .*edgetpu-custom-op.*`signature`", said)
+
+
+def test_a_missing_head_is_noticed_before_the_model_runs(exported, cli):
+    exported(UNIT % "")
+    model = onnx("float32", (1, 99))  # which would be refused as soon as it was loaded
+    said = cli.refuses("score", "out", model, "--task", "detection", "--truth", "data")
+    assert "Give it a --head: boxes" in said

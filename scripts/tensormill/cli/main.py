@@ -16,7 +16,7 @@ _COMMANDS = {
     "status": "say which results are current, stale, failed or not made",
     "bin": "export images to .bin tensors, with no config",
     "recipes": "list the presets, and config.yaml's recipes, with their steps",
-    "score": "score a device's results or an ONNX model on an export, with no config",
+    "score": "score a device's results, or an ONNX or TFLite model, on an export, with no config",
     "diff": "say why another script's .bin files differ from an export",
     "weights": "convert a model's weights to another format, with no config",
     "ocr": "check a PaddleOCR fine-tuning, and repair its files",

@@ -21,7 +21,7 @@ from tensormill.exports.result import Export
 from tensormill.fields import LongLocation
 from tensormill.scoring.check import require_passed
 from tensormill.scoring.entry import Score
-from tensormill.scoring.model_files import reader_packages
+from tensormill.scoring.model_files import read_model_file, reader_packages
 from tensormill.scoring.options import KINDS
 from tensormill.scoring.requests import RunFolders, ScoreRequest
 from tensormill.scoring.runners import RUNNERS
@@ -68,10 +68,11 @@ def _add_flags(parser: ArgumentParser, arguments: Sequence[str]) -> dict[str, Fi
     sections["any score"]["against"] = FieldInfo(
         annotation=str, description="Other results, or another model, to compare with."
     )
+    sections["a device's results"] = DeviceResults.Options.model_fields
+    sections["a model"] = {}
     for runner in RUNNERS.values():
-        if runner.suffix or runner is DeviceResults:
-            title = f"a {runner.suffix} model" if runner.suffix else "a device's results"
-            sections[title] = runner.Options.model_fields
+        if runner.suffix:
+            sections["a model"] |= runner.Options.model_fields
     if task:
         title = f"--task {task.name}, whose heads are {', '.join(h.name for h in task.heads)}"
         sections[title] = dict(task.Options.model_fields)
@@ -134,32 +135,19 @@ def _as_config(args: Namespace, fields: dict[str, FieldInfo], kind: str) -> Conf
         text = getattr(args, key)
         if text is not None:
             keys[key] = _value(key, field, text)
-    runner = _runner_for(args.outputs)
-    scores = {ENTRY: {**keys, runner.name: args.outputs}}
     against_keys = {}
     for key in _TWO_SIDED:
         text = getattr(args, f"against_{key}")
+        if text is not None and not args.against:
+            raise UserError(
+                f"--against-{key} is for the results of --against. Add that, or use --{key}."
+            )
         if text is not None:
             against_keys[key] = _value(key, fields[key], text)
+    scores = {ENTRY: {**keys, _runner_for(args.outputs).name: args.outputs}}
     if args.against:
-        their_runner = _runner_for(args.against)
-        only_ours = runner.Options.model_fields.keys() - their_runner.Options.model_fields.keys()
-        only_theirs = their_runner.Options.model_fields.keys() - runner.Options.model_fields.keys()
-        scores[ENTRY] = _without(scores[ENTRY], only_theirs - set(_NOT_FOR_THE_REFERENCE))
-        scores[ENTRY]["against"] = _REFERENCE
-        scores[_REFERENCE] = _without(keys, {*only_ours, *_NOT_FOR_THE_REFERENCE})
-        scores[_REFERENCE] |= {their_runner.name: args.against, **against_keys}
-        if is_results_file(args.outputs) != is_results_file(args.against):
-            finished, raw = (
-                (ENTRY, _REFERENCE) if is_results_file(args.outputs) else (_REFERENCE, ENTRY)
-            )
-            scores[finished] = _without(scores[finished], _decoding_keys())
-            scores[raw] = _without(scores[raw], ["image_ids"])
-    elif against_keys:
-        key = next(iter(against_keys))
-        raise UserError(
-            f"--against-{key} is for the results of --against. Add that, or use --{key}."
-        )
+        scores = _both_scores(keys, args.outputs, args.against)
+        scores[_REFERENCE] |= against_keys
     # A config needs the dataset that its scores are of. This one is never exported.
     document = {
         kind: {ENTRY: {"source": str(args.export), "recipes": [ENTRY]}},
@@ -167,8 +155,27 @@ def _as_config(args: Namespace, fields: dict[str, FieldInfo], kind: str) -> Conf
     }
     if args.against:  # the two share most mistakes, which are then listed once
         checked_alone = _without(scores[ENTRY], ("against", "require"))
+        if "head" not in keys and _runner_for(args.against).runs_model:  # which may name the head
+            checked_alone = _without(scores[_REFERENCE], _TWO_SIDED)
         checked_flags(document | {"scores": {ENTRY: checked_alone}}, "score", "scores")
     return checked_flags(document | {"scores": scores}, "score", "scores")
+
+
+def _both_scores(keys: dict[str, Any], outputs: str, against: str) -> dict[str, dict[str, Any]]:
+    """Each gets the flags that apply to it."""
+    runner, their_runner = _runner_for(outputs), _runner_for(against)
+    only_ours = runner.Options.model_fields.keys() - their_runner.Options.model_fields.keys()
+    only_theirs = their_runner.Options.model_fields.keys() - runner.Options.model_fields.keys()
+    ours = _without(keys, only_theirs - set(_NOT_FOR_THE_REFERENCE))
+    theirs = _without(keys, {*only_ours, *_NOT_FOR_THE_REFERENCE})
+    if is_results_file(outputs) and not is_results_file(against):
+        ours, theirs = _without(ours, _decoding_keys()), _without(theirs, ["image_ids"])
+    elif is_results_file(against) and not is_results_file(outputs):
+        ours, theirs = _without(ours, ["image_ids"]), _without(theirs, _decoding_keys())
+    return {
+        ENTRY: ours | {runner.name: outputs, "against": _REFERENCE},
+        _REFERENCE: theirs | {their_runner.name: against},
+    }
 
 
 def _decoding_keys() -> set[str]:
@@ -235,6 +242,21 @@ def _require_usable(config: Config, export: Export, out: Path) -> None:
                 path = local_path(location.url)
                 require_existing(path)
                 outputs.require_tree_apart(path, config.limits.entries)
+                if key == score.parts.runner.name and score.parts.runner.suffix and path.is_file():
+                    _require_head(score, path, location.url)
+
+
+def _require_head(score: Score, model: Path, origin: str) -> None:
+    """Before the model runs, since this command does not keep its outputs."""
+    task = score.parts.task
+    if score.head or score.against or not task.needs_head:
+        return
+    heads = [head.name for head in task.heads]
+    if read_model_file(model, origin).head not in heads:
+        raise UserError(
+            f"{origin} does not say how its outputs are decoded. "
+            f"Give it a --head: {', '.join(heads)} or your own."
+        )
 
 
 def _staged(score: Score, config: Config, work: Path, kept: Path) -> dict[str, Path]:

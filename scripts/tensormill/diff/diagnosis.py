@@ -28,7 +28,6 @@ from tensormill.recipes.steps import (
     Mirror,
     Recipe,
     Windows,
-    find,
     flow_yaml,
     uses,
 )
@@ -63,7 +62,7 @@ class Diagnosis:
         self._find_originals = find_originals
         self._run_processor = run_processor
         self._recipe = _variable_recipe(ours)
-        has_several = find(ours.recipe, Windows) or find(ours.recipe, Mirror)
+        has_several = any(isinstance(step, Windows | Mirror) for step in ours.recipe)
         is_out_of_reach = has_several or uses(ours.recipe, "tensorflow")
         self._can_vary_geometry = bool(ours.recipe) and not is_out_of_reach
         self._originals: dict[Sample, Path] | None = None

@@ -44,7 +44,7 @@ class DeclaredTensor:
 class ModelFile:
     inputs: tuple[DeclaredTensor, ...]  # in the model's order, as are the outputs
     outputs: tuple[DeclaredTensor, ...]
-    facts: Mapping[str, Any] = field(default_factory=dict)  # for `OutputsRecord.model`
+    facts: dict[str, Any] = field(default_factory=dict)  # for `OutputsRecord.model`
     ends_in_nms: bool = False  # TFLite's own, whose outputs are finished boxes
 
     @property

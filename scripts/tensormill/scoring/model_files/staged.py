@@ -8,15 +8,16 @@ from tensormill.core.phrases import examples
 from tensormill.sources.staged import Staged, data_root
 
 
-def model_path(staged: Path, inside: str | None, suffix: str) -> Path:
-    """The location itself, or the one file with that suffix in its folder or archive."""
+def model_path(staged: Path, inside: str | None, *suffixes: str) -> Path:
+    """The location itself, or the one file with such a suffix in its folder or archive."""
     record = Staged.read(staged)
     root = data_root(staged, inside)
     if root.is_file():
         return root
-    paths = root.iterdir() if record.kind == "file" else root.glob(f"*{suffix}")
-    found = sorted(path for path in paths if not is_junk(path.name))
+    found = sorted(root.iterdir())
+    if record.kind != "file":
+        found = [path for path in found if path.suffix in suffixes and not is_junk(path.name)]
     if len(found) != 1:
-        holds = examples([path.name for path in found]) or f"no {suffix} file"
+        holds = examples([path.name for path in found]) or f"no {' or '.join(suffixes)} file"
         raise UserError(f"{record.origin} holds {holds}. Choose the model with `inside`.")
     return found[0]

@@ -77,7 +77,7 @@ def declared_record(
         names=names,
         versions=versions,
         head=model.head,
-        model=dict(model.facts),
+        model=model.facts,
         # The outputs that are stored have their true shapes, for one sample.
         signature=[outputs[name].signature.changed(shape=None) for name in names],
     )
