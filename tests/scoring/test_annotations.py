@@ -12,7 +12,6 @@ from PIL import Image, ImageOps
 from support import annotation_formats as formats
 from support.files import write_tree
 from support.scoring import export, refusal, score, write_results
-from tensormill.core.errors import UserError
 from tensormill.scoring.entry import Score
 from tensormill.scoring.tasks.annotations.yolo import kind_of_long_rows
 from tensormill.scoring.tasks.orientation import Turn
@@ -108,27 +107,31 @@ def test_yolo_rows_may_have_decimal_commas_and_repeats(cli, made):
     assert "12 repeated rows of the truth counted once" in found["notes"]
 
 
-def test_real_keypoints_and_polygons_are_told_apart_one_image_at_a_time(public_data):
+def test_real_keypoints_and_polygons_of_one_length_are_told_apart(public_data):
     [path] = (public_data / "keypoints").glob("*.json")
     document = json.loads(path.read_text())
-    for image in document["images"]:
-        size = np.array([image["width"], image["height"]])
-        poses, polygons = [], []
-        for person in document["annotations"]:
-            if person["image_id"] == image["id"] and not person["iscrowd"]:
-                x, y, w, h = person["bbox"]
-                points = np.reshape(person["keypoints"], (-1, 3))[:, :2]
-                poses.append(np.vstack([[x + w / 2, y + h / 2], [w, h], points]) / size)
-                outline = np.reshape(person["segmentation"][0], (-1, 2))
-                polygons.append(outline[np.linspace(0, len(outline) - 1, 19).astype(int)] / size)
-        if not poses:
-            continue
-        assert kind_of_long_rows("poses", [tuple(row.ravel()) for row in poses]) == "keypoints"
-        try:
-            kind = kind_of_long_rows("polygons", [tuple(row.ravel()) for row in polygons])
-        except UserError:  # it asks for `yolo_rows`
-            continue
-        assert kind == "polygons"
+    sizes = {image["id"]: (image["width"], image["height"]) for image in document["images"]}
+    rows = {"keypoints": [], "polygons": []}
+    for person in document["annotations"]:
+        if not person["iscrowd"]:
+            x, y, w, h = person["bbox"]
+            points = np.reshape(person["keypoints"], (-1, 3))[:, :2]
+            outline = np.reshape(person["segmentation"][0], (-1, 2))
+            pose = np.vstack([[x + w / 2, y + h / 2], [w, h], points])
+            polygon = outline[np.linspace(0, len(outline), 19, endpoint=False).astype(int)]
+            for kind, values in (("keypoints", pose), ("polygons", polygon)):
+                rows[kind].append(tuple((values / sizes[person["image_id"]]).ravel()))
+    for kind, of_kind in rows.items():
+        for start in range(0, 60, 10):
+            assert kind_of_long_rows("labels", of_kind[start : start + 10]) == kind
+
+
+def test_rows_that_could_be_either_are_asked_about(cli, made):
+    row = b"0 0.5 0.5 0.6 0.5 0.6 0.6 0.5 0.6"
+    write_tree("labels", {f"{photo.stem}.txt": row for photo in made})
+    assert "`yolo_rows: polygons`" in refusal(cli, **BOXES, truth="labels")
+    found = score(cli, **BOXES, truth="labels", yolo_rows="polygons", allow_chance=True)
+    assert found["settings"]["yolo_rows"] == "polygons"
 
 
 def test_data_yaml_stands_for_its_labels_and_names(cli, made):

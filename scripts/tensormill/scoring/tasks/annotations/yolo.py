@@ -157,7 +157,7 @@ def kind_of_long_rows(origin: str, rows: Sequence[tuple[float, ...]]) -> LongRow
     keypoints, polygons = votes.count("keypoints"), votes.count("polygons")
     if keypoints > 4 * polygons:
         return "keypoints"
-    if polygons > keypoints:
+    if polygons > 2 * keypoints:
         return "polygons"
     raise UserError(
         f"the rows of {origin} could be polygons, or boxes with keypoints. Say which with "
@@ -174,9 +174,11 @@ def _looks_like(row: Array) -> LongRows | None:
     is_in_box = (np.abs(labelled - centre) <= 0.6 * size).all(axis=1)
     if not is_in_image or is_in_box.sum() < 0.7 * len(labelled):
         return "polygons"
-    corners = np.vstack([centre, points])
-    extent = np.ptp(corners, axis=0).max()
-    is_apart = np.abs(corners - size).max(axis=1).min() > 1.5 * extent
-    # A polygon's first corner is on its rim, so its other corners lie to one side of it.
-    surround = (labelled < centre).any(axis=0) & (labelled > centre).any(axis=0)
-    return "keypoints" if is_apart or surround.all() or not len(labelled) else None
+    if not len(labelled):
+        return "keypoints"
+    corners = np.vstack([centre, labelled])
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    gap = np.maximum(low - size, size - high).max() / max((high - low).max(), _SLACK)
+    # A polygon's first corner is on its rim, and a box's centre is amid its keypoints.
+    is_amid = ((low < centre) & (centre < high)).all()
+    return "keypoints" if gap > (0.4 if is_amid else 1.5) else None
