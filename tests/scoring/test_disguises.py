@@ -1,9 +1,9 @@
 """The same outputs in any disguise give the same score, or a refusal whose remedy does."""
 
-import json
 import os
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from support.scoring import flags, last_score, write_results
 from tensormill.cli.main import main
 from tensormill.config.yaml_file import parse_yaml
 from tensormill.scoring import score as score_job
+from tensormill.scoring.signature import plain_name
 from tensormill.scoring.tasks import TASKS
 
 SCENARIOS = all_scenarios()
@@ -27,35 +28,37 @@ SEED = int(os.environ.get("SEED", 0))
 def attempt(capfd, folder, keys):
     """score.json, or else the refusal."""
     remove(Path("score"))
-    try:
+    with suppress(SystemExit):
         main(["score", "out", folder, *flags(keys | {"allow_chance": True})])
-    except SystemExit:
-        pass
     printed = "".join(capfd.readouterr())
     return last_score() if Path("score/score.json").exists() else printed
 
 
-def remedies(message, encodings):
+def remedies(message, true_signature):
     """The keys that a refusal offers. A user would fill in each scale from the model."""
+    by_name = {str(number): keys for number, keys in enumerate(true_signature.values())}
+    by_name |= {plain_name(name): keys for name, keys in true_signature.items()}
     for line in re.findall(r"(?m)^ +(signature: .*)$", message):
         signature = parse_yaml(line, "the message")["signature"]
         for name, keys in signature.items():
             if keys.get("scale") == "SCALE":
-                encoding = encodings[str(name).replace(".", "_")]
-                keys |= {"scale": encoding.scale, "zero_point": encoding.zero_point}
+                true_keys = by_name[plain_name(str(name))]
+                keys |= {key: true_keys.get(key, 1) for key in ("scale", "zero_point")}
         yield {"signature": signature}
     for dtype in re.findall(r"`dtype: (\w+)`", message):
         yield {"dtype": dtype}
+    if re.search(r"give their (`shapes` or their )?`signature`", message):
+        yield {"signature": true_signature}
 
 
-def outcomes(capfd, keys, encodings, tries=3):
+def outcomes(capfd, keys, signature, tries=3):
     """Of following each remedy that is offered."""
     result = attempt(capfd, "npu", keys)
-    offered = list(remedies(result, encodings)) if isinstance(result, str) and tries else []
+    offered = list(remedies(result, signature)) if isinstance(result, str) and tries else []
     if not offered:
         yield result
     for remedy in offered:
-        yield from outcomes(capfd, keys | remedy, encodings, tries - 1)
+        yield from outcomes(capfd, keys | remedy, signature, tries - 1)
 
 
 def is_same(result, plain):
@@ -64,7 +67,9 @@ def is_same(result, plain):
     names = [metric.name for metric in TASKS[plain["task"]].metrics if metric.name in plain]
     has_same_figures = all(result[name] == pytest.approx(plain[name], abs=1e-6) for name in names)
     compared = result.get("against", {})
-    return has_same_figures and compared.get("cosine_min", 1) > 0.999 and not compared.get("changed")
+    return (
+        has_same_figures and compared.get("cosine_min", 1) > 0.999 and not compared.get("changed")
+    )
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -77,7 +82,9 @@ def test_a_disguise_changes_no_score(cli, capfd, monkeypatch, name):
     numbers = str(rng.choice(["float32", "float16", "codes"]))
     encodings = [Encoding.of(arrays, numbers) for arrays in zip(*samples, strict=True)]
     by_stem = {
-        sample.stem: [encoding.rounded(array) for encoding, array in zip(encodings, arrays, strict=True)]
+        sample.stem: [
+            encoding.rounded(array) for encoding, array in zip(encodings, arrays, strict=True)
+        ]
         for sample, arrays in zip(export.samples, samples, strict=True)
     }
     write_results(export, lambda sample, _: by_stem[sample.stem], "npy", "plain")
@@ -86,8 +93,6 @@ def test_a_disguise_changes_no_score(cli, capfd, monkeypatch, name):
     assert isinstance(plain, dict), plain
 
     maps = [output.get("layout") == "nchw" for output in plain["signature"].values()]
-    by_name = dict(enumerate(encodings)) | dict(zip(scenario.names, encodings, strict=True))
-    by_name = {re.sub(r"\W", "_", str(key)): encoding for key, encoding in by_name.items()}
     for _ in range(DISGUISES):
         disguise = Disguise.random(rng, numbers)
         remove(Path("npu"))
@@ -98,9 +103,13 @@ def test_a_disguise_changes_no_score(cli, capfd, monkeypatch, name):
         if disguise.has_reference or not has_truth:
             keys["against"] = "plain"
         results = []
-        for result in outcomes(capfd, keys, by_name):
+        for result in outcomes(capfd, keys, signature):
             if is_same(result, plain):
                 break
-            results.append(result if isinstance(result, str) else json.dumps(result)[:1500])
+            results.append(
+                result
+                if isinstance(result, str)
+                else [result["signature"], result["assumed"], result.get("against")]
+            )
         else:
             pytest.fail(f"{disguise}: {results}")

@@ -109,7 +109,7 @@ class Score(ScoreKeys):
                 raise ValueError("finished results need no decoding; remove `head`")
             keys["head"] = own_head
             common = common.model_copy(update={"head": own_head})
-        model = composed(_parts_of(common, runners[0]))
+        model = composed(_parts_of(common, runners[0], "signature" in keys))
         _refuse(_foreign_keys(keys, model))
         score = model.model_validate(keys)
         for problem in score._problems():
@@ -211,7 +211,7 @@ def composed(parts: Parts) -> type[Score]:
     return model
 
 
-def _parts_of(common: Score, runner: "type[Runner]") -> Parts:
+def _parts_of(common: Score, runner: "type[Runner]", has_signature: bool) -> Parts:
     task = next(task for task in all_tasks() if task.name == common.task)
     if sum(getattr(common, kind) is not None for kind in KINDS) != 1:
         raise ValueError(
@@ -228,8 +228,9 @@ def _parts_of(common: Score, runner: "type[Runner]") -> Parts:
         raise ValueError(f"{common.head} is no head of {task.name}; check `task`")
     if not task.needs_head:
         return Parts(task, task.heads[0], runner)
+    has_model = runner.runs_model or has_signature or common.against
     for name in runner.known_heads:  # the model will say whether it is the one
-        if name in heads:
+        if has_model and name in heads:
             return Parts(task, heads[name], runner)
     raise ValueError(f"{task.name} needs a `head`: {', '.join(heads)} or your own")
 

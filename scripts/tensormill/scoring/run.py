@@ -154,8 +154,9 @@ class Run:
         parts = self.score.parts
         if self.score.head:
             return parts.head
+        name = record.head or (self.reference and self.reference.outputs.record.head)
         for head in parts.task.heads:
-            if head.name == record.head:
+            if head.name == name:
                 return head
         if parts.task.needs_head:
             raise UserError(

@@ -18,7 +18,6 @@ from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
 from tensormill.core.progress import Progress
 from tensormill.fields import AnyLocation, LongLocation
-from tensormill.scoring.heads.coco_results import CocoResults
 from tensormill.scoring.options import one_of, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord
 from tensormill.scoring.runners.base import (
@@ -36,7 +35,13 @@ from tensormill.scoring.runners.device_signature import (
     with_signature_file,
 )
 from tensormill.scoring.runners.history import SeenFile, require_same_tensors
-from tensormill.scoring.runners.results_file import ResultsFile, is_results_file, store_results
+from tensormill.scoring.runners.predict import HEADS_IN_METADATA
+from tensormill.scoring.runners.results_file import (
+    RESULTS_HEAD,
+    ResultsFile,
+    is_results_file,
+    store_results,
+)
 from tensormill.scoring.signature import TYPES, OutputSignature, Stated, plain_name, typed_signature
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
@@ -82,6 +87,7 @@ class DeviceResults(Runner):
     name = "outputs"
     env = "images"
     runs_model = False
+    known_heads = HEADS_IN_METADATA
 
     class Options(Runner.Options):
         outputs: AnyLocation
@@ -105,9 +111,9 @@ class DeviceResults(Runner):
         if not is_results_file(keys[cls.name]):
             return None
         for key in sorted(keys.keys() & cls.Options.model_fields.keys() - {cls.name, "accept"}):
-            if keys[key] != cls.Options.model_fields[key].default:
+            if keys[key] not in ([], (), {}):
                 raise ValueError(f"{key} is for raw outputs, not for finished results; remove it")
-        return CocoResults.name
+        return RESULTS_HEAD
 
     def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
         """Record which files are whose. They are read where they lie, when they are scored."""

@@ -107,7 +107,8 @@ class DeviceOutputs(Outputs):
             raise UserError(
                 f"{self.origin}: the results are whole numbers up to 65,535. ais_bench "
                 "--pipeline 1 writes float16 scores so, as their bit patterns. If these are such, "
-                "set `dtype: float16`; if they are the scores themselves, `dtype: float32`."
+                "set `dtype: float16`; if they are the scores themselves, `dtype: float32`. "
+                "If they are quantised codes, give their `signature`, with the `dtype` uint16."
             )
         self._are_half_bits[index] = any(votes)
 

@@ -20,7 +20,7 @@ def with_signature_file(
 ) -> OutputsRecord:
     """With all the outputs that the file describes, and what else a model's file says."""
     origin = Staged.read(staged).origin
-    path = model_path(staged, location.inside, ".onnx")
+    path = model_path(staged, location.inside, *MODEL_SUFFIXES, ".json")
     if path.suffix.lower() not in MODEL_SUFFIXES:
         return replace(record, signature=read_description(path, origin))
     model = read_model_file(path, origin)

@@ -44,12 +44,15 @@ def doubts(data: Array) -> Mapping[str, Doubt]:
     wide = Doubt.SOME if bytes_alike else Doubt.NONE
     narrow = Doubt.SOME if bytes_alike is False else Doubt.NONE
     half = max(wide, _half_doubt(halves))
+    words = Doubt.SOME if half == Doubt.GRAVE and not bytes_alike else Doubt.GRAVE
+    if half == Doubt.NONE and _fill_all_exponents(halves):
+        half, words = Doubt.SOME, Doubt.NONE
     return {
         "float32": max(wide, _single_doubt(data)),
         "float16": half,
         "int8": narrow,
         "uint8": narrow,
-        "uint16": Doubt.SOME if half == Doubt.GRAVE and not bytes_alike else Doubt.GRAVE,
+        "uint16": words,
         "int32": _integer_doubt(_as(data, "int32")),
         "int64": _integer_doubt(_as(data, "int64")),
     }
@@ -126,6 +129,14 @@ def _half_doubt(halves: Array) -> Doubt:
     if not (even & _LOW_13_BITS).any() and (halves[1::2] & _LOW_13_BITS != 0).sum() >= 8:
         return Doubt.SOME
     return Doubt.NONE
+
+
+def _fill_all_exponents(halves: Array) -> bool:
+    """As 16-bit codes do. A model's float16 are seldom both huge and tiny, short of overflow."""
+    levels = np.unique(halves[halves != 0])
+    exponents = _exponents(levels)
+    is_spread = _large_share(levels) > 0.05 and (exponents < 8).sum() > 0.05 * len(levels)
+    return bool(len(levels) >= 40 and is_spread and (halves & 0x7FFF == 0x7C00).mean() < 0.001)
 
 
 def _exponents(halves: Array) -> Array:

@@ -99,7 +99,10 @@ class FlatFiles:
                 return
             counts.append(math.prod(known.shape) if known.stored and known.shape else count)
         # The head is asked about float32 files of as many values.
-        for layout, is_usual in head.layouts(RawFiles([4 * count for count in counts]), frame):
+        guesses = list(head.layouts(RawFiles([4 * count for count in counts]), frame))
+        if set(dtypes) == {"uint8"}:  # which may be no numbers at all
+            guesses += head.layouts(RawFiles(counts, "uint8"), frame)
+        for layout, is_usual in guesses:
             fit = _matched(layout, is_usual, [math.prod(spec.shape) for spec in layout], counts)
             if fit:
                 typed = tuple(map(Spec, dtypes, (spec.shape for spec in fit.layout)))

@@ -99,12 +99,12 @@ class Turning:
         if not theirs.has_more_contrast_than(ours):
             return False
         # Levels that repeat through the file can only be channels. Stretches of it that differ may
-        # be a text and its padding.
+        # be tokens or boxes, and then their padding.
         axis = axes.channel_axis(
             axes.turned(other.shape or (), other.layout), self._head, self._samples.frame
         )
         channels_last = (axis == -1) != (other.layout == "transposed")
-        return channels_last or theirs.is_smoother_than(ours) or ours.contrast < ours.chance
+        return channels_last or (theirs.is_smoother_than(ours) and ours.contrast < ours.chance)
 
     def _structure(self, outputs: Mapping[int, OutputSignature]) -> axes.Structure:
         parts = []
