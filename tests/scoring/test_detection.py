@@ -51,12 +51,9 @@ ENCODINGS = {
     "rows of any number": ("boxes", lambda o: [made.padded_rows(o, 2)], ["npy"], {}),
     "mmdet": ("boxes", lambda o: columns(o, slice(5), "i8"), ["bin", "npy", "txt"], {}),
     "detectron2": ("boxes", lambda o: columns(o, BOX, "i8", 4), ["bin", "npy"], {}),
-    "int32": (
-        "boxes",
-        lambda o: columns(o, BOX, 4, "i4"),
-        ["bin"],
-        {"roles": ["boxes", "scores", "labels"]},
-    ),
+    "int32": ("boxes", lambda o: columns(o, BOX, 4, "i4"), ["bin"], {}),
+    "few rows": ("boxes", lambda o: [made.padded_rows(o, 20)], ["bin"], {}),
+    "turned rows": ("boxes", lambda o: [made.padded_rows(o).T], ["bin", "npy"], {}),
     "ssd": ("boxes", ssd, ["bin", "npy"], {}),
     "ssd's logits": ("boxes", ssd_logits, ["bin"], {}),
     "ssd past 1": ("boxes", lambda o: [ssd(o)[0], ssd(o)[1] * 1.0009], ["npy"], {}),
@@ -75,18 +72,6 @@ def test_each_head_gives_back_the_objects_that_were_encoded(cli, device, name):
         device(encode, form)
         assert score(cli, **DETECT, head=head, **keys)["ap"] == pytest.approx(1)
         assert_same_boxes(device.objects)
-
-
-@pytest.mark.parametrize(
-    ("head", "encode", "message"),
-    [
-        ("boxes", lambda o: columns(o, BOX, 4, "i4"), "Say which with `shapes`"),
-        ("boxes", lambda o: [made.padded_rows(o, 20)], "20x6 float32 or 40x6 float16"),
-    ],
-)
-def test_results_that_fit_several_forms_or_none_are_refused(cli, device, head, encode, message):
-    device(encode)
-    assert message in refusal(cli, **DETECT, head=head)
 
 
 def test_masks_are_pasted_and_scored_as_pycocotools_does(cli, device):

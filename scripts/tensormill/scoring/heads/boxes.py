@@ -12,7 +12,14 @@ from tensormill.fields import ANY_CASE
 from tensormill.scoring.heads.base import Guess, RawFiles, numbers, unbatched
 from tensormill.scoring.heads.box_roles import Role, guess_roles
 from tensormill.scoring.heads.class_scores import ClassScoreOptions, ScoreForm, settle_score_form
-from tensormill.scoring.heads.detector import BoxFormat, BoxUnits, Detections, Detector, Thresholds
+from tensormill.scoring.heads.detector import (
+    BoxFormat,
+    BoxUnits,
+    Detections,
+    Detector,
+    Thresholds,
+    as_corners,
+)
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
 from tensormill.scoring.signature import Shape
@@ -23,6 +30,7 @@ _USUAL_COUNTS = (100, 300, 1000, 8400, 8732)
 _COCO_IDS = 91
 _MASK_SIDE = 28
 _MAX_FRACTION = 2  # a box may reach past the tensor's edge
+_NEARLY_ALL = 0.9
 _LABEL_ERROR = 0.25  # of a quantised class
 _ROLES: dict[int, list[tuple[str, ...]]] = {  # by the number of outputs
     1: [("boxes",)],
@@ -184,6 +192,17 @@ class Boxes(BoxRows):
         columns = (4, 5, 6, self.expected.classes, self.expected.classes + 1, _COCO_IDS)
         # A list of a few boxes would look turned, so it is left as it is.
         return 1 if len(shape) == 2 and shape[0] > 6 and shape[1] in columns else None
+
+    def soundness(self, values: Array) -> float | None:
+        """Whether nearly all the filled rows are boxes, or else probabilities that add up to 1."""
+        rows = values[(values > 0).any(axis=1)].astype(np.float64)
+        if not len(rows):
+            return 0
+        are_sound = abs(rows.sum(axis=1) - 1) < 0.05
+        if rows.shape[1] >= 4 and are_sound.mean() < _NEARLY_ALL:
+            corners = as_corners(rows[:, :4], self.options.box_format or "xyxy")
+            are_sound = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+        return float(are_sound.mean() >= _NEARLY_ALL)
 
     def expects(self, frame: Frame) -> str:
         return f"{super().expects(frame)} (`roles` says which output is which)"
