@@ -251,3 +251,4 @@ def test_vocs_ap_of_real_boxes_is_that_of_each_tool(cli, public_data):
     found = score(cli, **keys)
     assert (round(found["ap"], 4), found["settings"]["voc_pixels"]) == (0.6671, "detectron2")
     assert round(score(cli, **keys, voc_pixels="mmdet")["ap"], 4) == 0.6616
+    assert round(score(cli, **keys, voc_pixels="mmdet", protocol="voc12")["ap"], 4) == 0.657

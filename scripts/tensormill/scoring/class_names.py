@@ -28,7 +28,7 @@ _VOC_SPELLINGS = {
     "sofa": "couch",
     "tvmonitor": "tv",
 }
-_NUMBERED_LINE = re.compile(r"([0-9]{1,5})[ \t]+([^\W\d].*|[?_].*)")
+_NUMBERED_LINE = re.compile(r"([0-9]{1,5}) ([^\W\d].*|[?_].*)")
 _COLOURED_LINE = re.compile(r"([^:]+):(?:[0-9]+, *[0-9]+, *[0-9]+(?::.*)?|:.*)")
 _PBTXT_ITEM = re.compile(r"(?m)^\s*item\s*:?\s*\{")
 _PBTXT_FIELD = re.compile(r"""\b(id|name|display_name)\s*:\s*(?:([0-9]{1,9})|"(.*?)"|'(.*?)')""")
@@ -94,7 +94,7 @@ def one_a_line(text: str) -> Names:
 
 
 def _filled_lines(text: str) -> list[str]:
-    lines = (line.strip() for line in text.split("\n"))
+    lines = (tidy(line) for line in text.split("\n"))
     return [line for line in lines if line and not line.startswith("# ")]
 
 
@@ -144,8 +144,13 @@ def _numbered(origin: str, entries: list[tuple[Any, Any]]) -> Names:
             raise UserError(
                 f"{origin}: entry {position} is not a name with a number of its own. Correct it."
             )
-        names[int(number)] = name.strip()
+        names[int(number)] = tidy(name)
     return dict(sorted(names.items()))
+
+
+def tidy(name: str) -> str:
+    """With plain single spaces."""
+    return " ".join(name.split())
 
 
 def folded(name: str) -> str:

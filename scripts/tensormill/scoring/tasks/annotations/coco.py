@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from tensormill.core.errors import UserError
-from tensormill.scoring.class_names import Names, is_placeholder
+from tensormill.scoring.class_names import Names, is_placeholder, tidy
 from tensormill.scoring.tasks.annotations.objects import (
     FORMATS,
     MALFORMED,
@@ -65,7 +65,11 @@ def _annotations(origin: str, document: Any, pair: Pairing) -> Annotations:
             except MALFORMED as error:
                 place = f"{entry['file_name']}, annotation {annotation.get('id', '')}".strip()
                 problems.append(f"{place}: {cause(error)}")
-        size = stated_size(entry.get("height"), entry.get("width"))
+        try:
+            size = stated_size(entry.get("height"), entry.get("width"))
+        except ValueError as error:
+            problems.append(f"{entry['file_name']}, its size: {error}")
+            continue
         image_id = entry["id"] if isinstance(entry["id"], str) else _key(entry["id"])
         images[index] = Objects.of(DrawnImage(image_id, size, drawn), id_of)
     refuse_bad_objects(origin, problems)
@@ -100,7 +104,7 @@ def _categories(entries: list[Any]) -> tuple[dict[int | str, int], Names]:
     if len(ids) < len(keys):
         ids = list(range(1, len(keys) + 1))
     names = [entry["id"] if entry.get("name") is None else entry["name"] for entry in entries]
-    categories = {key: str(name).strip() for key, name in zip(ids, names, strict=True)}
+    categories = {key: tidy(str(name)) for key, name in zip(ids, names, strict=True)}
     return dict(zip(keys, ids, strict=True)), dict(sorted(categories.items()))
 
 
@@ -111,7 +115,7 @@ def _parents(entries: list[Any], id_of: dict[int | str, int], categories: Names)
         first_named.setdefault(name, key)
     parents = {key for key, name in categories.items() if is_placeholder(name)}
     for entry in entries:
-        parent = first_named.get(str(entry.get("supercategory")))
+        parent = first_named.get(tidy(str(entry.get("supercategory"))))
         if parent is not None and parent != id_of[_key(entry["id"])]:
             parents.add(parent)
     return parents

@@ -12,7 +12,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import counted, examples
 from tensormill.recipes.steps import Size
-from tensormill.scoring.class_names import Names, is_placeholder, pair_by_name
+from tensormill.scoring.class_names import Names, is_placeholder, pair_by_name, tidy
 from tensormill.scoring.lazy import Array, np
 
 # Takes the truth's names of images, and gives each sample's index among them.
@@ -165,7 +165,7 @@ def flag(value: Any) -> bool:
 
 
 def class_name(value: Any) -> str:
-    name = str(value).strip() if isinstance(value, str | int) else ""
+    name = tidy(str(value)) if isinstance(value, str | int) else ""
     if not name:
         raise ValueError("an object has no class")
     return name

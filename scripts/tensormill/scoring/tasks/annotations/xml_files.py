@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from tensormill.core.errors import UserError
+from tensormill.scoring.class_names import tidy
 from tensormill.scoring.tasks.annotations.objects import (
     FORMATS,
     MALFORMED,
@@ -71,7 +72,7 @@ def read_voc(truth: "Truth", files: Mapping[int, str]) -> dict[int, DrawnImage]:
 
 
 def _text(element: Element, path: str) -> str:
-    return element.findtext(path, "").strip()
+    return tidy(element.findtext(path, ""))
 
 
 def _voc_objects(root: Element) -> Iterator[Element]:

@@ -74,7 +74,9 @@ def read_yolo(
 
     largest = max((row.label for row in every_row), default=0)
     if isinstance(classes, dict):
-        categories = dict(enumerate(classes.values()))
+        first = min(classes)  # a list may count from 1, and may have gaps
+        labels = range(max(classes) - first + 1)
+        categories = {label: classes.get(label + first, f"class {label}") for label in labels}
     else:
         categories = {label: f"class {label}" for label in range(classes or largest + 1)}
     if largest >= len(categories):
