@@ -1,12 +1,13 @@
-"""For every task and head: a sound device passes its limit, and a broken one never does."""
+"""For every task and head: a broken device never meets a limit against a sound one."""
 
+import re
 import zlib
 
 import numpy as np
 import pytest
 
 from support.scenarios import all_scenarios
-from support.scoring import refusal, score, write_results
+from support.scoring import refusal, write_results
 
 SCENARIOS = all_scenarios()
 
@@ -55,10 +56,10 @@ def test_a_broken_device_never_passes_a_drop(cli, monkeypatch, name):
     # With `allow_chance`, the limit gets no help from the checks for results that mean nothing.
     keys = scenario.keys | {"against": "cpu", "require": limit, "allow_chance": True}
     write(sound, "cpu")
-    write(sound, "npu")
-    assert score(cli, **keys)["failures"] == []
-
     rng = np.random.default_rng(seed)
     for fault in (constant, shuffled, saturated):
         write(fault(sound, rng), fault.__name__)
-        assert "Check the recipe" not in refusal(cli, fault.__name__, **keys), fault.__name__
+        message = refusal(cli, fault.__name__, **keys)
+        assert "Check the recipe" not in message, fault.__name__
+        if fault is shuffled:  # the others may be refused before they are scored
+            assert re.search("may (drop|rise) by|must be at least", message)

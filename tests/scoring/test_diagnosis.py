@@ -152,8 +152,8 @@ def test_a_setting_that_only_helps_a_little_is_not_advised(cli, share_right, is_
 
     write_results(tensors, rows, "npy")
     keys = {"task": "detection", "head": "boxes", "truth": "truth.json", "class_ids": "order"}
-    found = score(cli, **keys, allow_chance=True, box_format="xywh")
-    assert ("With `box_format: yxyx" in " ".join(found["warnings"])) == is_advised
+    found = score(cli, **keys, allow_chance=True, box_format="xyxy", box_units="fractions")
+    assert ("box_format: yxyx" in " ".join(found["warnings"])) == is_advised
 
 
 def test_a_trained_detector_in_8_bits_is_blamed_and_in_16_is_not(cli, public_data):

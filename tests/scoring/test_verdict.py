@@ -55,6 +55,8 @@ def test_against_gives_the_difference_its_interval_and_the_changed_samples(cli, 
     [
         ({"top1": 0.86}, "top-1 is 85.00%, and must be at least 0.86"),
         ({"drop": 0.1}, "top-1 is 15.00% below that of reference, and may drop by 10.00%"),
+        ({"drop": {"top5": 0.5, "top1": 0.1}}, "top-1 is 15.00% below that of reference"),
+        ({"drop": {"f1": 0.1}}, "a drop in f1, which this score does not have"),
         ({"max_error": 1}, "must be at most 1"),
         ({"f1": 0.5}, "which this score does not have"),
     ],
@@ -66,6 +68,13 @@ def test_require_fails_the_run_and_keeps_the_score(cli, device, require, message
     assert message in last_score()["failures"][0]
     assert "Failed" in Path("score/report.html").read_text()
     cli("verify", "score")
+
+
+def test_a_named_drop_is_about_that_measure_alone(cli, device):
+    device(lambda n: [logits(n) + 14 * np.eye(CLASSES, dtype="f4")[(n + 1) % CLASSES] * (n < 6)])
+    printed = cli("score", "out", "npu", "--against=cpu", "--require={drop: {top5: 0.01}}")
+    assert "top-1 -15.00%" in printed
+    assert "top-5 +0.00%" in printed
 
 
 @pytest.mark.parametrize("task", ["classification", "tensors"])
@@ -217,6 +226,10 @@ def test_the_command_changes_no_input_and_keeps_its_result_apart(cli, device):
         ({"luma": True}, "luma is for `task: restoration`"),
         ({"require": {"top_1": 0.5}}, "Did you mean 'top1'?"),
         ({"require": {"drop": 0.5}}, "require.drop needs `against`"),
+        ({"require": {"drop": {"top_5": 0.1}}, "against": "other"}, "Did you mean 'top5'?"),
+        ({"require": {"drop": {"top5": 5}}, "against": "other"}, "drop.top5: 5 can never fail"),
+        ({"require": {"top1": {"drop": 0.1}}}, "write drop: {top1: ...}"),
+        ({"require": {"drop": {}}, "against": "other"}, "expected a finite number"),
         ({"shapes": ["3x-1x-1"]}, "is no shape"),
         ({"task": "retrieval", "against": "other"}, "'other' has another task"),
     ],
