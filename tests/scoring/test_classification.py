@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
+from ai_edge_litert.interpreter import Interpreter
 from onnx import TensorProto, helper, numpy_helper, save_model
 from PIL import Image
 
@@ -121,9 +121,20 @@ def test_names_that_contradict_the_numbers_stop_the_score(cli):
 
 
 def test_the_trained_mobilenet(cli, public_data):
-    pytest.importorskip("ai_edge_litert")
-    recipe = "{steps: [{resize: 256}, {crop: 224}, {layout: hwc}]}"
+    recipe = "{steps: [{resize: {rule: short-side, size: 256}}, {crop: {size: 224}}, {layout: hwc}]}"
     labels = public_data / "photos.val_label.txt"
-    export(cli, public_data / "photos", recipe, "--labels", labels)
+    tensors = export(cli, public_data / "photos", recipe, "--labels", labels)
     model = public_data / "models/mobilenet_v2_1.0_224_quant.tflite"
     assert score(cli, model)["top1_hits"] == 177
+
+    interpreter = Interpreter(str(model))
+    interpreter.allocate_tensors()
+
+    def codes(sample, _):
+        [pixels] = tensors.tensors(sample).values()
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], pixels[None])
+        interpreter.invoke()
+        return [interpreter.get_tensor(interpreter.get_output_details()[0]["index"])]
+
+    write_results(tensors, codes)
+    assert score(cli)["top1_hits"] == score(cli, signature=model)["top1_hits"] == 177

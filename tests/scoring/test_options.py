@@ -5,51 +5,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from pydantic import ValidationError
 
 from support import detections as made
-from support.files import encoded, jpegs, noise, write_tree
+from support.files import jpegs, write_tree
 from support.scenarios import all_scenarios, option_values
-from support.scoring import RAW, export, last_score, refusal, score, write_results
-from support.sequences import export_texts
+from support.scoring import export, last_score, refusal, score, write_results
 from tensormill.scoring.entry import Score
 from tensormill.scoring.tasks import TASKS
 
 TINY = "{extends: tresnet, size: 16}"
 PYTHON = "post.py:decode"
-# For each key of a task or a head, a value that is not its default.
-VALUES = {
-    "background": True,
-    "subset": [1, 0],
-    "truth": "copy",
-    "classes": ["O", "B-X", "other"],
-    "class_ids": "coco80",
-    "protocol": "voc12",
-    "confidence": 0.123,
-    "nms_iou": 0.123,
-    "max_boxes": 1,
-    "clip": None,  # the opposite of the head's usual
-    "multi_label": None,
-    "box_format": "yxyx",
-    "box_units": None,
-    "anchors": [[9, 9] * 3] * 3,
-    "roles": ["boxes", "scores"],
-    "ignore": [1],
-    "reduce_zero_label": True,
-    "mask_ids": "cityscapes",
-    "align_corners": True,
-    "luma": "rounded",
-    "border": 1,
-    "value_range": [0, 1],
-    "dictionary": "other.txt",
-    "blank": "last",
-    "ignore_case": True,
-    "ignore_spaces": False,
-    "ignore_punctuation": True,
-    "max_tokens": 1,
-    "normalize": True,
-}
+SCENARIOS = all_scenarios()
+# Where the one output of a task's first scenario is not what a user's function returns.
+FOR_PYTHON = {"detection": "detection/boxes/rows", "answering": "answering/span/one-output"}
+SHARED_VALUES = {"truth": "copy", "classes": ["O", "B-X", "other"]}
 OPPOSITES = {True: False, False: True, None: True, "pixels": "fractions", "fractions": "pixels"}
 
 
@@ -83,62 +53,16 @@ def detections(cli, head, copies=1, count=1):
 
 def scenario(cli, task, head):
     """Writes an export and results that this head takes. Returns the keys that score them."""
-    for name, build in all_scenarios().items():
-        if name.startswith(f"{task}/{head}/"):
-            built = build(cli, 0)
-            write_results(built.export, built.outputs, "npy")
-            return built.keys | {"head": head}
-    if task == "detection":
-        return detections(cli, head)
-    keys = {"task": task, "head": head}
-    if task == "answering":
-        asked = {"question": "who ?", "context": "the cat sat", "answers": ["cat"]}
-        tensors = export_texts(
-            write_tree(".", {"q.jsonl": json.dumps(asked).encode()}) / "q.jsonl", length=8
-        )
-    elif task == "tagging":
-        Path("a.conll").write_text("cat B-X\nsat O\n")
-        tensors = export_texts("a.conll", length=8)
-        keys["classes"] = ["O", "B-X", "I-X"]
-    else:
-        names = ("a/1.jpg", "a/2.jpg", "b/3.jpg")
-        write_tree("data", {name: encoded(noise(size=(16, 16)), "PNG") for name in names})
-        tensors = export(cli, "data", RAW, "--unlabelled", "fail")
-    mask = encoded(Image.fromarray(np.eye(16, dtype="u1")), "PNG")
-    truths = {
-        "segmentation": {f"{n}.png": mask for n in (1, 2, 3)},
-        "restoration": {f"{n}.png": mask for n in (1, 2, 3)},
-        "transcription": {"gt.txt": b"1.jpg\tab\n2.jpg\tb\n3.jpg\ta\n"},
-        "verification": {"pairs.txt": b"1.jpg 2.jpg 1\n1.jpg 3.jpg 0\n" * 5},
-    }
-    if task in truths:
-        keys["truth"] = str(write_tree("truth", truths[task]))
-    if task == "segmentation":
-        keys["classes"] = ["a", "b", "c"]
-    if task == "transcription":
-        write_tree(".", {"dict.txt": b"a\nb\n", "other.txt": b"b\na\n"})
-        keys["dictionary"] = "dict.txt"
-    shapes = {
-        "segmentation": (3, 16, 16),
-        "restoration": (3, 16, 16),
-        "transcription": (5, 3),
-        "answering": (2, 8),
-        "tagging": (8, 3),
-    }
-    rng = np.random.default_rng(0)
-
-    def outputs(*_):
-        if head == "text":
-            return [np.frombuffer(b"ab", "u1")]
-        return [rng.random(shapes.get(task, 3), np.float32)]
-
-    write_results(tensors, outputs, "npy")
+    prefix = FOR_PYTHON.get(task, f"{task}/") if head == PYTHON else f"{task}/{head}/"
+    built = next(build for name, build in SCENARIOS.items() if name.startswith(prefix))(cli, 0)
+    write_results(built.export, built.outputs, "npy")
     Path("post.py").write_text("def decode(outputs):\n    return outputs['0']\n")
-    return keys | {"subset": False} if task == "classification" else keys
+    return built.keys | {"head": head}
 
 
 def heads_of(task):
-    return [head.name for head in TASKS[task].heads] + [PYTHON]
+    """Finished detections are no outputs, so they have no scenario."""
+    return [head.name for head in TASKS[task].heads if head.name != "coco_results"] + [PYTHON]
 
 
 EVERY_HEAD = [(task, head) for task in TASKS for head in heads_of(task)]
@@ -152,10 +76,10 @@ PART_KEYS = {
 
 @pytest.mark.parametrize(("task", "head"), EVERY_HEAD)
 def test_every_option_changes_the_recorded_settings_or_is_refused(cli, monkeypatch, task, head):
-    values = VALUES | option_values(f"{task}/{head}/")
+    values = SHARED_VALUES | option_values(f"{task}/" if head == PYTHON else f"{task}/{head}/")
     assert values.keys() == PART_KEYS
     monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
-    monkeypatch.setattr("tensormill.scoring.verdict._working_alternatives", lambda run: ())
+    monkeypatch.setattr("tensormill.scoring.verdict.advised_setting", lambda *_: None)
     keys = scenario(cli, task, head) | {"allow_chance": True}
     usual = score(cli, **keys)["settings"]
     entry = {TASKS[task].kinds[0]: "a/b", "outputs": "npu", **keys}

@@ -111,6 +111,7 @@ def _document(run: Run, comparison: Comparison | None, left_out: Unscored) -> di
         "from": run.outputs.origin,
         "export": run.export.identity,
         "settings": run.settings,
+        "signature": run.signature,
         "assumed": run.assumptions,
         "notes": task.notes + (comparison.notes if comparison else []),
         "warnings": [],
