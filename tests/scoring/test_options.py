@@ -20,6 +20,8 @@ SCENARIOS = all_scenarios()
 # Where the one output of a task's first scenario is not what a user's function returns.
 FOR_PYTHON = {"detection": "detection/boxes/rows", "answering": "answering/span/one-output"}
 SHARED_VALUES = {"truth": "copy", "classes": ["O", "B-X", "other"]}
+# They change how many classes the model has, so that those no longer fit the truth's.
+CHANGING_CLASSES = ("extra_channels", "activation")
 OPPOSITES = {True: False, False: True, None: True, "pixels": "fractions", "fractions": "pixels"}
 
 
@@ -101,7 +103,8 @@ def test_every_option_changes_the_recorded_settings_or_is_refused(cli, monkeypat
         try:
             settings = score(cli, **keys | {key: value})["settings"]
         except SystemExit:
-            assert f"`{key}" in refusal(cli, **keys | {key: value}), key
+            named = "class" if key in CHANGING_CLASSES else f"`{key}"
+            assert named in refusal(cli, **keys | {key: value}), key
         else:
             assert settings[key] != usual.get(key), key
 
