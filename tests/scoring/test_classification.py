@@ -121,7 +121,9 @@ def test_names_that_contradict_the_numbers_stop_the_score(cli):
 
 
 def test_the_trained_mobilenet(cli, public_data):
-    recipe = "{steps: [{resize: {rule: short-side, size: 256}}, {crop: {size: 224}}, {layout: hwc}]}"
+    recipe = (
+        "{steps: [{resize: {rule: short-side, size: 256}}, {crop: {size: 224}}, {layout: hwc}]}"
+    )
     labels = public_data / "photos.val_label.txt"
     tensors = export(cli, public_data / "photos", recipe, "--labels", labels)
     model = public_data / "models/mobilenet_v2_1.0_224_quant.tflite"

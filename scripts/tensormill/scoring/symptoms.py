@@ -160,7 +160,7 @@ def _other_layout(pair: Pair, reference: str) -> str | None:
             order = ", ".join(str(axis - 1) for axis in axes)
             return (
                 f"has the values of {reference} in another layout: {ours}, which is its {theirs} "
-                f"with the axes in the order {order}. Describe that in `signature`"
+                f"with the axes in the order {order}. Give `signature` its true `shape` and `layout`"
             )
     return None
 
