@@ -18,7 +18,7 @@ from tensormill.scoring.pairing import BOXES, Pair
 from tensormill.scoring.run import Run
 
 _SAMPLES = 8  # of those furthest from the reference's, and as many spread through the run
-_MAX_VALUES = 8_000_000  # that are read; a first sample is read whatever its size
+_MAX_VALUES = 8_000_000  # that are read; an output of over twice as many is passed over
 _MAX_NAMED = 3
 _NEGLIGIBLE = 0.01  # an error, as a share of the spread of the reference's values
 _MAX_CHANNELS = 1100
@@ -81,7 +81,7 @@ def _stacked(samples: Sequence[Sequence[Pair]]) -> list[Pair]:
         for name, ours, theirs in pairs:
             shape = max(np.squeeze(theirs).shape, np.squeeze(ours).shape, key=len) or (1,)
             earlier = by_name[name]
-            is_usable = ours.size == theirs.size and 0 < ours.size <= 4 * _MAX_VALUES
+            is_usable = ours.size == theirs.size and 0 < ours.size <= 2 * _MAX_VALUES
             if is_usable and (not earlier or earlier[0].ours.shape == shape):
                 earlier.append(Pair(name, ours.reshape(shape), theirs.reshape(shape)))
     return [
@@ -160,7 +160,8 @@ def _other_layout(pair: Pair, reference: str) -> str | None:
             order = ", ".join(str(axis - 1) for axis in axes)
             return (
                 f"has the values of {reference} in another layout: {ours}, which is its {theirs} "
-                f"with the axes in the order {order}. Give `signature` its true `shape` and `layout`"
+                f"with the axes in the order {order}. "
+                "Give `signature` its true `shape` and `layout`"
             )
     return None
 
@@ -242,10 +243,11 @@ def _rescaled(pair: Pair, reference: str) -> str | None:
     guess = theirs * scale + offset
     if not _explains(guess, pair) or 10 * _distance(ours, guess) > _spread(ours):
         return None
+    has_offset = abs(offset) > _NEGLIGIBLE / 2 * _spread(ours)
     changes = []
-    if abs(scale - 1) > _NEGLIGIBLE / 2:
+    if abs(scale - 1) > _NEGLIGIBLE / 2 or not has_offset:
         changes.append(f"times {scale:.4g}")
-    if abs(offset) > _NEGLIGIBLE / 2 * _spread(ours):
+    if has_offset:
         changes.append(f"{'plus' if offset > 0 else 'minus'} {abs(offset):.4g}")
     return (
         f"is that of {reference} {', '.join(changes)}. Check its `scale` and `zero_point` in "

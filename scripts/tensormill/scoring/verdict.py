@@ -284,10 +284,13 @@ def _general_diagnosis(comparison: Comparison) -> list[str]:
         return []
     name = min(outputs, key=lambda name: outputs[name][COSINE_MEAN.name])
     cosine = outputs[name][COSINE_MEAN.name]
+    reference = comparison.reference
     if cosine > _SAME_OUTPUTS:
-        return [f"the outputs are nearly those of {comparison.reference.name}"]
+        return [f"the outputs are nearly those of {reference.name}. Compare the two scores' keys"]
+    remedy = "If the model is quantised, try a scale for each channel, or more layers in float"
+    if comparison.run.export.identity != reference.export.identity:
+        remedy = f"Compare the two recipes. {remedy}"
     return [
-        f"output {name} is furthest from {comparison.reference.name}, with a mean cosine of "
-        f"{cosine:.3f}, and no layout, scale or saturation accounts for that. If the model is "
-        "quantised, try a scale for each channel, or leave more of its layers in float"
+        f"output {name} is furthest from {reference.name}, with a mean cosine of {cosine:.3f}, "
+        f"and no layout, scale or saturation accounts for that. {remedy}"
     ]

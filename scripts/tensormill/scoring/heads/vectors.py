@@ -109,6 +109,12 @@ class ClassScores(Embedding):
             return super().decode(outputs, frame)
         if values.size != 1:
             raise BadResultError(f"wrong size, {values.size:,} scores and not 1")
+        return self.class_scores(values)
+
+    def class_scores(self, values: Array) -> Array:
+        """One score becomes the two that it stands for."""
+        if not self.is_single:
+            return values.ravel()
         score = float(values.item())
         return np.array([0, score] if self.gives_logits else [1 - score, score], np.float32)
 

@@ -332,16 +332,12 @@ class Classification(Task):
     def always_perfect(self) -> list[str]:
         return ["top5"] if len(self._kept) <= _TOP else []
 
-    def compared(self, outputs: Named, decoded: Any) -> Named:
-        """One score is compared as the two that it stands for."""
-        return {next(iter(outputs)): decoded} if self.head.is_single else outputs
-
     def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
         """Without backgrounds. If only one side went through softmax, the other does too."""
         [(name, first)] = ours.items()
         [second] = theirs.values()
-        first = first.ravel().astype(np.float64)
-        second = second.ravel().astype(np.float64)
+        first = self.head.class_scores(first).astype(np.float64)
+        second = other.head.class_scores(second).astype(np.float64)
         # The cosine of a single logit would only be its sign.
         if any(head.gives_softmax or head.is_single for head in (self.head, other.head)):
             if self.head.gives_logits:
