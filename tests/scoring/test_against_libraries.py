@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from pycocotools import mask as rle
@@ -13,6 +15,7 @@ from tensormill.scoring.tasks.instance_masks import pasted
 
 pytestmark = pytest.mark.oracle
 FRAME = Frame((96, 160), (96, 160), 1, 1, 0, 0)
+SEGMENT_MAPS = [f"{kind}_{level}" for level in range(3) for kind in ("seg", "weights")]
 SIZES = np.random.default_rng(0).integers(20, 700, (300, 2)).tolist()
 
 
@@ -24,20 +27,45 @@ def theirs(tmp_path_factory):
     return {**np.load(folder / "arrays.npz"), "sizes": sizes}
 
 
+def decoded(head, outputs, frame=FRAME, **keys):
+    expected = Expected(inputs=TensorKind("float32", "chw", "rgb", frame.size), classes=7)
+    decoder = head(head.Options(**keys), expected)
+    decoder.settle(SimpleNamespace(samples=lambda: iter([(outputs, frame)])))
+    return decoder.decode(outputs, frame)
+
+
 @pytest.mark.parametrize(
     ("head", "outputs", "rows"),
     [
         (YoloV8, ["v8_table"], "v8_rows"),
         (YoloV8, ["v8_0", "v8_1", "v8_2"], "v8_rows"),
+        (YoloV8, ["v10"], "v10_rows"),
+        (YoloV8, ["pose"], "pose_rows"),
+        (YoloV8, ["seg"], "seg_rows"),
         (Detr, ["detr_0", "detr_1"], "detr_rows"),
     ],
 )
 def test_heads_equal_ultralytics_and_transformers(theirs, head, outputs, rows):
-    expected = Expected(inputs=TensorKind("float32", "chw", "rgb", FRAME.size), classes=7)
-    decoder = head(head.Options(), expected)
-    found = decoder.decode({name: theirs[name] for name in outputs}, FRAME)
+    found = decoded(head, {name: theirs[name] for name in outputs})
     assert len(theirs[rows]) >= 20
     assert np.column_stack(found[:3]) == pytest.approx(theirs[rows], abs=1e-3)
+
+
+def test_a_rotated_box_gives_the_box_around_ultralytics_corners(theirs):
+    found = decoded(YoloV8, {"0": theirs["obb"]}, nms_iou=1)
+    assert np.column_stack(found[:3]) == pytest.approx(theirs["obb_rows"], abs=1e-3)
+
+
+@pytest.mark.parametrize("outputs", [["seg"], ["seg_end_to_end"], SEGMENT_MAPS])
+def test_masks_from_prototypes_equal_ultralytics(theirs, outputs):
+    frame = Frame((96, 160), (160, 400), scale_y=0.4, scale_x=0.4, top=16, left=0)
+    found = decoded(YoloV8, {name: theirs[name] for name in [*outputs, "prototypes"]}, frame)
+    assert np.column_stack(found[:3]) == pytest.approx(theirs["seg_rows"], abs=1e-3)
+    encoded = pasted(found.masks, frame.to_source(found.corners), frame)
+    ours = np.moveaxis(rle.decode(encoded), -1, 0)
+    # At the image's edge, this release of Ultralytics leaves out the cells of the padding.
+    differing = (ours != theirs["seg_masks"])[:, 5:-5]
+    assert differing.sum() < 1e-4 * theirs["seg_masks"].sum()
 
 
 @pytest.mark.parametrize("align", [False, True])

@@ -129,6 +129,8 @@ def _scenario(head, count, encode, cli, seed):
 _FORMS = {
     "yolov5/table": (1, v5_table),
     "yolov5/maps": (3, v5_maps),
+    "yolov6/maps": (9, v6_maps),
+    "yolov7/table": (1, v5_table),
     "yolov8/table": (1, v8_table),
     "yolov8/fractions": (1, v8_fractions),
     "yolov8/maps": (3, v8_maps),

@@ -343,6 +343,7 @@ class Yolo(Detector):
             else:
                 votes.append(self._are_rows(block, frame))
         self._has_rows = 2 * sum(votes) > len(votes)
+        self.may_repeat = self._has_rows
 
     @property
     def _has_own_nms(self) -> bool:
