@@ -157,7 +157,7 @@ def masks_of_size(side):
 @pytest.mark.parametrize(("side", "keys"), [(128, {}), (32, {}), (50, {"mask_extent": "tensor"})])
 def test_masks_may_span_the_tensor_at_any_size(cli, device, side, keys):
     device(masks_of_size(side), "npy")
-    code = "def decode(outputs):\n    rows = outputs['0']\n    return dict("
+    code = "def decode(outputs):\n    rows = outputs['0'][0]\n    return dict("
     code += "boxes=rows[:, :4], scores=rows[:, 4], labels=rows[:, 5], masks=outputs['1'])\n"
     Path("post.py").write_text(code)
     found = score(cli, **DETECT, head="post.py:decode", **keys)

@@ -317,7 +317,7 @@ class Yolo(Detector):
             for (_, levels, prototypes), _ in found
             if levels
         )
-        self._settle_rows(survey)
+        self._has_rows = self.may_repeat = self._are_rows(survey)
         widths: Counter[int] = Counter()
         outside: dict[str, list[float]] = {}
         for (blocks, _), _ in _readable(survey, self._blocks):
@@ -333,32 +333,30 @@ class Yolo(Detector):
             self._settle_boxes(survey)
         self._settle_nms(survey)
 
-    def _settle_rows(self, survey: Survey) -> None:
+    def _are_rows(self, survey: Survey) -> bool:
         """Whether the model has chosen its boxes itself, and gives each a score and a class."""
-        votes = []
+        samples = []
         for (tables, _, _), frame in _readable(survey, sorted_outputs):
             block = _rows_block(tables)
             if not block or block.scores.width < 2:
-                votes.append(False)
-            else:
-                votes.append(self._are_rows(block, frame))
-        self._has_rows = 2 * sum(votes) > len(votes)
-        self.may_repeat = self._has_rows
+                continue
+            sides = (4 + block.scores.width, block.scores.values.shape[1])
+            if not any(is_one_for_each_cell(side, frame, self.anchors_in_a_cell) for side in sides):
+                samples.append(block.scores.values[:2].copy())
+        if not samples or self.expected.model.get("end2end") or self._has_own_nms:
+            return bool(samples)
+        scores, labels = _joined(samples)
+        if _share_outside(scores) > _RARE:
+            return False
+        if (labels > 1 + _ROUNDING).any():
+            return True
+        are_sorted = all((np.diff(sample[0]) <= 0).all() for sample in samples)
+        are_whole = np.allclose(labels, labels.round(), rtol=0, atol=0.01)
+        return bool(are_whole and (are_sorted or labels.round().any()))
 
     @property
     def _has_own_nms(self) -> bool:
         return bool((self.expected.model.get("args") or {}).get("nms"))
-
-    def _are_rows(self, block: Block, frame: Frame) -> bool:
-        scores, labels = block.scores.values[:2]
-        if is_one_for_each_cell(len(scores), frame, self.anchors_in_a_cell):
-            return False
-        if is_one_for_each_cell(4 + block.scores.width, frame, self.anchors_in_a_cell):
-            return False
-        if self.expected.model.get("end2end") or self._has_own_nms:
-            return True
-        are_classes = (labels > 1 + _ROUNDING).any() or np.allclose(labels, labels.round(), 0, 0.01)
-        return bool(are_classes and not _share_outside(scores))
 
     def _settle_sigmoid(self, outside: dict[str, list[float]], is_raw: bool) -> None:
         given = self.options.needs_sigmoid

@@ -105,7 +105,8 @@ def _without_prototypes(levels: list[Level]) -> Sorted:
     """They are the one fine map that has no match in the coarsest level."""
     finest, coarsest = levels[0], levels[-1]
     unmatched = Counter(channels.width for channels in finest.maps)
-    unmatched -= Counter(channels.width for channels in coarsest.maps)
+    if len(finest.maps) >= len(coarsest.maps):
+        unmatched -= Counter(channels.width for channels in coarsest.maps)
     if finest.stride > _PROTOTYPE_STRIDE or unmatched.total() != 1:
         return Sorted({}, levels, None)
     prototypes = [channels for channels in finest.maps if channels.width in unmatched][-1]
