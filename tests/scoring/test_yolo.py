@@ -59,7 +59,11 @@ def test_each_head_gives_back_the_objects_that_were_encoded(cli, device, name):
 @pytest.mark.parametrize(
     ("head", "encode", "message"),
     [
-        ("yolov5", v5_maps, "Say which with `shapes`, as in `shapes: [float32 30x16x16,"),
+        (
+            "yolov5",
+            v5_maps,
+            "may be 30x16x16 float32 + 30x8x8 float32 + 30x4x4 float32 or 3x16x16x10",
+        ),
         ("yolov8", lambda o: [np.zeros(1001, "f4")], "cannot be YOLOv8's outputs"),
         ("yolov8", lambda o: [made.table(o, 1).T], "the model has 6 classes"),
     ],

@@ -189,6 +189,16 @@ class Yolo(Detector):
             return 0
         return 3 if len(shape) == 4 and shape[1:3] in grids else None
 
+    def soundness(self, values: Array) -> float | None:
+        """Boxes and scores are of different sizes. Read the wrong way, each is a mix of both."""
+        channels = values.T if self.has_objectness else values
+        if len(channels) < 5:
+            return None
+        boxes, scores = (
+            float(np.abs(part, dtype=float).mean()) for part in (channels[:4], channels[4])
+        )
+        return abs(boxes - scores) / (boxes + scores) if boxes + scores else 0.0
+
     def expects(self, frame: Frame) -> str:
         height, width = frame.size
         return f"{self.title}'s outputs for a tensor of {height}x{width}"
