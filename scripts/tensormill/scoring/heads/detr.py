@@ -63,6 +63,14 @@ class Detr(Detector):
             return 1
         return None
 
+    def soundness(self, values: Array) -> float | None:
+        """Whether nearly all the boxes lie inside the tensor. Class scores tell nothing."""
+        if values.shape[1] != 4 or values.min() < -0.1 or values.max() > 1.1:
+            return None
+        corners = as_corners(values, self.options.box_format or "cxcywh")
+        are_inside = (abs(corners - 0.5) < 0.52).all(axis=1)
+        return float(are_inside.mean() > 0.9)
+
     def expects(self, frame: Frame) -> str:
         return "DETR's two outputs: queries x classes, and queries x 4"
 
