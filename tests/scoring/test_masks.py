@@ -297,6 +297,19 @@ def test_masks_of_upright_photos(cli, applied):
         assert (found["miou"], found["settings"]["drawn_on"]) == (1, view)
 
 
+def test_only_a_blank_mask_may_have_other_proportions(cli):
+    tensors, masks = scene(cli, 3)
+    masks["p0"][:] = 0
+    answer(tensors, masks)
+    save(masks | {"p0": np.zeros((50, 20))})
+    assert score(cli, **SEGMENT, classes=3)["miou"] == 1
+    assert read_table("score/classes.tsv")[0]["truth_pixels"] == str(
+        np.sum([mask == 0 for mask in masks.values()])
+    )
+    save({"p0": np.eye(50, 20)})
+    assert "its mask is 20x50, the image 36x24" in refusal(cli, **SEGMENT, classes=3)
+
+
 def test_masks_are_not_taken_for_photos(cli):
     _, masks = scene(cli, 3)
     roboflow(masks)

@@ -100,6 +100,7 @@ class Segmentation(TaskWithTruth):
             self.record(classes=self.options.classes or len(self._names))
         self._counts: dict[int, _Pixels] = {}
         self._cropped_pixels = 0
+        self._blank_misfits: set[int] = set()
         self._ignored_values: set[int] = set()  # that have occurred
         return Expected(inputs=self.input_kind, classes=len(self._names))
 
@@ -263,7 +264,13 @@ class Segmentation(TaskWithTruth):
         values, frame = self._joined(decoded)
         height, width = mask.shape
         own_height, own_width = frame.source_size
-        if abs(height * own_width / (width * own_height) - 1) > 0.05:
+        is_misfit = abs(height * own_width / (width * own_height) - 1) > 0.05
+        # Roboflow stretches a photo without objects, and leaves its blank mask as it was.
+        if is_misfit and (mask == mask[0, 0]).all():
+            self._blank_misfits.add(index)
+            height, width = frame.source_size
+            mask = np.full(frame.source_size, mask[0, 0])
+        elif is_misfit:
             remedy = ". Remove `drawn_on`" if self.options.drawn_on and index in self._turns else ""
             raise BadResultError(
                 f"its mask is {width}x{height}, the image {own_width}x{own_height}{remedy}"
@@ -280,6 +287,10 @@ class Segmentation(TaskWithTruth):
         answer = np.full(size, _IGNORED, np.int32)
         if values.ndim == 2:
             resampler = geometry.Resampler(values.shape, frame, size)
+            if values.shape == frame.size and answer[resampler.covered].shape == size:
+                # Where a pixel lies just between two cells, most scripts have Pillow's choice.
+                own = Image.fromarray(values.astype(np.int32)).crop(frame.visible())
+                return np.asarray(own.resize(size[::-1], Image.Resampling.NEAREST))
             answer[resampler.covered] = resampler.nearest(values)
             return answer
         align_corners = self.options.align_corners
@@ -324,6 +335,9 @@ class Segmentation(TaskWithTruth):
             self.notes.append(
                 f"the recipe crops off {share:.1%} of the pixels, which are not scored"
             )
+        if self._blank_misfits:
+            blank = counted(len(self._blank_misfits), "blank mask")
+            self.notes.append(f"{blank} of other proportions, taken at the size of the image")
         absent = int(np.count_nonzero(self._is_scored & (truth + said == 0)))
         if absent:
             self.notes.append(
