@@ -137,6 +137,7 @@ PAIRS = [(person, person, 1) for person in range(20)] + [(n, (n + 1) % 20, 0) fo
 PAIR_FORMS = {
     "lfw": lambda a, b, same: f"Face_{a}\t1\t2\n" if same else f"Face_{a}\t1\tFace_{b}\t2\n",
     "one line": lambda a, b, same: f"{face(a, 1)},{face(b, 2)},{bool(same)}\n",
+    "more columns": lambda a, b, same: f"{a};{face(a, 1)};{face(b, 2)};{same};checked\n",
     "cplfw": lambda a, b, same: f"{face(a, 1)} {same}\n{face(b, 2)} {same}\n",
     "calfw": lambda a, b, same: "{1} {0}\n{2} {0}\n".format(
         a // 2 + 1 if same else 0, face(a, 1), face(b, 2)

@@ -150,6 +150,7 @@ def test_classes_that_do_not_pair(cli):
         LABELMAP.decode(),
         "name,r,g,b\nbackground,0,0,0\ncat,250,50, 83\nhot dog,36,179,83\n",
         'Classes 2024\n\nname;b;g;r\n"background";0;0;0\n"cat";83;50;250\n"hot dog";83;179;36;\n',
+        "group,name,r,g,b\nnone,background,0,0,0\npet,cat,250,50,83\nfood,hot dog,36,179,83\n",
         "0 0 0 background\n250 50 83 cat\n36 179 83 hot dog\n",
         "id,name,color\n2,hot dog,#24B353\n0,background,#000000\n1,cat,#fa3253\n",
         "1\tcat\t(250, 50, 83)\n2\thot dog\t(36, 179, 83)\n0\tbackground\t(0, 0, 0)\n",

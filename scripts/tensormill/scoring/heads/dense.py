@@ -26,6 +26,7 @@ _STRIDES = (1, 2, 4, 8, 16, 32)
 _MAP_TYPES = ("int64", "int32", "uint8")
 _OVERSHOOT = 0.1  # of a quantised probability, beyond 0 and 1
 _CLEARLY_A_LOGIT = -0.5
+_MAY_BE_CODES = " If they are quantised codes, give their `signature`."
 _STRETCH = 0.2  # how far a grid's proportions may be from its tensor's, as a logarithm
 
 
@@ -59,12 +60,13 @@ class ClassMap(Head):
         if self.expected.classes != 2 or self._threshold is not None:
             return
         low, high = math.inf, -math.inf
-        is_mask = True
+        is_mask = are_whole = True
         for outputs, _ in survey.samples():
             for values in outputs.values():
                 plane = self._only_plane(values)
                 if plane is not None:
                     low, high = min(low, float(plane.min())), max(high, float(plane.max()))
+                    are_whole = are_whole and is_whole(plane)
                     is_mask = is_mask and bool(np.isin(plane, (0, 1, 255)).all())
         if low > high:
             return
@@ -76,10 +78,11 @@ class ClassMap(Head):
         elif low >= -_OVERSHOOT and high <= 1 + _OVERSHOOT:
             self._threshold, kind = 0.5, "probabilities"
         else:
+            codes = _MAY_BE_CODES if are_whole else ""
             raise UserError(
                 f"the model's one channel goes from {low:g} to {high:g}, which is neither two "
                 "classes nor usual for logits or probabilities. Check `classes`, or say above "
-                "which value the object lies, with `mask_threshold`."
+                f"which value the object lies, with `mask_threshold`.{codes}"
             )
         self.assume(
             f"the one channel holds {kind}, so the object is above {self._threshold} "
@@ -140,7 +143,8 @@ class ClassMap(Head):
             raise self.misfit(outputs, frame)
         if plane.min() < 0 or plane.max() >= classes:
             raise BadResultError(
-                f"classes from {plane.min()} to {plane.max()}, but `classes` is {classes:,}"
+                f"classes from {plane.min()} to {plane.max()}, but `classes` is {classes:,}."
+                + _MAY_BE_CODES.removesuffix(".")
             )
         return plane.astype(np.int32)
 

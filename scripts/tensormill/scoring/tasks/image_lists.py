@@ -78,11 +78,23 @@ def _pair(line: int, cut: list[str]) -> NamedPair | None:
             return NamedPair(line, f"{person}_{first:04}", f"{person}_{second:04}", is_same=True)
         case [person, _, other, _], [_, int(first), _, int(second)] if not has_suffix(person):
             return NamedPair(line, f"{person}_{first:04}", f"{other}_{second:04}", person == other)
-        case [image, other, _], [_, _, 0 | 1 as flag] if has_suffix(image) == has_suffix(other):
-            return NamedPair(line, image, other, is_same=flag == 1)
-        case [image, other, word], _ if word.lower() in _FLAGS:
-            return NamedPair(line, image, other, _FLAGS[word.lower()])
-    return None
+    images = [column for column, cell in enumerate(cut) if has_suffix(cell)]
+    if not images and len(cut) == 3:
+        images = [0, 1]
+    if len(images) != 2:
+        return None
+    first, second = images
+    flags = {column: _flag(cell) for column, cell in enumerate(cut) if column not in images}
+    columns = [column for column, flag in flags.items() if flag is not None]
+    columns = [column for column in columns if column > second] or columns  # not a row's number
+    if len(columns) != 1:
+        return None
+    return NamedPair(line, cut[first], cut[second], bool(flags[columns[0]]))
+
+
+def _flag(cell: str) -> bool | None:
+    number = cells.as_index(cell)
+    return number == 1 if number in (0, 1) else _FLAGS.get(cell.lower())
 
 
 def _half(line: int, cut: list[str]) -> _HalfPair | None:

@@ -5,9 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
-from unicodedata import normalize
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
@@ -28,7 +27,8 @@ _FILE_NAMES = {
 }
 _CVAT_LINE = re.compile(r"([^:]+): *(\d{1,3}) *, *(\d{1,3}) *, *(\d{1,3}) *(?::.*)?")
 _SEPARATORS = re.compile(r"[:,;|\t]")
-_NUMBERS = re.compile(r"[\s(\[]*((?:\d{1,9}(?:\.0+)?\s+)*\d{1,9}(?:\.0+)?)[\s)\]]*")
+_NUMBER = re.compile(r"(\d{1,9})(?:\.0+)?")
+_NUMBERS = re.compile(rf"[(\[ ]*(?:{_NUMBER.pattern}[ ,]+)*{_NUMBER.pattern}[)\] ]*")
 _NUMBERS_FIRST = re.compile(r"((?:\d+ +){3,4}|\d+ +)(\S.*)")
 _NUMBERS_LAST = re.compile(r"(.*?\S)((?: +\d+){3}| +\d+| +#\w{6})")
 _HEX_COLOUR = re.compile(r"#([0-9a-fA-F]{6})")
@@ -44,7 +44,7 @@ class Labelmap:
 
 class _Entry(NamedTuple):
     line: int
-    name: str
+    words: dict[int, str]  # by their columns
     numbers: list[int]
 
 
@@ -79,52 +79,68 @@ def read_labelmap(origin: str, text: str) -> Labelmap:
     has_zero = any(entry.numbers == [0] for entry in entries)
     if not width or (width == 1 and not has_zero and not _SEPARATORS.search(text)):
         return Labelmap(origin, read_class_names(origin, text))
-    entries = list(dropwhile(lambda entry: _is_title(entry, width), entries))
+    titles = list(takewhile(lambda entry: _is_title(entry, width), entries))
+    headings = titles[-1].words if titles else {}
+    entries = entries[len(titles) :]
     for entry in entries:
-        if len(entry.numbers) != width or width not in (1, 3, 4) or not entry.name:
+        if len(entry.numbers) != width or width not in (1, 3, 4) or not entry.words:
             raise UserError(
                 f"{origin}: line {entry.line} is not a class's name with its colour or its value, "
                 "as in `cat:128,0,0` or `1, cat`. Correct it."
             )
-    headings = " ".join(line for number, line in lines if number < entries[0].line)
     values, colours = _values_and_colours(origin, [entry.numbers for entry in entries])
-    if _BLUE_FIRST.search(headings.replace("_", " ")):
+    if _BLUE_FIRST.search(" ".join(headings.values()).replace("_", " ")):
         colours = [colour[::-1] for colour in colours]
     _require_distinct(origin, entries, [(value,) for value in values], "value", MAX_CLASSES)
     _require_distinct(origin, entries, colours, "colour", 255)
-    names = {value: entry.name for value, entry in zip(values, entries, strict=True)}
+    names = {value: _name(entry, headings) for value, entry in zip(values, entries, strict=True)}
     return Labelmap(origin, dict(sorted(names.items())), dict(zip(colours, values, strict=False)))
+
+
+def _cells(line: str) -> list[str]:
+    from tensormill.tables.cells import clean
+    from tensormill.tables.dialects import DELIMITERS, Delimited, clean_cut
+
+    for delimiter in DELIMITERS + ":":
+        if delimiter in line:
+            return clean_cut(Delimited(delimiter), line)
+    spaced = _NUMBERS_FIRST.fullmatch(line) or _NUMBERS_LAST.fullmatch(line)
+    return [clean(cell) for cell in (spaced.groups() if spaced else [line])]
 
 
 def _entry(number: int, line: str) -> _Entry | None:
     """None for a comment."""
-    from tensormill.tables.cells import clean
-
     line = line.strip()
     if line.startswith("#") and not _HEX_COLOUR.match(line):
         return None
     if cvat := _CVAT_LINE.fullmatch(line):  # where a name may be a number, or hold a comma
         name, *colour = cvat.groups()
-        return _Entry(number, clean(name), [int(level) for level in colour])
-    cells: Sequence[str] = _SEPARATORS.split(normalize("NFKC", line))
-    spaced = _NUMBERS_FIRST.fullmatch(cells[0]) or _NUMBERS_LAST.fullmatch(cells[0])
-    if spaced and len(cells) == 1:
-        cells = spaced.groups()
-    words, numbers = [], []
-    for cell in cells:
-        cell = clean(clean(cell).strip('"'))
+        return _Entry(number, {0: name.strip()}, [int(level) for level in colour])
+    entry = _Entry(number, {}, [])
+    for column, cell in enumerate(_cells(line)):
         if hexadecimal := _HEX_COLOUR.fullmatch(cell):
-            numbers += bytes.fromhex(hexadecimal[1])
-        elif listed := _NUMBERS.fullmatch(cell):
-            numbers += [int(float(word)) for word in listed[1].split()]
+            entry.numbers.extend(bytes.fromhex(hexadecimal[1]))
+        elif _NUMBERS.fullmatch(cell):
+            entry.numbers.extend(int(digits) for digits in _NUMBER.findall(cell))
         elif cell:
-            words.append(cell)
-    return _Entry(number, ", ".join(words), numbers)
+            entry.words[column] = cell
+    return entry
+
+
+def _name(entry: _Entry, headings: dict[int, str]) -> str:
+    """Of several texts, that under a heading such as `name`, or else the first."""
+    for word in ("name", "class", "label"):
+        for column, heading in headings.items():
+            if word in heading.lower() and column in entry.words:
+                return entry.words[column]
+    return next(iter(entry.words.values()))
 
 
 def _is_title(entry: _Entry, width: int) -> bool:
     """A first class that lacks its numbers must not pass for one, or the others would shift."""
-    return len(entry.numbers) < min(width, 2) and not is_placeholder(entry.name)
+    is_background = any(map(is_placeholder, entry.words.values()))
+    has_a_year = width > 1 and len(entry.numbers) == 1 and entry.numbers[0] > 255
+    return (has_a_year or not entry.numbers) and not is_background
 
 
 def _values_and_colours(origin: str, rows: list[list[int]]) -> tuple[list[int], list[Colour]]:
