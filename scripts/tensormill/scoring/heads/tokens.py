@@ -102,7 +102,11 @@ class Span(Head):
         start, end = reversed(names) if self._reading.is_swapped else names
         self.record(start_output=start)
         if self._reading.is_planar:
-            self.assume("the output holds all the scores of one kind, and then all of the other")
+            tokens = samples[0].shape[1]
+            self.assume(
+                f"the output is really 2x{tokens}, as that gives better spans than {tokens}x2. "
+                "To say so yourself, give that shape in `signature`"
+            )
         if self._reading.is_swapped and not self.options.start_output:
             self.assume(
                 f"output {start} has the start scores, as most answers would otherwise end before "
