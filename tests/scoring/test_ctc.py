@@ -8,6 +8,8 @@ import pytest
 
 from support.scenarios.texts import ctc_path, export_clips, export_lines, logits_for, read_lines
 from support.scoring import refusal, score, write_results
+from tensormill.scoring.heads.base import Expected
+from tensormill.scoring.heads.ctc import Ctc
 
 SPEECH = {"task": "transcription", "dictionary": "dict.txt"}
 LINES = SPEECH | {"truth": "gt.txt"}
@@ -15,19 +17,26 @@ LINES = SPEECH | {"truth": "gt.txt"}
 
 @pytest.mark.parametrize("blank", ["first", "last"])
 def test_raw_files_show_their_order_of_axes_and_their_blank(cli, blank):
-    scenario = read_lines(cli, 1, blank=blank)
+    scenario = read_lines(cli, 1, letters="abcde", blank=blank)
     disguises = [
         (lambda logits: logits, {}),
         (lambda logits: logits.T, {}),
         (lambda logits: logits.T.astype("f2"), {"dtype": "float16"}),
         (lambda logits: (logits.T * 8).round().astype("i1"), {"dtype": "int8"}),
-        (lambda logits: logits.argmax(axis=1), {"dtype": "int64"}),
+        (lambda logits: logits.argmax(axis=1), {}),
+        (lambda logits: logits.argmax(axis=1).astype("i4"), {"dtype": "int32"}),
     ]
     for disguise, keys in disguises:
         write_results(scenario.export, lambda *row, f=disguise: [f(*scenario.outputs(*row))])
-        found = score(cli, **LINES, **{"dtype": "float32"} | keys)
+        found = score(cli, **LINES, **keys)
         assert (found["exact_match"], found["settings"]["blank"]) == (1, blank)
         assert any("`blank: first`" in line for line in found["assumed"]) == (blank == "last")
+
+
+def test_the_order_of_raw_bytes_shows_whether_or_not_they_are_signed():
+    head = Ctc(Ctc.Options(), Expected(characters="abcdef"))
+    codes = (logits_for([0, 1, 0, 0, 2] * 4, 7, 0) * 8).astype("i1")
+    assert head.soundness(codes.view("u1")) == head.soundness(codes) == 0.6
 
 
 def test_as_many_steps_as_classes_are_told_apart(cli):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from tensormill.core.errors import UserError
 from tensormill.fields import ANY_CASE
 from tensormill.scoring.dictionary import BLANKS, as_written
-from tensormill.scoring.heads.base import Guess, Head, Integers, RawFiles, is_whole
+from tensormill.scoring.heads.base import FLOATS, Guess, Head, Integers, RawFiles, is_whole
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
 from tensormill.scoring.signature import Shape
@@ -17,6 +17,7 @@ from tensormill.scoring.survey import Survey
 
 _USUAL_STRIDES = (4, 8)  # pixels of width to a step
 _SAMPLES_TO_A_STEP = 320  # of wav2vec2 and its kin
+_CLASS_TYPES = ("int64", "int32")  # of a model that takes the best class itself
 
 
 class Ctc(Head):
@@ -36,13 +37,11 @@ class Ctc(Head):
             usual = {width // stride + more for stride in _USUAL_STRIDES for more in (0, 1)}
         else:
             usual = {width // _SAMPLES_TO_A_STEP - less for less in (0, 1)}
-        for dtype, count in files.counts(files.sizes[0]):
-            if dtype in ("int32", "int64"):
-                yield Guess((Spec(dtype, (count,)),))
-                continue
-            for classes in self._class_counts:
-                steps = count // classes
-                yield Guess((Spec(dtype, (steps, classes)),), is_usual=steps in usual)
+        for dtype in files.dtypes((*FLOATS, *_CLASS_TYPES)):
+            count = files.sizes[0] // np.dtype(dtype).itemsize
+            shapes: list[Shape] = [(count // classes, classes) for classes in self._class_counts]
+            for shape in [(count,)] if dtype in _CLASS_TYPES else shapes:
+                yield Guess((Spec(dtype, shape),), is_usual=shape[0] in usual)
 
     def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
         is_table = sum(side > 1 for side in shape) == 2
@@ -54,6 +53,11 @@ class Ctc(Head):
     def soundness(self, values: Array) -> float | None:
         """The share of steps at which the blank wins outright. In a working model, it is many."""
         table = values.reshape(-1, values.shape[-1])
+        if table.dtype == np.uint8:  # whether raw bytes are signed is settled only later
+            return max(self._share_of_blanks(table), self._share_of_blanks(table.view(np.int8)))
+        return self._share_of_blanks(table)
+
+    def _share_of_blanks(self, table: Array) -> float:
         is_best = table == table.max(axis=1, keepdims=True)
         outright = is_best[is_best.sum(axis=1) == 1]
         wins = outright[:, self._possible_blanks(table.shape[1])].sum(axis=0)

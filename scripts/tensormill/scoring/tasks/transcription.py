@@ -180,8 +180,8 @@ class Transcription(TaskWithTruth):
         whole = (_unspaced(truth), _unspaced(answer)) if self._ignore_spaces else (truth, answer)
         # A few Chinese lines among English ones are still scored by their characters.
         if _or(self.options.by_characters, self._by_characters or words.has_unspaced(truth)):
-            spaced = [" ".join(words.split_words(text)) for text in (truth, answer)]
-            word_edits = jiwer.process_words(*spaced)
+            right, said = (" ".join(words.split_words(text)) for text in (truth, answer))
+            word_edits = jiwer.process_words(right, said)
             truth, answer = _unspaced(truth), _unspaced(answer)
         else:
             word_edits = jiwer.process_words(truth, answer)
