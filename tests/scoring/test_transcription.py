@@ -41,6 +41,9 @@ def test_a_real_crnn_scores_its_ten_words(cli, public_data):
     assert found["cer"] == pytest.approx((3 + 2 + 6 + 5 + 6) / sum(map(len, WORDS)))
     assert score(cli, **keys, ignore_case=True)["exact_match"] == 0.6
     assert "With `blank: first`" in refusal(cli, **keys, blank="last")
+    codes = (shares * 255).round().astype("u1")
+    write_results(tensors, lambda one, _: [codes[names.index(one.source)].T])
+    assert score(cli, **keys, dtype="uint8")["cer"] == found["cer"]
 
 
 def ctc_steps(text, characters, blank, repeats=2):
