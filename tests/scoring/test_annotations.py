@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from support import annotation_formats as formats
 from support.files import write_tree
 from support.scoring import export, refusal, score, write_results
+from tensormill.exports.result import Export
 from tensormill.scoring.entry import Score
 from tensormill.scoring.tasks.annotations.yolo import kind_of_long_rows
 from tensormill.scoring.tasks.orientation import Turn
@@ -209,6 +210,20 @@ def test_boxes_meet_an_exif_rotation_in_every_format(cli, exif):
             keys = {"drawn_on": view} if (write, view) == (formats.yolo, "stored") else {}
             found = score(cli, **BOXES, truth=write(photos), **keys)
             assert (found["ap"], found["settings"]["drawn_on"]) == (pytest.approx(1), view)
+
+
+def test_masks_and_pictures_meet_an_exif_rotation(cli, monkeypatch):
+    monkeypatch.setattr("tensormill.scoring.score._DRAWN", 8)
+    views = rotated_photos(cli, "false")
+
+    def outputs(sample, _):
+        [(_, *box)] = views["stored"][int(sample.stem[1:]) - 1].objects
+        return [np.float32([[*box, 0.9]]), np.int64([0]), np.ones((1, 1, 28, 28), np.float32)]
+
+    write_results(Export(Path("out")), outputs, "npy")
+    truth = formats.yolo_polygons(views["upright"])
+    found = score(cli, **BOXES, truth=truth, yolo_rows="polygons")
+    assert found["mask_ap"] == pytest.approx(1)
 
 
 def test_an_export_that_lacks_the_orientations_is_refused_where_it_matters(cli):

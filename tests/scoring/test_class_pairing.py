@@ -19,14 +19,10 @@ BACKWARDS = formats.NAMES[::-1]
 PERFECT = pytest.approx(1)
 
 
-@pytest.fixture(autouse=True)
-def _no_pictures(monkeypatch):
-    monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
-
-
 @pytest.fixture
-def model(cli):
+def model(cli, monkeypatch):
     """Writes a flawless model's results, given its class for each of the truth's."""
+    monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
     photos = formats.photos()
     tensors = formats.exported(cli, photos)
 

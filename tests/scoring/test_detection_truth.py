@@ -92,7 +92,7 @@ def test_vocs_ap_on_a_case_worked_by_hand(cli):
         ('"width": 240', '"width": 160', "001.jpg: 240x160, annotated as 160x160"),
         ('"image_id"', '"image"', "not in COCO's form (it lacks 'image_id')"),
         ('"category_id": 1,', '"category_id": 2,', "category 2 is not listed"),
-        ('"width": 240', '"width": Infinity', "not in COCO's form"),
+        ('"width": 240', '"width": Infinity', "001.jpg, its size: inf is no number"),
         ("]}", "],}", "is not valid JSON"),
         ("002.jpg", "001.jpg", "several truths for one image"),
     ],

@@ -78,7 +78,7 @@ def read_class_names(origin: str, text: str) -> Names:
     lines = _filled_lines(text)
     if _is_labelmap(lines):
         return one_a_line(text)
-    entries = [match.groups() for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
+    entries = [(match[1], match[2]) for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
     names = {name for _, name in entries}
     if len(entries) == len(lines) and len(names) > 1:  # its numbers may have gaps
         return _numbered(origin, entries)

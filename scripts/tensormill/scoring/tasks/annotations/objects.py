@@ -86,7 +86,7 @@ class Objects(NamedTuple):
             categories=self.categories[rows],
             areas=self.areas[rows],
             ignored=self.ignored[rows],
-            outlines=[self.outlines[row] for row in rows],
+            outlines=[self.outlines[row] for row in rows.tolist()],
         )
 
 
