@@ -4,6 +4,7 @@ import os
 import re
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,8 @@ def test_a_disguise_changes_no_score(cli, capfd, monkeypatch, name):
     maps = [output.get("layout") == "nchw" for output in plain["signature"].values()]
     for _ in range(DISGUISES):
         disguise = Disguise.random(rng, numbers)
+        if scenario.keys.get("head") == "text":  # whose bytes are no numbers to print
+            disguise = replace(disguise, form="bin")
         remove(Path("npu"))
         signature = write_disguised("npu", scenario, samples, encodings, maps, disguise)
         keys = dict(scenario.keys)

@@ -44,11 +44,14 @@ def doubts(data: Array) -> Mapping[str, Doubt]:
     wide = Doubt.SOME if bytes_alike else Doubt.NONE
     narrow = Doubt.SOME if bytes_alike is False else Doubt.NONE
     half = max(wide, _half_doubt(halves))
-    words = Doubt.SOME if half == Doubt.GRAVE and not bytes_alike else Doubt.GRAVE
-    if half == Doubt.NONE and _fill_all_exponents(halves):
-        half, words = Doubt.SOME, Doubt.NONE
+    single = max(wide, _single_doubt(data))
+    words = Doubt.GRAVE  # 16-bit codes are anything that is no float
+    if half == Doubt.GRAVE and not bytes_alike:
+        words = Doubt.NONE if single else Doubt.SOME
+    elif half == Doubt.NONE and _are_often_large(halves):
+        half = words = Doubt.SOME
     return {
-        "float32": max(wide, _single_doubt(data)),
+        "float32": single,
         "float16": half,
         "int8": narrow,
         "uint8": narrow,
@@ -64,7 +67,7 @@ def byte_type(data: Array) -> str | None:
     if not counts[128:].any():
         return "uint8"  # the two agree
     for start, dtype in ((0, "int8"), (128, "uint8")):
-        around = np.roll(counts, 4 - start)[:8]
+        around = np.roll(counts, 12 - start)[:24].reshape(4, 6).sum(axis=1)
         if around.sum() > 0.03 * len(data) and around.max() < 3 * around.min():
             return dtype  # the values run smoothly through the other type's cut
     for start, dtype in ((0, "uint8"), (128, "int8")):
@@ -73,6 +76,17 @@ def byte_type(data: Array) -> str | None:
         if counts[start] > 0.7 * len(data) and above > 2 * below + 8:
             return dtype  # they pile up at its lowest code and thin out, as probabilities do
     return None
+
+
+def is_signed_picture(planes: Iterable[Array]) -> bool:
+    """Whether bytes that leap between neighbouring pixels run smoothly as int8."""
+    leaps = {"uint8": 0, "int8": 0}
+    levels = np.zeros(256, bool)
+    for values in planes:
+        levels[values] = True
+        for dtype in leaps:
+            leaps[dtype] += int((np.abs(np.diff(values.view(dtype).astype(np.int16))) > 128).sum())
+    return bool(levels.sum() >= 32 and leaps["uint8"] > 4 * leaps["int8"] + 8)
 
 
 def _as(data: Array, dtype: str) -> Array:
@@ -131,12 +145,11 @@ def _half_doubt(halves: Array) -> Doubt:
     return Doubt.NONE
 
 
-def _fill_all_exponents(halves: Array) -> bool:
-    """As 16-bit codes do. A model's float16 are seldom both huge and tiny, short of overflow."""
-    levels = np.unique(halves[halves != 0])
-    exponents = _exponents(levels)
-    is_spread = _large_share(levels) > 0.05 and (exponents < 8).sum() > 0.05 * len(levels)
-    return bool(len(levels) >= 40 and is_spread and (halves & 0x7FFF == 0x7C00).mean() < 0.001)
+def _are_often_large(halves: Array) -> bool:
+    """As 16-bit codes are. A model's float16 seldom are, short of an overflow."""
+    levels = np.unique(halves)
+    has_overflowed = (halves & 0x7FFF == 0x7C00).mean() > 0.01 if len(halves) else False
+    return len(levels) >= 16 and _large_share(levels) > 0.05 and not has_overflowed
 
 
 def _exponents(halves: Array) -> Array:

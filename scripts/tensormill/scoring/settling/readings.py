@@ -92,12 +92,14 @@ class Readings:
     def _like_reference(self, own: Sequence[Reading], theirs: Sequence[Reading]) -> Reading:
         """The one with its values. Failing that, one with its shapes, as our own values have it."""
         self._is_like_reference = True
-        nearest = self.reference.nearest(theirs)
-        if nearest or not self.head.knows_shapes:
-            return nearest or theirs[0]
-        for reading in own:
-            if _head_shapes(reading) == _head_shapes(theirs[0]):
-                return reading
+        if not self.head.knows_shapes:
+            return self.reference.nearest(theirs) or theirs[0]
+        nearest = self.reference.nearest(own or theirs) or self.reference.nearest(theirs)
+        alike = [reading for reading in own if _head_shapes(reading) == _head_shapes(theirs[0])]
+        if nearest or len(alike) == 1:
+            return nearest or alike[0]
+        if alike:
+            self._refuse(alike)
         layout = tuple(Spec(output.dtype or "", output.shape or ()) for output in theirs[0])
         return self._turning.arranged(layout, is_stored=False)
 
@@ -159,6 +161,10 @@ class Readings:
 
     def _signed(self, reading: Reading) -> Reading:
         """Sizes cannot tell int8 from uint8."""
+        reading = tuple(
+            output.changed(dtype="int8") if self._is_signed_picture(index, output) else output
+            for index, output in enumerate(reading)
+        )
         unsure = [
             index
             for index, output in enumerate(reading)
@@ -183,6 +189,12 @@ class Readings:
         told = (self.stated.type_of(index), self.stated.declared[index].dtype)
         is_guessed = self.source.form == "bytes" and output.dtype == "uint8" and "uint8" not in told
         return is_guessed and not self.source.is_native(index)  # QNN's codes are unsigned
+
+    def _is_signed_picture(self, index: int, output: OutputSignature) -> bool:
+        is_map = output.layout in axes.MAPS
+        if not is_map or not self.may_be_signed(index, output) or self._depends_on_sign(output):
+            return False
+        return bits.is_signed_picture(self.samples.values(output, index))
 
     def _depends_on_sign(self, output: OutputSignature) -> bool:
         spec = Spec("uint8", axes.unbatched(axes.turned(output.shape or (), output.layout)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensormill.exports.geometry import Frame
-from tensormill.scoring.heads.base import CODE_TYPES, FLOATS, Head, RawFiles
+from tensormill.scoring.heads.base import FLOATS, Head, RawFiles
 from tensormill.scoring.outputs import Layout, Spec
 from tensormill.scoring.settling.bits import Doubt
 from tensormill.scoring.signature import OutputSignature, Shape
@@ -76,8 +76,8 @@ class FlatFiles:
             least = min(map(self._doubt_of, fits))
             fits = [fit for fit in fits if self._doubt_of(fit) == least]
         fits = [fit for fit in fits if fit.is_usual] or fits
-        # Quantised codes are rare enough to need some evidence.
-        fits = [fit for fit in fits if not self._is_all_codes(fit)] or fits
+        # Bytes are rare enough to need some evidence.
+        fits = [fit for fit in fits if set(_types(fit)) != {"uint8"}] or fits
         return list({fit.layout: fit for fit in reversed(fits)}.values())[::-1]
 
     def _guesses(self, head: Head, frame: Frame) -> Iterator[Fit]:
@@ -88,7 +88,9 @@ class FlatFiles:
         for dtype in (self.dtype, *self._possible_codes(head)):
             for layout, is_usual in head.layouts(RawFiles(self.sizes, dtype), frame):
                 fit = _matched(layout, is_usual, [spec.nbytes for spec in layout], self.sizes)
-                if fit and self._agrees(fit):
+                if not fit or not self._agrees(fit):
+                    continue
+                if dtype == self.dtype or not self._doubt_of(fit)[0]:
                     yield fit._replace(layout=self._with_known_shapes(fit.layout))
 
     def _guesses_by_count(self, dtypes: Sequence[str], head: Head, frame: Frame) -> Iterator[Fit]:
@@ -114,7 +116,12 @@ class FlatFiles:
         index = int(np.argmax(self.sizes))
         floats = min(self._doubt(index, dtype) for dtype in FLOATS)
         doubts = {dtype: self._doubt(index, dtype) for dtype in _GUESSED_CODES}
-        return [dtype for dtype, doubt in doubts.items() if doubt == Doubt.NONE or doubt < floats]
+        may_tie = {"uint8": Doubt.NONE, "uint16": Doubt.SOME}
+        return [
+            dtype
+            for dtype, doubt in doubts.items()
+            if doubt < floats or doubt == floats <= may_tie[dtype]
+        ]
 
     def _agrees(self, fit: Fit) -> bool:
         pairs = zip(self.known, fit.layout, strict=True)
@@ -135,9 +142,6 @@ class FlatFiles:
         index = int(np.argmax(self.sizes))
         doubts = [self._doubt(number, spec.dtype) for number, spec in enumerate(fit.layout)]
         return doubts.count(Doubt.GRAVE), doubts[index], sum(doubts)
-
-    def _is_all_codes(self, fit: Fit) -> bool:
-        return all(dtype in CODE_TYPES for dtype in _types(fit))
 
 
 def _types(fit: Fit) -> tuple[str, ...]:

@@ -93,7 +93,7 @@ class Turning:
         if any(soundness is not None for soundness in judged[0]):
             as_usual, as_other = (sum(filter(None, each)) for each in judged)
             return as_other > 2 * as_usual
-        if usual.shape == other.shape:
+        if usual.shape == other.shape or self._blanks(index, usual) > self._blanks(index, other):
             return False
         ours, theirs = self._structure({index: usual}), self._structure({index: other})
         if not theirs.has_more_contrast_than(ours):
@@ -105,6 +105,14 @@ class Turning:
         )
         channels_last = (axis == -1) != (other.layout == "transposed")
         return channels_last or (theirs.is_smoother_than(ours) and ours.contrast < ours.chance)
+
+    def _blanks(self, index: int, table: OutputSignature) -> int:
+        """How many of its boxes or tokens are only padding. A wrong reading splits those up."""
+        count = 0
+        for values in self._samples.values(table, index):
+            axis = axes.channel_axis(values.shape, self._head, self._samples.frame)
+            count += int((values == values.flat[-1]).all(axis).sum()) if values.size else 0
+        return count
 
     def _structure(self, outputs: Mapping[int, OutputSignature]) -> axes.Structure:
         parts = []
