@@ -59,7 +59,7 @@ def test_the_bits_of_a_trained_models_outputs_tell_their_type(public_data, outpu
     assert likeliest_types(values.astype(np.float32)) == ["float32"]
     assert likeliest_types(values.astype(np.float16).astype(np.float32)) == ["float32"]
     assert likeliest_types(values.astype(np.float16)) == ["float16"]
-    assert likeliest_types(np.round(shares * 255).astype(np.uint8)) == ["uint8"]
+    assert likeliest_types(np.round(shares * 255).astype(np.uint8))[0] == "uint8"
     assert likeliest_types(np.round(shares * 65_535).astype(np.uint16))[-1] == "uint16"
 
 

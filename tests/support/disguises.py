@@ -48,7 +48,7 @@ class Encoding:
         low = min(float(array.min(initial=0)) for array in arrays)
         span = max(float(array.max(initial=1)) for array in arrays) - low
         dtype, lowest, steps = ("int8", -128, 254) if span < 30 else ("uint16", 0, 65_534)
-        scale = 2.0 ** math.ceil(math.log2(span / steps))  # so that classes stay whole
+        scale = 1 / math.floor(steps / span)  # so that classes stay whole
         return cls(dtype, scale, lowest - math.floor(low / scale))
 
     def stored(self, values):

@@ -7,10 +7,12 @@ does not wait for them.
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
+    Field,
     GetJsonSchemaHandler,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -137,7 +139,7 @@ class Score(ScoreKeys):
     ) -> dict[str, Any]:
         """Every key for an editor to offer, and for each task the keys that it takes."""
         fields: dict[str, Any] = {
-            key: (field.annotation, field) for key, field in cls.all_fields().items()
+            key: _for_every_part(key, field) for key, field in cls.all_fields().items()
         }
         every_key = create_model("Score", __base__=Section, **fields)
         schema = dict(handler.resolve_ref_schema(handler(every_key.__pydantic_core_schema__)))
@@ -285,6 +287,22 @@ def _refuse(causes: Mapping[str, str]) -> None:
     ]
     if errors:
         raise ValidationError.from_exception_data("Score", errors)
+
+
+def _for_every_part(key: str, first: FieldInfo) -> tuple[Any, FieldInfo]:
+    """The type and the field of a key, which several parts may each give a type of their own."""
+    types: list[Any] = []
+    for part in all_parts():
+        field = part.Options.model_fields.get(key)
+        if field:
+            own = (
+                Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+            )
+            if own not in types:
+                types.append(own)
+    if len(types) < 2:
+        return first.annotation, first
+    return reduce(or_, types), Field(first.default, description=first.description)
 
 
 def _schema_of_task(task: "type[Task]") -> dict[str, Any]:

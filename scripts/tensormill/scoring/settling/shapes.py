@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensormill.exports.geometry import Frame
-from tensormill.scoring.heads.base import FLOATS, Head, RawFiles
+from tensormill.scoring.heads.base import CODE_TYPES, FLOATS, Head, RawFiles
 from tensormill.scoring.outputs import Layout, Spec
 from tensormill.scoring.settling.bits import Doubt
 from tensormill.scoring.signature import OutputSignature, Shape
@@ -77,7 +77,8 @@ class FlatFiles:
             fits = [fit for fit in fits if self._doubt_of(fit) == least]
         fits = [fit for fit in fits if fit.is_usual] or fits
         # Bytes are rare enough to need some evidence.
-        fits = [fit for fit in fits if set(_types(fit)) != {"uint8"}] or fits
+        if any(set(_types(fit)).isdisjoint(CODE_TYPES) for fit in fits):
+            fits = [fit for fit in fits if set(_types(fit)) != {"uint8"}]
         return list({fit.layout: fit for fit in reversed(fits)}.values())[::-1]
 
     def _guesses(self, head: Head, frame: Frame) -> Iterator[Fit]:
