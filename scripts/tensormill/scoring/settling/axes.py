@@ -120,6 +120,7 @@ class Structure:
     neighbouring cells are alike. Read wrongly, each channel is a mixture of all."""
 
     roughness: float  # the mean step between neighbours, along the rougher axis
+    busy: float  # the share of cells at which some channel leaves its usual value
     contrast: float  # the sum of squares between channels, beyond what chance gives
     chance: float  # how much of that may still be chance
 
@@ -127,6 +128,7 @@ class Structure:
     def of(cls, outputs: Iterable[tuple[Sequence[Array], int]]) -> "Structure":
         """Each output is given by its arrays for some samples, and the axis of its channels."""
         roughness = contrast = chance = 0.0
+        busy_cells = cells = 0
         for arrays, axis in outputs:
             values = np.moveaxis(np.stack(arrays).astype(np.float32), axis, 0)
             # Masked logits and overflows would outweigh all else.
@@ -135,12 +137,15 @@ class Structure:
             steps = [float(np.abs(np.diff(values, axis=each)).mean()) for each in inner]
             roughness += max(steps, default=0) * values.size
             channels = values.reshape(len(values), -1)
+            usual = np.median(channels[:, :: channels.shape[1] // 500 | 1], axis=1, keepdims=True)
+            busy_cells += int((channels != usual).any(axis=0).sum())
+            cells += channels.shape[1]
             means = channels.mean(axis=1, dtype=np.float64)
             within = float(channels.var(axis=1).mean())
             freedom = len(channels) - 1
             contrast += float(means.var()) * values.size - freedom * within
             chance += 8 * math.sqrt(2 * freedom) * within
-        return cls(roughness, contrast, chance)
+        return cls(roughness, busy_cells / max(cells, 1), contrast, chance)
 
     def is_smoother_than(self, other: "Structure") -> bool:
         return self.roughness < 0.75 * other.roughness
@@ -151,6 +156,10 @@ class Structure:
     def is_likelier_map_than(self, other: "Structure") -> bool:
         if self.is_smoother_than(other) or other.is_smoother_than(self):
             return self.is_smoother_than(other)
+        # In a map that is nearly blank, each object lies in one cell, unless it is misread.
+        fewer, more = sorted((self.busy, other.busy))
+        if fewer < 0.1:
+            return self.busy == fewer < more / 2
         return self.has_more_contrast_than(other)
 
 

@@ -20,12 +20,7 @@ from tensormill.scoring.settling.reference import Reference
 from tensormill.scoring.settling.samples import Reading, Samples, types_of
 from tensormill.scoring.settling.shapes import Fit, FlatFiles
 from tensormill.scoring.settling.turning import Turning
-from tensormill.scoring.signature import (
-    OutputSignature,
-    Shape,
-    Stated,
-    signature_line,
-)
+from tensormill.scoring.signature import OutputSignature, Shape, Stated, signature_line
 
 _MAX_CHOICES = 4
 
@@ -79,10 +74,9 @@ class Readings:
             [reading] = own
         else:
             self._refuse(own)
+        shapes = _head_shapes(reading)
         for fit in guesses:
-            if fit.order and [_squeezed(spec.shape) for spec in fit.layout] == _head_shapes(
-                reading
-            ):
+            if fit.order and [_squeezed(spec.shape) for spec in fit.layout] == shapes:
                 self.order = fit.order
         reading = self._signed(reading)
         if not self._described() or self._is_turned_unasked(reading):
@@ -112,7 +106,9 @@ class Readings:
         described = self._described()
         if described:
             guesses = []
-            fits = files.fits_of_shapes(described)
+            # A model may have a fixed batch, whose results the runner has divided.
+            of_one = [each.changed(shape=(1, *(each.shape or ())[1:])) for each in described]
+            fits = files.fits_of_shapes(described) or files.fits_of_shapes(of_one)
         else:
             try:
                 fits = guesses = files.fits_of_head(self.head, self.samples.frame)
@@ -162,7 +158,7 @@ class Readings:
     def _signed(self, reading: Reading) -> Reading:
         """Sizes cannot tell int8 from uint8."""
         reading = tuple(
-            output.changed(dtype="int8") if self._is_signed_picture(index, output) else output
+            output.changed(dtype="int8") if self._is_surely_signed(index, output) else output
             for index, output in enumerate(reading)
         )
         unsure = [
@@ -190,11 +186,13 @@ class Readings:
         is_guessed = self.source.form == "bytes" and output.dtype == "uint8" and "uint8" not in told
         return is_guessed and not self.source.is_native(index)  # QNN's codes are unsigned
 
-    def _is_signed_picture(self, index: int, output: OutputSignature) -> bool:
-        is_map = output.layout in axes.MAPS
-        if not is_map or not self.may_be_signed(index, output) or self._depends_on_sign(output):
+    def _is_surely_signed(self, index: int, output: OutputSignature) -> bool:
+        if not self.may_be_signed(index, output):
             return False
-        return bits.is_signed_picture(self.samples.values(output, index))
+        if self.stated.declared[index].dtype == "int8":
+            return True
+        is_picture = output.layout in axes.MAPS and not self._depends_on_sign(output)
+        return is_picture and bits.is_signed_picture(self.samples.values(output, index))
 
     def _depends_on_sign(self, output: OutputSignature) -> bool:
         spec = Spec("uint8", axes.unbatched(axes.turned(output.shape or (), output.layout)))
@@ -237,7 +235,8 @@ class Readings:
     def _refuse(self, readings: Sequence[Reading]) -> NoReturn:
         cause = self._why_no_fit(self.samples.frame, self.samples.layout, readings)
         lines = [self.line(reading) for reading in readings]
-        raise UserError(f"{self.source.origin}: {cause}{':' if lines else '.'}", lines)
+        ending = ", as one of these lines does:" if lines else "."
+        raise UserError(f"{self.source.origin}: {cause}{ending}", lines)
 
     def _why_no_fit(self, frame: Frame, layout: Layout, readings: Sequence[Reading]) -> str:
         sizes = " + ".join(f"{spec.shape[0]:,}" for spec in layout)
@@ -246,7 +245,7 @@ class Readings:
             choices = " or ".join(map(_in_words, readings))
             differ_in_type = len({types_of(reading) for reading in readings}) == len(readings)
             keys = "`dtype` or `signature`" if differ_in_type else "`signature`"
-            return f"{results} may be {choices}. Say which with {keys}, as one of these lines does"
+            return f"{results} may be {choices}. Say which with {keys}"
         if described := self._described():
             shapes = " + ".join("x".join(map(str, each.shape or (1,))) for each in described)
             return f"{results} do not fit `{self.stated.key}` ({shapes}). Check it, and `output`"
@@ -316,7 +315,7 @@ class Readings:
         likeness = {reading: _likeness(reading, usual) for reading in readings}
         best = [reading for reading in likeness if likeness[reading] == max(likeness.values())]
         if len(best) != 1:
-            raise BadResultError(self._why_no_fit(frame, layout, best).partition(", as one")[0])
+            raise BadResultError(self._why_no_fit(frame, layout, best))
         return best[0]
 
 

@@ -59,9 +59,16 @@ class Turning:
             is_last = self._are_maps_last(first, last, sure)
             for index in maps:
                 reading[index] = last[index] if is_last else first[index]
-        for index in sorted(set(in_doubt) - set(maps)):
-            usual, other = (option(index, arrangement) for arrangement in all_ways[index])
-            if self._is_other_table(index, usual, other):
+        tables = {
+            index: [option(index, arrangement) for arrangement in all_ways[index]]
+            for index in sorted(set(in_doubt) - set(maps))
+        }
+        judged = {index: self._is_other_sounder(index, *ways) for index, ways in tables.items()}
+        for index, (usual, other) in tables.items():
+            is_other = judged[index]
+            if is_other is None:  # a device that turns one table turns them all
+                is_other = any(judged.values()) or self._is_other_table(index, usual, other)
+            if is_other:
                 reading[index] = other
         return tuple(reading)
 
@@ -84,8 +91,10 @@ class Turning:
                 return is_declared[1]
         return not self._head.expected.channels_first
 
-    def _is_other_table(self, index: int, usual: OutputSignature, other: OutputSignature) -> bool:
-        """Tables are seldom turned, so that needs clear evidence."""
+    def _is_other_sounder(
+        self, index: int, usual: OutputSignature, other: OutputSignature
+    ) -> bool | None:
+        """None if the head cannot judge this table."""
         judged = [
             [self._head.soundness(_table(values)) for values in self._samples.values(output, index)]
             for output in (usual, other)
@@ -93,6 +102,10 @@ class Turning:
         if any(soundness is not None for soundness in judged[0]):
             as_usual, as_other = (sum(filter(None, each)) for each in judged)
             return as_other > 2 * as_usual
+        return None
+
+    def _is_other_table(self, index: int, usual: OutputSignature, other: OutputSignature) -> bool:
+        """Tables are seldom turned, so that needs clear evidence."""
         if usual.shape == other.shape or self._blanks(index, usual) > self._blanks(index, other):
             return False
         ours, theirs = self._structure({index: usual}), self._structure({index: other})
