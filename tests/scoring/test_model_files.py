@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from support.small_models import onnx_model, tflite_model, tflite_tensor
 from tensormill.core.errors import UserError
 from tensormill.scoring.model_files import DeclaredTensor, read_model_file
+from tensormill.scoring.runners.predict import declared_record
 
 ULTRALYTICS = {
     "stride": 32,
@@ -60,9 +61,15 @@ def test_trained_models_are_read_as_litert_reads_them(public_data, name):
     assert classes[:2] in ([], ["background", "tench, Tinca tinca"])
 
 
+def test_an_output_is_chosen_by_its_name_in_the_tflite_signature(public_data):
+    model = read(public_data / "models/yolov8n_pose_320_int8.tflite")
+    record = declared_record(model, ["output0"], origin="m", sha256="", versions={})
+    assert record.names == ["PartitionedCall:0"]
+
+
 def test_a_model_that_only_a_device_can_run_is_read():
     model = read(edge_tpu_model())
-    assert (model.fixed_batch, model.takes_channels_last) == (None, True)
+    assert model.fixed_batch is None
     assert model.outputs == (
         DeclaredTensor(name="y", dtype="int8", shape=(1, 5), scale=0.25, zero_point=-3),
     )

@@ -4,6 +4,7 @@ The models hand their input back as floats, so the stored outputs show what they
 """
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -146,3 +147,11 @@ def test_a_missing_head_is_noticed_before_the_model_runs(exported, cli):
     model = onnx("float32", (1, 99))  # which would be refused as soon as it was loaded
     said = cli.refuses("score", "out", model, "--task", "detection", "--truth", "data")
     assert "Give it a --head: boxes" in said
+
+
+@pytest.mark.parametrize("results", [["m.tflite"], ["data", "--signature", "m.tflite"]])
+def test_the_command_names_the_package_that_a_model_needs(exported, cli, monkeypatch, results):
+    exported(UNIT % "")
+    tflite("float32", CHW)
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    assert "`pip install ai-edge-litert`" in cli.refuses("score", "out", *results)

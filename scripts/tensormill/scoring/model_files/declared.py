@@ -10,7 +10,6 @@ from tensormill.scoring.signature import TYPES, OutputSignature
 
 FREE = -1  # a side that the model leaves open
 QUANTISED_TYPES = ("uint8", "int8", "uint16", "int16")
-COLOUR_CHANNELS = (1, 3, 4)
 _TASKS_WITH_BOXES = ("detect", "segment", "pose", "obb")
 _ULTRALYTICS_TYPES: dict[str, type] = {
     "end2end": bool,
@@ -70,14 +69,6 @@ class ModelFile:
     @property
     def _gives_rows(self) -> bool:
         return any(len(output.shape or ()) == 3 for output in self.outputs)
-
-    @property
-    def takes_channels_last(self) -> bool:
-        """Whether it takes an image as height, width and channels."""
-        shape = self.inputs[0].shape if self.inputs else None
-        if not shape or len(shape) != 4:
-            return False
-        return shape[3] in COLOUR_CHANNELS and shape[1] not in COLOUR_CHANNELS
 
 
 def ultralytics_facts(metadata: Mapping[str, Any], origin: str) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from tensormill.core.phrases import counted
 from tensormill.recipes.steps.quantize import Quantize
 from tensormill.recipes.steps.state import CODES
 from tensormill.scoring.lazy import Array, Export, np
-from tensormill.scoring.model_files.declared import COLOUR_CHANNELS, FREE, DeclaredTensor
+from tensormill.scoring.model_files.declared import FREE, DeclaredTensor
 from tensormill.scoring.runners.predict import Batch, misfit, paired_inputs
 
 _Conversion = Callable[[Array], Array]
 _FLOATS = ("float16", "float32", "float64")
 _NUMBERS = (*_FLOATS, *CODES, "int32", "uint32", "int64", "uint64", "bool")
+_COLOUR_CHANNELS = (1, 3, 4)
 _SURVEYED = 16  # samples
 _SURVEYED_VALUES = 100_000  # of each
 _OUTLIERS = 0.1  # percent, at each end
@@ -233,7 +234,7 @@ def _has_channels_at(shape: tuple[int, ...], axis: int) -> bool:
     """Whether it is a picture whose other end cannot be the channels."""
     if len(shape) != 3:
         return False
-    return shape[axis] in COLOUR_CHANNELS and shape[2 - axis] not in COLOUR_CHANNELS
+    return shape[axis] in _COLOUR_CHANNELS and shape[2 - axis] not in _COLOUR_CHANNELS
 
 
 def _stands_for_pixels(codes: Quantize) -> bool:
