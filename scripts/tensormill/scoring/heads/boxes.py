@@ -222,7 +222,7 @@ class Boxes(BoxRows):
             return
         self.record(roles=list(self._roles))
         if len(self._roles) > 1 and not self.options.roles:
-            self.assume(f"the outputs are {', '.join(self._roles)}. If not, set `roles`")
+            self.assume(f"the outputs hold {', '.join(self._roles)}. If not, set `roles`")
         if any(_has_class_scores(parts) for parts, _ in samples):
             self._settle_class_scores([unbatched(parts["scores"], 2) for parts, _ in samples])
         self._settle_box_form(samples)
@@ -234,7 +234,7 @@ class Boxes(BoxRows):
         first_column = [form.probabilities(table)[:, 0].mean() for table in tables]
         # Some sigmoid models have a background too, and it is then most boxes' class.
         has_background = form.activation == "softmax" or 2 * sum(first_column) > len(tables)
-        self._first_class = int(has_background)
+        self._first_class = int(has_background and all(table.shape[1] > 1 for table in tables))
         self.set_thresholds(_SSD)
 
     def _settle_box_form(self, samples: Sequence[tuple[Named, Frame]]) -> None:

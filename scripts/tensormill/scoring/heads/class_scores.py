@@ -40,10 +40,15 @@ def settle_score_form(
     head: Detector, options: ClassScoreOptions, tables: Iterable[Array], known: Activation | None
 ) -> ScoreForm:
     """From some samples' tables of boxes x classes. `known` is what the model's files say."""
-    rows = [_row_facts(table) for table in tables if table.size]
+    rows = []
+    for table in tables:
+        if table.size:
+            rows.append(_row_facts(table))
+        if table.shape[1] == 1:  # which leaves no room for a softmax's background
+            known = "sigmoid"
     found = ScoreForm("softmax", are_logits=True)
     if rows:
-        found = _form_of(*np.concatenate(rows, axis=1), options.logits)
+        found = _form_of(np.concatenate(rows, axis=1), options.logits)
     form = found._replace(activation=options.activation or known or found.activation)
     head.record(activation=form.activation, logits=form.are_logits)
     keys = []
@@ -63,9 +68,8 @@ def _row_facts(table: Array) -> Array:
     return np.stack([table.min(axis=1), table.max(axis=1), table.sum(axis=1), powers])
 
 
-def _form_of(
-    lowest: Array, highest: Array, sums: Array, powers: Array, are_logits: bool | None
-) -> ScoreForm:
+def _form_of(row_facts: Array, are_logits: bool | None) -> ScoreForm:
+    lowest, highest, sums, powers = row_facts
     if are_logits is None:
         are_logits = bool(lowest.min() < -_SLACK or highest.max() > 1 + _SLACK)
     if are_logits:

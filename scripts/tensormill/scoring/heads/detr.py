@@ -88,10 +88,8 @@ class Detr(Detector):
         if not samples:  # the run lists what is wrong with each
             return
 
-        queries, columns = samples[0].scores.shape
+        queries = len(samples[0].boxes)
         known = architecture.activation if architecture else None
-        if columns == 1:
-            known = "sigmoid"
         tables = (sample.scores for sample in samples)
         self._form = settle_score_form(self, self.options, tables, known)
         max_boxes = architecture.max_boxes if architecture else None
