@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
 
 from tensormill.core.phrases import did_you_mean
-from tensormill.fields import Count, LongLocation, Section
+from tensormill.fields import LongLocation, Section
 from tensormill.sources.location import Location
 
 KINDS = ("images", "texts", "audio")
@@ -75,16 +75,4 @@ def one_of(value: Any, choices: Collection[str], noun: str) -> str:
     return word
 
 
-def _classes(value: Any) -> Any:
-    if isinstance(value, dict):  # as Ultralytics lists them
-        value = list(value.values())
-    count_type = Annotated[Count, Field(le=MAX_CLASSES)]
-    expected = f"a number from 1 to {MAX_CLASSES:,}, or a list of names"
-    if not isinstance(value, list):
-        return parsed_as(count_type, value, expected)
-    parsed_as(count_type, len(value), expected)
-    return [str(name) for name in value]
-
-
 Share = Annotated[float, Field(ge=0, le=1)]
-Classes = Annotated[Any, validated_by(_classes, int | list[str])]  # their number, or their names
