@@ -178,7 +178,7 @@ def test_broken_labelmaps_are_refused(text, cause):
 
 def test_a_class_that_would_be_ignored_stops_the_score(cli):
     tensors, masks = scene(cli, 3)
-    save(masks, lambda mask: png((mask > 0) * 255))
+    save(masks, lambda mask: png(np.where(mask, 255, 0)))
     answer(tensors, masks, np.zeros_like)
     for keys in ({"classes": 2, "ignore": 255}, {"classes": 21}):
         assert "a model that finds nothing would be perfect" in refusal(cli, **SEGMENT, **keys)
@@ -239,7 +239,7 @@ def test_dice_as_each_field_has_it(cli):
 
 
 ONE_CHANNEL = {
-    "logits": lambda mask: np.float32(mask * 0.6 - 0.2 - 4 * (mask == 0))[None],
+    "logits": lambda mask: np.float32(np.where(mask, 0.4, -4))[None],
     "probabilities": lambda mask: np.float32(mask * 0.7 + 0.304)[..., None],
     "pixels": lambda mask: np.uint8(mask * 255),
 }

@@ -52,7 +52,7 @@ def model_classes(given: int | Names | None, own: Sequence[str] | None) -> list[
     elif own and given in (None, len(own)):
         names = list(own)
     else:
-        names = [""] * (given or 0)
+        names = [""] * given if given else []
     if len(names) == 1:
         return ["background" if names[0] else "", *names]
     return names
@@ -91,8 +91,8 @@ def binary_classes(
     """For masks of 0 and 255. Of a labelmap's two classes, the darker is 0."""
     if labelmap and len(labelmap.names) == 2:
         by_level = [labelmap.colours[colour] for colour in sorted(labelmap.colours, key=sum)]
-        black, white = (labelmap.names[value] for value in by_level or labelmap.names)
-        return listed_classes(names, 0, ignore, Labelmap(labelmap.origin, {0: black, 255: white}))
+        dark, light = (labelmap.names[value] for value in by_level or labelmap.names)
+        return listed_classes(names, 0, ignore, Labelmap(labelmap.origin, {0: dark, 255: light}))
     names = names or ["", ""]
     if len(names) != 2:
         raise UserError(

@@ -113,9 +113,10 @@ def mask_values(shown: str, image: Picture, labelmap: Labelmap | None) -> Array:
         if image.mode == "P" or len(image.getbands()) >= 3:
             return _values_of_colours(shown, image, labelmap)
         if are_greys:  # a level that it does not list may still count its lines
-            values = np.arange(max(np.max(image), WHITE) + 1)
+            grey = _grey_or_refusal(shown, image)
+            values = np.arange(max(grey.max(), WHITE) + 1)
             values[[level for level, *_ in labelmap.colours]] = list(labelmap.colours.values())
-            return values.take(_grey_or_refusal(shown, image), mode="clip")
+            return values.take(grey, mode="clip")
     return _grey_or_refusal(shown, image)
 
 
