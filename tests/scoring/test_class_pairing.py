@@ -117,6 +117,16 @@ def test_a_numbering_that_is_only_the_least_wrong_is_not_advised(cli):
     assert "With `class_ids" not in message
 
 
+def test_a_device_that_finds_few_objects_is_not_sent_to_its_classes(cli):
+    photos = formats.photos(count=12)
+    accidents = [
+        photo._replace(objects=[(1, *box) for label, *box in photo.objects[:1] if label == 0])
+        for photo in photos
+    ]
+    formats.write_boxes(formats.exported(cli, photos), accidents, lambda _: 2)
+    assert score(cli, **BOXES, truth=formats.coco(photos), allow_chance=True)["ap"] == 0
+
+
 def test_real_boxes_find_their_numbering_and_are_not_taken_for_another_order(cli, public_data):
     truth = public_data / "coco/instances_val2017.json"
     categories = json.loads(truth.read_text())["categories"]

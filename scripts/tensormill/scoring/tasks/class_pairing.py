@@ -57,7 +57,7 @@ _STAND_IN = re.compile(r"(?i)(class|label)?[ _]?[0-9]+|item")  # for a name that
 _MOSTLY = 0.8
 _SEVERAL = 3  # objects, for a class that is astray to be no accident
 _MIN_ASTRAY = 0.1  # of the found objects. Any model confuses a few rare classes
-_AT_CHANCE = 0.05  # of the objects
+_BEYOND_ACCIDENT = 20  # objects with a box on them
 
 
 class Numbering(NamedTuple):
@@ -84,6 +84,12 @@ class ModelClasses:
     # For each object that has a box on it: the class of the best such box, and its own category.
     found: Counter[tuple[int, int]]
     objects: int
+
+    @property
+    def finds_objects(self) -> bool:
+        """If not, as when a device is broken, its classes say nothing of their numbering."""
+        enough = min(self.objects / 2, max(self.objects / 10, _BEYOND_ACCIDENT))
+        return bool(self.found) and self.found.total() >= enough
 
     def right(self, numbering: Numbering) -> set[tuple[int, int]]:
         return {pair for pair in self.found if numbering.category_of.get(pair[0]) == pair[1]}
@@ -235,7 +241,7 @@ class ClassPairing:
                     f"{model.count:,}. Remove it, and give `classes` if the run then asks for them."
                 )
         astray = model.astray(numbering, min_objects=_SEVERAL)
-        if astray:
+        if astray and model.finds_objects:
             label, category = max(astray, key=model.found.__getitem__)
             self.notes.append(
                 f"`class_ids: {name}` looks wrong, as {self._lies_on(label, category, model)}. "
@@ -282,12 +288,16 @@ class ClassPairing:
         if not chosen and len(likely) == 1:
             [chosen] = likely
         if not chosen:
-            chosen = max(candidates, key=lambda way: model.total(model.right(way)))
-            if model.total(model.right(chosen)) > _AT_CHANCE * model.objects:
+            if model.finds_objects:
                 raise self._undecided(model)
+            chosen = max(candidates, key=lambda way: model.total(model.right(way)))
+            self.assumptions.append(
+                f"`class_ids: {chosen.name}`, though too few boxes lie on objects to show it"
+            )
         # An order that is only alphabetical is a guess, which one object can refute.
-        astray = model.astray(chosen, min_objects=_SEVERAL if self._truth.has_order else 1)
-        if astray:
+        is_guess = not self._truth.has_order
+        astray = model.astray(chosen, min_objects=1 if is_guess else _SEVERAL)
+        if astray and (is_guess or model.finds_objects):
             raise self._astray_error(chosen, astray, model)
         return chosen
 
@@ -353,9 +363,9 @@ class ClassPairing:
         self, chosen: Numbering, astray: Sequence[tuple[int, int]], model: ModelClasses
     ) -> UserError:
         return UserError(
-            f"the model does not number its classes as {self._origin} does. To pair them by name, "
-            f"{self._names_remedy(model)}. If the model is at fault, `class_ids: {chosen.name}` "
-            "scores it as it is:",
+            f"the model does not number its classes as {self._origin} does. Check `head` and its "
+            f"keys, or {self._names_remedy(model)}. If the model is at fault, "
+            f"`class_ids: {chosen.name}` scores it as it is:",
             [self._lies_on(label, category, model) for label, category in astray],
         )
 

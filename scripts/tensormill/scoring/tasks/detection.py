@@ -271,9 +271,10 @@ class Detection(TaskWithTruth):
         # Finished results have ids, and not the classes that the model's files name.
         if self._pairing.names and (self._classes or not self._model.are_ids):
             return self._pairing.by_names(self._model)
+        numbering = self._pairing.by_numbers(self._model)
         for assumption in self._pairing.assumptions:
             self.assume(assumption)
-        return self._pairing.by_numbers(self._model)
+        return numbering
 
     def _settle_other_classes(self) -> None:
         truth, lacking = self._annotations, self._pairing.lacking
