@@ -182,8 +182,7 @@ class Yolo(Detector):
     def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
         if len(shape) == 2:
             axis = 1 if self.has_objectness else 0
-            is_table = is_one_for_each_cell(shape[1 - axis], frame, self.anchors_in_a_cell)
-            return axis if is_table else None
+            return axis if self._is_table(shape[1 - axis], frame) else None
         grids = strides_by_grid(frame)
         if len(shape) == 3 and shape[1:] in grids:
             return 0
@@ -350,10 +349,10 @@ class Yolo(Detector):
             block = _rows_block(tables)
             if not block or block.scores.width < 2:
                 continue
-            sides = (4 + block.scores.width, block.scores.values.shape[1])
-            if not any(is_one_for_each_cell(side, frame, self.anchors_in_a_cell) for side in sides):
+            rows, columns = block.scores.values.shape[1], 4 + block.scores.width
+            if not self._is_table(rows, frame) and not self._is_table(columns, frame):
                 samples.append(block.scores.values[:2].copy())
-        if not samples or self.expected.model.get("end2end") or self._has_own_nms:
+        if not samples or self._is_end_to_end:
             return bool(samples)
         scores, labels = _joined(samples)
         if _share_outside(scores) > _RARE:
@@ -363,6 +362,15 @@ class Yolo(Detector):
         are_sorted = all((np.diff(sample[0]) <= 0).all() for sample in samples)
         are_whole = np.allclose(labels, labels.round(), rtol=0, atol=0.01)
         return bool(are_whole and (are_sorted or labels.round().any()))
+
+    def _is_table(self, boxes: int, frame: Frame) -> bool:
+        if self._is_end_to_end and boxes <= _ROWS:  # with a small tensor, it keeps every cell
+            return False
+        return is_one_for_each_cell(boxes, frame, self.anchors_in_a_cell)
+
+    @property
+    def _is_end_to_end(self) -> bool:
+        return bool(self.expected.model.get("end2end")) or self._has_own_nms
 
     @property
     def _has_own_nms(self) -> bool:
@@ -449,21 +457,22 @@ class Yolo(Detector):
             scores = table.scores.max(axis=0)
             if table.objectness is not None:
                 scores = scores * table.objectness
-            columns = np.argsort(-scores, kind="stable")[:_BEST_BOXES]
-            is_scored = scores[columns] > self.thresholds.confidence
-            best.append(table.boxes[:, columns[is_scored] if is_scored.any() else columns])
+            columns = np.flatnonzero(scores > self.thresholds.confidence)
+            if not len(columns):  # a device that has lost its scores may still have its boxes
+                columns = np.flatnonzero(table.boxes.any(axis=0))
+            best.append(table.boxes[:, columns[np.argsort(-scores[columns])[:_BEST_BOXES]]])
         boxes = _joined(best)
-        boxes = boxes[:, boxes.any(axis=0)]
         if not boxes.size or (not self._has_rows and self.settle_table_boxes(boxes)):
             return
         if np.median(np.abs(boxes).max(axis=0)) <= _MAX_FRACTION:
             self._units = "fractions"
             if not self.options.box_units:
                 self.assume("the boxes are fractions of the tensor (`box_units`)")
-        if self._has_rows and not self._is_rotated and not self._is_rt_detr:
+        may_be_corners = self._has_rows or self._is_end_to_end
+        if may_be_corners and not self._is_rotated and not self._is_rt_detr:
             if (boxes[2:] >= boxes[:2]).all(axis=0).mean() > 0.9:
                 self._format = "xyxy"
-            elif not self.options.box_format:
+            elif self._has_rows and not self.options.box_format:
                 self.assume("the rows give centres and sizes, as RT-DETR's do (`box_format`)")
 
     @property
