@@ -1,6 +1,7 @@
 """What the YOLO heads settle from a run's values, and trained models' own figures."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from support import detections as made
 from support.detector_runs import DETECT, assert_same_boxes, scene_device
 from support.scoring import export, refusal, score, write_results
-from tensormill.scoring.heads.base import sigmoid
+from tensormill.exports.geometry import Frame
+from tensormill.scoring.heads.base import Expected, sigmoid
+from tensormill.scoring.heads.yolo import YoloV8
 
 CLASSES = len(made.IDS)
 
@@ -141,6 +144,21 @@ def test_extra_channels_have_a_key(cli, device):
     score(cli, **DETECT, head="yolov8", extra_channels=2)
     assert_same_boxes(device.objects)
     assert "no class" in refusal(cli, **DETECT, head="yolov8", extra_channels=CLASSES + 2)
+
+
+def decoded(output, side, **metadata):
+    head, frame = YoloV8(YoloV8.Options(), Expected(model=metadata)), Frame.whole((side, side))
+    head.settle(SimpleNamespace(samples=lambda: iter([({"output0": output}, frame)])))
+    return head.decode({"output0": output}, frame)
+
+
+def test_metadata_settles_what_values_cannot():
+    objects = [(0, 4, 4, 20, 30), (3, 30, 30, 60, 50)]
+    found = decoded(made.table(objects, 0).T, made.SIDE, classes=["a", "b"], task="pose")
+    assert (found.classes, found.labels.tolist()) == (2, [0])
+    # With a tensor this small, there is a row for each cell, as in a table.
+    found = decoded(made.padded_rows(objects, 84), 64, end2end=True)
+    assert np.column_stack([found.labels, found.corners]) == pytest.approx(np.array(objects))
 
 
 def masks_of_size(side):

@@ -11,11 +11,11 @@ from tensormill.scoring.heads.base import sigmoid, softmax
 from tensormill.scoring.heads.detector import Thresholds
 from tensormill.scoring.heads.yolo_base import Block, LevelForm, Yolo, take
 from tensormill.scoring.heads.yolo_maps import STRIDES, Channels, Level, cells_of, grid_of
+from tensormill.scoring.heads.yolo_values import are_offsets
 from tensormill.scoring.lazy import Array, Frame, np
 
 _BINS = 16  # of YOLOv8's distances
 _BOX_WIDTHS = (4, 4 * _BINS, 4 * (_BINS + 1))  # YOLOv6's larger models have one bin more
-_MAX_OFFSET = 4  # of a YOLOX box's centre from its cell, in strides
 _V5_ANCHORS = [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
 _V7_ANCHORS = [[12, 16, 19, 36, 40, 28], [36, 75, 76, 55, 72, 146], [142, 110, 192, 243, 459, 401]]
 _FOUR_LEVEL_ANCHORS = [
@@ -222,8 +222,7 @@ class YoloX(Yolo):
 
     def settle_table_boxes(self, boxes: Array) -> bool:
         """Its own ONNX export leaves the boxes as offsets from their cells, which lie near 0."""
-        are_near = np.median(np.abs(boxes[:2]).max(axis=0)) < _MAX_OFFSET
-        self._has_offsets = bool(are_near) and not self.options.box_units
+        self._has_offsets = are_offsets(boxes) and not self.options.box_units
         if self._has_offsets:
             self.assume("the boxes are offsets from their cells (`box_units`, if they are decoded)")
         return self._has_offsets

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
 from pydantic import Field
@@ -11,6 +12,7 @@ from pydantic import Field
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted
 from tensormill.recipes.steps import Size
+from tensormill.scoring.heads import yolo_values
 from tensormill.scoring.heads.base import Expected, Guess, RawFiles, sigmoid
 from tensormill.scoring.heads.detector import (
     BoxFormat,
@@ -43,10 +45,7 @@ _COEFFICIENTS = 32
 _POSE_CHANNELS = 17 * 3
 _ROWS = 300  # of an end-to-end output
 _ROW_VALUES = 6
-_ROUNDING = 0.5  # how far beyond 0 to 1 a probability may lie, where it shares a coarse scale
-_RARE = 0.01
 _BEST_BOXES = 20  # of each sample, to judge the form of the boxes by
-_MAX_FRACTION = 2
 
 
 class LevelForm(NamedTuple):
@@ -328,15 +327,19 @@ class Yolo(Detector):
         )
         self._has_rows = self.may_repeat = self._are_rows(survey)
         widths: Counter[int] = Counter()
-        outside: dict[str, list[float]] = {}
+        scores: dict[str, list[Array]] = defaultdict(list)
         for (blocks, _), _ in _readable(survey, self._blocks):
             widths[blocks[0].scores.width] += 1
-            _note_ranges(blocks, outside)
+            for block in blocks:
+                # Only an output's first score counts, since later channels may be extras.
+                firsts = {part.output: part for part in (block.scores, block.objectness) if part}
+                for name, part in firsts.items():
+                    scores[name].append(part.values[0].copy())
         if not widths:  # the run will list every sample as a misfit
             return
         is_raw = blocks[0].level is not None
         [(self._channels, _)] = widths.most_common(1)
-        self._settle_sigmoid(outside, is_raw)
+        self._settle_sigmoid({name: _joined(parts) for name, parts in scores.items()}, is_raw)
         self._settle_extras(survey, self._channels, is_raw)
         if not is_raw:
             self._settle_boxes(survey)
@@ -354,14 +357,7 @@ class Yolo(Detector):
                 samples.append(block.scores.values[:2].copy())
         if not samples or self._is_end_to_end:
             return bool(samples)
-        scores, labels = _joined(samples)
-        if _share_outside(scores) > _RARE:
-            return False
-        if (labels > 1 + _ROUNDING).any():
-            return True
-        are_sorted = all((np.diff(sample[0]) <= 0).all() for sample in samples)
-        are_whole = np.allclose(labels, labels.round(), rtol=0, atol=0.01)
-        return bool(are_whole and (are_sorted or labels.round().any()))
+        return yolo_values.are_scores_and_classes(samples)
 
     def _is_table(self, boxes: int, frame: Frame) -> bool:
         if self._is_end_to_end and boxes <= _ROWS:  # with a small tensor, it keeps every cell
@@ -376,19 +372,19 @@ class Yolo(Detector):
     def _has_own_nms(self) -> bool:
         return bool((self.expected.model.get("args") or {}).get("nms"))
 
-    def _settle_sigmoid(self, outside: dict[str, list[float]], is_raw: bool) -> None:
+    def _settle_sigmoid(self, scores: Named, is_raw: bool) -> None:
         given = self.options.needs_sigmoid
         if isinstance(given, list):
-            if not set(given) <= outside.keys():
-                names = ", ".join(outside)
+            if not set(given) <= scores.keys():
+                names = ", ".join(scores)
                 raise UserError(f"`needs_sigmoid` may list only the outputs with scores: {names}.")
             self.logits = set(given)
         elif given is None:
-            self.logits = {name for name, shares in outside.items() if np.mean(shares) > _RARE}
+            self.logits = {name for name in scores if yolo_values.are_logits(scores[name])}
         elif given:
-            self.logits = set(outside)
-        names = [name for name in outside if name in self.logits]
-        is_mixed = 0 < len(names) < len(outside)
+            self.logits = set(scores)
+        names = [name for name in scores if name in self.logits]
+        is_mixed = 0 < len(names) < len(scores)
         self.record(needs_sigmoid=names if is_mixed else bool(names))
         if given is not None or not (is_raw or names):
             return
@@ -429,27 +425,16 @@ class Yolo(Detector):
             self.assume("the boxes are rotated, and each is scored by the upright box around it")
 
     def _count_classes(self, survey: Survey, channels: int) -> int:
-        """They end at the first channel whose values cannot be a class's scores."""
-        stray, high, steady = [], [], []
-        for (blocks, _), _ in _readable(survey, self._blocks):
-            block = blocks[0]
-            if block.scores.width != channels:
-                continue
-            if block.coefficients is not None:  # the prototypes have accounted for the extras
-                return channels
-            if block.scores.output in self.logits and channels - _COEFFICIENTS in (
-                self.expected.classes,
-                _COCO_CLASSES,
-            ):
-                return channels - _COEFFICIENTS
-            shares = self._shares(block.scores)
-            stray.append(((shares < -0.05) | (shares > 1 + _ROUNDING)).mean(axis=1))
-            # Most boxes are background, but where there is an objectness only that shows it.
-            high.append((shares > 0.2).mean(axis=1) if block.objectness is None else 0)
-            steady.append(np.ptp(shares, axis=1) == 0)
-        is_extra = (np.mean(stray, axis=0) > _RARE) | (np.mean(high, axis=0) > 0.5)
-        is_extra &= ~np.all(steady, axis=0)  # a class whose score is stuck
-        return int(is_extra.argmax()) or channels
+        finest = (blocks[0] for (blocks, _), _ in _readable(survey, self._blocks))
+        blocks = (block for block in finest if block.scores.width == channels)
+        first = next(blocks)
+        if first.coefficients is not None:  # the prototypes have accounted for the extras
+            return channels
+        if first.objectness and first.scores.output in self.logits:  # which may be any number
+            has_coefficients = channels - _COEFFICIENTS == self.expected.classes > 0
+            return channels - _COEFFICIENTS if has_coefficients else channels
+        shares = (self._shares(block.scores) for block in chain([first], blocks))
+        return yolo_values.count_classes(shares, are_mostly_low=first.objectness is None)
 
     def _settle_boxes(self, survey: Survey) -> None:
         best = []
@@ -464,13 +449,13 @@ class Yolo(Detector):
         boxes = _joined(best)
         if not boxes.size or (not self._has_rows and self.settle_table_boxes(boxes)):
             return
-        if np.median(np.abs(boxes).max(axis=0)) <= _MAX_FRACTION:
+        if yolo_values.are_fractions(boxes):
             self._units = "fractions"
             if not self.options.box_units:
                 self.assume("the boxes are fractions of the tensor (`box_units`)")
         may_be_corners = self._has_rows or self._is_end_to_end
         if may_be_corners and not self._is_rotated and not self._is_rt_detr:
-            if (boxes[2:] >= boxes[:2]).all(axis=0).mean() > 0.9:
+            if yolo_values.are_corners(boxes):
                 self._format = "xyxy"
             elif self._has_rows and not self.options.box_format:
                 self.assume("the rows give centres and sizes, as RT-DETR's do (`box_format`)")
@@ -538,19 +523,6 @@ def _coefficients_apart(block: Block, count: int) -> Block:
         return block
     scores = block.scores
     return block._replace(scores=scores.part(0, -count), coefficients=scores.values[-count:])
-
-
-def _share_outside(scores: Array) -> float:
-    """Of values that cannot be probabilities."""
-    return float((np.abs(scores - 0.5) > 0.5 + _ROUNDING).mean()) if scores.size else 0.0
-
-
-def _note_ranges(blocks: list[Block], outside: dict[str, list[float]]) -> None:
-    """Only an output's first score counts, since later channels may be extras."""
-    for block in blocks:
-        firsts = {part.output: part.values[0] for part in (block.scores, block.objectness) if part}
-        for name, scores in firsts.items():
-            outside.setdefault(name, []).append(_share_outside(scores))
 
 
 def _joined(parts: list[Array]) -> Array:
