@@ -163,7 +163,8 @@ class YoloV8(Yolo):
             bins = softmax(distances.reshape(4, -1, cells.shape[1]), 1)
             distances = np.arange(bins.shape[1], dtype=np.float32) @ bins
         before, after = distances[:2], distances[2:]
-        return np.concatenate([cells + (after - before) / 2, before + after]) * levels[index].stride
+        boxes: Array = np.concatenate([cells + (after - before) / 2, before + after])
+        return boxes * np.float32(levels[index].stride)
 
 
 class YoloV6(YoloV8):
@@ -239,8 +240,8 @@ class YoloX(Yolo):
 
 
 def _placed(offsets: Array, cells: Array, stride: int | Array) -> Array:
-    boxes = np.concatenate([offsets[:2] + cells, np.exp(np.minimum(offsets[2:], 20))]) * stride
-    return boxes.astype(np.float32, copy=False)
+    boxes: Array = np.concatenate([offsets[:2] + cells, np.exp(np.minimum(offsets[2:], 20))])
+    return (boxes * stride).astype(np.float32, copy=False)
 
 
 YOLO_HEADS = (YoloV5, YoloV6, YoloV7, YoloV8, YoloX)

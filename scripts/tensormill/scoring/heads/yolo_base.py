@@ -376,8 +376,8 @@ class Yolo(Detector):
         given = self.options.needs_sigmoid
         if isinstance(given, list):
             if not set(given) <= scores.keys():
-                names = ", ".join(scores)
-                raise UserError(f"`needs_sigmoid` may list only the outputs with scores: {names}.")
+                known = ", ".join(scores)
+                raise UserError(f"`needs_sigmoid` may list only the outputs with scores: {known}.")
             self.logits = set(given)
         elif given is None:
             self.logits = {name for name in scores if yolo_values.are_logits(scores[name])}
@@ -431,7 +431,8 @@ class Yolo(Detector):
         if first.coefficients is not None:  # the prototypes have accounted for the extras
             return channels
         if first.objectness and first.scores.output in self.logits:  # which may be any number
-            has_coefficients = channels - _COEFFICIENTS == self.expected.classes > 0
+            usual = {self.expected.classes, _COCO_CLASSES} - {0}
+            has_coefficients = channels not in usual and channels - _COEFFICIENTS in usual
             return channels - _COEFFICIENTS if has_coefficients else channels
         shares = (self._shares(block.scores) for block in chain([first], blocks))
         return yolo_values.count_classes(shares, are_mostly_low=first.objectness is None)
