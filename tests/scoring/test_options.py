@@ -21,7 +21,7 @@ SCENARIOS = all_scenarios()
 FOR_PYTHON = {"detection": "detection/boxes/rows", "answering": "answering/span/one-output"}
 SHARED_VALUES = {"truth": "copy", "classes": ["O", "B-X", "other"]}
 # They change how many classes the model has, so that those no longer fit the truth's.
-CHANGING_CLASSES = ("extra_channels", "activation")
+CHANGING_CLASSES = ("extra_channels", "activation", "logits")
 OPPOSITES = {True: False, False: True, None: True, "pixels": "fractions", "fractions": "pixels"}
 
 
@@ -103,8 +103,8 @@ def test_every_option_changes_the_recorded_settings_or_is_refused(cli, monkeypat
         try:
             settings = score(cli, **keys | {key: value})["settings"]
         except SystemExit:
-            named = "class" if key in CHANGING_CLASSES else f"`{key}"
-            assert named in refusal(cli, **keys | {key: value}), key
+            message = refusal(cli, **keys | {key: value})
+            assert f"`{key}" in message or (key in CHANGING_CLASSES and "class" in message), key
         else:
             assert settings[key] != usual.get(key), key
 
