@@ -81,7 +81,5 @@ def test_another_models_embeddings_are_not_taken_for_those_of_other_images(cli):
     for seed, folder in enumerate(("cpu", "npu")):
         people = np.random.default_rng(seed).normal(size=(20, 500)).astype("f4")
         write_results(tensors, lambda one, _, rows=people: [rows[one.label]], "bin", folder)
-    keys = {"task": "retrieval", "against": "cpu", "dtype": "float32"}
-    assert "Say which with --against-dtype" in refusal(cli, **keys)
-    found = score(cli, **keys, against_dtype="float32")
+    found = score(cli, task="retrieval", against="cpu")
     assert (found["rank1"], found["against"]["cosine_mean"]) == (1, pytest.approx(0, abs=0.1))

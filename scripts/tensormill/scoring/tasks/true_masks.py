@@ -204,8 +204,11 @@ class TaskWithMasks(TaskWithTruth):
             )
         remedy = "Check `classes`, or set `ignore`, `reduce_zero_label` or `labelmap`"
         if labelmap:
-            remedy = f"Add its class to {labelmap.origin}, or the value to `ignore`"
-        elif value == WHITE and len(self.class_names) == 2:
+            return UserError(
+                f"{shown} has the value {value}, which {labelmap.origin} does not list. Add it to "
+                "that `labelmap`, or to `ignore`."
+            )
+        if value == WHITE and len(self.class_names) == 2:
             remedy = "If that is the object, set `mask_ids: binary`, and else add it to `ignore`"
         elif self.truth.image(self._files[index]).format == "JPEG":
             remedy = "JPEG changes values, so use masks in PNG"
