@@ -175,7 +175,7 @@ class Scales:
         if self._readings.source.form == "text":
             cause += " (if the numbers are the values themselves, set `dtype: float32`)"
         elif self._readings.source.form == "bytes" and not self._stated.type_of(lacking[0]):
-            cause += " (if they are no codes, give their `dtype`)"
+            cause += " (if the shape or type is wrong, give their `signature` in full)"
         fitted = {index: self._fitted(index, reading[index]) for index in lacking}
         if all(fitted.values()):
             outputs = [fitted.get(index) or output for index, output in enumerate(reading)]
