@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, save_model
+from PIL import Image
 
 from support.files import encoded, noise, write_tree
 from support.scenarios import all_scenarios
 from support.scoring import export, npy, refusal, score, write_results
-from tensormill.scoring.settling import bits
+from tensormill.scoring.settling import axes, bits
 
 CLASSES = 20
 
@@ -61,6 +62,18 @@ def test_the_bits_of_a_trained_models_outputs_tell_their_type(public_data, outpu
     assert likeliest_types(values.astype(np.float16)) == ["float16"]
     assert likeliest_types(np.round(shares * 255).astype(np.uint8))[0] == "uint8"
     assert likeliest_types(np.round(shares * 65_535).astype(np.uint16))[-1] == "uint16"
+
+
+def test_photos_tell_their_layout_and_their_sign(public_data):
+    paths = sorted((public_data / "photos").glob("*"))[:24]
+    pictures = [np.asarray(Image.open(path).convert("RGB").resize((96, 64))) for path in paths]
+    for last in pictures:
+        first = np.ascontiguousarray(last.transpose(2, 0, 1))
+        right = axes.Structure.of([([first], 0)])
+        for wrong in (last.reshape(first.shape), first.reshape(last.shape).transpose(2, 0, 1)):
+            assert right.is_likelier_map_than(axes.Structure.of([([wrong], 0)]))
+        assert not bits.is_signed_picture([first])
+    assert bits.is_signed_picture([picture.transpose(2, 0, 1) ^ 0x80 for picture in pictures])
 
 
 def test_one_float32_is_never_taken_for_two_float16_nor_the_reverse():

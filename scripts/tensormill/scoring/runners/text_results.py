@@ -54,7 +54,7 @@ class TextForm:
     def _numbers(self, text: str) -> Array:
         if self.has_decimal_commas:
             text = re.sub(r"(?<=\d),(?=\d)", ".", text)
-        words = re.sub(r"[,;\[\]]|:\s", " ", text).split()
+        words = re.sub(r'[,;"\[\]]|:\s', " ", text).split()
         try:
             return np.array(words, dtype=np.float64)
         except ValueError as error:

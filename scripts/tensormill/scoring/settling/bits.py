@@ -46,8 +46,8 @@ def doubts(data: Array) -> Mapping[str, Doubt]:
     half = max(wide, _half_doubt(halves))
     single = max(wide, _single_doubt(data))
     words = Doubt.GRAVE  # 16-bit codes are anything that is no float
-    if half == Doubt.GRAVE and not bytes_alike:
-        words = Doubt.NONE if single else Doubt.SOME
+    if half == Doubt.GRAVE:
+        words = Doubt.NONE if single and not bytes_alike else Doubt.SOME
     elif half == Doubt.NONE and _are_often_large(halves):
         half = words = Doubt.SOME
     return {
@@ -79,14 +79,20 @@ def byte_type(data: Array) -> str | None:
 
 
 def is_signed_picture(planes: Iterable[Array]) -> bool:
-    """Whether bytes that leap between neighbouring pixels run smoothly as int8."""
+    """Whether bytes are a picture only as int8: its pixels leap as uint8, or its black and white
+    pile up in the middle."""
     leaps = {"uint8": 0, "int8": 0}
-    levels = np.zeros(256, bool)
+    counts = np.zeros(256, int)
     for values in planes:
-        levels[values] = True
+        counts += np.bincount(values.ravel(), minlength=256)
         for dtype in leaps:
             leaps[dtype] += int((np.abs(np.diff(values.view(dtype).astype(np.int16))) > 128).sum())
-    return bool(levels.sum() >= 32 and leaps["uint8"] > 4 * leaps["int8"] + 8)
+    is_clipped_as_int8 = counts[127:129].min() > 10 * (counts[0] + counts[255] + counts[120] + 1)
+    is_smooth_as_int8 = leaps["uint8"] > 4 * leaps["int8"] + 8
+    if np.count_nonzero(counts) < 32:
+        return False
+    # Black on white is smooth as int8 too, but it has no middle tones that pass from 255 to 0.
+    return bool(is_clipped_as_int8 or (is_smooth_as_int8 and counts.argmax() not in (0, 255)))
 
 
 def _as(data: Array, dtype: str) -> Array:

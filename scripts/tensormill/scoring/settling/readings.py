@@ -23,6 +23,7 @@ from tensormill.scoring.settling.turning import Turning
 from tensormill.scoring.signature import OutputSignature, Shape, Stated, signature_line
 
 _MAX_CHOICES = 4
+_BYTES = ("uint8", "int8")
 
 
 class Readings:
@@ -191,8 +192,13 @@ class Readings:
             return False
         if self.stated.declared[index].dtype == "int8":
             return True
-        is_picture = output.layout in axes.MAPS and not self._depends_on_sign(output)
-        return is_picture and bits.is_signed_picture(self.samples.values(output, index))
+        if output.layout not in axes.MAPS or self._depends_on_sign(output):
+            return False
+        # Signed codes are then refused for want of a scale, so the reference changes no score.
+        pairs = (self.reference.paired(output.changed(dtype=each), index) for each in _BYTES)
+        unsigned, signed = (axes.correlation(*pair) if pair else 0 for pair in pairs)
+        is_like_reference = signed > max(0.9, unsigned + 0.3)
+        return is_like_reference or bits.is_signed_picture(self.samples.values(output, index))
 
     def _depends_on_sign(self, output: OutputSignature) -> bool:
         spec = Spec("uint8", axes.unbatched(axes.turned(output.shape or (), output.layout)))
