@@ -62,9 +62,10 @@ def restoration(scale, color):
         outputs = {}
         for name in (f"p{number}.png" for number in range(COUNT)):
             cells = rng.integers(0, 256, (HEIGHT // 4, WIDTH // 4, 3), np.uint8)
-            cells[0, :2] = [[0], [255]]  # so that 8 bits hold the outputs exactly
-            small = cells.repeat(4, 0).repeat(4, 1)
-            truth = small.repeat(scale, 0).repeat(scale, 1)
+            size = WIDTH * scale, HEIGHT * scale
+            truth = np.array(Image.fromarray(cells).resize(size, Image.BILINEAR))
+            truth[0, :2] = [[0], [255]]  # so that 8 bits hold the outputs exactly
+            small = np.asarray(Image.fromarray(truth).reduce(scale))
             write_tree("data", {name: png((small + rng.normal(0, 9, small.shape)).clip(0, 255))})
             write_tree("clean", {name: png(truth)})
             pixels = np.atleast_3d(
