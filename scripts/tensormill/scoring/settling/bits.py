@@ -11,6 +11,7 @@ from tensormill.exports.geometry import Array
 _WORDS_OF_A_FILE = 4096  # of 8 bytes
 _LARGE_HALF = 26  # the exponent field of a float16 of 2,048 or more
 _LOW_13_BITS = 0x1FFF  # these are 0 in a float32 that was computed in float16
+_USUAL_NANS = (0x7E00, 0x7FFF)
 _BY_CHANCE = 1e-5
 
 
@@ -141,7 +142,8 @@ def _single_doubt(data: Array) -> Doubt:
 def _half_doubt(halves: Array) -> Doubt:
     even, odd = np.unique(halves[::2]), np.unique(halves[1::2])
     # Arithmetic gives few kinds of NaN, but other data has them all.
-    if (np.union1d(even, odd) & 0x7FFF > 0x7C00).sum() > 4:
+    magnitudes = np.union1d(even, odd) & 0x7FFF
+    if len(np.setdiff1d(magnitudes[magnitudes > 0x7C00], _USUAL_NANS)) > 1:
         return Doubt.GRAVE
     large_even, large_odd = _large_share(even), _large_share(odd)
     if large_even > 0.05 and large_odd < large_even / 3:

@@ -60,7 +60,8 @@ class SettledOutputs(Outputs):
         if self._has_overflowed:
             return (
                 "Values have probably overflowed float16, whose range ends at 65,504. Keep the "
-                "layers with large values in float32, or check `dtype`"
+                "layers with large values in float32. If the files hold another type, such as "
+                "16-bit codes, give their `signature`"
             )
         return self._source.remedy(all_are_bad)
 
