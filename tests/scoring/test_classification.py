@@ -25,14 +25,14 @@ def test_one_score_is_a_logit_or_a_probability_for_the_whole_run(cli):
     logits = np.array([-2, 0.3, -0.1, 0.4, -9, 9])
     write(logits, "cpu")
     found = score(cli, "cpu")
-    assert (found["top1"], found["f1"], found["settings"]["needs_sigmoid"]) == (1, 1, True)
+    assert (found["top1"], found["f1"], found["settings"]["logits"]) == (1, 1, True)
     assert "the one score is a logit" in Path("score/report.html").read_text()
 
     write(1.001 / (1 + np.exp(-logits)))  # quantised, so a little above 1
     found = score(cli, against="cpu")
-    assert (found["top1"], found["settings"]["needs_sigmoid"]) == (1, False)
+    assert (found["top1"], found["settings"]["logits"]) == (1, False)
     assert found["against"]["max_error"] < 0.002
-    assert score(cli, needs_sigmoid=True)["top1"] == 0.5
+    assert score(cli, logits=True)["top1"] == 0.5
 
 
 def test_four_bytes_are_not_taken_for_two_halves(cli):
@@ -53,8 +53,8 @@ def test_one_score_from_a_users_head_needs_its_key(cli):
     scenario = SCENARIOS["classification/scores/one-probability"](cli, 0)
     write_results(scenario.export, scenario.outputs, "npy")
     Path("post.py").write_text("def decode(outputs):\n    return outputs['0']\n")
-    assert "`needs_sigmoid`" in refusal(cli, head="post.py:decode")
-    assert score(cli, head="post.py:decode", needs_sigmoid=False)["top1"] == 1
+    assert "`logits`" in refusal(cli, head="post.py:decode")
+    assert score(cli, head="post.py:decode", logits=False)["top1"] == 1
 
 
 def test_a_softmax_that_lost_its_small_values_is_still_one(cli):

@@ -112,11 +112,11 @@ def test_the_sigmoid_is_settled_for_each_output_and_has_a_key(cli, device):
 
     device(encode, "npy")
     found = score(cli, **DETECT, head="yolov5")
-    assert found["settings"]["needs_sigmoid"] == ["1", "2"]
+    assert found["settings"]["logits"] == ["1", "2"]
     assert_same_boxes(device.objects)
-    assert score(cli, **DETECT, head="yolov5", needs_sigmoid=[1, 2])["ap"] == pytest.approx(1)
-    assert score(cli, **DETECT, head="yolov5", needs_sigmoid=True, allow_chance=True)["ap"] < 0.9
-    assert "with scores: 0, 1, 2" in refusal(cli, **DETECT, head="yolov5", needs_sigmoid=["x"])
+    assert score(cli, **DETECT, head="yolov5", logits=[1, 2])["ap"] == pytest.approx(1)
+    assert score(cli, **DETECT, head="yolov5", logits=True, allow_chance=True)["ap"] < 0.9
+    assert "with scores: 0, 1, 2" in refusal(cli, **DETECT, head="yolov5", logits=["x"])
 
 
 @pytest.mark.parametrize("stray", [1.0009, -0.004, 7])

@@ -57,4 +57,4 @@ SCENARIOS = {
     "classification/scores/one-probability": partial(one_score, as_probability=True),
     "tensors/unchanged/features": any_model,
 }
-OPTION_VALUES = {"background": True, "subset": [1, 0], "needs_sigmoid": None}
+OPTION_VALUES = {"background": True, "subset": [1, 0], "logits": None}

@@ -154,6 +154,6 @@ OPTION_VALUES = {
     "box_units": None,
     "mask_extent": "tensor",
     "anchors": [[9, 9] * 3] * 3,
-    "needs_sigmoid": None,
+    "logits": None,
     "extra_channels": 2,
 }

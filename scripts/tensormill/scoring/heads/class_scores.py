@@ -16,7 +16,7 @@ class ClassScoreOptions(Detector.Options):
     activation: Annotated[Activation, ANY_CASE] | None = None
     """What a DETR's or an SSD's class scores were trained for. By default their values tell."""
     logits: bool | None = None
-    """Whether scores are logits, and not yet probabilities. By default their values tell."""
+    """Whether scores are logits, and not yet probabilities. A YOLO takes a list of outputs too."""
     multi_label: MultiLabel = None
 
 

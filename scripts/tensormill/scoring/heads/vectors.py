@@ -36,7 +36,7 @@ class ClassScores(Embedding):
     noun = "scores"
 
     class Options(Embedding.Options):
-        needs_sigmoid: bool | None = None
+        logits: bool | None = None
         """Whether a model's one score is a logit, and not a probability. By default, it is told
         from the values."""
 
@@ -69,22 +69,22 @@ class ClassScores(Embedding):
         return self.expected.classes <= 2
 
     def _settle_single(self, seems_logit: bool) -> None:
-        is_logit = seems_logit if self.options.needs_sigmoid is None else self.options.needs_sigmoid
+        is_logit = seems_logit if self.options.logits is None else self.options.logits
         self.is_single = True
         self.gives_logits = is_logit
         self.gives_softmax = not is_logit
-        self.record(needs_sigmoid=is_logit)
-        if self.options.needs_sigmoid is not None:
+        self.record(logits=is_logit)
+        if self.options.logits is not None:
             return
         if is_logit:
             self.assume(
                 "the one score is a logit, and means class 1 above 0. "
-                "If it is a probability, set `needs_sigmoid: false`"
+                "If it is a probability, set `logits: false`"
             )
         else:
             self.assume(
                 "the one score is a probability, and means class 1 above 0.5. "
-                "If it is a logit, set `needs_sigmoid: true`"
+                "If it is a logit, set `logits: true`"
             )
 
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
@@ -120,11 +120,11 @@ class ClassScores(Embedding):
 
     def from_python(self, value: Any, frame: Frame) -> Any:
         if self._may_be_single and numbers(value).size == 1:
-            if self.options.needs_sigmoid is None:
+            if self.options.logits is None:
                 raise BadResultError(
-                    "the head returned one score. Say with `needs_sigmoid` whether it is a logit"
+                    "the head returned one score. Say with `logits` whether it is a logit"
                 )
-            self._settle_single(self.options.needs_sigmoid)
+            self._settle_single(self.options.logits)
         return super().from_python(value, frame)
 
     def expects(self, frame: Frame) -> str:

@@ -94,8 +94,8 @@ class Yolo(Detector):
 
     class Options(Detector.Options):
         multi_label: MultiLabel = None
-        needs_sigmoid: Annotated[Any, validated_by(_outputs_with_logits, bool | list[str])] = None
-        """Whether a YOLO's scores are logits, or a list of the outputs that hold logits."""
+        logits: Annotated[Any, validated_by(_outputs_with_logits, bool | list[str])] = None
+        """Whether scores are logits, and not yet probabilities, or which outputs hold logits."""
         extra_channels: Annotated[int, Field(ge=0)] | None = None
         """How many channels after a YOLO's classes are no classes, such as a pose's points."""
 
@@ -373,11 +373,11 @@ class Yolo(Detector):
         return bool((self.expected.model.get("args") or {}).get("nms"))
 
     def _settle_sigmoid(self, scores: Named, is_raw: bool) -> None:
-        given = self.options.needs_sigmoid
+        given = self.options.logits
         if isinstance(given, list):
             if not set(given) <= scores.keys():
                 known = ", ".join(scores)
-                raise UserError(f"`needs_sigmoid` may list only the outputs with scores: {known}.")
+                raise UserError(f"`logits` may list only the outputs with scores: {known}.")
             self.logits = set(given)
         elif given is None:
             self.logits = {name for name in scores if yolo_values.are_logits(scores[name])}
@@ -385,7 +385,7 @@ class Yolo(Detector):
             self.logits = set(scores)
         names = [name for name in scores if name in self.logits]
         is_mixed = 0 < len(names) < len(scores)
-        self.record(needs_sigmoid=names if is_mixed else bool(names))
+        self.record(logits=names if is_mixed else bool(names))
         if given is not None or not (is_raw or names):
             return
         if is_mixed:
@@ -394,7 +394,7 @@ class Yolo(Detector):
             found = "the scores are logits, and get a sigmoid"
         else:
             found = "the model has applied the sigmoid to its scores"
-        self.assume(f"{found} (`needs_sigmoid`)")
+        self.assume(f"{found} (`logits`)")
 
     def _settle_extras(self, survey: Survey, channels: int, is_raw: bool) -> None:
         given = self.options.extra_channels
