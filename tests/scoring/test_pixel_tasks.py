@@ -204,10 +204,42 @@ def test_a_grey_model_is_measured_in_the_grey_of_its_inputs(cli, levels):
     keys = {"task": "restoration", "truth": "hr"}
     found = score(cli, **keys)
     assert found["psnr"] > (50 if "luma" in levels else 99)
-    assert f"the model's one channel is {levels} (`luma`)" in found["assumed"]
-    assert score(cli, **keys, luma="luma" not in levels)["psnr"] < 40
+    assert f"the model's one channel is {levels}," in "".join(found["assumed"])
+
+    # The answer is converted together with the truth, so an error keeps its size.
+    error = np.indices((32, 32)).sum(axis=0) % 2 * 16 - 8
+    write_results(tensors, lambda *_: [np.float32(grey + error)[None] / 255], "npy")
+    on_luma, on_grey = (score(cli, **keys, luma=luma)["psnr"] for luma in (True, False))
+    own = on_luma if "luma" in levels else on_grey
+    assert own == pytest.approx(20 * np.log10(255 / 8), abs=0.1)
+    assert on_luma - on_grey == pytest.approx(20 * np.log10(255 / 219), abs=0.1)
     write_results(tensors, lambda *_: [np.zeros((1, 32, 32), "f4")], "npy")
     assert score(cli, **keys)["psnr"] < 10
+
+
+def test_a_restorers_codes_are_not_taken_for_pixels(cli):
+    truth = np.asarray(noise(size=(4, 4)).resize((64, 64), Image.BICUBIC))
+    write_tree("data", {"a.png": png(truth)})
+    tensors = export(cli, "data", UNIT % "")
+    error = np.random.default_rng(0).normal(0, 5, truth.shape)
+    pixels = (truth + error).clip(0, 255).round().transpose(2, 0, 1)
+    keys = {"task": "restoration", "truth": "data"}
+    write_results(tensors, lambda *_: [np.uint8(pixels)], "npy")
+    right = score(cli, **keys)["psnr"]
+
+    write_results(tensors, lambda *_: [np.uint8(np.rint(pixels / 255 / 0.0045 + 12))], "npy")
+    assert "black near 12 and white near 234" in refusal(cli, **keys)
+    found = score(cli, **keys, signature={"0": {"scale": 0.0045, "zero_point": 12}})
+    assert found["psnr"] == pytest.approx(right, abs=0.05)
+    assert score(cli, **keys, value_range=[0, 255])["psnr"] < right - 1
+
+
+def test_a_recipe_that_stretches_a_restorers_input_gets_the_blame(cli):
+    write_tree("data", {"a.png": png(noise(size=(20, 20)))})
+    write_tree("hr", {"a.png": png(noise(size=(60, 60)))})
+    tensors = export(cli, "data", UNIT % "{resize: {rule: stretch, size: 32}},")
+    write_results(tensors, lambda *_: [np.zeros((3, 96, 96), "f4")])
+    assert "the recipe resizes a.png to 32x32" in refusal(cli, task="restoration", truth="hr")
 
 
 def test_a_true_image_is_rotated_as_its_input_was(cli):

@@ -21,6 +21,8 @@ _HOPELESS_DB = 15
 _SSIM_WINDOW = 11
 _COMPARED_IMAGES = 4
 _THUMBNAIL = (16, 16)
+_LUMA_RANGE = (16, 235)
+_LEVELS_OFF = 2  # at black or white, beyond what rounding explains
 _Luma = bool | Literal["rounded"]
 
 
@@ -40,6 +42,12 @@ def _studio_luma(pixels: Array) -> Array:
 
     luma: Array = rgb2ycbcr(pixels)[..., :1]
     return luma
+
+
+def _tones(pixels: Array) -> Array:
+    """The mean of each part of an image, which blur and noise do not change."""
+    plane = Image.fromarray(pixels.mean(axis=2, dtype=np.float32))
+    return np.asarray(plane.resize(_THUMBNAIL, Image.Resampling.BOX), np.float64).ravel()
 
 
 class Restoration(TaskWithTruth):
@@ -76,17 +84,37 @@ class Restoration(TaskWithTruth):
         source_height, _ = frame.source_size
         enlargement = self._target(index).height / source_height
         self._scale = max(round(enlargement / frame.scale_y), 1)
+        self._require_whole_scale(index)
 
         enlarges = round(enlargement) > 1
         self._luma = enlarges if self.options.luma is None else self.options.luma
-        if self.options.luma is None and self._view.kind.color == "grey":
-            self._luma = self._are_inputs_luma()
+        self._is_channel_luma = bool(self._luma)  # if the model has only one
+        if self._view.kind.color == "grey":
+            self._is_channel_luma = self._are_inputs_luma()
+            if self.options.luma is None:
+                self._luma = self._is_channel_luma
         self._border = round(enlargement) if enlarges else 0
         if self.options.border is not None:
             self._border = self.options.border
         self.record(luma=self._luma, border=self._border)
         self._ssim: dict[int, float] = {}
+        self._was_made_grey = False  # whether any truth was in colour, and is measured in grey
+        self._tones: list[Array] = []  # thumbnails of the answers and the truths
         return Expected(inputs=self._view.kind, scale=self._scale)
+
+    def _require_whole_scale(self, index: int) -> None:
+        """Checked before the outputs, whose size would get the blame."""
+        frame, truth = self.first_frame(index), self._target(index)
+        source_height, source_width = frame.source_size
+        height, width = round(source_height * frame.scale_y), round(source_width * frame.scale_x)
+        spare = max(round(truth.height / source_height), self._scale)
+        fits = 0 <= truth.height - height * self._scale < spare
+        if (height, width) != frame.source_size and not fits:
+            raise UserError(
+                f"the recipe resizes {self.sources[index]} to {width}x{height}, and its truth of "
+                f"{truth.width}x{truth.height} is no whole multiple of that. For a model of a "
+                "fixed size, use a recipe with `pad` or `windows` in place of `resize`."
+            )
 
     def _are_inputs_luma(self) -> bool:
         """Whether a grey model's inputs were saved as luma of 16 to 235, as MATLAB makes it."""
@@ -154,14 +182,23 @@ class Restoration(TaskWithTruth):
         values = _studio_luma(pixels)
         return values.round() if self._luma == "rounded" else values
 
+    def _in_one_grey(self, answer: Array, truth: Array) -> tuple[Array, Array]:
+        """For a model of the luma alone, or of grey images. A grey truth is taken as it is."""
+        if (truth == truth[..., :1]).all():
+            return answer, truth[..., :1]
+        if self._luma:
+            if not self._is_channel_luma:
+                answer = self._luma_of(answer.repeat(3, axis=2))
+            return answer, self._luma_of(truth)
+        self._was_made_grey = True
+        if self._is_channel_luma:
+            answer = np.interp(answer, _LUMA_RANGE, (0, 255))
+        return answer, np.asarray(Image.fromarray(truth).convert("L"))[..., None]
+
     def _measured_part(self, answer: Array, truth: Array) -> tuple[Array, Array]:
         """Both in the channels that count, and without the border."""
-        if answer.shape[2] == 1:  # a model of the luma alone, or of grey images
-            is_grey = (truth == truth[..., :1]).all()
-            if self._luma and not is_grey:
-                truth = self._luma_of(truth)
-            else:
-                truth = np.asarray(Image.fromarray(truth).convert("L"))[..., None]
+        if answer.shape[2] == 1:
+            answer, truth = self._in_one_grey(answer, truth)
         elif self._luma:
             answer, truth = self._luma_of(answer), self._luma_of(truth)
         inner = slice(self._border, -self._border or None)
@@ -176,6 +213,9 @@ class Restoration(TaskWithTruth):
         answer, truth = self._measured_part(answer, truth)
         if min(truth.shape[:2]) < _SSIM_WINDOW:
             raise BadResultError(f"under {_SSIM_WINDOW} pixels inside the `border`")
+        first_window, _ = decoded[0]
+        if first_window.dtype == np.uint8 and self.options.value_range is None:
+            self._tones.append(np.stack([_tones(answer), _tones(truth)]))
         with np.errstate(divide="ignore"):
             psnr = min(float(peak_signal_noise_ratio(truth, answer, data_range=255)), _EQUAL_DB)
         ssim = structural_similarity(
@@ -190,13 +230,40 @@ class Restoration(TaskWithTruth):
         said = f"{psnr:.2f} dB, SSIM {ssim:.4f}"
         self.results[index] = UnitResult(index, self.sources[index], size, said, quality=psnr)
 
+    def _require_pixels(self) -> None:
+        """A quantiser's codes are uint8 too, but have black and white at other values."""
+        answers, truths = np.hstack(self._tones)
+        if not truths.std() or not answers.std():
+            return
+        gain, black = np.polyfit(truths, answers, 1)
+        white = black + 255 * gain
+        before = np.mean((answers - truths) ** 2)
+        after = np.mean((answers - black - gain * truths) ** 2)
+        whole = np.mean([255**2 / 10 ** (each.quality / 10) for each in self.results.values()])
+        # The other levels must explain most of the error in tone, and a tenth of a dB of the score.
+        are_to_blame = 4 * after < before * gain**2 and before - after > 0.025 * whole
+        if gain > 0 and are_to_blame and max(abs(black), abs(white - 255)) > _LEVELS_OFF:
+            raise UserError(
+                f"the uint8 output has black near {black:.0f} and white near {white:.0f}, so it "
+                "seems to hold quantised codes. Give `signature` the model's file, or the output's "
+                "scale and zero point. If it does hold pixels, set `value_range: [0, 255]`."
+            )
+
     def finish(self) -> None:
-        if self._has_one_channel and self.options.luma is None:
-            levels = "luma of 16 to 235" if self._luma else "grey of 0 to 255"
-            self.assume(f"the model's one channel is {levels} (`luma`)")
+        if self._tones:
+            self._require_pixels()
+            self.assume("the uint8 output holds pixels, and no quantised codes (`signature`)")
+        if self._has_one_channel:
+            levels = "luma of 16 to 235" if self._is_channel_luma else "grey of 0 to 255"
+            if self._view.kind.color == "grey":
+                self.assume(f"the model's one channel is {levels}, as its input is (`value_range`)")
+            elif self.options.luma is None:
+                self.assume(f"the model's one channel is {levels} (`luma`)")
         plain = "grey" if self._has_one_channel else "all channels"
         on = {False: plain, True: "luma", "rounded": "rounded luma"}[self._luma]
         self.notes.append(f"measured on {on}, without a border of {self._border}")
+        if self._was_made_grey and self.options.luma is None:
+            self.notes.append("for the luma that papers measure, 1.3 dB higher, set `luma: true`")
 
     def measures(self, units: Sequence[int]) -> Measures:
         figures = [(self.results[unit].quality, self._ssim[unit]) for unit in units]
