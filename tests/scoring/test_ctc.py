@@ -103,3 +103,20 @@ def test_a_dictionary_that_would_shift_the_classes_is_refused(cli):
     for name, text, message in faults:
         Path(name).write_text(text)
         assert message in refusal(cli, **LINES | {"dictionary": name})
+
+
+def test_raw_scores_that_misfit_the_dictionary_are_not_taken_for_classes(cli):
+    logits = logits_for([1, 0, 2] * 7, 97, 0).astype("f4")[:20]
+    write_results(export_lines(cli, ["ab"]), lambda *_: [logits])
+    Path("dict.txt").write_text("\n".join("abcde"))
+    assert "cannot be steps of 6 or 7 classes: the `dictionary`" in refusal(cli, **LINES)
+
+
+def test_icdar_puts_a_backslash_before_a_quotation_mark(cli):
+    texts = ['"a"', "a\\"]
+    paths = [ctc_path(text, ["", "a", '"', "\\"], 9) for text in texts]
+    tensors = export_lines(cli, texts)
+    write_results(tensors, lambda one, _: [logits_for(paths[int(one.stem)], 4, 0)], "npy")
+    Path("dict.txt").write_text('a\n"\n\\\n')
+    Path("gt.txt").write_text(r'00.png, "\"a\""' + "\r\n" + r'01.png, "a\\"')
+    assert score(cli, **LINES)["exact_match"] == 1

@@ -68,10 +68,10 @@ def test_a_few_chinese_lines_leave_the_others_as_they_are(cli):
 
 
 def test_without_ignore_typography_images_are_scored_as_by_paddleocr(cli):
-    truths = ["（北）门 12", "it’s", "东边", "m²"]
-    answers = ["(北)门12", "it's", "东边的楼", "m2"]
+    truths = ["（北）门 12", "it’s", "东边", "m²", "合計\u3000円", "e\u0301"]
+    answers = ["(北)门12", "it's", "东边的楼", "m2", "合計円", "\u00e9"]
     say(export_lines(cli, truths), answers)
-    assert score(cli, **LINES)["exact_match"] == 0.5
+    assert score(cli, **LINES)["exact_match"] == 4 / 6
     found = score(cli, **LINES, ignore_typography=False)
     pairs = zip(truths, answers, strict=True)
     likeness = [Levenshtein.normalized_similarity(a.replace(" ", ""), b) for a, b in pairs]

@@ -1,7 +1,8 @@
-"""A CTC model's `dictionary`: a character on each line, or tokens with their numbers."""
+"""A recogniser's `dictionary`: a character on each line, or tokens with their numbers."""
 
 import json
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensormill.core.console import say
@@ -15,6 +16,13 @@ _NUMBERED = re.compile(r"(.*?)[ \t]+([0-9]{1,9})[ \t]*")
 _AS_SPREADSHEETS_SAVE = {'","': ",", '";"': ";", '""""': '"', '" "': " "}
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 _WORD_START = "\u2581"  # of SentencePiece
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's, for a character that it lacks
+# Byte-level BPE writes each byte as a character: its own if that is printable, or else the next
+# from U+0100.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
+_BYTES = {chr(byte): byte for byte in _PRINTABLE}
+_BYTES |= {chr(code): byte for code, byte in enumerate(_UNPRINTABLE, 256)}
 
 
 def as_written(token: str) -> str:
@@ -22,6 +30,30 @@ def as_written(token: str) -> str:
     if token == "<space>":
         return " "
     return "" if _SPECIAL.fullmatch(token) else token.replace(_WORD_START, " ")
+
+
+def is_byte_level(tokens: Sequence[str]) -> bool:
+    """As GPT-2's and Whisper's are. Their words start with the character for a space."""
+    return "\u0120t" in tokens
+
+
+def bytes_written(tokens: Sequence[str]) -> list[bytes]:
+    """What each token of a generator writes, in UTF-8. It may be only a part of a character."""
+    if is_byte_level(tokens):
+        return [_of_byte_level(as_written(token)) for token in tokens]
+    if "##s" in tokens:  # WordPiece marks the tokens that start no word
+        pieces = map(as_written, tokens)
+        return [(text[2:] if text.startswith("##") else f" {text}").encode() for text in pieces]
+    return [_of_sentencepiece(token) for token in tokens]
+
+
+def _of_byte_level(token: str) -> bytes:
+    return bytes(map(_BYTES.__getitem__, token)) if set(token) <= _BYTES.keys() else token.encode()
+
+
+def _of_sentencepiece(token: str) -> bytes:
+    byte = _BYTE_TOKEN.fullmatch(token)
+    return bytes.fromhex(byte[1]) if byte else as_written(token).encode()
 
 
 def read_dictionary(dictionary: "Truth") -> list[str]:

@@ -1,5 +1,6 @@
 """A text for each sample: a clip's transcript, or the words in an image."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
@@ -23,6 +24,7 @@ from tensormill.tables.table import (
 
 _HEADINGS = ("text", "sentence", "transcript", "transcription", "words", "文本", "label", "gt")
 _LINES_TO_TRY = 20
+_ICDAR_LINE = re.compile(r'([^\s",]+), "((?:[^"\\]|\\["\\])*+)"\s*')
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def read_transcripts(
     if first_line.lstrip().startswith(("{", "[{")) or first_line.strip() == "[":
         rows = _json_rows(of_json(file.origin, read_json(file)), matcher, column, remedy)
         return None if rows is None else (rows, [])
-    table = read_free_text(file, matcher, (*_HEADINGS, column or ""))
+    table = read_free_text(_with_usual_quotes(file), matcher, (*_HEADINGS, column or ""))
     if table is None:
         _refuse_bare_names(file, matcher)
         return None
@@ -78,6 +80,14 @@ def match_transcripts(
     if conflicts:
         raise UserError(f"{origin} must give each sample one text. Correct these:", conflicts)
     return Transcripts(by_sample, matched.unmatched, notes)
+
+
+def _with_usual_quotes(file: TextFile) -> TextFile:
+    """ICDAR's lists of words have a backslash before a quotation mark, where CSV doubles it."""
+    if not all(_ICDAR_LINE.fullmatch(line) for _, line in file.filled_lines()):
+        return file
+    text = re.sub(r'\\(["\\])', lambda mark: mark[1].replace('"', '""'), "".join(file.lines()))
+    return TextFile.of_text(file.origin, text)
 
 
 def _refuse_bare_names(file: TextFile, matcher: NameMatcher) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from tensormill.core.errors import UserError
 from tensormill.fields import ANY_CASE
-from tensormill.scoring.dictionary import BLANKS, as_written
+from tensormill.scoring.dictionary import BLANKS, as_written, is_byte_level
 from tensormill.scoring.heads.base import FLOATS, Guess, Head, Integers, RawFiles, is_whole
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
@@ -18,6 +18,7 @@ from tensormill.scoring.survey import Survey
 _USUAL_STRIDES = (4, 8)  # pixels of width to a step
 _SAMPLES_TO_A_STEP = 320  # of wav2vec2 and its kin
 _CLASS_TYPES = ("int64", "int32")  # of a model that takes the best class itself
+_STEPS_OF_ANY_INPUT = 256  # beyond these, a model has no more steps than its input is long
 
 
 class Ctc(Head):
@@ -40,7 +41,9 @@ class Ctc(Head):
         for dtype in files.dtypes((*FLOATS, *_CLASS_TYPES)):
             count = files.sizes[0] // np.dtype(dtype).itemsize
             shapes: list[Shape] = [(count // classes, classes) for classes in self._class_counts]
-            for shape in [(count,)] if dtype in _CLASS_TYPES else shapes:
+            if dtype in _CLASS_TYPES:  # or scores that misfit the dictionary would pass for these
+                shapes = [(count,)] if count <= max(*frame.size, _STEPS_OF_ANY_INPUT) else []
+            for shape in shapes:
                 yield Guess((Spec(dtype, shape),), is_usual=shape[0] in usual)
 
     def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
@@ -163,5 +166,12 @@ class Ctc(Head):
             return [len(self.expected.letters)]
         listed = len(self.expected.characters)
         if not listed:
-            raise UserError("CTC needs the model's `dictionary`: a file with a character a line.")
+            raise UserError(
+                "CTC needs the model's `dictionary`: a file with a character a line. If the model "
+                "generates its text, as Whisper does, set `head: text`."
+            )
+        if is_byte_level(self.expected.characters):
+            raise UserError(
+                "the `dictionary` is that of a model that generates its text. Set `head: text`."
+            )
         return [listed, listed + 1, listed + 2] if self._listed_blanks else [listed + 1, listed + 2]

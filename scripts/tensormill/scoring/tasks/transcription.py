@@ -14,7 +14,9 @@ from tensormill.scoring.dictionary import as_written, read_dictionary
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.ctc import Ctc
 from tensormill.scoring.heads.tokens import GeneratedText
+from tensormill.scoring.lazy import np
 from tensormill.scoring.metrics import Metric
+from tensormill.scoring.outputs import Named
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
 
@@ -177,7 +179,9 @@ class Transcription(TaskWithTruth):
         import jiwer
 
         truth, answer = self._normalised(truth), self._normalised(answer)
-        whole = (_unspaced(truth), _unspaced(answer)) if self._ignore_spaces else (truth, answer)
+        whole = (truth, answer)
+        if self._ignore_spaces:  # only plain ones, as in PaddleOCR; see `ignore_typography`
+            whole = (truth.replace(" ", ""), answer.replace(" ", ""))
         # A few Chinese lines among English ones are still scored by their characters.
         if _or(self.options.by_characters, self._by_characters or words.has_unspaced(truth)):
             right, said = (" ".join(words.split_words(text)) for text in (truth, answer))
@@ -198,7 +202,8 @@ class Transcription(TaskWithTruth):
         )
 
     def _normalised(self, text: str) -> str:
-        text = unicodedata.normalize("NFC", text)
+        if self.options.ignore_typography:
+            text = unicodedata.normalize("NFC", text)
         if self._is_speech:
             text = " ".join(_TAG.sub(" ", text).split())
         if self._ignore_punctuation:
@@ -211,7 +216,7 @@ class Transcription(TaskWithTruth):
 
     def _note_unknown_characters(self, truths: Sequence[str]) -> None:
         tokens = self.head.expected.characters
-        if not tokens:
+        if not tokens or isinstance(self.head, GeneratedText):
             return
         # Letters with accents may be written in two steps.
         known = unicodedata.normalize("NFD", self._normalised(" ".join(map(as_written, tokens))))
@@ -234,6 +239,12 @@ class Transcription(TaskWithTruth):
             "cer": total.char_errors / total.chars if total.chars else None,
             "norm_edit_dis": total.likeness / total.texts,  # as PaddleOCR names it
         }
+
+    def compared(self, outputs: Named, decoded: Any) -> Named:
+        """One run may give a generated text as token ids, and the other as bytes."""
+        if isinstance(self.head, GeneratedText) and len(outputs) == 1:
+            return dict.fromkeys(outputs, np.frombuffer(decoded.encode(), np.uint8))
+        return outputs
 
     def chance_test(self, measures: Measures) -> ChanceTest | None:
         cer = measures["cer"]
