@@ -316,3 +316,13 @@ def test_masks_are_not_taken_for_photos(cli):
     roboflow(masks)
     write_results(export(cli, "masks"), lambda *_: [masks["p0"]], "npy")
     assert "holds masks as well as photos" in refusal(cli, **SEGMENT, partial=True)
+
+
+@pytest.mark.parametrize("ending", ["_L", "_gtFine_color", ".anno"])
+def test_all_the_masks_may_add_an_ending_to_their_photos_names(cli, ending):
+    tensors, masks = scene(cli, 3)
+    write_results(tensors, lambda one, _: [masks[one.stem]])
+    write_tree("masks", {f"{name}{ending}.png": png(mask) for name, mask in masks.items()})
+    assert score(cli, **SEGMENT, classes=3)["miou"] == 1
+    write_tree("others", {f"q{name}{ending}.png": png(mask) for name, mask in masks.items()})
+    assert f"is about qp0{ending}.png" in refusal(cli, **SEGMENT | {"truth": "others"}, classes=3)

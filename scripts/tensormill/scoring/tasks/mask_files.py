@@ -31,6 +31,18 @@ def mask_names(images: Sequence[str]) -> list[str]:
     return [name for name in images if f"{stems[name]}_mask" not in all_stems]
 
 
+def shared_endings(names: Sequence[str]) -> list[str]:
+    """The words that end all their stems, such as `_color` and then `_gtFine_color`."""
+    backwards = [posixpath.splitext(posixpath.basename(name))[0][::-1] for name in names]
+    shared = posixpath.commonprefix(backwards)[::-1]
+    return [shared[at:] for at in reversed(range(len(shared))) if shared[at] in "_-. "]
+
+
+def without_ending(name: str, ending: str) -> str:
+    stem, extension = posixpath.splitext(name)
+    return stem.removesuffix(ending) + extension
+
+
 def _grey(image: Picture) -> Array | None:
     """None if it holds colours. A palette's indexes count, and not its colours."""
     pixels = np.asarray(image)

@@ -54,7 +54,8 @@ class TaskWithMasks(TaskWithTruth):
         images = self.truth.images()
         masks = mask_files.mask_names(images)
         self._refuse_exported_masks(masks, images)
-        self._files = {index: masks[at] for index, at in self.paired_truth(masks).items()}
+        paired = self.paired_truth(self._as_photos_are_named(masks))
+        self._files = {index: masks[at] for index, at in paired.items()}
         given = given_classes(self.options.classes, self.inputs.files)
         names = mask_classes.model_classes(given, self.inputs.model.get("classes"))
         self._labelmap = self._read_labelmap()
@@ -66,6 +67,17 @@ class TaskWithMasks(TaskWithTruth):
             self.record(classes=self.options.classes or len(self.class_names))
         self._ignored_values: set[int] = set()  # that have occurred
         return Expected(inputs=self.input_kind, classes=len(self.class_names))
+
+    def _as_photos_are_named(self, masks: list[str]) -> list[str]:
+        """Each dataset has its own word to add to a photo's name, such as CamVid's `_L`."""
+        if self.truth.count_paired(masks, self.sources):
+            return masks
+        for ending in mask_files.shared_endings(masks):
+            names = [mask_files.without_ending(mask, ending) for mask in masks]
+            if self.truth.count_paired(names, self.sources):
+                self.notes.append(f"the masks are named as their photos, with {printable(ending)}")
+                return names
+        return masks
 
     def _refuse_exported_masks(self, masks: list[str], images: list[str]) -> None:
         """As when a tool's whole folder is the dataset's source, and its truth too."""
