@@ -8,7 +8,7 @@ import pytest
 
 from support import sequences
 from support.files import remove, write_tree
-from support.scenarios.texts import TOKENS, answer_questions, logits_for
+from support.scenarios.texts import TOKENS, answer_questions, logits_for, tag_words
 from support.scoring import refusal, score, write_results
 
 ANSWER = {"task": "answering"}
@@ -110,3 +110,15 @@ def test_spans_count_in_any_scheme_of_tags(cli, tags):
     write_results(tensors, lambda *_: [np.array([classes.index(tag) for tag in said])], "npy")
     found = score(cli, task="tagging", classes=classes)
     assert (found["precision"], found["recall"]) == (1, 0.5)
+
+
+def test_tags_that_have_changed_places_are_refused(cli):
+    scenario = tag_words(cli, 0)
+    write_results(scenario.export, scenario.outputs, "npy")
+
+    def renamed(names):
+        return [names.get(tag, tag) for tag in scenario.keys["classes"]]
+
+    swapped = renamed({"B-PER": "B-LOC", "B-LOC": "B-PER"})
+    assert "words of B-LOC are tagged B-PER" in refusal(cli, task="tagging", classes=swapped)
+    assert score(cli, task="tagging", classes=renamed({"B-LOC": "B-GPE"}))["f1"] == 0.5

@@ -1,7 +1,8 @@
 """Named entities and other tags: a word takes its first token's, and whole spans must match."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from tensormill.core.errors import UserError
@@ -16,6 +17,8 @@ from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
 _OUTSIDE = "O"
 _F1_OF_GUESSING = 0.1
+_WORDS_TO_TELL = 5  # of a tag, to tell what the model calls it
+_CLEAR_MAJORITY = 2 / 3
 _PREFIXED = re.compile(r"([BIESMLU])(?:[-_](.+))?")
 _SEQEVAL_PREFIXES = {"M": "I", "L": "E", "U": "S"}  # for those of BMES and BILOU
 
@@ -72,9 +75,28 @@ class Tagging(Task):
         )
 
     def finish(self) -> None:
+        self._require_right_order()
         if self._words_without_token:
             words = counted(self._words_without_token, "word")
             self.notes.append(f"{words} with no token, taken as {_OUTSIDE}")
+
+    def _require_right_order(self) -> None:
+        """Two kinds of entity that have changed places leave a score well above chance."""
+        answers: dict[str, Counter[str]] = defaultdict(Counter)
+        for index, said in self._answers.items():
+            for tag, answer in zip(self._tags[index], said, strict=True):
+                answers[tag][answer] += 1
+        taken_for = {}
+        for tag, counts in answers.items():
+            [(usual, count)] = counts.most_common(1)
+            if usual != tag and count >= max(_WORDS_TO_TELL, _CLEAR_MAJORITY * counts.total()):
+                taken_for[tag] = usual
+        if swapped := [tag for tag in taken_for if _leads_back(tag, taken_for)]:
+            raise UserError(
+                "some tags have changed places. Give `classes` in the model's own order, which is "
+                "that of `id2label` in a Hugging Face config:",
+                [f"most words of {tag} are tagged {taken_for[tag]}" for tag in sorted(swapped)],
+            )
 
     def measures(self, units: Sequence[int]) -> Measures:
         from seqeval.metrics import sequence_labeling as seqeval
@@ -96,6 +118,16 @@ class Tagging(Task):
         if not with_spans:
             return None
         return ChanceTest(value=measures["f1"] or 0, count=with_spans, guessing=_F1_OF_GUESSING)
+
+
+def _leads_back(start: str, taken_for: Mapping[str, str]) -> bool:
+    """A poor model may take one tag for another, but only a wrong order closes the circle."""
+    tag = start
+    for _ in taken_for:
+        tag = taken_for.get(tag, "")
+        if tag == start:
+            return True
+    return False
 
 
 def _as_iobes(sentences: list[list[str]]) -> list[list[str]]:
