@@ -13,10 +13,10 @@ from tensormill.core.errors import UserError
 from tensormill.core.junk_files import why_hidden
 from tensormill.core.natural import natural_key
 from tensormill.core.phrases import examples
-from tensormill.core.text import read_text
 from tensormill.image_io.decode import read_header
 from tensormill.image_io.formats import image_suffix
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS, UnusableImageError
+from tensormill.scoring.sibling_texts import SiblingTexts
 from tensormill.sources.staged import Staged, data_root
 from tensormill.sources.walk import is_folder, walk
 from tensormill.tables.dialects import TextFile
@@ -31,6 +31,7 @@ class Truth:
         self.origin = Staged.read(staged).origin
         self._encoding = location["encoding"]
         self._read: set[str] = set()
+        self._texts: dict[str, SiblingTexts] = {}  # by their suffix
         self._max_entries = max_entries
         self._top = Staged.read(staged).top(staged)
         root = data_root(staged, location["inside"])
@@ -83,8 +84,12 @@ class Truth:
     def text(self, name: str) -> str:
         self._read.add(name)
         path = self._folder / name
+        suffix = path.suffix.lower()
+        if suffix not in self._texts:
+            paths = [self._folder / other for other in self.ending_in(suffix)]
+            self._texts[suffix] = SiblingTexts(paths, self._encoding)
         remedy = "set its `encoding`"
-        return read_text(path, _MAX_TEXT_BYTES, self.shown(name), self._encoding, remedy)
+        return self._texts[suffix].read(path, _MAX_TEXT_BYTES, self.shown(name), remedy)
 
     def image(self, name: str) -> Image.Image:
         """In the file's own mode, since a mask's values are no colours."""

@@ -54,9 +54,11 @@ COCO_NAMES = (
     "teddy bear", "hair drier", "toothbrush",
 )  # fmt: skip
 _STAND_IN = re.compile(r"(?i)(class|label)?[ _]?[0-9]+|item")  # for a name that was not known
+_RENAME = "give those with `rename_classes: {TRUTH_CLASS: MODEL_CLASS}`"
 _MOSTLY = 0.8
 _SEVERAL = 3  # objects, for a class that is astray to be no accident
 _MIN_ASTRAY = 0.1  # of the found objects. Any model confuses a few rare classes
+_MIN_OUTVOTED = 0.25  # of the found categories, since each weighs the same in the AP
 _BEYOND_ACCIDENT = 20  # objects with a box on them
 
 
@@ -120,6 +122,20 @@ class ModelClasses:
             and self.found[label, category] >= min_objects
         ]
         return pairs if self.total(pairs) >= _MIN_ASTRAY * self.found.total() else []
+
+    def outvoted(self, numbering: Numbering) -> list[tuple[int, int]]:
+        """The categories that another class finds far more often than their own, each with that
+        class, if they are too many to be the model's errors."""
+        own = Counter({pair[1]: self.found[pair] for pair in self.right(numbering)})
+        commonest: dict[int, int] = {}
+        for (label, category), _ in self.found.most_common():
+            commonest.setdefault(category, label)
+        pairs = [
+            (label, category)
+            for category, label in sorted(commonest.items())
+            if self.found[label, category] >= max(_SEVERAL, 2 * own[category])
+        ]
+        return pairs if len(pairs) >= _MIN_OUTVOTED * len(commonest) else []
 
 
 class ClassList:
@@ -214,9 +230,10 @@ class ClassPairing:
         return UserError(
             f"{self._origin} has objects of classes that the model lacks: "
             f"{self._named(lacking)}.{printable(hint)} The model has "
-            f"{printable(examples(list(names.values()), 6))}. List its classes as `classes`, in "
-            "its own order and the truth's words. If it does lack some, set `other_classes: skip` "
-            "to leave their objects out, or `other_classes: missed` to count them."
+            f"{printable(examples(list(names.values()), 6))}. If it has them under other names, "
+            f"{_RENAME}, or list its classes as `classes`, in its own order and the truth's words. "
+            "If it does lack some, set `other_classes: skip` to leave their objects out, or "
+            "`other_classes: missed` to count them."
         )
 
     def _named(self, categories: Sequence[int]) -> str:
@@ -299,6 +316,12 @@ class ClassPairing:
         astray = model.astray(chosen, min_objects=1 if is_guess else _SEVERAL)
         if astray and (is_guess or model.finds_objects):
             raise self._astray_error(chosen, astray, model)
+        # Bare numbers count from 0, also in a dataset that has only a few of the model's classes.
+        classes = model.count or max(model.seen, default=0) + 1
+        if self._truth.is_open and classes > len(self._truth.categories):
+            outvoted = model.outvoted(chosen)
+            if outvoted and model.finds_objects:
+                raise self._astray_error(chosen, outvoted, model)
         return chosen
 
     def _fitting(self, model: ModelClasses) -> Iterator[tuple[_Fit, Numbering]]:
@@ -349,6 +372,13 @@ class ClassPairing:
 
     def _undecided(self, model: ModelClasses) -> UserError:
         ids = list(self._truth.categories)
+        if model.count and model.count > 2 * len(ids) + 1 and self._truth.has_names:
+            return UserError(
+                f"the model has {_in_words(model)}, and {self._origin} has only "
+                f"{self._named(ids)}. Check that they belong together, and `head`. If the model "
+                f"has COCO's classes or names its own, and has these under other names, {_RENAME}. "
+                "Otherwise list the model's classes in its own order as `classes`."
+            )
         facts = f"the model has {_in_words(model)}, and {self._origin} has {len(ids):,}"
         if not self._truth.has_order or not ids:
             return UserError(f"{facts}. Check `head`, or else {self._names_remedy(model)}.")
@@ -376,7 +406,11 @@ class ClassPairing:
     def _names_remedy(self, model: ModelClasses) -> str:
         """With the list itself, if the boxes show every class."""
         if not self._truth.has_names:
-            return "put a classes.txt among the truth's files, and list the model's as `classes`"
+            return (
+                "put a classes.txt among the truth's files (or name its numbers, as in "
+                "`rename_classes: {0: car}`), and list the model's as `classes` unless they are "
+                "COCO's or in its file"
+            )
         remedy = "list the model's classes in its own order as `classes`"
         count = model.count or max(model.seen, default=0) + 1
         evident: Mapping[int, int] = model.evident

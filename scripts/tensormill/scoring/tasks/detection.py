@@ -8,6 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator
+
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import counted, examples, printable
 from tensormill.core.tables import write_table
@@ -27,7 +29,17 @@ from tensormill.scoring.outputs import BadResultError
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.annotations import AnnotationReader
 from tensormill.scoring.tasks.annotations.data_yaml import AnnotationsLocation, LabelFolder
-from tensormill.scoring.tasks.annotations.objects import corners_of
+from tensormill.scoring.tasks.annotations.objects import (
+    DrawnImage,
+    Objects,
+    corners_of,
+    image_id_of,
+)
+from tensormill.scoring.tasks.annotations.renaming import (
+    renamed,
+    renamed_as_given,
+    second_spellings,
+)
 from tensormill.scoring.tasks.annotations.yolo import LongRows
 from tensormill.scoring.tasks.average_precision import (
     COCO_MEASURES,
@@ -59,6 +71,13 @@ _MAX_DRAWN = 30
 _AP50_OF_GUESSING = 0.05
 
 
+def _as_words(renames: Any) -> Any:
+    """YAML reads a class such as 0 as a number."""
+    if not isinstance(renames, dict):
+        return renames
+    return {str(old): str(new) if type(new) is int else new for old, new in renames.items()}
+
+
 class Detection(TaskWithTruth):
     name = "detection"
     metrics = tuple(
@@ -71,7 +90,10 @@ class Detection(TaskWithTruth):
     model_needs = ModelNeeds(architectures="ForObjectDetection", outputs=("logits", "pred_boxes"))
     has_plain_answers = False
     libraries = ("hotcoco",)
-    no_truth_remedy = "Add it, which for a YOLO image with no object is an empty file"
+    no_truth_remedy = (
+        "Add it, which for a YOLO image with no object is an empty file, or set "
+        "`missing_files: empty` if no image without a file has an object"
+    )
 
     class Options(TaskWithTruth.Options):
         truth: AnnotationsLocation | None = None
@@ -82,6 +104,10 @@ class Detection(TaskWithTruth):
         """How the model's classes pair up with the truth's, where that does not show."""
         other_classes: Annotated[Literal["skip", "missed"], ANY_CASE] | None = None
         """For objects of a class that the model lacks: skip, or missed."""
+        rename_classes: Annotated[dict[str, str], BeforeValidator(_as_words)] | None = None
+        """The model's names for classes of the truth, as in {pedestrian: person, van: car}."""
+        missing_files: Annotated[Literal["empty"], ANY_CASE] | None = None
+        """With `empty`, an image with no YOLO, VOC or labelme file has no objects."""
         protocol: Annotated[Literal["coco", "voc07", "voc12"], ANY_CASE] | None = None
         """Whose AP. By default voc07 for VOC's XML, else coco."""
         voc_pixels: Annotated[Literal["detectron2", "mmdet", "yolox"], ANY_CASE] | None = None
@@ -110,6 +136,8 @@ class Detection(TaskWithTruth):
             long_rows=self.options.yolo_rows,
             data_yaml=location if isinstance(location, LabelFolder) else None,
         ).read()
+        self._add_empty_images()
+        self._rename_classes()
         self.record(**self._annotations.settings)
         self.notes += self._annotations.notes
         self._settle_turns(photos)
@@ -124,6 +152,36 @@ class Detection(TaskWithTruth):
         return Expected(
             inputs=self.input_kind, classes=self._pairing.expected_classes, image_ids=image_ids
         )
+
+    def _add_empty_images(self) -> None:
+        """Most tools write no file for an image in which nothing was drawn."""
+        truth = self._annotations
+        if not self.options.missing_files or truth.form in ("coco", "cvat"):
+            return
+        self.record(missing_files=self.options.missing_files)
+        without_file = [index for index in range(len(self.sources)) if index not in truth.images]
+        for index in without_file:
+            truth.images[index] = Objects.of(DrawnImage(image_id_of(self.sources[index]), None, []))
+        self.with_truth = set(truth.images)
+        if without_file:
+            images = counted(len(without_file), "image")
+            self.notes.append(f"{images} with no file in the truth, scored as having no objects")
+
+    def _rename_classes(self) -> None:
+        """The user's names for the model's classes come before those in its own files."""
+        given = self._classes if isinstance(self._classes, dict) else None
+        own = self.inputs.model.get("classes")
+        self._model_names: Names = given or dict(enumerate(map(str, own or ())))
+        if renames := self.options.rename_classes:
+            self._annotations = renamed_as_given(self._annotations, renames)
+            self.record(rename_classes=renames)
+        truth = self._annotations
+        if spellings := second_spellings(truth, self._model_names.values()):
+            self._annotations = renamed(truth, spellings)
+            joined = [f"'{truth.categories[key]}' is '{name}'" for key, name in spellings.items()]
+            self.assume(
+                f"the truth's {printable(examples(joined))}. `rename_classes` keeps a class apart"
+            )
 
     def _settle_turns(self, photos: RotatedPhotos) -> None:
         """From each exported image to the picture that its truth was drawn on."""
@@ -173,11 +231,8 @@ class Detection(TaskWithTruth):
             self.record(voc_pixels=self._voc_pixels)
 
     def _take_names(self) -> None:
-        """The user's names for the model's classes come before those in its own files."""
         options, truth = self.options, self._annotations
         given = self._classes if isinstance(self._classes, dict) else None
-        own = self.inputs.model.get("classes")
-        self._model_names: Names = given or dict(enumerate(map(str, own or ())))
         is_numbered = options.class_ids not in (None, "names")
         # In these formats `classes` also numbers the truth's categories.
         numbers_truth = bool(given) and truth.form in ("voc", "labelme")

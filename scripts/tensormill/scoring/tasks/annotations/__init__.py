@@ -48,6 +48,7 @@ _CLASS_LISTS = (
 )  # fmt: skip
 _NO_LABELS = re.compile(r"(?i)(.*/)?(classes|readme[^/]*)\.txt")
 _TEXTS_LOOKED_AT = 20
+_FEW_CLASSES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +155,11 @@ class AnnotationReader:
                     order = names_in_order
                     break
         annotations = with_named_classes(form, images, order, notes)
+        is_voc_order = order is not None and tuple(order) == VOC_CLASSES and not self.classes
+        if is_voc_order and len(names_used(images)) <= _FEW_CLASSES:
+            # Cats and dogs need not be VOC's, so a model may have just these classes.
+            drawn = {key for image in annotations.images.values() for key in image.categories}
+            annotations = replace(annotations, parents=annotations.categories.keys() - drawn)
         return replace(annotations, other_image_ids=_other_ids(names, files))
 
     def _listed_beside(self, files: Mapping[int, str]) -> tuple[Names | None, bool]:

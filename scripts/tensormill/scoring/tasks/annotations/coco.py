@@ -24,6 +24,7 @@ from tensormill.scoring.tasks.annotations.objects import (
 )
 
 _MAX_ID = 2**31 - 1
+_ID_0 = "an annotation has the id 0, which pycocotools never finds, so its AP may be lower"
 
 
 def read_coco(origin: str, document: Any, pair: Pairing) -> Annotations:
@@ -75,6 +76,8 @@ def _annotations(origin: str, document: Any, pair: Pairing) -> Annotations:
     refuse_bad_objects(origin, problems)
 
     exported = set(paired.values())
+    scored = (item for at in exported for item in by_image[_key(entries[at]["id"])])
+    has_id_0 = any(item.get("id") == 0 for item in scored)
     return Annotations(
         form="coco",
         categories=categories,
@@ -82,6 +85,7 @@ def _annotations(origin: str, document: Any, pair: Pairing) -> Annotations:
         other_image_ids=[entry["id"] for at, entry in enumerate(entries) if at not in exported],
         parents=_parents(document["categories"], id_of, categories) - used,
         has_names=any(entry.get("name") is not None for entry in document["categories"]),
+        notes=[_ID_0] if has_id_0 else [],
     )
 
 

@@ -93,6 +93,10 @@ def _image_folders(path: Path, document: Mapping[str, Any], split: str) -> Itera
                 yield images
             elif images.is_file():
                 yield from _listed_folder(images)
+    # `val` may be a whole path on that machine too, whose end is still right.
+    parts = (stated / split).parts
+    for start in range(1, len(parts) - 1):
+        yield here.joinpath(*parts[start:])
 
 
 def _listed_folder(listing: Path) -> Iterator[Path]:

@@ -96,7 +96,7 @@ class Annotations:
     categories: Names  # by their ids
     images: dict[int, Objects]  # by index in the export
     other_image_ids: Sequence[int | str] = ()  # of the images that the export lacks
-    parents: Collection[int] = ()  # categories with no object, that head others or the list
+    parents: Collection[int] = ()  # categories with no object, that a model need not have
     has_names: bool = True  # if not, `categories` has stand-ins
     has_order: bool = True  # if not, `categories` is alphabetical
     is_open: bool = False  # whether there may be more categories than occur
