@@ -60,6 +60,13 @@ def test_bare_numbers_are_not_taken_for_those_of_a_model_with_more_classes(cli, 
     assert found["ap"] == pytest.approx(67 / 101)
 
 
+def test_a_model_of_one_class_is_told_how_to_leave_out_the_others(cli, model):
+    keys = BOXES | {"truth": formats.coco(model(0, -1, -1))}
+    notes = score(cli, **keys, allow_chance=True)["notes"]
+    assert any("only 1 of the truth's 3 classes" in note for note in notes)
+    assert score(cli, **keys, classes=["bolt"], other_classes="skip")["ap"] == PERFECT
+
+
 def test_two_spellings_are_one_class_unless_the_model_has_both(cli, model):
     truth = reworded(formats.voc(model(0, 1, 0)), ["bolt", "nut", "Bolt"])
     found = score(cli, **BOXES, truth=truth, classes=["bolt", "nut"])

@@ -55,6 +55,7 @@ COCO_NAMES = (
 )  # fmt: skip
 _STAND_IN = re.compile(r"(?i)(class|label)?[ _]?[0-9]+|item")  # for a name that was not known
 _RENAME = "give those with `rename_classes: {TRUTH_CLASS: MODEL_CLASS}`"
+_ONLY_SOME = "list them in the truth's words as `classes`, and set `other_classes: skip`"
 _MOSTLY = 0.8
 _SEVERAL = 3  # objects, for a class that is astray to be no accident
 _MIN_ASTRAY = 0.1  # of the found objects. Any model confuses a few rare classes
@@ -322,7 +323,17 @@ class ClassPairing:
             outvoted = model.outvoted(chosen)
             if outvoted and model.finds_objects:
                 raise self._astray_error(chosen, outvoted, model)
+        self._note_few_classes(chosen, model)
         return chosen
+
+    def _note_few_classes(self, numbering: Numbering, model: ModelClasses) -> None:
+        occurring = self._truth.occurring
+        answered = occurring & {numbering.category_of.get(label) for label in model.seen}
+        if model.seen and 2 * len(model.seen) < len(occurring):
+            self.notes.append(
+                f"the results have only {len(answered):,} of the truth's {len(occurring):,} "
+                f"classes. If the model has no others, {_ONLY_SOME}"
+            )
 
     def _fitting(self, model: ModelClasses) -> Iterator[tuple[_Fit, Numbering]]:
         truth = self._truth
@@ -340,7 +351,8 @@ class ClassPairing:
             elif not truth.is_open or fit == _Fit.IF_SHOWN:
                 yield fit, numbering
         # YOLO's files number classes as their model does, which may have more than they show.
-        if truth.form == "yolo" and (model.count or count) >= count:
+        is_coco = self._categories.has_coco_names and model.count == len(COCO_IDS)
+        if truth.form == "yolo" and (model.count or count) >= count and not is_coco:
             from_zero = 0 in model.seen or not model.seen or model.counts_from_zero
             yield _Fit.EXACT if truth.is_open and from_zero else _Fit.IF_SHOWN, ways["order"]
             if not from_zero:
@@ -380,6 +392,8 @@ class ClassPairing:
                 "Otherwise list the model's classes in its own order as `classes`."
             )
         facts = f"the model has {_in_words(model)}, and {self._origin} has {len(ids):,}"
+        if model.count and 2 * model.count < len(ids) and self._truth.has_names:
+            return UserError(f"{facts}. Check `head`. If it has only some of those, {_ONLY_SOME}.")
         if not self._truth.has_order or not ids:
             return UserError(f"{facts}. Check `head`, or else {self._names_remedy(model)}.")
         by_names = f"{self._names_remedy(model)}, or " if self._truth.has_names else ""
