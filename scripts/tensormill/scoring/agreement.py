@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class MixUp(NamedTuple):
 
     shift: int | None  # by which they would fit, if there is one
     example: tuple[int, int] | None  # a sample, and the other one that its results fit
+    is_partial: bool = False  # as when a run slips partway
 
 
 @dataclass(slots=True)
@@ -126,7 +128,28 @@ class Agreement:
                 return MixUp(shift, example)
         if len(samples) >= _ENOUGH_TO_JUDGE and np.median(own_likeness) < 0.15:
             return MixUp(None, example)
-        return None
+        return _slip(samples, ours, theirs)
+
+
+def _slip(samples: Sequence[int], ours: Array, theirs: Array) -> MixUp | None:
+    """Three samples in a row whose results are those of others, all equally far off.
+
+    Each of `ours` and `theirs` has a vector of length 1 for each sample.
+    """
+    own_likeness = (ours * theirs).sum(axis=1)
+
+    @cache
+    def shift_of(at: int) -> int:
+        if not 0 <= at < len(samples) or own_likeness[at] > 0.7:
+            return 0
+        likeness = theirs @ ours[at]
+        return int(likeness.argmax()) - at if likeness.max() > 0.9 else 0
+
+    for at in sorted(own_likeness.argsort()[:_MAX_TRIED].tolist()):
+        shift = shift_of(at)
+        if shift and shift == shift_of(at - 1) == shift_of(at + 1):
+            return MixUp(shift, (samples[at - 1], samples[at - 1 + shift]), is_partial=True)
+    return None
 
 
 def _chunks(values: Array) -> Iterator[Array]:

@@ -77,7 +77,9 @@ class Comparison:
         cosines = self.agreement.cosines()
         if self._unlike and not self.has_answers:
             raise UserError(
-                f"{names} have outputs of other shapes. Check `output` and `shapes`:", self._unlike
+                f"{names} have outputs of other shapes. Check `output`, and each one's `shape` "
+                "and `layout` in `signature`:",
+                self._unlike[:_FURTHEST],
             )
         if not self.samples:
             raise UserError(f"{names} have no {noun} in common. Run more.")

@@ -22,6 +22,7 @@ from tensormill.scoring.tasks.base import Decoded, Measures, TaskInputs
 from tensormill.scoring.truth import Truth
 
 _MANY_VALUES = 64
+_LISTED = 12
 
 
 class Sameness:
@@ -218,13 +219,20 @@ class Run:
     def finish(self) -> None:
         problems = self._problems + [f"extra: {name}" for name in self.outputs.strays]
         if problems:
-            raise UserError(self._refusal(len(problems)), problems)
+            raise UserError(self._refusal(len(problems)), self._listed(problems))
         if len(self.left_out) < len(self.export.originals):
             self.task.finish()
         if not self.task.results:
             raise UserError(
                 f"{self.outputs.origin} leaves no {self.task.unit} to score. Check the truth."
             )
+
+    def _listed(self, problems: list[str]) -> list[str]:
+        """A fault that every sample has needs no list of them."""
+        causes = {problem.partition(": ")[2] for problem in problems}
+        if len(causes) > 1 or not _LISTED < len(problems) == len(self.export.originals):
+            return problems
+        return [problems[0], f"and the same for the other {len(problems) - 1:,}"]
 
     def _refusal(self, problems: int) -> str:
         trial = ". For a trial run, set `partial: true`" if self._gaps else ""

@@ -224,13 +224,14 @@ def _coarse(pair: Pair, reference: str) -> str | None:
 
 def _saturated(pair: Pair, reference: str) -> str | None:
     low, high = pair.ours.min(), pair.ours.max()
-    if not _explains(pair.theirs.clip(low, high), pair):
+    has_overflowed = _FLOAT16_MAX in (high, -low) and np.abs(pair.theirs).max() != _FLOAT16_MAX
+    if not has_overflowed and not _explains(pair.theirs.clip(low, high), pair):
         return None
     finding = (
         f"is saturated: it goes {_range_of(pair.ours)}, and that of {reference} "
         f"{_range_of(pair.theirs)}"
     )
-    if _FLOAT16_MAX in (high, -low):
+    if has_overflowed:
         return f"{finding}. float16 ends at {_FLOAT16_MAX:,}: keep those layers in float32"
     return f"{finding}. Calibrate it on more typical samples, or with a wider range"
 
@@ -239,9 +240,10 @@ def _rescaled(pair: Pair, reference: str) -> str | None:
     ours, theirs = pair.ours.astype(np.float64), pair.theirs.astype(np.float64)
     scale = float(np.mean((ours - ours.mean()) * (theirs - theirs.mean())) / theirs.var())
     offset = float(ours.mean() - scale * theirs.mean())
-    # A noisy copy fits a line too, so this one must be close.
+    # A noisy copy fits a line too, so this one must be close, or far from the plain copy.
     guess = theirs * scale + offset
-    if not _explains(guess, pair) or 10 * _distance(ours, guess) > _spread(ours):
+    yardstick = max(_spread(ours), _distance(ours, theirs))
+    if not _explains(guess, pair) or 10 * _distance(ours, guess) > yardstick:
         return None
     has_offset = abs(offset) > _NEGLIGIBLE / 2 * _spread(ours)
     changes = []

@@ -13,6 +13,7 @@ from tensormill.exports.lists import REJECTS_TABLE
 from tensormill.scoring.advice import advised_setting
 from tensormill.scoring.chance import BAD_LUCK
 from tensormill.scoring.compare import Comparison
+from tensormill.scoring.heads.base import CODE_TYPES
 from tensormill.scoring.limits import drop_limits, unmet_limits
 from tensormill.scoring.metrics import COSINE_MEAN, DROP
 from tensormill.scoring.run import Run
@@ -20,6 +21,7 @@ from tensormill.scoring.symptoms import symptoms
 
 _LITTLE_LOSS = 0.9  # of the reference's measure: a run that keeps more needs no diagnosis
 _SAME_OUTPUTS = 0.9999  # a cosine
+_FAR_APART = 0.99  # a cosine
 _MIN_SAME_OUTPUTS = 3
 _MIN_SAME_ANSWERS = 5
 _MIN_COMPARED = 5
@@ -72,7 +74,7 @@ def judge(run: Run, comparison: Comparison | None, score: Mapping[str, Any]) -> 
 
     # A run may pass although it has lost much, or may have no measure to pass by.
     is_troubled = verdict.failures or verdict.warnings or not comparison.keeps(_LITTLE_LOSS)
-    if is_troubled:
+    if is_troubled or comparison.figures.get(COSINE_MEAN.name, 1) < _FAR_APART:
         verdict.diagnosis = symptoms(comparison)
     mix_up = _mix_up(comparison, bool(verdict.diagnosis))
     if mix_up:
@@ -170,7 +172,9 @@ def _partly_alike(run: Run) -> Doubt | None:
         return None
     samples = counted(len(stuck), f"different {run.export.noun}")
     finding = f"exactly the same for {samples}, such as {stuck[1]} and {stuck[-1]}"
-    return Doubt(finding, len(stuck) >= _CONCLUSIVE_ERRORS)
+    places = sorted(map(run.task.sources.index, stuck[:_CONCLUSIVE_ERRORS]))
+    are_in_a_row = any(last - first == 2 for first, last in zip(places, places[2:], strict=False))
+    return Doubt(finding, are_in_a_row or len(stuck) >= _CONCLUSIVE_ERRORS)
 
 
 def _may_repeat(run: Run) -> bool:
@@ -216,7 +220,17 @@ def _remedy_for_chance(run: Run, comparison: Comparison | None) -> str:
         return setting
     if comparison and reference:
         return _blame(comparison)
-    return "Check the recipe, the truth and the order of the classes"
+    remedy = "Check the recipe, the truth and the order of the classes"
+    if "dictionary" in run.files:
+        remedy = "Check that the `dictionary` is this model's, and then the recipe and the truth"
+    if _has_raw_codes(run):
+        remedy += ". A wrong type, scale or zero point in `signature` does this too"
+    return remedy
+
+
+def _has_raw_codes(run: Run) -> bool:
+    is_device = not run.score.parts.runner.runs_model
+    return is_device and any(output.dtype in CODE_TYPES for output in run.outputs.signature)
 
 
 def _blame(comparison: Comparison) -> str:
@@ -260,8 +274,9 @@ def _mix_up(comparison: Comparison, has_symptoms: bool) -> str | None:
         ours, theirs = (run.task.sources[index] for index in mix_up.example)
         example = f": those of {ours} fit {theirs}"
     if mix_up.shift is not None:
+        which = "some" if mix_up.is_partial else "the"
         return (
-            f"the results fit {reference} better when shifted by "
+            f"{which} results fit {reference} better when shifted by "
             f"{counted(abs(mix_up.shift), 'sample')}{example}. "
             "Check the order of the device's inputs"
         )

@@ -135,5 +135,6 @@ def signature_for(
 def several_outputs(origin: str, names: Sequence[str]) -> UserError:
     return UserError(
         f"{origin} holds the outputs {examples(sorted(names), 6)}. Choose with `output`: "
-        "its number, its tensor's name, or one of these. A model that needs all has another `task`."
+        "its number, one of these, or its name in `signature`. "
+        "A model that needs all has another `task`."
     )

@@ -85,7 +85,7 @@ def _signature(value: Any) -> LongLocation | tuple[OutputSignature, ...]:
 
 class DeviceResults(Runner):
     name = "outputs"
-    env = "images"
+    env = "scores"  # which can read a model as the `signature`
     runs_model = False
     known_heads = HEADS_IN_METADATA
 
@@ -131,12 +131,13 @@ class DeviceResults(Runner):
         folders = {series.folder for series in found}
         strays = [name for name in rest if _is_result_in(name, folders)]
         run = _one_run(origin, found)
-        chosen = _chosen(origin, run, self.options.output)
+        all_outputs = sorted({series.output or "0" for series in run}, key=natural_key)
+        chosen = _chosen(origin, run, self._wanted(origin, all_outputs, inputs.staged))
         of_rows = [[files.get(row) for files in chosen.values()] for row in range(len(stems))]
         ResultFiles(
             of_rows=of_rows,
             endings=[series.ending for series in chosen],
-            all_outputs=sorted({series.output or "0" for series in run}, key=natural_key),
+            all_outputs=all_outputs,
             strays=strays,
             others=sorted(set(rest) - set(strays)),
         ).write(out)
@@ -146,6 +147,21 @@ class DeviceResults(Runner):
         record = OutputsRecord(origin=origin, sha256=digest, names=output_names)
         require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
         return record
+
+    def _wanted(self, origin: str, found: list[str], staged: Mapping[str, Path]) -> Sequence[str]:
+        """`output`, with the files' numbers in place of the names that `signature` gives them."""
+        wanted, outputs = self.options.output, self.options.signature
+        if all(map(str.isdecimal, wanted)) or not all(map(str.isdecimal, found)):
+            return wanted
+        record = OutputsRecord(origin=origin, sha256="", names=found)
+        is_file = isinstance(outputs, LongLocation)
+        if is_file:
+            outputs = with_signature_file(record, staged["signature"], outputs).signature
+        if not {output.name for output in outputs} & set(wanted):
+            return wanted
+        matched = matched_outputs(record, found, outputs, is_file)
+        numbers = {output.name: number for number, output in matched.items()}
+        return [numbers.get(name, name) for name in wanted]
 
     def describe(
         self, folder: Path, record: OutputsRecord, staged: Mapping[str, Path]

@@ -87,6 +87,8 @@ class DeviceOutputs(Outputs):
             say(f"{self.origin}: results were {notice}. If that is wrong, save them as UTF-8.")
         form = self._text_forms[index] = TextForm.of(self.origin, texts, keeps_columns)
         files = self._found.endings[index]
+        if form.has_title:
+            self.assumptions.append(f"the first line of {files} is a title")
         if form.has_decimal_commas:
             self.assumptions.append(f"the commas in {files} are decimal marks")
         if form.has_index_column:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensormill.core.errors import UserError
 from tensormill.scoring.lazy import Array, np
@@ -10,6 +10,8 @@ from tensormill.scoring.outputs import BadResultError
 
 JUDGED_LENGTH = 100_000  # characters of each file
 _COMMENT = re.compile(r"(?m)^[ \t]*#.*$")  # as numpy.savetxt writes a header
+_WORD = re.compile(r"(?i)[\W_]*(?!nan\b|inf\b|infinity\b)[^\W\d_]")
+_FRACTIONS = re.compile(r"\d\.\d+\W+\d+\.\d|[:=]\s*\[?-?\d+\.\d+\s*$")
 _BETWEEN_DIGITS = re.compile(r"\d,\d")
 _TWO_COMMAS = re.compile(r"\d,\d+,-?\d|\d,-\d")
 # No whole number is written so: 0,05 or -0,5 or 1,5e-3 or 0,123456.
@@ -22,18 +24,22 @@ class TextForm:
 
     has_decimal_commas: bool = False
     has_index_column: bool = False
+    has_title: bool = False
 
     @classmethod
     def of(cls, origin: str, texts: Sequence[str], keeps_columns: bool) -> "TextForm":
         """`texts` are the first lines of some of the files."""
         texts = [_COMMENT.sub("", text) for text in texts]
-        form = cls(has_decimal_commas=_has_decimal_commas(origin, texts))
+        has_title = 2 * sum(_without_title(text) != text for text in texts) > len(texts)
+        if has_title:
+            texts = list(map(_without_title, texts))
+        form = cls(has_decimal_commas=_has_decimal_commas(origin, texts), has_title=has_title)
         tables = [form._table(text) for text in texts]
         readable = [table for table in tables if table is not None]
         if keeps_columns or not readable or 2 * len(readable) < len(tables):
             return form
         if all(_is_numbered(table) for table in readable):
-            return cls(form.has_decimal_commas, has_index_column=True)
+            return replace(form, has_index_column=True)
         if all(_is_ranking(table) for table in readable):
             raise UserError(
                 f"{origin}: the results list the best classes with their scores. "
@@ -44,6 +50,8 @@ class TextForm:
     def values(self, text: str) -> Array:
         if "#" in text:
             text = _COMMENT.sub("", text)
+        if self.has_title:
+            text = _without_title(text)
         if not self.has_index_column:
             return self._numbers(text)
         table = self._table(text)
@@ -71,6 +79,14 @@ class TextForm:
         if width < 2 or len(values) != width * len(lines):
             return None
         return values.reshape(-1, width)
+
+
+def _without_title(text: str) -> str:
+    """A title is a first line that starts with a word, above others. One that goes on with
+    fractions may hold the first values, and is left to be refused."""
+    first, _, rest = text.lstrip().partition("\n")
+    is_title = _WORD.match(first) and not _FRACTIONS.search(first) and rest.strip()
+    return rest if is_title else text
 
 
 def _has_decimal_commas(origin: str, texts: Sequence[str]) -> bool:

@@ -59,6 +59,10 @@ def unbatched(shape: Shape) -> Shape:
     return shape
 
 
+def squeezed(shape: Shape) -> Shape:
+    return tuple(side for side in shape if side != 1)
+
+
 def _last(shape: Shape, axes: int) -> Shape | None:
     """Those axes, if the ones before them are only a batch of 1."""
     return shape[-axes:] if len(shape) >= axes and math.prod(shape[:-axes]) == 1 else None

@@ -12,6 +12,7 @@ _WORDS_OF_A_FILE = 4096  # of 8 bytes
 _LARGE_HALF = 26  # the exponent field of a float16 of 2,048 or more
 _LOW_13_BITS = 0x1FFF  # these are 0 in a float32 that was computed in float16
 _USUAL_NANS = (0x7E00, 0x7FFF)
+_ENDS_OF_HALF = (0x7BFF, 0x7C00)  # 65,504, at which some devices stop, and infinity
 _BY_CHANCE = 1e-5
 
 
@@ -36,7 +37,7 @@ def excerpt(files: Iterable[Array]) -> Array:
     return np.concatenate(parts) if parts else np.zeros(0, np.uint8)
 
 
-def doubts(data: Array) -> Mapping[str, Doubt]:
+def doubts(data: Array, file_size: int = 0) -> Mapping[str, Doubt]:
     """How unlike a model's outputs the bytes are, read as each type."""
     halves = _as(data, "uint16")
     pairs = _without_commonest(halves)
@@ -45,12 +46,14 @@ def doubts(data: Array) -> Mapping[str, Doubt]:
     wide = Doubt.SOME if bytes_alike else Doubt.NONE
     narrow = Doubt.SOME if bytes_alike is False else Doubt.NONE
     half = max(wide, _half_doubt(halves))
-    single = max(wide, _single_doubt(data))
+    single = Doubt.GRAVE if file_size % 4 else max(wide, _single_doubt(data))
     words = Doubt.GRAVE  # 16-bit codes are anything that is no float
     if half == Doubt.GRAVE:
         words = Doubt.NONE if single and not bytes_alike else Doubt.SOME
     elif half == Doubt.NONE and _are_often_large(halves):
         half = words = Doubt.SOME
+    if half and single and bytes_alike is None:
+        words = Doubt.NONE  # nothing tells two bytes from one wider code
     return {
         "float32": single,
         "float16": half,
@@ -71,11 +74,20 @@ def byte_type(data: Array) -> str | None:
         around = np.roll(counts, 12 - start)[:24].reshape(4, 6).sum(axis=1)
         if around.sum() > 0.03 * len(data) and around.max() < 3 * around.min():
             return dtype  # the values run smoothly through the other type's cut
+        # So may the flank of a narrow peak, if the other cut is far emptier.
+        here, there = (np.roll(counts, 4 - cut)[:8] for cut in (start, start + 128))
+        pairs = here.reshape(4, 2).sum(axis=1)
+        is_piled_up = pairs[1:3].max() > 1.2 * pairs[::3].max()
+        if pairs.min() >= 10 and not is_piled_up and here.sum() > 20 * there.sum():
+            return dtype
     for start, dtype in ((0, "uint8"), (128, "int8")):
         near = np.roll(counts, 16 - start)
         below, above = near[:16].sum(), near[17:33].sum()
         if counts[start] > 0.7 * len(data) and above > 2 * below + 8:
             return dtype  # they pile up at its lowest code and thin out, as probabilities do
+        has_ones = near[15] > max(5 * near[14], 2 * near[17]) + 8
+        if counts[start] > 0.7 * len(data) and has_ones and np.count_nonzero(counts) >= 32:
+            return dtype  # a sure model's pile up at the highest code too
     return None
 
 
@@ -156,7 +168,7 @@ def _half_doubt(halves: Array) -> Doubt:
 def _are_often_large(halves: Array) -> bool:
     """As 16-bit codes are. A model's float16 seldom are, short of an overflow."""
     levels = np.unique(halves)
-    has_overflowed = (halves & 0x7FFF == 0x7C00).mean() > 0.01 if len(halves) else False
+    has_overflowed = np.isin(halves & 0x7FFF, _ENDS_OF_HALF).sum() > 0.01 * len(halves)
     return len(levels) >= 16 and _large_share(levels) > 0.05 and not has_overflowed
 
 

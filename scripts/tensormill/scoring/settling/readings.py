@@ -5,7 +5,7 @@ only where these leave a doubt, so that it never changes a score.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NoReturn
 
@@ -14,10 +14,11 @@ import numpy as np
 from tensormill.core.errors import UserError
 from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Head
-from tensormill.scoring.outputs import BadResultError, Layout, Outputs, Spec, in_words
+from tensormill.scoring.outputs import BadResultError, Layout, Outputs, Spec
 from tensormill.scoring.settling import axes, bits
+from tensormill.scoring.settling.objections import Objections
 from tensormill.scoring.settling.reference import Reference
-from tensormill.scoring.settling.samples import Reading, Samples, types_of
+from tensormill.scoring.settling.samples import Reading, Samples, reading_in_words, types_of
 from tensormill.scoring.settling.shapes import Fit, FlatFiles
 from tensormill.scoring.settling.turning import Turning
 from tensormill.scoring.signature import OutputSignature, Shape, Stated, signature_line
@@ -43,11 +44,12 @@ class Readings:
         self.samples = Samples(source, head, frames)
         self.reference = Reference(reference, stated, head, self.samples)
         self._turning = Turning(source.origin, stated, head, self.samples)
+        self._objections = Objections(source, stated, head, self.samples, self.reference, self.line)
         self.assumptions: list[str] = []
         self.order: Sequence[int] = ()  # in which the head takes the files, if not their own
         self._frames = frames
         self._is_flat = source.form != "arrays"
-        self._doubts = cache(lambda index: bits.doubts(self.samples.excerpt(index)))
+        self._doubts = cache(self._doubts_of)
         self._of_forms: dict[object, Reading] = {}
         self._is_like_reference = False
         self.usual: Reading = self._settled() if self.samples.rows else ()
@@ -57,6 +59,8 @@ class Readings:
     def _settled(self) -> Reading:
         if not self._is_flat:
             reading = self._turning.arranged(self._recorded(self.samples.layout), is_stored=True)
+            reading = self._turned_to_compare(reading)
+            self._objections.require_no_filler(reading)
             if self._is_turned_unasked(reading):
                 self._assume(reading, "going by their shapes")
             return reading
@@ -64,10 +68,12 @@ class Readings:
         own, guesses = self._own_readings(files)
         like_reference = self.reference.readings(files)
         is_sure = len(own) == 1 and (self.head.knows_shapes or not guesses)
-        why = "going by their size and their values"
+        is_typed = all(map(self.stated.type_of, range(len(self.stated.outputs))))
+        why = "going by their size" if is_typed else "going by their size and their values"
         if is_sure:
             [reading] = own
-            self._require_no_better(reading, like_reference)
+            self._objections.require_no_better_layout(reading, like_reference)
+            reading = self._turned_to_compare(reading)
         elif like_reference:
             reading = self._like_reference(own, like_reference)
             why = "going by the reference"
@@ -77,9 +83,11 @@ class Readings:
             self._refuse(own)
         shapes = _head_shapes(reading)
         for fit in guesses:
-            if fit.order and [_squeezed(spec.shape) for spec in fit.layout] == shapes:
+            if fit.order and [axes.squeezed(spec.shape) for spec in fit.layout] == shapes:
                 self.order = fit.order
         reading = self._signed(reading)
+        self._objections.require_no_filler(reading)
+        self._objections.require_right_sign(reading)
         if not self._described() or self._is_turned_unasked(reading):
             self._assume(reading, why)
         return reading
@@ -97,6 +105,22 @@ class Readings:
             self._refuse(alike)
         layout = tuple(Spec(output.dtype or "", output.shape or ()) for output in theirs[0])
         return self._turning.arranged(layout, is_stored=False)
+
+    def _turned_to_compare(self, reading: Reading) -> Reading:
+        """Where outputs are only compared, the reference's shapes say which way round they go."""
+        like = self.reference.usual_signature
+        if self.head.knows_shapes or self.head.takes_any_type or not like:
+            return reading
+        outputs = list(reading)
+        for index, (output, theirs) in enumerate(zip(reading, like, strict=True)):
+            usual = axes.turned(theirs.shape or (), theirs.layout)
+            sides = axes.squeezed(output.shape or ())
+            if output.layout or sides == axes.squeezed(usual):
+                continue
+            for layout, shape in axes.other_ways(usual).items():
+                if axes.squeezed(shape) == sides:
+                    outputs[index] = output.changed(layout=layout)
+        return tuple(outputs)
 
     def _is_turned_unasked(self, reading: Reading) -> bool:
         pairs = zip(reading, self.stated.outputs, strict=True)
@@ -130,6 +154,9 @@ class Readings:
             described.append(declared.changed(shape=shape))
         return described
 
+    def _doubts_of(self, index: int) -> Mapping[str, bits.Doubt]:
+        return bits.doubts(self.samples.excerpt(index), self.samples.layout[index].nbytes)
+
     def _flat_files(self, layout: Layout) -> FlatFiles:
         known = self.stated.outputs
         sizes = [spec.nbytes for spec in layout]
@@ -146,8 +173,8 @@ class Readings:
                 continue
             files = FlatFiles(sizes=[spec.nbytes], known=[known.changed(dtype=spec.dtype)])
             fits = files.fits_of_shapes([known])
-            sides = _squeezed(spec.shape)
-            stated = _squeezed(known.stored or fits[0].layout[0].shape) if fits else None
+            sides = axes.squeezed(spec.shape)
+            stated = axes.squeezed(known.stored or fits[0].layout[0].shape) if fits else None
             if not fits or (len(sides) > 1 and sides != stated):
                 raise UserError(
                     f"{self.source.origin}: the output {known.name} is {spec}, which does not fit "
@@ -204,19 +231,6 @@ class Readings:
         spec = Spec("uint8", axes.unbatched(axes.turned(output.shape or (), output.layout)))
         return bool(output.scale) or self.head.integers(spec, self.samples.frame) == "order"
 
-    def _require_no_better(self, reading: Reading, like_reference: Sequence[Reading]) -> None:
-        rivals = [each for each in like_reference if _stored(each) != _stored(reading)]
-        if not rivals or self.reference.agrees(reading):
-            return
-        best = max(rivals, key=self.reference.agreement)
-        gain = self.reference.agreement(best) - self.reference.agreement(reading)
-        if self.reference.agrees(best) and gain > 0.3:
-            raise UserError(
-                f"{self.source.origin}: read as {_in_words(reading)}, the results are unlike the "
-                "reference's, but hold its values in another layout. Say so with `signature`:",
-                [self.line(best)],
-            )
-
     # Messages.
 
     def line(self, reading: Sequence[OutputSignature], blanks: Sequence[str] = ()) -> str:
@@ -235,20 +249,28 @@ class Readings:
         words = {"nchw": "channels first", "nhwc": "channels last", "transposed": "transposed"}
         arranged = "".join(f", {word}" for layout, word in words.items() if layout in layouts)
         self.assumptions.append(
-            f"the outputs are {_in_words(reading)}{arranged}, {why}. If not, give their `signature`"
+            f"the outputs are {reading_in_words(reading)}{arranged}, {why}. "
+            "If not, give their `signature`"
         )
 
     def _refuse(self, readings: Sequence[Reading]) -> NoReturn:
+        self._objections.require_no_filler(*readings)
         cause = self._why_no_fit(self.samples.frame, self.samples.layout, readings)
         lines = [self.line(reading) for reading in readings]
         ending = ", as one of these lines does:" if lines else "."
+        like = self._described() or self.reference.usual_signature
+        if not readings and like:
+            padded = self._flat_files(self.samples.layout).padded_fits(like)
+            lines = [self.line(reading) for reading in padded[:_MAX_CHOICES]]
+            if lines:
+                ending = ". If the device pads them, say how, as one of these lines does:"
         raise UserError(f"{self.source.origin}: {cause}{ending}", lines)
 
     def _why_no_fit(self, frame: Frame, layout: Layout, readings: Sequence[Reading]) -> str:
         sizes = " + ".join(f"{spec.shape[0]:,}" for spec in layout)
         results = f"results of {sizes} {'values' if self.source.form == 'text' else 'bytes'}"
         if readings:
-            choices = " or ".join(map(_in_words, readings))
+            choices = " or ".join(map(reading_in_words, readings))
             differ_in_type = len({types_of(reading) for reading in readings}) == len(readings)
             keys = "`dtype` or `signature`" if differ_in_type else "`signature`"
             return f"{results} may be {choices}. Say which with {keys}"
@@ -325,16 +347,8 @@ class Readings:
         return best[0]
 
 
-def _stored(reading: Reading) -> list[tuple[int, Shape]]:
-    return [(np.dtype(each.dtype).itemsize, _squeezed(each.shape or ())) for each in reading]
-
-
 def _head_shapes(reading: Reading) -> list[Shape]:
-    return [_squeezed(axes.turned(output.shape or (), output.layout)) for output in reading]
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(side for side in shape if side != 1)
+    return [axes.squeezed(axes.turned(output.shape or (), output.layout)) for output in reading]
 
 
 def _of_one_sample(shape: Shape | None) -> Shape | None:
@@ -360,7 +374,3 @@ def _require_whole_values(layout: Layout, usual: Reading) -> None:
             raise BadResultError(
                 f"{spec.nbytes:,} bytes, which is no whole number of {output.dtype} values"
             )
-
-
-def _in_words(reading: Reading) -> str:
-    return in_words(tuple(Spec(output.dtype or "", output.shape or ()) for output in reading))

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tensormill.exports.geometry import Array, Frame
 from tensormill.scoring.heads.base import Head
-from tensormill.scoring.outputs import BadResultError, Layout, Outputs
+from tensormill.scoring.outputs import BadResultError, Layout, Outputs, Spec, in_words
 from tensormill.scoring.settling import axes, bits
 from tensormill.scoring.signature import (
     OutputSignature,
@@ -87,3 +87,7 @@ def _bytes(layout: Layout) -> int:
 
 def types_of(reading: Reading) -> tuple[str | None, ...]:
     return tuple(output.dtype for output in reading)
+
+
+def reading_in_words(reading: Reading) -> str:
+    return in_words(tuple(Spec(output.dtype or "", output.shape or ()) for output in reading))

@@ -1,8 +1,10 @@
 """The shapes and types that raw or text files of some sizes may have."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import CODE_TYPES, FLOATS, Head, RawFiles
 from tensormill.scoring.outputs import Layout, Spec
 from tensormill.scoring.settling.bits import Doubt
+from tensormill.scoring.settling.padding import padded_forms
 from tensormill.scoring.signature import OutputSignature, Shape
 
 _WIDE_INTEGERS = ("int64", "int32")
@@ -68,6 +71,21 @@ class FlatFiles:
                 (rank, spec) for rank, spec in found if self._doubt(index, spec.dtype) == least
             ]
         return [spec for rank, spec in found if rank == found[0][0]]
+
+    def padded_fits(self, like: Sequence[OutputSignature]) -> list[tuple[OutputSignature, ...]]:
+        """With those shapes, and all padded in one of the usual ways."""
+        if len(like) != len(self.sizes):
+            return []
+        ways: dict[str, dict[int, OutputSignature]] = defaultdict(dict)
+        for index, (known, output) in enumerate(zip(self.known, like, strict=True)):
+            dtype = known.dtype or self.dtype
+            dtypes = [dtype] if dtype else [output.dtype or "float32", *FLOATS, *_GUESSED_CODES]
+            dtypes.sort(key=partial(self._doubt, index))
+            plain = known.changed(shape=output.shape, stored=None, layout=output.layout)
+            for dtype, (way, padded) in product(dtypes, padded_forms(plain)):
+                if Spec(dtype, padded.stored or ()).nbytes == self.sizes[index]:
+                    ways[way].setdefault(index, padded.changed(dtype=dtype))
+        return [tuple(outputs.values()) for outputs in ways.values() if len(outputs) == len(like)]
 
     def fits_of_head(self, head: Head, frame: Frame) -> list[Fit]:
         fits = list(dict.fromkeys(self._guesses(head, frame)))

@@ -349,7 +349,8 @@ class Classification(Task):
         if len(first) != len(second):
             raise UserError(
                 f"one score has {len(first):,} classes, and the one that it is set against "
-                f"{len(second):,}. Check their models, `dtype` and `background`."
+                f"{len(second):,}. Check their models, `dtype` and `background`. If a device "
+                "pads its results, give `signature` their `shape` and the `stored` one."
             )
         return {name: first}, {name: second}
 
