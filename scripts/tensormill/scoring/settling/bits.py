@@ -115,7 +115,8 @@ def _as(data: Array, dtype: str) -> Array:
 def _without_commonest(values: Array) -> Array:
     if not len(values):
         return values
-    rest: Array = values[(values != np.bincount(values).argmax()) & (values != 0)]
+    # Saturated 16-bit codes have two equal bytes too.
+    rest: Array = values[~np.isin(values, (np.bincount(values).argmax(), 0, 0xFFFF))]
     return rest
 
 

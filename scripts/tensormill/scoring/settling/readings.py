@@ -219,7 +219,8 @@ class Readings:
             return False
         if self.stated.declared[index].dtype == "int8":
             return True
-        if output.layout not in axes.MAPS or self._depends_on_sign(output):
+        is_plane = axes.squeezed(output.shape or ()) == self.samples.frame.size
+        if not (output.layout in axes.MAPS or is_plane) or self._depends_on_sign(output):
             return False
         # Signed codes are then refused for want of a scale, so the reference changes no score.
         pairs = (self.reference.paired(output.changed(dtype=each), index) for each in _BYTES)
