@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, save_model
 
 from support.files import encoded, noise, write_tree
 from support.scoring import export, last_score, refusal, score, write_results
@@ -115,6 +116,25 @@ def test_a_wrong_zero_point_is_named_though_no_answer_changes(cli, device):
     device(lambda n: [codes(n)])
     result = score(cli, signature="{0: {dtype: uint8, scale: 0.05}}", against="ref")
     assert "plus 12.5" in result["diagnosis"][0]
+
+
+@pytest.mark.parametrize(("outputs_of", "form"), [(codes, "bin"), (logits, "bin"), (logits, "txt")])
+def test_a_model_that_dequantises_last_gives_the_scale_of_its_codes(cli, device, outputs_of, form):
+    graph = helper.make_graph(
+        [helper.make_node("DequantizeLinear", ["x", "scale", "zero"], ["logits"])],
+        "qdq",
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, [1, CLASSES])],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [1, CLASSES])],
+        [
+            helper.make_tensor("scale", TensorProto.FLOAT, [], [0.05]),
+            helper.make_tensor("zero", TensorProto.UINT8, [], [250]),
+        ],
+    )
+    save_model(helper.make_model(graph), "qdq.onnx")
+    device(lambda n: [outputs_of(n)], form)
+    result = score(cli, signature="qdq.onnx", against="ref")
+    assert result["against"]["max_error"] < 0.0251
+    assert result["signature"]["logits"].get("zero_point") == (250 if outputs_of is codes else None)
 
 
 def test_a_device_that_sticks_for_a_few_samples_fails(cli, device):

@@ -28,7 +28,7 @@ from tensormill.scoring.runners import RUNNERS
 from tensormill.scoring.runners.base import Runner
 from tensormill.scoring.runners.device import DeviceResults
 from tensormill.scoring.runners.job import OutputsRequest, get_outputs
-from tensormill.scoring.runners.results_file import is_results_file
+from tensormill.scoring.runners.results_file import RESULTS_HEAD, is_results_file
 from tensormill.scoring.score import write_score
 from tensormill.scoring.tasks import TASKS
 from tensormill.sources.location import is_remote, local_path, require_existing
@@ -251,7 +251,7 @@ def _require_head(score: Score, model: Path, origin: str) -> None:
     task = score.parts.task
     if score.head or score.against or not task.needs_head:
         return
-    heads = [head.name for head in task.heads]
+    heads = [head.name for head in task.heads if head.name != RESULTS_HEAD]
     if read_model_file(model, origin).head not in heads:
         raise UserError(
             f"{origin} does not say how its outputs are decoded. "

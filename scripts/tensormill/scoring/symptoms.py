@@ -131,7 +131,7 @@ def _value_findings(pairs: Sequence[Pair], reference: str, are_joined: bool) -> 
     for pair in pairs:
         flattened = next(_findings([pair], reference, (_constant, _coarse)), None)
         if not flattened:
-            yield from _findings([pair], reference, (_saturated, _rescaled, _activated))
+            yield from _findings([pair], reference, (_saturated, _activated, _rescaled))
         elif reach / 255 > np.abs(pair.theirs).max() / _FEW_LEVELS:
             yield f"{flattened}. {_SHARED_SCALE.format(reach=reach)}"
         else:

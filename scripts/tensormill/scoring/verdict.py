@@ -220,7 +220,9 @@ def _remedy_for_chance(run: Run, comparison: Comparison | None) -> str:
         return setting
     if comparison and reference:
         return _blame(comparison)
-    remedy = "Check the recipe, the truth and the order of the classes"
+    remedy = "Check the recipe and the truth"
+    if run.head.expected.classes:
+        remedy = "Check the recipe, the truth and the order of the classes"
     if "dictionary" in run.files:
         remedy = "Check that the `dictionary` is this model's, and then the recipe and the truth"
     if _has_raw_codes(run):

@@ -45,10 +45,17 @@ class ModelFile:
     outputs: tuple[DeclaredTensor, ...]
     facts: dict[str, Any] = field(default_factory=dict)  # for `OutputsRecord.model`
     ends_in_nms: bool = False  # TFLite's own, whose outputs are finished boxes
+    # Float outputs as they are before a last step that dequantises them. Converters drop that step.
+    codes: tuple[DeclaredTensor, ...] = ()
 
     @property
     def signature(self) -> list[OutputSignature]:
         return [output.signature for output in self.outputs]
+
+    @property
+    def device_signature(self) -> list[OutputSignature]:
+        codes = {output.name: output for output in self.codes}
+        return [codes.get(output.name, output).signature for output in self.outputs]
 
     @property
     def fixed_batch(self) -> int | None:

@@ -47,6 +47,7 @@ def read_onnx(path: Path, origin: str) -> ModelFile:
         inputs=tuple(_scaled(tensor, scales.of_input(tensor.name)) for tensor in inputs),
         outputs=tuple(_scaled(tensor, scales.of_output(tensor.name)) for tensor in outputs),
         facts=facts,
+        codes=tuple(filter(None, map(scales.codes_of, outputs))),
     )
 
 
@@ -105,6 +106,17 @@ class _Scales:
         if node is None or node.op_type not in _OUTPUT_SCALE:
             return None
         return self._given_to(node, _OUTPUT_SCALE[node.op_type])
+
+    def codes_of(self, output: DeclaredTensor) -> DeclaredTensor | None:
+        node = self._writers.get(output.name)
+        if node is None or node.op_type != "DequantizeLinear":
+            return None
+        quantisation = self._given_to(node, _INPUT_SCALE[node.op_type])
+        if quantisation is None or len(node.input) < 3 or not node.input[2]:
+            return None
+        zero_point = onnx.numpy_helper.to_array(self._constants[node.input[2]])
+        codes = _scaled(replace(output, dtype=zero_point.dtype.name), quantisation)
+        return codes if codes.scale else None
 
     def _given_to(self, node: onnx.NodeProto, position: int) -> _Quantisation | None:
         names = list(node.input[position : position + 2]) + ["", ""]

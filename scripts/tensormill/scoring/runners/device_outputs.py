@@ -69,8 +69,10 @@ class DeviceOutputs(Outputs):
             paths = [self._paths(row)[index] for row in some_rows]
             if self.form == "text":
                 self._settle_text(index, paths, keeps_columns=not reading.head.knows_shapes)
-            stated = reading.stated
-            self._settle_bits(index, paths, stated.type_of(index) or stated.declared[index].dtype)
+            declared = reading.stated.declared[index].dtype
+            if declared in ("int8", "uint8"):  # which large numbers cannot be
+                declared = None
+            self._settle_bits(index, paths, reading.stated.type_of(index) or declared)
 
     def _settle_text(self, index: int, paths: Sequence[Path], keeps_columns: bool) -> None:
         texts = []

@@ -24,7 +24,7 @@ def with_signature_file(
     if path.suffix.lower() not in MODEL_SUFFIXES:
         return replace(record, signature=read_description(path, origin))
     model = read_model_file(path, origin)
-    return replace(record, signature=model.signature, model=model.facts, head=model.head)
+    return replace(record, signature=model.device_signature, model=model.facts, head=model.head)
 
 
 def matched_outputs(

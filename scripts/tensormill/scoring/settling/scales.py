@@ -94,8 +94,10 @@ class Scales:
         told = self._stated.type_of(index)
         if self._readings.source.form != "text":
             return None if _is_float(output.dtype) or (told and _is_float(told)) else output.dtype
-        told = told or self._stated.declared[index].dtype
-        if told:
+        declared = self._stated.declared[index].dtype
+        if not told and declared and not all(map(is_whole, self._samples.values(output, index))):
+            return None  # the device has dequantised them
+        if told := told or declared:
             return None if _is_float(told) else told
         arrays = [array for sample in self._samples.stored.values() for array in sample]
         if not arrays or not all(map(is_whole, arrays)):
