@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from tensormill.fields import ANY_CASE
-from tensormill.scoring.heads.base import Guess, RawFiles, numbers, unbatched
+from tensormill.scoring.heads.base import Guess, Integers, RawFiles, numbers, unbatched
 from tensormill.scoring.heads.box_roles import Role, guess_roles
+from tensormill.scoring.heads.box_values import are_class_first, are_in_original
 from tensormill.scoring.heads.class_scores import ClassScoreOptions, ScoreForm, settle_score_form
 from tensormill.scoring.heads.detector import (
     BoxFormat,
@@ -20,12 +21,16 @@ from tensormill.scoring.heads.detector import (
     Thresholds,
     as_corners,
 )
+from tensormill.scoring.heads.yolo_maps import is_one_for_each_cell
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
 from tensormill.scoring.signature import Shape
 from tensormill.scoring.survey import Survey
 
 _SSD = Thresholds(confidence=0.01, nms_iou=0.45, max_boxes=200)
+_BEFORE_NMS = Thresholds(confidence=0.001, nms_iou=0.7, max_boxes=300)  # as in Ultralytics
+_MAX_AFTER_NMS = 300
+_CONFIDENT = 0.3
 _USUAL_COUNTS = (100, 300, 1000, 8400, 8732)
 _COCO_IDS = 91
 _MASK_SIDE = 28
@@ -34,7 +39,7 @@ _NEARLY_ALL = 0.9
 _LABEL_ERROR = 0.25  # of a quantised class
 _ROLES: dict[int, list[tuple[str, ...]]] = {  # by the number of outputs
     1: [("boxes",)],
-    2: [("boxes", "labels"), ("boxes", "scores")],
+    2: [("boxes", "labels"), ("boxes", "scores"), ("boxes", "count")],
     3: [("boxes", "scores", "labels"), ("boxes", "labels", "masks")],
     4: [("boxes", "scores", "labels", "masks"), ("boxes", "scores", "labels", "count")],
 }
@@ -48,6 +53,7 @@ class BoxRows(Detector):
     may_repeat = True
     _format: BoxFormat = "xyxy"
     _units: BoxUnits = "pixels"
+    _is_class_first = False
 
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
         for dtype, count in files.counts(files.sizes[0]):
@@ -89,6 +95,8 @@ class BoxRows(Detector):
             return np.zeros((0, 4)), np.zeros(0), np.zeros(0)
         if rows.ndim != 2 or rows.shape[1] < 4:
             raise self.misfit(parts, frame)
+        if self._is_class_first and rows.shape[1] == 6:
+            rows = rows[:, [2, 3, 4, 5, 1, 0]]
         spare_columns = list(rows.T[4:])
         found = []
         for role in ("scores", "labels"):
@@ -183,10 +191,15 @@ class Boxes(BoxRows):
             shapes = [(count, planes, _MASK_SIDE, _MASK_SIDE) for planes in (1, classes)]
             return [Spec(boxes.dtype, shape) for shape in shapes]
         shape = (count,) if role == "labels" else (1,)
-        dtypes = ["int64", "int32"]
-        if "count" in roles:  # TensorFlow's labels and counts are floats
-            dtypes.append(boxes.dtype)
+        dtypes = ["int64", "int32", boxes.dtype]  # TensorFlow and QNN write whole numbers as floats
+        if role == "labels" and "count" not in roles:
+            dtypes.append("uint8")
         return [Spec(dtype, shape) for dtype in dtypes]
+
+    def integers(self, spec: Spec, frame: Frame) -> Integers:
+        """A list of bytes is taken for classes. Were it codes, the boxes would be codes too."""
+        is_list = spec.dtype == "uint8" and len(spec.shape) == 1 and spec.shape[0] > 6  # no box
+        return "values" if is_list else super().integers(spec, frame)
 
     def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
         columns = (4, 5, 6, self.expected.classes, self.expected.classes + 1, _COCO_IDS)
@@ -225,8 +238,21 @@ class Boxes(BoxRows):
             self.assume(f"the outputs hold {', '.join(self._roles)}. If not, set `roles`")
         if any(_has_class_scores(parts) for parts, _ in samples):
             self._settle_class_scores([unbatched(parts["scores"], 2) for parts, _ in samples])
+        else:
+            self._settle_rows(samples)
         self._settle_box_form(samples)
         super().settle(survey)
+
+    def _settle_rows(self, samples: Sequence[tuple[Named, Frame]]) -> None:
+        tables = [np.atleast_2d(unbatched(parts["boxes"], 2)) for parts, _ in samples]
+        self._is_class_first = are_class_first(tables)
+        if self._is_class_first:
+            self.assume("each row is a class, a score and a box, as in PaddleDetection")
+        lengths = zip(map(len, tables), (frame for _, frame in samples), strict=True)
+        if all(_is_every_cell(rows, frame) for rows, frame in lengths):
+            self.set_thresholds(_BEFORE_NMS)
+            if self.options.nms_iou is None:
+                self.assume("there is a box for every cell, so they get NMS (`nms_iou`)")
 
     def _settle_class_scores(self, tables: Sequence[Array]) -> None:
         tables = [table for table in tables if table.ndim == 2 and table.size]
@@ -254,12 +280,25 @@ class Boxes(BoxRows):
         has_float_count = "count" in first and first["count"].dtype.kind == "f"
         if has_float_count and self._units == "fractions":
             self._format = "yxyx"
+        may_be_original = self._units == "pixels" and not self.options.box_units
+        if may_be_original and are_in_original(self._confident_corners(samples)):
+            self._units = "original"
         box_format, box_units = self.box_form(self._format, self._units)
         if not (self.options.box_format and self.options.box_units):
+            units = f"{box_units} of the tensor"
+            if box_units == "original":
+                units = "pixels of the original image"
             self.assume(
-                f"boxes are {box_format}, in {box_units} of the tensor. "
-                "If not, set `box_format` or `box_units`"
+                f"boxes are {box_format}, in {units}. If not, set `box_format` or `box_units`"
             )
+
+    def _confident_corners(
+        self, samples: Sequence[tuple[Named, Frame]]
+    ) -> Iterator[tuple[Array, Frame]]:
+        for parts, frame in samples:
+            with suppress(BadResultError):
+                found = self._detections(parts, frame)
+                yield found.corners[found.scores > _CONFIDENT], frame
 
     def _by_role(self, outputs: Named, frame: Frame) -> Named:
         if not len(self._roles) == len(set(self._roles)) == len(outputs):
@@ -270,17 +309,21 @@ class Boxes(BoxRows):
         parts = self._by_role(outputs, frame)
         if self._by_class:
             boxes, by_class = self._class_scores(self._by_class, parts, frame)
-            return {"boxes": boxes, "scores": by_class}
+            corners = self.corners(boxes, frame, self._format, self._units)
+            return {"boxes": corners, "scores": by_class}
         boxes, scores, labels = self._columns(parts, frame)
         are_real = _are_real(scores, labels, parts)
+        corners = self.corners(boxes, frame, self._format, self._units)
         return {
-            "boxes": np.where(are_real[:, None], boxes, 0),
+            "boxes": np.where(are_real[:, None], corners, 0),
             "scores": np.where(are_real, scores, 0),
             "labels": np.where(are_real, labels, 0),
         }
 
     def detect(self, outputs: Named, frame: Frame) -> Detections:
-        parts = self._by_role(outputs, frame)
+        return self._detections(self._by_role(outputs, frame), frame)
+
+    def _detections(self, parts: Named, frame: Frame) -> Detections:
         if not self._by_class:
             return self.from_roles(parts, frame)
         boxes, by_class = self._class_scores(self._by_class, parts, frame)
@@ -300,6 +343,12 @@ class Boxes(BoxRows):
         ):
             raise self.misfit(parts, frame)
         return boxes, form.probabilities(scores).T[self._first_class :]
+
+
+def _is_every_cell(rows: int, frame: Frame) -> bool:
+    """Whether it is a YOLO's whole table, with each box's best class."""
+    is_long = rows > _MAX_AFTER_NMS
+    return any(is_one_for_each_cell(rows, frame, anchors) for anchors in (1, 3)) and is_long
 
 
 def _has_class_scores(parts: Named) -> bool:

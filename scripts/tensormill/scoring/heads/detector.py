@@ -15,7 +15,7 @@ from tensormill.scoring.outputs import BadResultError, Named
 from tensormill.scoring.survey import Survey
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx"]
-BoxUnits = Literal["pixels", "fractions"]
+BoxUnits = Literal["pixels", "fractions", "original"]
 BOX_FORMATS: tuple[BoxFormat, ...] = get_args(BoxFormat)
 BOX_UNITS: tuple[BoxUnits, ...] = get_args(BoxUnits)
 MultiLabel = Annotated[
@@ -80,7 +80,7 @@ class Detector(Head):
         box_format: Annotated[BoxFormat, ANY_CASE] | None = None
         """xyxy, xywh, cxcywh or yxyx, if not the head's usual one."""
         box_units: Annotated[BoxUnits, ANY_CASE] | None = None
-        """pixels or fractions, if not the head's usual ones."""
+        """pixels or fractions of the tensor, or original for the original image's pixels."""
         mask_extent: Annotated[Literal["box", "tensor"], ANY_CASE] | None = None
         """Whether each mask spans its box or the whole tensor, where its size does not tell."""
 
@@ -194,7 +194,7 @@ class Detector(Head):
         if box_units == "fractions":
             height, width = frame.size
             corners *= (width, height, width, height)
-        return corners
+        return from_original(corners, frame) if box_units == "original" else corners
 
     def candidates(self, scores: Array, multi_label: bool) -> tuple[Array, Array]:
         """The class and the box of each score that passes. `scores` is classes x boxes."""
@@ -217,6 +217,13 @@ def as_corners(boxes: Array, box_format: str) -> Array:
     elif box_format == "yxyx":
         first, second = first[:, ::-1], second[:, ::-1]
     return np.concatenate([first, second], axis=1)
+
+
+def from_original(corners: Array, frame: Frame) -> Array:
+    """From the original image's pixels to the tensor's."""
+    scales, start = [frame.scale_x, frame.scale_y], [frame.left, frame.top]
+    moved: Array = corners * (scales * 2) + start * 2
+    return moved
 
 
 def nms(corners: Array, scores: Array, labels: Array, iou: float, max_boxes: int) -> Array:

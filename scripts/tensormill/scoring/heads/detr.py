@@ -108,7 +108,7 @@ class Detr(Detector):
         """A model that is told of the padding leaves it out. But a device may make that mask
         itself, or drop ours, so what the boxes show counts for more than the export's inputs."""
         box_format, box_units = self.box_form("cxcywh", "fractions")
-        if box_units == "pixels":
+        if box_units != "fractions":
             return
         confident = []
         for sample in samples:
@@ -170,9 +170,9 @@ class Detr(Detector):
 
     def _corners(self, boxes: Array, frame: Frame) -> Array:
         box_format, box_units = self.box_form("cxcywh", "fractions")
+        if box_units != "fractions":
+            return self.corners(boxes, frame, "cxcywh", "fractions").astype(np.float64)
         corners = as_corners(boxes, box_format).astype(np.float64)
-        if box_units == "pixels":
-            return corners
         height, width = frame.size
         left, top, right, bottom = (
             frame.visible() if self._extent == "image" else (0, 0, width, height)

@@ -7,13 +7,15 @@ from pydantic import AfterValidator, FiniteFloat
 
 from tensormill.core.errors import UserError
 from tensormill.recipes.steps import Size
-from tensormill.scoring.heads.base import sigmoid, softmax
+from tensormill.scoring.heads.base import Guess, RawFiles, sigmoid, softmax
 from tensormill.scoring.heads.detector import Thresholds
 from tensormill.scoring.heads.yolo_base import Block, LevelForm, Yolo, take
 from tensormill.scoring.heads.yolo_maps import STRIDES, Channels, Level, cells_of, grid_of
 from tensormill.scoring.heads.yolo_values import are_offsets
 from tensormill.scoring.lazy import Array, Frame, np
+from tensormill.scoring.outputs import Spec
 
+_MAX_ROWS = 300  # that YOLOv7's own NMS leaves
 _BINS = 16  # of YOLOv8's distances
 _BOX_WIDTHS = (4, 4 * _BINS, 4 * (_BINS + 1))  # YOLOv6's larger models have one bin more
 _V5_ANCHORS = [[10, 13, 16, 30, 33, 23], [30, 61, 62, 45, 59, 119], [116, 90, 156, 198, 373, 326]]
@@ -94,6 +96,13 @@ class YoloV7(YoloV5):
     usual = Thresholds(confidence=0.001, nms_iou=0.65, max_boxes=300)
     usual_anchors = _V7_ANCHORS
     other_anchors = "YOLOv7-tiny has YOLOv5's, and training may have fitted others"
+    is_ragged = True  # with its own NMS
+
+    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
+        yield from super().layouts(files, frame)
+        for dtype, count in files.counts(sum(files.sizes)):
+            if count <= 7 * _MAX_ROWS:
+                yield Guess((Spec(dtype, (count // 7, 7)),))
 
     def with_objectness(self, scores: Array, objectness: Array) -> Array:
         """With one class, YOLOv7 never trains that class's score."""

@@ -106,6 +106,7 @@ class Yolo(Detector):
         self.model_classes = len(expected.model.get("classes") or ())
         self.logits: set[str] = set()  # the outputs that need a sigmoid
         self._has_rows = False
+        self._are_rows_numbered = False  # with the image's place in the batch, as YOLOv7's are
         self._multi_label = self.is_multi_label
         self._channels: int | None = None  # of the classes and the extras
         self._extras = 0
@@ -158,14 +159,16 @@ class Yolo(Detector):
         yield None, [(_ROWS, _ROW_VALUES + coefficients)]
         if self.expected.model.get("kpt_shape") or self.expected.classes == 1:
             yield None, [(_ROWS, _ROW_VALUES + _POSE_CHANNELS)]
+        if not self.has_objectness and not coefficients:  # RT-DETR's queries
+            classes = self.model_classes or self.expected.classes
+            yield classes, [(_ROWS, 4 + classes)]
         for strides in STRIDES:
             cells = cell_count(frame, strides)
             boxes = cells * self.anchors_in_a_cell
-            values = count // boxes
-            if self.has_objectness:
-                yield values - 5 - coefficients, [(boxes, values)]
-            else:
-                yield values - 4 - coefficients, [(values, boxes)]
+            classes = count // boxes - coefficients - (5 if self.has_objectness else 4)
+            for widths in self._table_widths(classes, coefficients):
+                shapes = [(width, boxes) for width in widths if width]
+                yield classes, [shape[::-1] if self.has_objectness else shape for shape in shapes]
             grids = [grid_of(frame, stride) for stride in strides]
             apart = coefficients * self.anchors_in_a_cell
             by_level = [self.level_forms(count // cells - apart, grid) for grid in grids]
@@ -177,6 +180,14 @@ class Yolo(Detector):
                 by_branch = [list(shapes) for shapes in zip(*finest_first, strict=True)]
                 for groups in (finest_first, finest_first[::-1], by_branch):
                     yield forms[0].classes, [shape for group in groups for shape in group]
+
+    def _table_widths(self, classes: int, coefficients: int) -> Iterator[tuple[int, ...]]:
+        """Of the whole table, and of the parts into which it may be split."""
+        scores = classes + 1 if self.has_objectness else classes
+        yield (4 + scores + coefficients,)
+        yield 4, scores, coefficients
+        if self.has_objectness:
+            yield 4, 1, classes, coefficients
 
     def channel_axis(self, shape: Shape, frame: Frame) -> int | None:
         if len(shape) == 2:
@@ -277,7 +288,7 @@ class Yolo(Detector):
         if levels:
             choices = [self.level_block(levels, index, count) for index in range(len(levels))]
         elif self._has_rows:
-            choices = [_rows_block(tables)]
+            choices = [self._rows_block(tables)]
         else:
             choices = [self._table_block(tables, frame, count)]
         blocks = [_coefficients_apart(block, count) for block in choices if block]
@@ -286,6 +297,16 @@ class Yolo(Detector):
         if len(blocks) < len(choices) or len(widths) != 1 or min(widths) < least:
             raise self.misfit(outputs, frame)
         return blocks, prototypes
+
+    def _rows_block(self, tables: Named) -> Block | None:
+        """Its `scores` are the score, the class and any extras."""
+        if len(tables) != 1:
+            return None
+        [(name, rows)] = tables.items()
+        columns = rows.T
+        if self._are_rows_numbered and len(columns) == 7:
+            columns = columns[[1, 2, 3, 4, 6, 5]]  # from the image's number, box, class and score
+        return Block(Channels(name, columns[:4]), Channels(name, columns[4:]))
 
     def _table_block(self, tables: Named, frame: Frame, coefficients: int) -> Block | None:
         """From one table, or from one that was split so that each part has its own scale."""
@@ -325,6 +346,11 @@ class Yolo(Detector):
             for (_, levels, prototypes), _ in found
             if levels
         )
+        self._are_rows_numbered = any(
+            yolo_values.are_numbered_rows(rows)
+            for (tables, _, _), _ in _readable(survey, sorted_outputs)
+            for rows in tables.values()
+        )
         self._has_rows = self.may_repeat = self._are_rows(survey)
         widths: Counter[int] = Counter()
         scores: dict[str, list[Array]] = defaultdict(list)
@@ -339,7 +365,10 @@ class Yolo(Detector):
             return
         is_raw = blocks[0].level is not None
         [(self._channels, _)] = widths.most_common(1)
-        self._settle_sigmoid({name: _joined(parts) for name, parts in scores.items()}, is_raw)
+        first_scores = {name: _joined(parts) for name, parts in scores.items()}
+        self._settle_sigmoid(first_scores, is_raw)
+        if not self.logits and not self._has_rows:
+            self._check_background(_joined(list(first_scores.values())))
         self._settle_extras(survey, self._channels, is_raw)
         if not is_raw:
             self._settle_boxes(survey)
@@ -349,7 +378,7 @@ class Yolo(Detector):
         """Whether the model has chosen its boxes itself, and gives each a score and a class."""
         samples = []
         for (tables, _, _), frame in _readable(survey, sorted_outputs):
-            block = _rows_block(tables)
+            block = self._rows_block(tables)
             if not block or block.scores.width < 2:
                 continue
             rows, columns = block.scores.values.shape[1], 4 + block.scores.width
@@ -395,6 +424,13 @@ class Yolo(Detector):
         else:
             found = "the model has applied the sigmoid to its scores"
         self.assume(f"{found} (`logits`)")
+
+    def _check_background(self, scores: Array) -> None:
+        if yolo_values.are_shifted(scores):
+            self.assume(
+                f"the scores are right, though most are about {np.median(scores):.2g}, and not 0 "
+                "as a trained model's are. If they were quantised, check their `zero_point`"
+            )
 
     def _settle_extras(self, survey: Survey, channels: int, is_raw: bool) -> None:
         given = self.options.extra_channels
@@ -506,17 +542,6 @@ def _readable(
             continue
         if found is not None:
             yield found, frame
-
-
-def _rows_block(tables: Named) -> Block | None:
-    """Its `scores` are the score, the class and any extras."""
-    if len(tables) != 1:
-        return None
-    [(name, rows)] = tables.items()
-    columns = rows.T
-    if len(columns) == 7 and not columns[0].any() and columns[3:5].any():
-        columns = columns[[1, 2, 3, 4, 6, 5]]  # YOLOv7's: the image's number, box, class, score
-    return Block(Channels(name, columns[:4]), Channels(name, columns[4:]))
 
 
 def _coefficients_apart(block: Block, count: int) -> Block:

@@ -6,6 +6,7 @@ from tensormill.scoring.lazy import Array, np
 
 _ROUNDING = 0.5  # how far beyond 0 to 1 a probability may lie, where it shares a coarse scale
 _RARE = 0.01
+_NEAR_ZERO = 0.02
 _LEAST_SCORE = -0.05
 _BACKGROUND = 0.2  # a class scores less than this for most boxes
 _MAX_FRACTION = 2
@@ -15,6 +16,16 @@ _MAX_OFFSET = 4  # of a YOLOX box's centre from its cell, in strides
 def are_logits(scores: Array) -> bool:
     is_outside = (scores < -_ROUNDING) | (scores > 1 + _ROUNDING)
     return bool(is_outside.sum() > _RARE * scores.size)
+
+
+def are_shifted(scores: Array) -> bool:
+    """Whether probabilities, of which most are the background's, keep away from 0."""
+    return bool(scores.min() > _NEAR_ZERO or np.median(scores) < -_NEAR_ZERO)
+
+
+def are_numbered_rows(rows: Array) -> bool:
+    """Whether each of them starts with its image's place in a batch of one."""
+    return rows.shape[1] == 7 and not rows[:, 0].any() and bool(rows[:, 3:5].any())
 
 
 def are_scores_and_classes(samples: Sequence[Array]) -> bool:

@@ -22,6 +22,13 @@ _OUTLIERS = 0.1  # percent, at each end
 # Where a model's codes stand for one of these, they are simply the 256 levels of a pixel.
 _PIXEL_RANGES = ((0, 255), (0, 1), (-1, 1))
 _SAME_WITHIN_CODES = 2
+# Inputs by which a detector scales its boxes, given the tensor's height and width. With these
+# values it leaves them in the tensor's pixels.
+_SIZE_INPUTS: dict[str, Callable[[int, int], tuple[int, int]]] = {
+    "orig_target_sizes": lambda height, width: (width, height),  # RT-DETR, D-FINE and DEIM
+    "im_shape": lambda height, width: (height, width),  # PaddleDetection
+    "scale_factor": lambda height, width: (1, 1),
+}
 
 
 class Feed:
@@ -29,13 +36,18 @@ class Feed:
 
     def __init__(self, origin: str, declared: Sequence[DeclaredTensor], export: Export) -> None:
         theirs = [tensor.alias or tensor.name for tensor in declared]
-        our_names = paired_inputs(theirs, export)
-        if len(our_names) < len(theirs):
+        sizes = [name for name in theirs if _is_size(name, export) and len(theirs) > 1]
+        our_names = paired_inputs([name for name in theirs if name not in sizes], export)
+        if len(our_names) + len(sizes) < len(theirs):
             raise misfit(origin, f"{counted(len(theirs), 'input')} ({', '.join(theirs)})", export)
         self._inputs = [
-            _Input(origin, tensor, export, our_names[name])
+            _Size(tensor, name, export)
+            if name in sizes
+            else _Input(origin, tensor, export, our_names[name])
             for tensor, name in zip(declared, theirs, strict=True)
         ]
+        if sizes:
+            say(f"{origin} gets {', '.join(sizes)} as if each tensor were the original image.")
         for model_input in self._inputs:
             if model_input.notices:
                 say(*model_input.notices)
@@ -60,6 +72,27 @@ def _quantisation_of(tensor: Mapping[str, object]) -> Quantize | None:
     return Quantize.from_json(
         "quantize", {key: tensor[key] for key in ("dtype", "scale", "zero_point")}
     )
+
+
+def _is_size(name: str, export: Export) -> bool:
+    """Whether it is an input for the image's size, which the export does not hold."""
+    return name in _SIZE_INPUTS and name not in export.dtypes and bool(export.image_format)
+
+
+class _Size:
+    """An input that tells a detector how large its image is."""
+
+    notices: Sequence[str] = ()
+
+    def __init__(self, declared: DeclaredTensor, name: str, export: Export) -> None:
+        self._dtype = declared.dtype
+        self._values = _SIZE_INPUTS[name]
+        self._is_channels_last = (export.image_format or {}).get("layout") == "hwc"
+
+    def converted(self, batch: Batch) -> Array:
+        images = next(iter(batch.values()))
+        height, width = images.shape[1:3] if self._is_channels_last else images.shape[-2:]
+        return np.array([self._values(height, width)] * len(images), self._dtype)
 
 
 class _Input:
