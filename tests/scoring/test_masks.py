@@ -326,3 +326,24 @@ def test_all_the_masks_may_add_an_ending_to_their_photos_names(cli, ending):
     assert score(cli, **SEGMENT, classes=3)["miou"] == 1
     write_tree("others", {f"q{name}{ending}.png": png(mask) for name, mask in masks.items()})
     assert f"is about qp0{ending}.png" in refusal(cli, **SEGMENT | {"truth": "others"}, classes=3)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16"])
+def test_one_channel_of_codes_is_not_read_as_uint8(cli, dtype):
+    """uint16 has the size of two classes' bytes, and saturated probabilities fill both alike."""
+    fields = {f"p{n}": noise(n, (4, 4)).convert("L").resize((96, 96)) for n in range(3)}
+    logits = {name: np.asarray(field) - 140.0 for name, field in fields.items()}
+    write_tree("data", {f"{name}.png": png(field) for name, field in fields.items()})
+    write_tree(
+        "masks", {f"{name}.png": png(np.where(one > 0, 255, 0)) for name, one in logits.items()}
+    )
+
+    def codes(sample, _):
+        logit = logits[sample.stem]
+        values = logit.clip(-128) if dtype == "int8" else 65535 / (1 + np.exp(-2 * logit))
+        return [values.round().astype(dtype)]
+
+    write_results(export(cli, "data"), codes)
+    assert f"is 96x96 {dtype}: quantised codes" in refusal(cli, **SEGMENT, classes=2)
+    middle = 0 if dtype == "int8" else 32768
+    assert score(cli, **SEGMENT, classes=2, mask_threshold=middle)["miou"] == 1
