@@ -9,6 +9,8 @@ from onnx import TensorProto, helper, save_model
 
 from support.files import encoded, noise, write_tree
 from support.scoring import export, last_score, refusal, score, write_results
+from tensormill.config.load import check_config
+from tensormill.core.errors import UserError
 from tensormill.scoring.settling import axes, bits, padding
 from tensormill.scoring.signature import OutputSignature
 
@@ -147,6 +149,20 @@ def test_a_run_that_slips_partway_fails(cli, device):
     message = refusal(cli, against="ref", require={"drop": 0.3})
     assert "some results fit reference better when shifted by 1 sample" in message
     assert last_score()["diagnosis"] == []
+
+
+def test_shifted_codes_are_blamed_on_the_shift_and_not_on_their_scale(cli, device):
+    device(lambda n: [codes((n + 1) % COUNT)])
+    assert "when shifted by 1 sample" in refusal(cli, dtype="uint8", against="ref")
+
+
+def test_an_ap_is_not_set_against_one_of_another_protocol():
+    coco = {"images": "val/yolo", "outputs": "o", "task": "detection", "head": "detr", "truth": "t"}
+    scores = {"coco": coco, "voc": coco | {"protocol": "voc07", "against": "coco"}}
+    with pytest.raises(UserError, match="has another `protocol`"):
+        check_config(
+            {"images": {"val": {"source": "d", "recipes": ["yolo"]}}, "scores": scores}, "c"
+        )
 
 
 def test_output_takes_the_names_of_a_signature(cli, device):

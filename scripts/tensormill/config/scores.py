@@ -7,6 +7,9 @@ from tensormill.scoring.entry import Score
 
 __all__ = ["Score", "score_problems"]
 
+# Keys that change what a measure means, so that a difference would say nothing of the model.
+_WAYS_TO_MEASURE = ("protocol", "voc_pixels", "missing_files")
+
 
 def score_problems(scores: Mapping[str, Score], exports: Mapping[str, str]) -> Iterator[str]:
     """Names that lead nowhere. `exports` gives each one's kind."""
@@ -46,4 +49,7 @@ def _mismatch(score: Score, other: Score) -> str | None:
         return "has another task"
     if getattr(other, "truth", None) != getattr(score, "truth", None):
         return "has another truth"
+    for key in _WAYS_TO_MEASURE:
+        if getattr(other, key, None) != getattr(score, key, None):
+            return f"has another `{key}`"
     return None

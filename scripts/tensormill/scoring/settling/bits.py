@@ -116,7 +116,7 @@ def _without_commonest(values: Array) -> Array:
     if not len(values):
         return values
     # Saturated 16-bit codes have two equal bytes too.
-    rest: Array = values[~np.isin(values, (np.bincount(values).argmax(), 0, 0xFFFF))]
+    rest: Array = values[~np.isin(values, [int(np.bincount(values).argmax()), 0, 0xFFFF])]
     return rest
 
 

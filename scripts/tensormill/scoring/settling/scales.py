@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tensormill.core.errors import UserError
+from tensormill.exports.geometry import Array
 from tensormill.scoring.heads.base import CODE_TYPES, Integers, is_whole
 from tensormill.scoring.outputs import Spec
 from tensormill.scoring.settling import axes
@@ -115,12 +116,15 @@ class Scales:
         for each in self._with_either_sign(index, output):
             pair = self._readings.reference.paired(each, index)
             if pair and (correlation := axes.correlation(*pair)) > _IS_LINEAR:
-                codes, values = (side.astype(np.float64) for side in pair)
-                scale = float(values.std() / codes.std())
-                zero_point = round(float(codes.mean() - values.mean() / scale))
-                fitted = each.changed(scale=(float(f"{scale:.7g}"),), zero_point=(zero_point,))
-                fits.append((correlation, fitted))
+                fits.append((correlation, _with_spread_of(each, *pair)))
         return max(fits, key=lambda fit: fit[0])[1] if fits else None
+
+    def _fitted_in_any_order(self, index: int, output: OutputSignature) -> OutputSignature | None:
+        """For a run that is shifted or ruined, which the verdict should blame, not the scale."""
+        pair = self._readings.reference.paired(output, index)
+        if pair and axes.correlation(*map(np.sort, pair)) > _IS_LINEAR:
+            return _with_spread_of(output, *pair)
+        return None
 
     def _with_either_sign(self, index: int, output: OutputSignature) -> list[OutputSignature]:
         if self._readings.may_be_signed(index, output):
@@ -134,6 +138,8 @@ class Scales:
         fitted = self._fitted(index, output)
         if theirs and theirs[0].dtype in CODE_TYPES and not theirs[0].scale:
             return output if role == "order" and self._is_alike(index, output) else None
+        if not fitted and role == "order":
+            fitted = self._fitted_in_any_order(index, output)
         if not fitted:
             return None
         if theirs and len(theirs[0].scale) == 1 and theirs[0].dtype == fitted.dtype:
@@ -191,6 +197,13 @@ class Scales:
             blanks = [reading[index].name for index in lacking]
             lines.append(self._readings.line(outputs, blanks))
         return UserError(f"{cause}:", lines)
+
+
+def _with_spread_of(output: OutputSignature, codes: Array, values: Array) -> OutputSignature:
+    codes, values = codes.astype(np.float64), values.astype(np.float64)
+    scale = float(values.std() / codes.std())
+    zero_point = round(float(codes.mean() - values.mean() / scale))
+    return output.changed(scale=(float(f"{scale:.7g}"),), zero_point=(zero_point,))
 
 
 def _is_float(dtype: str | None) -> bool:
