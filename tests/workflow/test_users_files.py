@@ -42,7 +42,8 @@ def test_planted_files_outlive_every_target_and_clean(tmp_path, cli, monkeypatch
         config["images"]["val"]["outputs"] = ["npy"] * (1 - version)
         results = {f"{n}_0.txt": b"0.5 0.2 0.%d" % version for n in range(version, 60)}
         device = str(write_tree(inputs / "npu", results))
-        project.configure(**config, scores={"s": {"images": "val/tresnet", "outputs": device}})
+        score = {"images": "val/tresnet", "outputs": device, "allow_chance": True}
+        project.configure(**config, scores={"s": score})
         planter.plant(40 * (1 + version), Path("work"), Path("results"), RESULT.with_name("aipp"))
         while (
             run := subprocess.run(
