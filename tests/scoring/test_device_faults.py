@@ -107,6 +107,16 @@ def test_one_wide_code_is_never_taken_for_two_bytes():
         assert doubts["uint16"] <= doubts["uint8"] or doubts["float16"] <= doubts["uint8"]
 
 
+@pytest.mark.parametrize("middle", [12_000, 43_000])
+def test_wide_codes_of_a_narrow_range_are_not_taken_for_float16(middle):
+    values = np.random.default_rng(0).normal(size=20_000)
+    doubts = bits.doubts((values * 1500 + middle).astype(np.uint16).view(np.uint8))
+    assert doubts["uint16"] <= doubts["float16"]
+    for floats in (values, values * 2 - 8, np.exp(values), 1 / (1 + np.exp(3 * values))):
+        doubts = bits.doubts(floats.astype(np.float16).view(np.uint8))
+        assert doubts["float16"] < doubts["uint16"]
+
+
 def test_a_fault_of_every_sample_is_told_once(cli, device):
     device(lambda n: [logits(n) * np.inf], "npy")
     message = refusal(cli)

@@ -50,7 +50,7 @@ def doubts(data: Array, file_size: int = 0) -> Mapping[str, Doubt]:
     words = Doubt.GRAVE  # 16-bit codes are anything that is no float
     if half == Doubt.GRAVE:
         words = Doubt.NONE if single and not bytes_alike else Doubt.SOME
-    elif half == Doubt.NONE and _are_often_large(halves):
+    elif half == Doubt.NONE and (_are_often_large(halves) or _are_evenly_spaced(halves)):
         half = words = Doubt.SOME
     if half and single and bytes_alike is None:
         words = Doubt.NONE  # nothing tells two bytes from one wider code
@@ -171,6 +171,17 @@ def _are_often_large(halves: Array) -> bool:
     levels = np.unique(halves)
     has_overflowed = np.isin(halves & 0x7FFF, _ENDS_OF_HALF).sum() > 0.01 * len(halves)
     return len(levels) >= 16 and _large_share(levels) > 0.05 and not has_overflowed
+
+
+def _are_evenly_spaced(halves: Array) -> bool:
+    """As 16-bit codes are. A float16's step doubles at each power of 2, and so the bit patterns
+    just above one are twice as common as those just below."""
+    counts = np.bincount(halves, minlength=2**16).reshape(2, 32, 1024)  # sign, exponent, fraction
+    below, above = counts[:, 1:-1, -128:], counts[:, 2:, 1:129]
+    is_filled = np.minimum(np.count_nonzero(below, axis=2), np.count_nonzero(above, axis=2)) >= 48
+    if is_filled.sum() < 3:
+        return False
+    return bool(np.median(above[is_filled].sum(axis=1) / below[is_filled].sum(axis=1)) < 1.3)
 
 
 def _exponents(halves: Array) -> Array:
