@@ -87,7 +87,10 @@ class Objections:
         if is_vouched_for or self.stated.outputs[index].shape is not None:
             return None
         flat = output.changed(layout=None, scale=(), zero_point=())
-        return padding.without_filler(output, self.samples.values(flat, index))
+        unpadded = padding.without_filler(output, self.samples.values(flat, index))
+        if unpadded and unpadded.layout != "nc1hwc0" and shape[-1] in self.samples.frame.size:
+            return None  # the tensor's own padding, as of a short text
+        return unpadded
 
 
 def _stored(reading: Reading) -> list[tuple[int, Shape]]:
