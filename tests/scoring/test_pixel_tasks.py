@@ -191,6 +191,17 @@ def test_restorations_conventions_are_settings(cli):
     assert "its truth is 36x33, and the output covers 40x32" in refusal(cli, **keys)
 
 
+def test_a_restorers_pixels_are_compared_in_the_units_of_its_float_reference(cli):
+    truth = np.asarray(noise(size=(32, 32)))
+    write_tree("hr", {"1.png": png(truth)})
+    tensors = export(cli, "hr", "{steps: [{cast: float32}, {divide: 255}, {layout: chw}]}")
+    planes = truth.transpose(2, 0, 1)
+    write_results(tensors, lambda *_: [(planes / 255 + 0.001).astype("f4")], "npy", "cpu")
+    write_results(tensors, lambda *_: [planes], "npy")
+    against = score(cli, task="restoration", truth="hr", against="cpu")["against"]
+    assert against["max_error"] == pytest.approx(0.001, abs=1e-5)
+
+
 @pytest.mark.parametrize("levels", ["grey of 0 to 255", "luma of 16 to 235"])
 def test_a_grey_model_is_measured_in_the_grey_of_its_inputs(cli, levels):
     truth = noise(size=(4, 4)).resize((32, 32), Image.BICUBIC)

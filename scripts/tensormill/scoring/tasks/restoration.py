@@ -1,7 +1,7 @@
 """PSNR and SSIM of 8-bit images, each averaged over the images."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, FiniteFloat, NonNegativeInt
 
@@ -12,9 +12,12 @@ from tensormill.scoring.heads.dense import Pixels
 from tensormill.scoring.lazy import Array, Image, Picture, drawing, geometry, np, pixel_view
 from tensormill.scoring.metrics import Metric
 from tensormill.scoring.options import parsed_as, validated_by
-from tensormill.scoring.outputs import BadResultError
+from tensormill.scoring.outputs import BadResultError, Named
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
+
+if TYPE_CHECKING:
+    from tensormill.recipes.values import ValueMap
 
 _EQUAL_DB = 100.0  # equal images have an infinite PSNR, which JSON cannot hold
 _HOPELESS_DB = 15
@@ -164,18 +167,21 @@ class Restoration(TaskWithTruth):
         across = left - round(frame.left * self._scale)
         return answer, truth[down : down + bottom - top, across : across + right - left]
 
-    def _pixels(self, planes: Array, are_bytes: bool) -> Array:
+    def _value_map(self, are_bytes: bool) -> "ValueMap":
+        """From pixels to the outputs' values."""
         from tensormill.recipes.values import ValueMap
 
         ends = self.options.value_range
         if ends is None and are_bytes:
             ends = (0, 255)
         self.record(value_range=ends)
-        value_map = self._view.model_values
-        if ends:
-            black, white = ends
-            value_map = ValueMap(np.array([(white - black) / 255]), np.array([black]))
-        pixels = value_map.pixels(planes.transpose(1, 2, 0))[..., : len(planes)]
+        if ends is None:
+            return self._view.model_values
+        black, white = ends
+        return ValueMap(np.array([(white - black) / 255]), np.array([black]))
+
+    def _pixels(self, planes: Array, are_bytes: bool) -> Array:
+        pixels = self._value_map(are_bytes).pixels(planes.transpose(1, 2, 0))[..., : len(planes)]
         return pixels[..., ::-1] if self._view.kind.color == "bgr" else pixels
 
     def _luma_of(self, pixels: Array) -> Array:
@@ -279,6 +285,22 @@ class Restoration(TaskWithTruth):
     def alternatives(self) -> Iterator[dict[str, Any]]:
         for ends in ([0, 1], [0, 255], [-1, 1]):
             yield {"value_range": ends}
+
+    def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
+        """Our values in the other run's units, as when only one of the two gives 8-bit pixels."""
+        [(name, values)] = ours.items()
+        [their_values] = theirs.values()
+        own_map = self._value_map(values.dtype == np.uint8)
+        their_map = other._value_map(their_values.dtype == np.uint8)
+        channels = {1, len(own_map.gain), len(their_map.gain)}
+        has_channels = values.ndim >= 3 and channels <= {1, values.shape[-3]}
+        if own_map.is_near(their_map, 0.01) or not (has_channels or channels == {1}):
+            return ours, theirs
+        factor = their_map.gain / own_map.gain
+        shift = their_map.bias - own_map.bias * factor
+        if has_channels:
+            factor, shift = factor[:, None, None], shift[:, None, None]
+        return {name: values * factor + shift}, theirs
 
     def picture(self, unit: int, seen: Picture, decoded: Decoded | None) -> Picture:
         if decoded is None:
