@@ -160,7 +160,8 @@ def test_a_score_is_about_the_tensors_that_the_device_saw(project, cli):
     project.run("scores")
     assert shown() == {"board"}
     configure(project, {"board": score}, labels="none")
-    assert project.planned("scores") == {"list_samples", "describe_export", "write_score"}
+    without_outputs = {"list_samples", "describe_export", "write_score", "check_score"}
+    assert project.planned("scores") == without_outputs
     configure(project, {"board": score | {"output": "0"}}, labels="none")
     assert "get_outputs" in project.planned("scores")
     configure(project)
