@@ -30,6 +30,10 @@ OLDER_WORK_FOLDERS = (  # which the first release made, and `clean` still frees
     f"work/images/*/recipes/*/gathered/{RECEIPT}",
 )
 _SCORE = "score.json"
+SCORE_VIEWS = {_SCORE, REPORT, "worst.json"}  # a release may word or draw these differently
+# What a score from before signatures says in other words today, or of whole outputs, not parts.
+_RESTATED = {"notes", "warnings", "settings"}
+_RESTATED_IN_AGAINST = {"outputs", "worst", "cosine_min", "cosine_mean", "max_error", "mean_error"}
 _CHECKS = re.compile(rb'(?s)<section id="proofs">.*</section>')  # all that later jobs add
 _MARKUP = re.compile(rb"(?s)<style>.*?</style>|<[^>]*>|\s")
 
@@ -180,7 +184,7 @@ def there_in_an_earlier_form(
             return same
         if not manifest["stage"] == ours.stage == "scores":
             return set()
-        if any(outputs[name] != ours.outputs[name] for name in outputs.keys() - {_SCORE}):
+        if any(outputs[name] != ours.outputs[name] for name in outputs.keys() - SCORE_VIEWS):
             return set()
         if "task" not in manifest["summary"]:
             return set(names)
@@ -198,7 +202,13 @@ def _has_same_checks(theirs: bytes, report: Path) -> bool:
 
 def is_same_score(earlier: Mapping[str, object], later: Mapping[str, object]) -> bool:
     """Whether score.json has only gained keys. `against` comes of a setting, not a release."""
-    has_new_comparison = bool(later.get("against")) and not earlier.get("against")
+    against = earlier.get("against")
+    has_new_comparison = bool(later.get("against")) and not against
+    if "assumed" not in earlier:
+        earlier = {key: value for key, value in earlier.items() if key not in _RESTATED}
+        if isinstance(against, dict):
+            kept = {key: value for key, value in against.items() if key not in _RESTATED_IN_AGAINST}
+            earlier["against"] = kept
     return _only_gained_keys(earlier, later) and not has_new_comparison
 
 

@@ -42,11 +42,10 @@ class ShownScore:
     @property
     def remarks(self) -> list[tuple[str, str]]:
         """Each with its title. Earlier releases recorded neither kind."""
-        return [
-            (title, text)
-            for title, key in (("Diagnosis", "diagnosis"), ("Assumed", "assumed"))
-            for text in self.record.get(key, [])
-        ]
+        remarks = [("Diagnosis", text) for text in self.record.get("diagnosis", [])]
+        if self.in_full:
+            remarks += [("Assumed", text) for text in self.record.get("assumed", [])]
+        return remarks
 
     @property
     def against(self) -> Json:

@@ -11,7 +11,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST
 from tensormill.core.records import read_json, write_json
-from tensormill.core.upgrade import is_same_score
+from tensormill.core.upgrade import SCORE_VIEWS, is_same_score
 from tensormill.core.verify import files_in
 from tensormill.training.code import Digests, is_source_or_settings
 from tensormill.training.inputs import SCORE, TrainingInput
@@ -78,7 +78,7 @@ def score_only_gained_keys(home: Path, given: TrainingInput, digest_then: str) -
     with suppress(*_UNREADABLE):
         then = read_json(_score_record(home, digest_then))
         folder, used = given.used_files()
-        others = then["files"].keys() - {SCORE}
+        others = then["files"].keys() - SCORE_VIEWS
         if all(used.get(name) == then["files"][name] for name in others):
             return is_same_score(then["score"], read_json(folder / SCORE))
     return False
