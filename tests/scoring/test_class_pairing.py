@@ -19,20 +19,6 @@ BACKWARDS = formats.NAMES[::-1]
 PERFECT = pytest.approx(1)
 
 
-@pytest.fixture
-def model(cli, monkeypatch):
-    """Writes a flawless model's results, given its class for each of the truth's."""
-    monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
-    photos = formats.photos()
-    tensors = formats.exported(cli, photos)
-
-    def write(*labels):
-        formats.write_boxes(tensors, photos, labels.__getitem__)
-        return photos
-
-    return write
-
-
 def test_classes_pair_by_name_in_every_format_that_has_names(cli, model):
     photos = model(2, 1, 0)
     Path("names.txt").write_text("Washer\r\nhex_nut\r\nBOLT\r\n")

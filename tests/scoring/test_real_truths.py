@@ -14,20 +14,6 @@ BOXES = {"task": "detection", "head": "boxes", "protocol": "coco"}
 PERFECT = pytest.approx(1)
 
 
-@pytest.fixture
-def model(cli, monkeypatch):
-    """Writes a flawless model's results, given its class for each of the truth's."""
-    monkeypatch.setattr("tensormill.scoring.score._DRAWN", 0)  # for speed
-    photos = formats.photos()
-    tensors = formats.exported(cli, photos)
-
-    def write(*labels):
-        formats.write_boxes(tensors, photos, labels.__getitem__)
-        return photos
-
-    return write
-
-
 def reworded(folder, words, encoding="utf-8"):
     for path in Path(folder).iterdir():
         text = path.read_text()
