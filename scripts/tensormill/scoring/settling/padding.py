@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensormill.exports.geometry import Array
-from tensormill.scoring.signature import OutputSignature, Shape
+from tensormill.scoring.settling import axes
+from tensormill.scoring.signature import OutputSignature
 
 _ALIGNMENTS = (4, 8, 16, 32, 64, 128, 256)  # in values
 _BLOCKS = (16, 8, 32)  # channels
@@ -31,7 +32,7 @@ def without_filler(output: OutputSignature, stored: Sequence[Array]) -> OutputSi
             return output.changed(shape=(*shape[:-1], side), stored=shape)
     if output.layout not in ("nchw", "nhwc"):
         return None
-    channels, height, width = _channels_first(shape[-3:], output.layout == "nhwc")
+    channels, height, width = axes.turned(shape[-3:], output.layout)
     for block in (block for block in _BLOCKS if channels % block == 0):
         blocks = is_filler.reshape(-1, channels // block, height * width, block)
         count = _filled_length(blocks[:, -1].reshape(-1, block))
@@ -74,7 +75,3 @@ def padded_forms(output: OutputSignature) -> Iterator[tuple[str, OutputSignature
 
 def _aligned(side: int) -> set[int]:
     return {math.ceil(side / alignment) * alignment for alignment in _ALIGNMENTS}
-
-
-def _channels_first(shape: Shape, is_last: bool) -> Shape:
-    return (shape[-1], *shape[:-1]) if is_last else shape

@@ -21,7 +21,7 @@ from tensormill.scoring.settling.reference import Reference
 from tensormill.scoring.settling.samples import Reading, Samples, reading_in_words, types_of
 from tensormill.scoring.settling.shapes import Fit, FlatFiles
 from tensormill.scoring.settling.turning import Turning
-from tensormill.scoring.signature import OutputSignature, Shape, Stated, signature_line
+from tensormill.scoring.signature import OutputSignature, Shape, Stated, sides_text, signature_line
 
 _MAX_CHOICES = 4
 _BYTES = ("uint8", "int8")
@@ -276,7 +276,7 @@ class Readings:
             keys = "`dtype` or `signature`" if differ_in_type else "`signature`"
             return f"{results} may be {choices}. Say which with {keys}"
         if described := self._described():
-            shapes = " + ".join("x".join(map(str, each.shape or (1,))) for each in described)
+            shapes = " + ".join(sides_text(each.shape or ()) for each in described)
             return f"{results} do not fit `{self.stated.key}` ({shapes}). Check it, and `output`"
         return (
             f"{results} cannot be {self.head.expects(frame)}. Check the model and `output`, "

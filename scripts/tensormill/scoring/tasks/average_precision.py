@@ -9,6 +9,7 @@ from tensormill.recipes.steps import Size
 from tensormill.scoring.lazy import Array, geometry, np
 from tensormill.scoring.tasks.annotations.objects import Annotations, Objects, corners_of
 from tensormill.scoring.tasks.base import Measures
+from tensormill.scoring.tasks.instance_masks import run_lengths
 from tensormill.scoring.tasks.orientation import Turn
 
 COCO_MEASURES: tuple[str, ...] = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large")
@@ -38,8 +39,7 @@ class ImageDetections(NamedTuple):
         masks = []
         for mask in self.masks or ():
             pixels = np.asfortranarray(turn.mask(rle.decode(mask)))
-            counts = bytes(rle.encode(pixels)["counts"]).decode()
-            masks.append({"size": list(pixels.shape), "counts": counts})
+            masks.append(run_lengths(pixels))
         return self._replace(boxes=turn.boxes(self.boxes, size).round(3), masks=masks or None)
 
     @property

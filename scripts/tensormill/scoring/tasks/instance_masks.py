@@ -12,8 +12,6 @@ Window = tuple[slice, slice]  # of the image's rows and columns
 
 def pasted(masks: Array | TensorMasks, corners: Array, frame: Frame) -> list[dict[str, Any]]:
     """Each mask in the whole image, run-length encoded. `corners` are in the image's pixels."""
-    from hotcoco import mask as rle
-
     if not isinstance(masks, TensorMasks):
         windows = _spanning_boxes(masks, corners, frame)
     elif masks.prototypes is None:
@@ -24,10 +22,17 @@ def pasted(masks: Array | TensorMasks, corners: Array, frame: Frame) -> list[dic
     encoded = []
     for window, pixels in windows:
         canvas[window] = pixels
-        counts = bytes(rle.encode(canvas)["counts"]).decode()
-        encoded.append({"size": list(frame.source_size), "counts": counts})
+        encoded.append(run_lengths(canvas))
         canvas[window] = 0
     return encoded
+
+
+def run_lengths(pixels: Array) -> dict[str, Any]:
+    """As COCO's results hold a mask. The pixels are uint8, in Fortran's order."""
+    from hotcoco import mask as rle
+
+    counts = bytes(rle.encode(pixels)["counts"]).decode()
+    return {"size": list(pixels.shape), "counts": counts}
 
 
 def _spanning_boxes(masks: Array, corners: Array, frame: Frame) -> Iterator[tuple[Window, Array]]:
