@@ -1,10 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from pycocotools import mask as rle
 
 from support.oracle import ask_oracle
+from support.scoring import survey_of
 from tensormill.exports.geometry import Frame, Resampler
 from tensormill.recipes.steps import Resize
 from tensormill.recipes.steps.state import TensorKind
@@ -30,7 +29,7 @@ def theirs(tmp_path_factory):
 def decoded(head, outputs, frame=FRAME, **keys):
     expected = Expected(inputs=TensorKind("float32", "chw", "rgb", frame.size), classes=7)
     decoder = head(head.Options(**keys), expected)
-    decoder.settle(SimpleNamespace(samples=lambda: iter([(outputs, frame)])))
+    decoder.settle(survey_of(outputs, frame))
     return decoder.decode(outputs, frame)
 
 

@@ -1,7 +1,5 @@
 """The head `detr`: softmax and sigmoid models, on padded inputs or not."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ from support import detections as made
 from support.detector_runs import DETECT, assert_same_boxes, by_pycocotools, scene_device
 from support.oracle import ask_oracle
 from support.scenarios.box_heads import sigmoid_detr, softmax_detr
-from support.scoring import export, refusal, score, write_results
+from support.scoring import export, refusal, score, survey_of, write_results
 from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Expected, sigmoid, softmax
 from tensormill.scoring.heads.detr import Detr
@@ -22,7 +20,7 @@ PADDED = Frame((100, 100), (50, 100), 1, 1, 0, 0)
 
 def settled(outputs, frame=WHOLE, **expected):
     head = Detr(Detr.Options(), Expected(**expected))
-    head.settle(SimpleNamespace(samples=lambda: [(outputs, frame)]))
+    head.settle(survey_of(outputs, frame))
     return head
 
 

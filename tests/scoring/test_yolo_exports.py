@@ -1,14 +1,13 @@
 """What the YOLO heads settle from a run's values, and trained models' own figures."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from support import detections as made
 from support.detector_runs import DETECT, assert_same_boxes, scene_device
-from support.scoring import export, refusal, score, write_results
+from support.scoring import export, refusal, score, survey_of, write_results
 from tensormill.exports.geometry import Frame
 from tensormill.scoring.heads.base import Expected, sigmoid
 from tensormill.scoring.heads.yolo import YoloV8
@@ -148,7 +147,7 @@ def test_extra_channels_have_a_key(cli, device):
 
 def decoded(output, side, **metadata):
     head, frame = YoloV8(YoloV8.Options(), Expected(model=metadata)), Frame.whole((side, side))
-    head.settle(SimpleNamespace(samples=lambda: iter([({"output0": output}, frame)])))
+    head.settle(survey_of({"output0": output}, frame))
     return head.decode({"output0": output}, frame)
 
 

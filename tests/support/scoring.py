@@ -3,11 +3,13 @@
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from support.files import remove, write_tree
 from tensormill.exports.result import Export
+from tensormill.scoring.survey import Survey
 
 RAW = "{steps: [{layout: chw}]}"
 
@@ -54,3 +56,8 @@ def refusal(cli, outputs="npu", **keys):
 
 def last_score():
     return json.loads(Path("score/score.json").read_text())
+
+
+def survey_of(outputs, frame):
+    """Of a run with that one sample."""
+    return Survey(SimpleNamespace(has=lambda row: True, read=lambda row: outputs), [frame])

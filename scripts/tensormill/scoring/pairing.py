@@ -120,9 +120,8 @@ def _head_parts(run: Run, index: int, window: int, outputs: Named) -> Named:
 def _has_outputs(run: Run) -> bool:
     """A list of finished detections does not pair with another row by row."""
     if isinstance(run.head, Detector):
-        for outputs, frame in Survey(run.outputs, run.export.frames).samples():
-            with suppress(BadResultError):
-                return bool(run.head.parts(outputs, frame))
+        for parts, _ in Survey(run.outputs, run.export.frames).readable(run.head.parts):
+            return bool(parts)
     return True
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from typing import TypeVar
 
 from tensormill.scoring.lazy import Frame
 from tensormill.scoring.outputs import BadResultError, Named, Outputs
 
+Read = TypeVar("Read")
 _SAMPLES = 32
 _MAX_BYTES = 256 * 10**6
 
@@ -44,3 +46,13 @@ class Survey:
             bytes_read += sum(array.nbytes for array in named.values())
             if bytes_read > _MAX_BYTES:
                 return
+
+    def readable(self, read: Callable[[Named, Frame], Read | None]) -> Iterator[tuple[Read, Frame]]:
+        """What `read` makes of each sample. Misfits are passed over, since the run lists them."""
+        for outputs, frame in self.samples():
+            try:
+                found = read(outputs, frame)
+            except BadResultError:
+                continue
+            if found is not None:
+                yield found, frame

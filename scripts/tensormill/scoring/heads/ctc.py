@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -11,7 +10,7 @@ from tensormill.fields import ANY_CASE
 from tensormill.scoring.dictionary import BLANKS, as_written, is_byte_level
 from tensormill.scoring.heads.base import FLOATS, Guess, Head, Integers, RawFiles, is_whole
 from tensormill.scoring.lazy import Array, Frame, np
-from tensormill.scoring.outputs import BadResultError, Named, Spec
+from tensormill.scoring.outputs import Named, Spec
 from tensormill.scoring.signature import Shape
 from tensormill.scoring.survey import Survey
 
@@ -76,12 +75,10 @@ class Ctc(Head):
         """How many classes the model has, and which of them is the blank."""
         class_counts: Counter[int] = Counter()
         wins: Counter[int] = Counter()
-        for outputs, frame in survey.samples():
-            with suppress(BadResultError):  # the run lists it
-                best, classes = self._best_classes(outputs, frame)
-                wins.update(best.tolist())
-                if classes:
-                    class_counts[classes] += 1
+        for (best, classes), _ in survey.readable(self._best_classes):
+            wins.update(best.tolist())
+            if classes:
+                class_counts[classes] += 1
         if wins:
             classes = max(class_counts, key=class_counts.__getitem__, default=0)
             self._written = self._written_by(classes or self._hidden_class_count(wins), wins)

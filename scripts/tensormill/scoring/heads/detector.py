@@ -11,7 +11,7 @@ from tensormill.fields import ANY_CASE, Count
 from tensormill.scoring.heads.base import Expected, Head, sigmoid
 from tensormill.scoring.lazy import Array, Frame, geometry, np
 from tensormill.scoring.options import Share
-from tensormill.scoring.outputs import BadResultError, Named
+from tensormill.scoring.outputs import Named
 from tensormill.scoring.survey import Survey
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx"]
@@ -94,11 +94,7 @@ class Detector(Head):
         self._masks_are_logits = False
 
     def settle(self, survey: Survey) -> None:
-        for outputs, frame in survey.samples():
-            try:
-                found = self.decode(outputs, frame)  # which notes whether masks are logits
-            except BadResultError:
-                continue
+        for found, _ in survey.readable(self.decode):  # which notes whether masks are logits
             if len(found.scores) and found.masks is None:
                 return
 

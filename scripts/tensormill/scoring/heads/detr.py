@@ -1,7 +1,6 @@
 """DETR and its kin: class scores and a box for each query, with no threshold, NMS or clipping."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
 from tensormill.fields import ANY_CASE
@@ -98,11 +97,7 @@ class Detr(Detector):
         super().settle(survey)
 
     def _fitting(self, survey: Survey) -> list[_Queries]:
-        samples = []
-        for outputs, frame in survey.samples():
-            with suppress(BadResultError):
-                samples.append(self._queries(outputs, frame))
-        return samples
+        return [queries for queries, _ in survey.readable(self._queries)]
 
     def _settle_extent(self, samples: Sequence[_Queries], uses_mask: bool) -> None:
         """A model that is told of the padding leaves it out. But a device may make that mask

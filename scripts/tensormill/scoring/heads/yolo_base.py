@@ -3,9 +3,9 @@
 import math
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -35,11 +35,10 @@ from tensormill.scoring.heads.yolo_maps import (
 )
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.options import parsed_as, validated_by
-from tensormill.scoring.outputs import BadResultError, Named, Spec
+from tensormill.scoring.outputs import Named, Spec
 from tensormill.scoring.survey import Survey
 
 Shape = tuple[int, ...]
-Read = TypeVar("Read")
 _COCO_CLASSES = 80
 _COEFFICIENTS = 32
 _POSE_CHANNELS = 17 * 3
@@ -340,7 +339,7 @@ class Yolo(Detector):
     # Settling.
 
     def settle(self, survey: Survey) -> None:
-        found = _readable(survey, sorted_outputs)
+        found = survey.readable(sorted_outputs)
         self.settle_levels(
             (levels, 0 if prototypes is None else len(prototypes))
             for (_, levels, prototypes), _ in found
@@ -348,13 +347,13 @@ class Yolo(Detector):
         )
         self._are_rows_numbered = any(
             yolo_values.are_numbered_rows(rows)
-            for (tables, _, _), _ in _readable(survey, sorted_outputs)
+            for (tables, _, _), _ in survey.readable(sorted_outputs)
             for rows in tables.values()
         )
         self._has_rows = self.may_repeat = self._are_rows(survey)
         widths: Counter[int] = Counter()
         scores: dict[str, list[Array]] = defaultdict(list)
-        for (blocks, _), _ in _readable(survey, self._blocks):
+        for (blocks, _), _ in survey.readable(self._blocks):
             widths[blocks[0].scores.width] += 1
             for block in blocks:
                 # Only an output's first score counts, since later channels may be extras.
@@ -377,7 +376,7 @@ class Yolo(Detector):
     def _are_rows(self, survey: Survey) -> bool:
         """Whether the model has chosen its boxes itself, and gives each a score and a class."""
         samples = []
-        for (tables, _, _), frame in _readable(survey, sorted_outputs):
+        for (tables, _, _), frame in survey.readable(sorted_outputs):
             block = self._rows_block(tables)
             if not block or block.scores.width < 2:
                 continue
@@ -461,7 +460,7 @@ class Yolo(Detector):
             self.assume("the boxes are rotated, and each is scored by the upright box around it")
 
     def _count_classes(self, survey: Survey, channels: int) -> int:
-        finest = (blocks[0] for (blocks, _), _ in _readable(survey, self._blocks))
+        finest = (blocks[0] for (blocks, _), _ in survey.readable(self._blocks))
         blocks = (block for block in finest if block.scores.width == channels)
         first = next(blocks)
         if first.coefficients is not None:  # the prototypes have accounted for the extras
@@ -475,7 +474,7 @@ class Yolo(Detector):
 
     def _settle_boxes(self, survey: Survey) -> None:
         best = []
-        for table, _ in _readable(survey, self._table):
+        for table, _ in survey.readable(self._table):
             scores = table.scores.max(axis=0)
             if table.objectness is not None:
                 scores = scores * table.objectness
@@ -502,7 +501,7 @@ class Yolo(Detector):
         return self.expected.model.get("head") == "RTDETRDecoder"
 
     def _settle_nms(self, survey: Survey) -> None:
-        table, frame = next(_readable(survey, self._table))
+        table, frame = next(survey.readable(self._table))
         has_queries = self._is_rt_detr or (
             table.boxes.shape[1] == _ROWS
             and self._units == "fractions"
@@ -529,19 +528,6 @@ def take(parts: list[Channels], width: int, last: bool = False) -> Channels | No
     """Removes and returns the first with that many channels, or the last."""
     matching = [index for index, part in enumerate(parts) if part.width == width]
     return parts.pop(matching[-1 if last else 0]) if matching else None
-
-
-def _readable(
-    survey: Survey, read: Callable[[Named, Frame], Read | None]
-) -> Iterator[tuple[Read, Frame]]:
-    """Misfits are passed over, since the run lists them later."""
-    for outputs, frame in survey.samples():
-        try:
-            found = read(outputs, frame)
-        except BadResultError:
-            continue
-        if found is not None:
-            yield found, frame
 
 
 def _coefficients_apart(block: Block, count: int) -> Block:
