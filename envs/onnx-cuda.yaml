@@ -15,3 +15,4 @@ dependencies:
       - nvidia-curand ==10.4.0.35
       - onnx ==1.24.0
       - onnxruntime-gpu ==1.32.0
+      - xxhash ==4.1.0

@@ -9,3 +9,4 @@ dependencies:
   - pip:
       - onnx ==1.24.0
       - onnxruntime ==1.32.0
+      - xxhash ==4.1.0

@@ -17,3 +17,4 @@ dependencies:
       - pillow ==12.3.0 # so that pip keeps it for the plugins
       - pillow-avif-plugin ==1.6.0
       - pillow-heif ==1.8.1
+      - xxhash ==4.1.0

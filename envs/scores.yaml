@@ -21,7 +21,11 @@ dependencies:
       - pillow-avif-plugin ==1.6.0
       - pillow-heif ==1.8.1
       - pyclipper ==1.4.0
+      - sacrebleu ==2.6.0
       - scikit-image ==0.26.0
+      - scikit-learn ==1.9.1
       - scipy ==1.17.1
       - seqeval ==1.2.2
       - shapely ==2.2.0
+      - whisper-normalizer ==0.1.15
+      - xxhash ==4.1.0

@@ -10,7 +10,11 @@ dependencies:
   - jinja2 =3.1.6
   - pip
   - pip:
+      - kaldi-native-fbank ==1.23.0
+      - protobuf ==7.37.1 # this and sentencepiece read a tokenizer's .model file
       - pyarrow ==27.0.0
+      - sentencepiece ==0.2.3
       - soundfile ==0.14.0
       - soxr ==1.2.0
       - transformers ==5.27.1
+      - xxhash ==4.1.0

@@ -9,3 +9,6 @@ dependencies:
   - huggingface_hub =1.32.0
   - requests =2.34.2
   - urllib3 =2.8.0
+  - pip
+  - pip:
+      - xxhash ==4.1.0

@@ -18,3 +18,4 @@ dependencies:
       - jinja2==3.1.6
       - pillow==12.3.0
       - safetensors==0.8.0
+      - xxhash==4.1.0

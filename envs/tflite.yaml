@@ -9,3 +9,4 @@ dependencies:
   - pip
   - pip:
       - ai-edge-litert ==2.4.1
+      - xxhash ==4.1.0

@@ -11,7 +11,10 @@ dependencies:
   - jinja2 =3.1.6
   - pip
   - pip:
+      - protobuf ==7.37.1 # this and sentencepiece read a tokenizer's .model file
+      - sentencepiece ==0.2.3
       - torch ==2.14.1
       - torchvision ==0.29.1
       - timm ==1.0.32
       - transformers ==5.27.1
+      - xxhash ==4.1.0

@@ -18,7 +18,10 @@ dependencies:
       - pillow ==12.3.0 # so that pip keeps it for the plugins
       - pillow-avif-plugin ==1.6.0
       - pillow-heif ==1.8.1
+      - protobuf ==7.37.1 # this and sentencepiece read a tokenizer's .model file
+      - sentencepiece ==0.2.3
       - soundfile ==0.14.0
       - soxr ==1.2.0
       - timm ==1.0.32
       - transformers ==5.27.1
+      - xxhash ==4.1.0
