@@ -30,6 +30,8 @@ from tensormill.scoring.runners.predict import (
 )
 
 _MAX_NEW_TOKENS = 400
+_MAX_BATCH_BYTES = 1 << 26  # of outputs. A language model's logits for one text may be more
+_POOLER = "pooler_output"
 
 
 class HuggingFaceRunner(GpuRunner):
@@ -71,7 +73,12 @@ class HuggingFaceRunner(GpuRunner):
                 f"{needs.task}. Check `task`, or name a fine-tuned model."
             )
         device = torch_device(self.choice(inputs), name)
-        model = _pretrained(name, folder, "" if needs.is_backbone else architecture)
+        # AutoModel would add a decoder to a T5EncoderModel.
+        is_bare = needs.is_backbone and not architecture.endswith("EncoderModel")
+        wanted = self.options.output or needs.outputs
+        model, has_pooler = _pretrained(
+            name, folder, "" if is_bare else architecture, uses_pooler=_POOLER in wanted
+        )
         model = on_device(name, model, device)
         made_for = export.provided.get("huggingface", {}).get("name", name)
         if made_for != name:
@@ -105,18 +112,25 @@ class HuggingFaceRunner(GpuRunner):
             return LoadedModel(replace(record, names=names, head="text"), generate, fixed_batch=1)
 
         first = {key: tensor[None] for key, tensor in export.tensors(export.samples[0]).items()}
-        given = [key for key, value in call(model, first).items() if torch.is_tensor(value)]
-        names = output_names(name, given, self.options.output or needs.outputs)
+        given = call.forward(first)
+        if not has_pooler:
+            given.pop(_POOLER, None)
+        names = output_names(name, list(given), wanted)
 
         def run(batch: Batch) -> Sequence[Array]:
-            outputs = call(model, batch)
+            outputs = call.forward(batch)
             return [outputs[key].cpu().numpy() for key in names]
 
         head = "detr" if architecture in ARCHITECTURES else None
-        return LoadedModel(replace(record, names=names, head=head), run)
+        batch_bytes = needs.batch * sum(given[key].nbytes for key in names)
+        is_large = batch_bytes > _MAX_BATCH_BYTES and not self.options.batch
+        return LoadedModel(
+            replace(record, names=names, head=head), run, fixed_batch=1 if is_large else None
+        )
 
 
-def _pretrained(name: str, folder: Path, architecture: str) -> Any:
+def _pretrained(name: str, folder: Path, architecture: str, uses_pooler: bool) -> tuple[Any, bool]:
+    """The model, and whether its files have the weights of any pooler that it has."""
     import torch
     import transformers
 
@@ -131,11 +145,13 @@ def _pretrained(name: str, folder: Path, architecture: str) -> Any:
         )
     # wav2vec2's files leave this one out, and only training uses it.
     missing = sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key)
-    if missing:
+    # A masked language model's files have none, and its hidden states do not pass through it.
+    pooler = [key for key in missing if key.startswith("pooler.")]
+    if missing and (uses_pooler or missing != pooler):
         raise UserError(
             f"{name} lacks weights, which would be random. Name a whole model:", missing
         )
-    return model.eval()
+    return model.eval(), not pooler
 
 
 class _Caller:
@@ -145,12 +161,36 @@ class _Caller:
         self._name = name
         self._export = export
         self._device = device
-        taken = [model.main_input_name]
-        if len(export.dtypes) > 1:
-            taken = list(inspect.signature(model.forward).parameters)
+        self._model = model
+        self._parameters = list(inspect.signature(model.forward).parameters)
+        taken = self._parameters if len(export.dtypes) > 1 else [model.main_input_name]
         self._our_names = paired_inputs(taken, export)
         if model.main_input_name not in self._our_names:
             raise misfit(name, model.main_input_name, export)
+
+    def forward(self, batch: Batch) -> dict[str, Any]:
+        """The outputs that are tensors."""
+        import torch
+
+        options: dict[str, Any] = {}
+        if "use_cache" in self._parameters:
+            options["use_cache"] = False
+        if self._needs_positions():
+            mask = batch[self._our_names["attention_mask"]]
+            positions = np.maximum(np.cumsum(mask != 0, axis=-1) - 1, 0)
+            options["position_ids"] = torch.tensor(positions, device=self._device)
+        outputs = self(self._model, batch, **options)
+        return {key: value for key, value in outputs.items() if torch.is_tensor(value)}
+
+    def _needs_positions(self) -> bool:
+        """Without them, a language model would count the padding on the left as positions."""
+        return (
+            self._export.provided.get("huggingface", {}).get("pad_side") == "left"
+            and self._model.can_generate()
+            and "attention_mask" in self._our_names
+            and "position_ids" in self._parameters
+            and "position_ids" not in self._our_names
+        )
 
     def __call__(self, method: Callable[..., Any], batch: Batch, **options: Any) -> Any:
         import torch
