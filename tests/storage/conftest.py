@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from support.s3 import client_environment, free_ports, s3, s3_server  # noqa: F401
+from support.ports import free_port
+from support.s3 import client_environment, s3, s3_server  # noqa: F401
 from support.web import passed_on, serving
 from tensormill.packed.anywhere import stage_location
 from tensormill.sources.limits import SourceLimits
@@ -19,7 +20,7 @@ from tensormill.sources.staged import data_root
 def _small_quick_and_on_loopback(monkeypatch):
     monkeypatch.setattr(transfer, "RANGE_BYTES", 100_000)
     monkeypatch.setattr(retry_policy, "_FIRST_WAIT", 0.001)
-    for name, value in client_environment(f"http://127.0.0.1:{free_ports(1)[0]}").items():
+    for name, value in client_environment(f"http://127.0.0.1:{free_port()}").items():
         monkeypatch.setenv(name, value)
 
 

@@ -8,7 +8,8 @@ import certifi
 import pytest
 
 from support.files import jpeg, read_tree, write_tree
-from support.s3 import DOMAIN, free_ports
+from support.ports import free_port
+from support.s3 import DOMAIN
 from support.web import Answer, file_answer, serving
 from tensormill.core.errors import UserError
 from tensormill.sources.publish import outgoing
@@ -133,7 +134,7 @@ def test_the_address_that_a_request_would_go_to(monkeypatch, scheme, service, ad
 
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         monkeypatch.delenv(name)
-    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_ports(1)[0]}")  # so none can leave
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")  # so none can leave
     bucket = Bucket(BucketAddress(scheme, "lab", "a"), Storage(**{scheme: service}))
     bucket._account.client.meta.events.register("before-send", stop)
     with pytest.raises(NotSentError) as stopped:

@@ -9,7 +9,8 @@ import pytest
 from support.archives import zip_bytes
 from support.checkpoints import DATA, pickled, save
 from support.files import digests_by_source, jpegs, read_tree, write_tree
-from support.s3 import DOMAIN, SECRET_KEY, free_ports
+from support.ports import free_port
+from support.s3 import DOMAIN, SECRET_KEY
 from support.web import Answer
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
@@ -134,7 +135,7 @@ def test_each_mistake_has_its_message(s3, bucket, staged, monkeypatch, url, vari
 
 
 def test_a_server_that_is_down_or_is_no_s3_server(relay, staged):
-    nobody = Service(endpoint=f"http://127.0.0.1:{free_ports(1)[0]}")
+    nobody = Service(endpoint=f"http://127.0.0.1:{free_port()}")
     for url in ("s3://b/a.zip", "s3://b/a/"):
         with pytest.raises(UnreachableError, match=r"reached \(connection refused; 5 tries\)"):
             staged(url, s3=nobody)

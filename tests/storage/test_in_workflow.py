@@ -9,8 +9,9 @@ from support.archives import zip_bytes
 from support.checkpoints import pickled, save
 from support.files import REPOSITORY, digests_by_source, jpeg, jpegs, read_tree, write_tree
 from support.hub import TOKEN, Hub, hub_environment
+from support.ports import free_port
 from support.project import Project, environment, run_command
-from support.s3 import SECRET_KEY, client_environment, free_ports
+from support.s3 import SECRET_KEY, client_environment
 from support.web import serving
 
 pytestmark = pytest.mark.workflow
@@ -31,7 +32,7 @@ def run(variables, *arguments, launcher=SNAKEMAKE, status=0):
 
 @pytest.fixture
 def down():
-    return client_environment(f"http://127.0.0.1:{free_ports(1)[0]}")
+    return client_environment(f"http://127.0.0.1:{free_port()}")
 
 
 def test_a_zip_from_a_bucket_through_prep_bin(s3, bucket, relay, down, cli):

@@ -15,7 +15,7 @@ import certifi
 import pytest
 
 from support.files import read_tree
-from support.s3 import free_ports
+from support.ports import free_port
 from support.web import Answer, file_answer, serving
 from tensormill.core.errors import UserError
 from tensormill.sources.limits import SourceLimits
@@ -196,7 +196,7 @@ def test_a_warning_page_is_called_a_web_page(staged):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("is_bucket", [False, True])
 def test_a_proxy_that_refuses(staged, monkeypatch, scheme, is_bucket):
-    nobody = f"{scheme}://127.0.0.1:{free_ports(1)[0]}"
+    nobody = f"{scheme}://127.0.0.1:{free_port()}"
     attempt = partial(staged, "s3://b/a" if is_bucket else f"{nobody}/a", s3=Service(nobody))
     monkeypatch.setenv("no_proxy", "")
     with serving(lambda request: Answer(407)) as proxy:

@@ -2,10 +2,9 @@
 
 import itertools
 import os
-import socket
 import subprocess
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import botocore.session
@@ -14,6 +13,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from support.oracle import python_of
+from support.ports import free_port
 
 DOMAIN = "obs.cn-north-4.localhost"  # for buckets addressed by host name
 ACCESS_KEY, SECRET_KEY = "dummy-access", "dummy-secret"
@@ -31,12 +31,6 @@ _FLAGS = [
 def install(program="weed", env_file=_SERVER_ENV):
     """The program's path. The first call needs the network."""
     return python_of(env_file).with_name(program)
-
-
-def free_ports(count):
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [one.getsockname()[1] for one in sockets]
 
 
 def client_environment(endpoint):
@@ -57,7 +51,7 @@ def client_environment(endpoint):
 class S3Server:
     def __init__(self, folder):
         self._folder = Path(folder).absolute()
-        self._ports = dict(zip(_PORTS, free_ports(len(_PORTS)), strict=True))
+        self._ports = {name: free_port() for name in _PORTS}
         self._numbers = itertools.count(1)
         self._process = None
         self.port = self._ports["s3.port"]

@@ -36,8 +36,16 @@ TaskProlog={folder}/prolog
 NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000
 PartitionName=test Nodes=ALL Default=YES
 """
-# As on a node with no network, a job cannot use the bucket.
-_PROLOG = "#!/bin/sh\necho export AWS_SECRET_ACCESS_KEY=not-on-this-node\n"
+# As on a node with no network, a job cannot use the bucket. See `Slurm.stall` for the rest.
+_PROLOG = """\
+#!/bin/sh
+echo export AWS_SECRET_ACCESS_KEY=not-on-this-node
+cd {folder}
+if [ -e stall ] && squeue -h -j "$SLURM_JOB_ID" -o %k | grep -qFf stall && mv stall stalling; then
+    echo "$SLURM_JOB_ID" > stalling && mv stalling stalled
+    exec sleep 600
+fi 2>/dev/null
+"""
 
 
 def require_slurm():
@@ -52,8 +60,9 @@ def require_slurm():
 
 
 class Slurm:
-    def __init__(self, holder):
+    def __init__(self, holder, folder):
         self._holder = holder
+        self._folder = folder
 
     def command(self, *words, cwd="/"):
         """`words`, as a command that runs beside this Slurm."""
@@ -68,6 +77,15 @@ class Slurm:
         keys = ("id", "state", "comment", "memory", "limit", "cpus")
         lines = self.ask("squeue", "-h", f"--states={states}", "-S", "i", "-o", "%i|%T|%k|%m|%l|%C")
         return [dict(zip(keys, line.split("|"), strict=True)) for line in lines.splitlines()]
+
+    def stall(self, rule):
+        """The next job of this rule starts and never ends, so a test can surely cancel it."""
+        (self._folder / "stall").write_text(f"rule_{rule}\n")
+
+    def stalled_job(self):
+        """Its id, once it has started."""
+        record = self._folder / "stalled"
+        return record.read_text().strip() if record.exists() else None
 
     @contextmanager
     def network(self):
@@ -86,7 +104,7 @@ def running_slurm(folder):
     (folder / "spool").mkdir(parents=True)
     host = socket.gethostname().partition(".")[0]
     (folder / "slurm.conf").write_text(_CONFIG.format(host=host, folder=folder))
-    (folder / "prolog").write_text(_PROLOG)
+    (folder / "prolog").write_text(_PROLOG.format(folder=folder))
     (folder / "prolog").chmod(0o755)
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
@@ -98,7 +116,7 @@ def running_slurm(folder):
             subprocess.Popen([*holding, folder], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         )
         assert holder.stdout.readline() == b"ready\n"
-        slurm = Slurm(holder.pid)
+        slurm = Slurm(holder.pid, folder)
         files = {"key-file": "key", "socket": "socket", "pid-file": "pid", "seed-file": "seed"}
         flags = [f"--{flag}={folder}/munge.{suffix}" for flag, suffix in files.items()]
         _start(stack, slurm, folder, "munged", "--foreground", "--force", *flags)

@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.ports import free_port
 from support.waiting import wait_until
 
 _SSHD_CONFIG = """\
@@ -163,8 +164,7 @@ def running_board(folder, busybox=False, disk=None):
         path, shell = f"{folder}/bin", f"{folder}/bin/ash"
         (folder / "home/.profile").write_text(f"PATH={path}\n")
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     config = _SSHD_CONFIG.format(port=port, folder=folder, path=path, shell=shell)
     (folder / "sshd_config").write_text(config)
     command = [_program("sshd"), "-D", "-e", "-f", folder / "sshd_config"]

@@ -66,8 +66,8 @@ def test_from_a_bucket_through_slurm_and_back_despite_a_cancelled_job(slurm):
             publish={"val": {"result": EXPORT, "to": f"{to}/val"}},
         )
 
-    def shard_jobs(states="all"):
-        return [job for job in slurm.jobs(states) if "rule_export_shard" in job["comment"]]
+    def shard_jobs():
+        return [job for job in slurm.jobs() if "rule_export_shard" in job["comment"]]
 
     # The local run also builds every env, while there is a network.
     local, project = Project("local"), Project("project")
@@ -83,9 +83,9 @@ def test_from_a_bucket_through_slurm_and_back_despite_a_cancelled_job(slurm):
         flags = ["publish", "--profile", "slurm", "--seconds-between-status-checks", "1"]
         flags += ["--slurm-init-seconds-before-status-checks", "1"]
 
+        slurm.stall("export_shard")
         first = Submission(slurm, project, *flags, "--retries", "0", env=s3.env)
-        victim = first.wait_until(lambda: shard_jobs("RUNNING"), "a shard")[0]
-        slurm.ask("scancel", victim["id"])
+        slurm.ask("scancel", first.wait_until(slurm.stalled_job, "a shard"))
         assert "CANCELLED" in first.end(status=1)
         assert s3.objects(bucket).keys() == {"pets.zip"}
 
