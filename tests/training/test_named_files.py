@@ -232,6 +232,6 @@ def test_a_score_that_an_upgrade_gives_more_keys_is_the_same_input(later, count)
     given = TrainingInput("result", "score")
     write_score({"top1": 0.5})
     earlier_run("true", inputs={"score": given}, data=given)
-    upgrade.remember_score(HOME, given)
+    upgrade.remember_verdict(HOME, given)
     write_score(later)
     assert runs_after("true", inputs={"score": given}, data=given) == count

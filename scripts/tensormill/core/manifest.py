@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tensormill.core.digests import SHA256_LENGTH, XXH128_LENGTH
 from tensormill.core.errors import UserError
 from tensormill.core.records import read_json, write_json
 from tensormill.version import __version__
@@ -12,7 +13,7 @@ from tensormill.version import __version__
 MANIFEST = "manifest.json"
 REPORT = "report.html"  # beside a manifest but not in it, since later steps add to it
 RECEIPT = "receipt.json"  # seals a step's folder under work/, as a manifest seals a result
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1, tensors had SHA-256 digests too
 _HEX_DIGITS = b"0123456789abcdef"
 
 
@@ -26,7 +27,7 @@ class Manifest:
     versions: Mapping[str, str]
     summary: Mapping[str, Any]
     inputs: Mapping[str, Any]
-    outputs: Mapping[str, str]  # path inside the folder -> SHA-256
+    outputs: Mapping[str, str]  # path inside the folder -> digest: see core/digests.py
 
     def write(self, folder: Path, durable: bool = True) -> None:
         """Write this last: a folder with a manifest is whole."""
@@ -59,4 +60,4 @@ class Manifest:
         is_plain = "//" not in parts and "/../" not in parts
         digests = self.outputs.values()  # checked all at once, as there may be millions
         is_hex = not "".join(digests).encode().translate(None, _HEX_DIGITS)
-        return is_plain and is_hex and set(map(len, digests)) <= {64}
+        return is_plain and is_hex and set(map(len, digests)) <= {SHA256_LENGTH, XXH128_LENGTH}

@@ -3,14 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import SHA256_LENGTH, file_digest
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST, RECEIPT, REPORT, Manifest
+from tensormill.core.progress import Progress
 from tensormill.core.records import read_json, read_records
 from tensormill.core.verify import files_in
 
@@ -29,8 +31,9 @@ OLDER_WORK_FOLDERS = (  # which the first release made, and `clean` still frees
     f"work/images/*/*/prepared/{RECEIPT}",
     f"work/images/*/recipes/*/gathered/{RECEIPT}",
 )
-_SCORE = "score.json"
-SCORE_VIEWS = {_SCORE, REPORT, "worst.json"}  # a release may word or draw these differently
+VERDICTS = {"scores": "score.json", "parity": "parity.json"}  # by the stage
+# A release may word or draw these differently.
+VERDICT_VIEWS = {*VERDICTS.values(), REPORT, "worst.json"}
 # What a score from before signatures says in other words today, or of whole outputs, not parts.
 _RESTATED = {"notes", "warnings", "settings"}
 _RESTATED_IN_AGAINST = {"outputs", "worst", "cosine_min", "cosine_mean", "max_error", "mean_error"}
@@ -137,6 +140,24 @@ def _of_download(folder: Path, stage: str) -> dict[str, str]:
     return dict.fromkeys(names, ANY_CONTENT)
 
 
+# Digests.
+
+
+def in_version_1(folder: Path, manifest: Manifest) -> Manifest:
+    """With SHA-256 for the tensors too, to compare them with old records. It reads them all."""
+    outputs = dict(manifest.outputs)
+    tensors = [name for name, digest in outputs.items() if len(digest) != SHA256_LENGTH]
+    progress = Progress(f"compare {folder} with older records", "files", len(tensors))
+    for name in progress.counting(tensors):
+        outputs[name] = file_digest(folder / name)
+    return replace(manifest, format_version=1, outputs=outputs)
+
+
+def recorded_digest(tensor: Mapping[str, object]) -> str:
+    """Of a tensor in a ledger. Those of format version 1 have only a SHA-256."""
+    return str(tensor.get("xxh128") or tensor["sha256"])
+
+
 # Scores.
 
 
@@ -161,9 +182,9 @@ def earlier_scorings(result: Path, has_history: bool) -> Iterator[tuple[str, str
 
 
 def there_in_an_earlier_form(
-    folder: Path, names: Collection[str], start_of: Callable[[str, int], bytes]
+    folder: Path, sha256s: Mapping[str, str], start_of: Callable[[str, int], bytes]
 ) -> set[str]:
-    """The files that need not be sent though they differ. `start_of` reads the destination's.
+    """Which of these files need not be sent though they differ. `start_of` reads those there.
 
     A result that is made again may differ in its manifest and its report alone, and a score may
     have gained keys and files. In the first release's scores, only predictions are compared.
@@ -176,20 +197,22 @@ def there_in_an_earlier_form(
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError):
         manifest = json.loads(theirs(MANIFEST))
         outputs = manifest["outputs"]
-        if outputs == ours.outputs:
+        if outputs in (ours.outputs, {name: sha256s[name] for name in ours.outputs}):
             same = {MANIFEST}
             with suppress(LookupError, OSError):  # the destination may have no report
-                if REPORT in names and _has_same_checks(theirs(REPORT), folder / REPORT):
+                if REPORT in sha256s and _has_same_checks(theirs(REPORT), folder / REPORT):
                     same.add(REPORT)
             return same
-        if not manifest["stage"] == ours.stage == "scores":
+        if manifest["stage"] != ours.stage or ours.stage not in VERDICTS:
             return set()
-        if any(outputs[name] != ours.outputs[name] for name in outputs.keys() - SCORE_VIEWS):
+        if any(outputs[name] != ours.outputs[name] for name in outputs.keys() - VERDICT_VIEWS):
             return set()
-        if "task" not in manifest["summary"]:
-            return set(names)
-        if is_same_score(json.loads(theirs(_SCORE)), read_json(folder / _SCORE)):
-            return set(names)
+        if ours.stage == "scores" and "task" not in manifest["summary"]:
+            return set(sha256s)
+        name = VERDICTS[ours.stage]
+        earlier = json.loads(theirs(name))
+        if is_same_verdict(earlier, read_json(folder / name), manifest["format_version"]):
+            return set(sha256s)
     return set()
 
 
@@ -200,8 +223,12 @@ def _has_same_checks(theirs: bytes, report: Path) -> bool:
     return len(texts) == 2 and texts[0] == texts[1]
 
 
-def is_same_score(earlier: Mapping[str, object], later: Mapping[str, object]) -> bool:
-    """Whether score.json has only gained keys. `against` comes of a setting, not a release."""
+def is_same_verdict(
+    earlier: Mapping[str, object], later: Mapping[str, object], earlier_format: int
+) -> bool:
+    """Whether it has only gained keys. A score's `against` comes of a setting, not a release."""
+    if earlier_format == 1:  # it named its export by the tensors' SHA-256
+        earlier = {key: value for key, value in earlier.items() if key != "export"}
     against = earlier.get("against")
     has_new_comparison = bool(later.get("against")) and not against
     if "assumed" not in earlier:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tensormill.core.console import say
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import has_digest
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.manifest import MANIFEST, REPORT, Manifest
@@ -26,7 +26,7 @@ def verify(folder: Path) -> int:
     for name, digest in outputs.items():
         if name not in present:
             problems.append(f"missing: {name}")
-        elif file_digest(folder / name) != digest:
+        elif not has_digest(folder / name, digest):
             problems.append(f"changed: {name}")
         progress.advance()
 

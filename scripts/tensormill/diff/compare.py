@@ -1,6 +1,5 @@
 """Comparing every tensor of an export with someone else's file for it, and sizing the gap."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from tensormill.core.digests import digest_like
 from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.diff.pairing import Pairing, pair_files, read_theirs, their_bytes
@@ -128,6 +128,10 @@ def _digest_owners(ours: Export, name: str) -> dict[str, Sample]:
     return {digest: sample for digest, sample in pairs if counts[digest] == 1}
 
 
+def _owner_of(data: bytes, owners: dict[str, Sample]) -> Sample | None:
+    return owners.get(digest_like(next(iter(owners)), data)) if owners else None
+
+
 # Pictures. Their causes are left to diagnosis.py.
 
 
@@ -173,7 +177,7 @@ def compare_pictures(ours: PixelView, theirs: Path) -> PictureComparison:
             continue
         found.different.append(sample)
         found.size.add(sample, path, own, as_ours(own, data), gains.get(ours.kind.order, 1))
-        if owner := owners.get(hashlib.sha256(data).hexdigest()):
+        if owner := _owner_of(data, owners):
             found.misplaced[sample] = owner
     return found
 
@@ -238,7 +242,7 @@ def _array_cause(
         for other, tensor in tensors.items():
             if np.array_equal(theirs, tensor.ravel()):
                 return f"hold our {other}", ""
-        if owner := owners.get(hashlib.sha256(theirs.tobytes()).hexdigest()):
+        if owner := _owner_of(theirs.tobytes(), owners):
             return "are paired with the wrong samples", f"it holds our {owner.stem}"
         short, long = sorted((own, theirs), key=len)
         if 0 < len(short) < len(long) and np.array_equal(short[:-1], long[: len(short) - 1]):

@@ -22,7 +22,14 @@ from tensormill.core.verify import files_in
 from tensormill.exports.gather import Gathering
 from tensormill.exports.kind import Target
 from tensormill.exports.labels import Labelling
-from tensormill.exports.ledger import Outcome, TensorRecord, rows_of, tensor_files, window_stem
+from tensormill.exports.ledger import (
+    Outcome,
+    TensorRecord,
+    read_tensor,
+    rows_of,
+    tensor_files,
+    window_stem,
+)
 from tensormill.exports.listing import Listing
 from tensormill.exports.lists import (
     BIN,
@@ -81,13 +88,7 @@ class Exported(NamedTuple):
         return f"{self.outcome['source']}/{window}" if window else self.outcome["source"]
 
     def read(self, path: str, tensor: TensorRecord) -> bytes:
-        """Takes one of `tensor_files`."""
-        data = Path(self.folder, path).read_bytes()
-        if hashlib.sha256(data).hexdigest() != tensor["sha256"]:
-            raise UserError(
-                f"{self.folder}/{path} has changed since it was made. Delete it and run again."
-            )
-        return data
+        return read_tensor(self.folder, path, tensor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,10 +182,10 @@ def describe(
     _write_sample_files(draft)
 
     names = sorted(files_in(draft.folder), key=lambda name: ("/" in name, natural_key(name)))
-    outputs = {name: file_digest(draft.folder / name) for name in names} | totals.digests
+    sha256s = {name: file_digest(draft.folder / name) for name in names}
+    outputs = sha256s | totals.digests
     if "checksums" in draft.forms.outputs:
-        lines = (f"{digest}  {name}" for name, digest in outputs.items())
-        write_lines(draft.folder / CHECKSUMS, lines)
+        write_lines(draft.folder / CHECKSUMS, _checksum_lines(draft, sha256s))
         outputs[CHECKSUMS] = file_digest(draft.folder / CHECKSUMS)
     other_files = [
         file["source"] for file in listing.ignored() if file["reason"] not in listing.left_out
@@ -243,7 +244,7 @@ class _Totals:
                 name = f"{BIN}/{path}"
                 if name in self.digests:
                     raise UserError(f"{source} is named like another's window. Rename it.")
-                self.digests[name] = tensor["sha256"]
+                self.digests[name] = tensor["xxh128"]
             if "window" in outcome:
                 self.windows += 1
             if outcome.get("window", 0) == 0:
@@ -283,6 +284,14 @@ class _Totals:
 
 def _inputs_of(outcome: Outcome) -> list[tuple[str, str]]:
     return [(name, tensor["dtype"]) for name, tensor in outcome["tensors"].items()]
+
+
+def _checksum_lines(draft: Draft, other_files: Mapping[str, str]) -> Iterator[str]:
+    for name, sha256 in other_files.items():
+        yield f"{sha256}  {name}"
+    for sample in draft.samples():
+        for path, tensor in tensor_files(sample.outcome):
+            yield f"{tensor['sha256']}  {BIN}/{path}"
 
 
 def _write_reasons(path: Path, reasons: Iterable[tuple[str, str]]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE, link_or_copy, narrow_mode
 from tensormill.core.console import say
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import file_digest, has_digest
 from tensormill.core.disk import flush, flush_tree, is_blank
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state
@@ -20,7 +20,7 @@ from tensormill.core.locks import locked
 from tensormill.core.manifest import RECEIPT, REPORT, Manifest
 from tensormill.core.ownership import PREVIOUS, OwnedFolder, discard
 from tensormill.core.phrases import counted, examples
-from tensormill.core.upgrade import ANY_CONTENT
+from tensormill.core.upgrade import ANY_CONTENT, recorded_digest
 from tensormill.core.user_code import DependencyRecord
 from tensormill.exports.describe import Describer, Draft, describe
 from tensormill.exports.durability import FLUSHED, epoch_of_writes, is_cheap_to_flush
@@ -58,7 +58,7 @@ def describe_job(
         narrow_mode(result.path)
     with result.scratch() as scratch:
         gathering = Gathering(tree, listing, target, make_converter, request.shards, scratch)
-        gathering.collect(request.skips_unusable)
+        gathering.collect(request.skips_unusable, with_sha256="checksums" in request.forms.outputs)
         draft = Draft(
             folder=scratch / "result",
             tree=tree,
@@ -115,7 +115,7 @@ def _keep_edited_tensors(result: OwnedFolder, ledger: Ledger, kept: set[str]) ->
     edited = []
     for name, digest in _tensors_that_may_differ(result, ledger, kept):
         path = result.path / name
-        if path.is_symlink() or not path.is_file() or file_digest(path) == digest:
+        if path.is_symlink() or not path.is_file() or has_digest(path, digest):
             continue
         if ledger.is_intact or not is_blank(path):  # a power cut leaves blank files
             edited.append(name)
@@ -145,7 +145,7 @@ def _tensors_that_may_differ(
             if path in leaving:
                 leaving.remove(path)
                 if tensor["state"] != exact_state(f"{ledger.bin}/{path}"):
-                    yield prefix + path, tensor["sha256"]
+                    yield prefix + path, recorded_digest(tensor)
     if leaving:  # a published copy has no ledger
         digests = _earlier_digests(result)
         for name in sorted(digests.keys() & {prefix + path for path in leaving}):

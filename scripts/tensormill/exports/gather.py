@@ -1,16 +1,19 @@
 """Finding each sample's tensors, kept or newly made, and putting them in bin/."""
 
+import hashlib
 import json
 import marshal
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.console import say
+from tensormill.core.cores import usable_cores
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import StateSum
 from tensormill.core.junk_files import is_junk
@@ -22,8 +25,10 @@ from tensormill.exports.kind import Converter, MakeConverter, Target
 from tensormill.exports.ledger import (
     Ledger,
     Outcome,
+    TensorRecord,
     is_current,
     move_tensors,
+    read_tensor,
     rows_of,
     tensor_files,
 )
@@ -79,11 +84,13 @@ class Gathering:
         """The paths in bin/ that stay as they are."""
         return self._paths[self._in_result]
 
-    def collect(self, skips_unusable: bool) -> None:
+    def collect(self, skips_unusable: bool, with_sha256: bool) -> None:
         earlier = self.ledger.dependencies(self._target.method)
         found = self._found()
         with open(self._scratch / _GATHERED, "wb") as file:
             while batch := list(islice(found, _KEPT_TOGETHER)):
+                if with_sha256:
+                    _add_sha256(batch)
                 self._batch_sizes.append(file.write(marshal.dumps(batch)))
                 for outcome, folder in batch:
                     self._note(outcome, folder)
@@ -202,6 +209,23 @@ class Gathering:
         [(_, outcome)] = self._makers[folder].outcomes([task], self._progress)
         outcome = json.loads(json.dumps(outcome))  # as a shard's would be
         return outcome, self._made_here if _has_any_file(self._made_here, outcome) else folder
+
+
+def _add_sha256(found: Sequence[tuple[Outcome, str]]) -> None:
+    """The ledger keeps them, so an update reads only its new tensors."""
+
+    def add(folder: str, path: str, tensor: TensorRecord) -> None:
+        tensor["sha256"] = hashlib.sha256(read_tensor(folder, path, tensor)).hexdigest()
+
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        jobs = [
+            pool.submit(add, folder, path, tensor)
+            for outcome, folder in found
+            for path, tensor in tensor_files(outcome)
+            if "sha256" not in tensor
+        ]
+    for job in jobs:
+        job.result()
 
 
 def _keep_only(paths: set[str], folder: Path) -> None:

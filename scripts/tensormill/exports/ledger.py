@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from tensormill.core.atomic import move
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import has_digest, tensor_digest
 from tensormill.core.disk import flush_filesystem
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state, state_of_files
@@ -32,7 +32,8 @@ _WRITEBACK_SECONDS = 120  # by then the system has stored its cache unasked, so 
 
 
 class TensorRecord(TypedDict):
-    sha256: str
+    xxh128: str
+    sha256: NotRequired[str]  # once the output `checksums` has needed it
     dtype: str
     shape: list[int]
     state: str | None  # of its file, when that was last known to have this digest
@@ -93,6 +94,14 @@ def is_in(folder: Path | str, outcome: Outcome) -> bool:
         tensor["state"] and tensor["state"] == exact_state(f"{folder}/{path}")
         for path, tensor in files
     )
+
+
+def read_tensor(folder: str, path: str, tensor: TensorRecord) -> bytes:
+    """Takes one of `tensor_files`."""
+    data = Path(folder, path).read_bytes()
+    if tensor_digest(data) != tensor["xxh128"]:
+        raise UserError(f"{folder}/{path} has changed since it was made. Delete it and run again.")
+    return data
 
 
 def is_current(
@@ -205,7 +214,7 @@ class Ledger:
                 return True
             if not self._matches_manifest():
                 return False
-        except (OSError, UserError):
+        except (OSError, UserError, ImportError):  # a bare Snakemake lacks xxhash; jobs have it
             return False
         self._mark_flushed(tally)
         return True
@@ -223,7 +232,7 @@ class Ledger:
         outputs = Manifest.read(self._result).outputs
         progress = Progress(f"check {self._result} after a restart", "files", len(outputs))
         files = progress.counting(outputs.items())
-        return all(file_digest(self._result / name) == digest for name, digest in files)
+        return all(has_digest(self._result / name, digest) for name, digest in files)
 
     def _mark_flushed(self, tally: Tally) -> None:
         """So that no later restart makes anyone read all the tensors."""

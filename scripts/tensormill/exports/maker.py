@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 
 from tensormill.core.atomic import FOLDER_MODE
 from tensormill.core.bulk_writer import BulkWriter
+from tensormill.core.digests import tensor_digest
 from tensormill.core.errors import UnusableSampleError
 from tensormill.core.file_states import exact_state
 from tensormill.core.progress import Progress
@@ -182,7 +183,7 @@ class TensorMaker:
                 if path.is_symlink() or not path.is_file():
                     return None
                 data = path.read_bytes()
-                if hashlib.sha256(data).hexdigest() != tensor["sha256"]:
+                if tensor_digest(data) != tensor["xxh128"]:
                     return None
                 contents.append(data)
                 tensor["state"] = state
@@ -214,9 +215,9 @@ class TensorMaker:
             stored, dtype = _stored_type(array.dtype)
             array = array.astype(stored, order="C", copy=False)
             self._write(target, tensor_path(stem, name, count), array.data)
-            digest = hashlib.sha256(array.data).hexdigest()
+            digest = tensor_digest(array.data)
             tensors[name] = TensorRecord(
-                sha256=digest, dtype=dtype, shape=list(array.shape), state=None
+                xxh128=digest, dtype=dtype, shape=list(array.shape), state=None
             )
         return tensors
 

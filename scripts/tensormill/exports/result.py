@@ -1,6 +1,5 @@
 """The one reader of an export's result, of any kind. It needs only the documented files."""
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensormill.core.digests import value_digest
+from tensormill.core.digests import digest_like, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.tables import path_of_cell, read_table
@@ -280,7 +279,8 @@ class Export:
 
     def _checked(self, name: str) -> bytes:
         data = (self.folder / name).read_bytes()
-        if hashlib.sha256(data).hexdigest() != self.manifest.outputs[name]:
+        digest = self.manifest.outputs[name]
+        if digest_like(digest, data) != digest:
             raise UserError(
                 f"{self.folder / name} has changed since the export. Delete it and export again."
             )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensormill.core.console import say
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import file_digest, has_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
 from tensormill.core.ownership import OwnedFolder, result_folder
@@ -152,7 +152,7 @@ def _difference(export: Export, index: int, expected: Windows) -> str:
             if data == tensor.tobytes():
                 continue
             how = _difference_in_words(data, tensor)
-            if file_digest(export.folder / file) != export.manifest.outputs[file]:
+            if not has_digest(export.folder / file, export.manifest.outputs[file]):
                 how += _EDITED
             return f"{name}: {how}" if len(tensors) > 1 else how
     return ""

@@ -21,6 +21,7 @@ from tensormill.core.named_files import possible_paths
 from tensormill.core.phrases import examples
 from tensormill.core.placeholders import CARRIER
 from tensormill.core.text import read_text
+from tensormill.core.upgrade import VERDICTS
 from tensormill.fields import LongLocation, needs_staging
 from tensormill.plan.conda_envs import ENV_FILE_ENDINGS, users_env
 from tensormill.plan.host import Host
@@ -32,7 +33,7 @@ from tensormill.sources.location import is_remote, local_path
 from tensormill.training import upgrade
 from tensormill.training.comparison import RunComparison
 from tensormill.training.definition import Training, labelled_code
-from tensormill.training.inputs import SCORE, TrainingInput
+from tensormill.training.inputs import TrainingInput
 from tensormill.training.requests import TrainRequest
 from tensormill.training.sealing import SUMMARY, current_run, damaged_files, mended_files
 
@@ -50,7 +51,7 @@ class TrainPlan(StagePlan):
         self._sources = sources
         self.step = cache(self._training_step)
         if host.is_submitter():  # whatever the targets, since any of them may make a score again
-            self._remember_scores()
+            self._remember_verdicts()
 
     def results(self) -> list[str]:
         return [f"{TRAINING}/{MANIFEST}".format(name=name) for name in self._config.train]
@@ -185,17 +186,17 @@ class TrainPlan(StagePlan):
                 gates += self._sources.gates(local_path(entry.cwd) / text)
         return gates
 
-    def _remember_scores(self) -> None:
+    def _remember_verdicts(self) -> None:
         for name in self._config.train:
             for typed in self._typed_results(name).values():
                 path = self._host.path(str(local_path(typed)))
-                if path.name == SCORE:
-                    given = TrainingInput("result", str(path.parent), SCORE)
+                if path.name in VERDICTS.values():
+                    given = TrainingInput("result", str(path.parent), path.name)
                 else:
                     given = TrainingInput(
                         "result", str(path.parent if path.name == MANIFEST else path)
                     )
-                upgrade.remember_score(self.home(name), given)
+                upgrade.remember_verdict(self.home(name), given)
 
     def _env_file_of(self, name: str) -> Path | None:
         conda = self.conda(name)

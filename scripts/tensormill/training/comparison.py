@@ -31,7 +31,6 @@ class RunComparison:
     ) -> None:
         """The plan leaves out staged code, which may not be there yet, and has a fingerprint."""
         self._training = training
-        self._home = home
         self._cache = DigestCache(home, "named")  # a command may name a large checkpoint
         self._left_out = {
             label
@@ -64,7 +63,9 @@ class RunComparison:
         then = run.inputs["results"]
         for name in now | then:
             given = self._training.inputs.get(name)
-            if now.get(name) != then.get(name) and not self._gained_keys(given, then.get(name)):
+            if now.get(name) != then.get(name) and not _is_only_restated(
+                run, given, then.get(name)
+            ):
                 yield f"the input {name}"
         edited = self.edited_files(run)
         if edited:
@@ -142,14 +143,17 @@ class RunComparison:
         record = run.inputs["data"]
         if dataset is None or record is None:
             return dataset is None and record is None
-        return dataset.is_same_as(record) or self._gained_keys(
-            self._training.data, record["sha256"]
+        return dataset.is_same_as(record) or _is_only_restated(
+            run, self._training.data, record["sha256"]
         )
 
-    def _gained_keys(self, given: TrainingInput | None, digest_then: str | None) -> bool:
-        if given is None or digest_then is None:
-            return False
-        return upgrade.score_only_gained_keys(self._home, given, digest_then)
+
+def _is_only_restated(
+    run: TrainingRun, given: TrainingInput | None, digest_then: str | None
+) -> bool:
+    if given is None or digest_then is None:
+        return False
+    return upgrade.is_only_restated(run, given, digest_then)
 
 
 def _written_by_command(

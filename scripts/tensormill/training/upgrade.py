@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -9,12 +10,12 @@ from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.disk import is_blank
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
-from tensormill.core.manifest import MANIFEST
+from tensormill.core.manifest import MANIFEST, Manifest
 from tensormill.core.records import read_json, write_json
-from tensormill.core.upgrade import SCORE_VIEWS, is_same_score
+from tensormill.core.upgrade import VERDICT_VIEWS, VERDICTS, in_version_1, is_same_verdict
 from tensormill.core.verify import files_in
 from tensormill.training.code import Digests, is_source_or_settings
-from tensormill.training.inputs import SCORE, TrainingInput
+from tensormill.training.inputs import TrainingInput
 from tensormill.training.runs import OUT, OUTPUT_LOG, TrainingRun, run_folders
 
 _UNREADABLE = (UserError, OSError, ValueError, LookupError, TypeError, AttributeError)
@@ -59,29 +60,54 @@ def files_lost_before_sealing(run: TrainingRun) -> list[str]:
     return [name for name in names if (run.folder / name).is_file() and is_blank(run.folder / name)]
 
 
-def remember_score(home: Path, given: TrainingInput) -> None:
-    """Keep a score that a run was given, before an upgrade adds keys to it or redraws it."""
-    if not Path(given.folder, SCORE).exists():
+def remember_verdict(home: Path, given: TrainingInput) -> None:
+    """Keep a score or a parity check that a run was given, before an upgrade restates it."""
+    name = _verdict_in(Path(given.folder))
+    if not name:
         return
     with suppress(*_UNREADABLE):
         folder, used = given.used_files()
         digest = value_digest(used)
-        record = _score_record(home, digest)
+        record = _verdict_record(home, digest)
         if record.exists() or not any(_was_given(run, digest) for run in run_folders(home)):
             return
-        if SCORE in used and file_digest(folder / SCORE) == used[SCORE]:
-            write_json(record, {"files": used, "score": read_json(folder / SCORE)})
+        if name in used and file_digest(folder / name) == used[name]:
+            write_json(record, {"files": used, "score": read_json(folder / name)})
 
 
-def score_only_gained_keys(home: Path, given: TrainingInput, digest_then: str) -> bool:
-    """Whether `given` is a score that still says all that it said when it had that digest."""
+def is_only_restated(run: TrainingRun, given: TrainingInput, digest_then: str) -> bool:
+    """Whether the result `given` still is what it was when `run` recorded that digest."""
+    home = run.folder.parent
     with suppress(*_UNREADABLE):
-        then = read_json(_score_record(home, digest_then))
+        format_then = Manifest.read(run.folder).format_version
+        if given.kind != "result":
+            return False
+        name = _verdict_in(Path(given.folder))
+        if not name:
+            return format_then == 1 and _digest_in_version_1(home, given) == digest_then
+        then = read_json(_verdict_record(home, digest_then))
         folder, used = given.used_files()
-        others = then["files"].keys() - SCORE_VIEWS
-        if all(used.get(name) == then["files"][name] for name in others):
-            return is_same_score(then["score"], read_json(folder / SCORE))
+        others = then["files"].keys() - VERDICT_VIEWS
+        if all(used.get(other) == then["files"][other] for other in others):
+            return is_same_verdict(then["score"], read_json(folder / name), format_then)
     return False
+
+
+def _verdict_in(folder: Path) -> str | None:
+    return next((name for name in VERDICTS.values() if (folder / name).exists()), None)
+
+
+def _digest_in_version_1(home: Path, given: TrainingInput) -> str:
+    """It takes reading an export's tensors, so the answer is kept."""
+    folder, used = given.used_files()
+    record = home / PRIVATE / f"version-1-{value_digest(used)[:16]}.json"
+    with suppress(*_UNREADABLE):
+        return str(read_json(record)["sha256"])
+    manifest = replace(Manifest.read(folder), outputs=used)
+    digest = value_digest(in_version_1(folder, manifest).outputs)
+    with suppress(OSError):  # as in `named_files_of`
+        write_json(record, {"sha256": digest})
+    return digest
 
 
 def _was_given(folder: Path, digest: str) -> bool:
@@ -93,5 +119,5 @@ def _was_given(folder: Path, digest: str) -> bool:
     return False
 
 
-def _score_record(home: Path, digest: str) -> Path:
+def _verdict_record(home: Path, digest: str) -> Path:
     return home / PRIVATE / f"score-{digest[:16]}.json"

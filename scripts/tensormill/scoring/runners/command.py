@@ -139,7 +139,7 @@ class CommandRunner(ProgramRunner, DeviceRunner):
         origin = program.masked(self._tool())
         digest, _ = result_digests(origin, out / _OUT, files)
         record = OutputsRecord(origin=origin, sha256=digest, names=files.names)
-        record = with_model(record, {file.path: file.sha256 for file in job.model_files})
+        record = with_model(record, {file.path: file.digest for file in job.model_files})
         record = with_reported_speed(record, out / _OUT, files)
         without_summaries(files, record).write(out)
         return record

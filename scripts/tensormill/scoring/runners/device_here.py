@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tensormill.core.console import say
-from tensormill.core.digests import file_digest
+from tensormill.core.digests import has_digest
 from tensormill.core.errors import UserError
 from tensormill.core.file_states import exact_state
 from tensormill.core.junk_files import is_junk
@@ -79,5 +79,5 @@ def _changed(files: Iterable[DeviceFile]) -> list[str]:
     return [
         str(file.path)
         for file in files
-        if not file.path.is_file() or file_digest(file.path) != file.sha256
+        if not file.path.is_file() or not has_digest(file.path, file.digest)
     ]

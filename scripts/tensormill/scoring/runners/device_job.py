@@ -27,7 +27,7 @@ OF_THE_TENSORS = (INPUTS, INPUT_LIST, INFO_FILE)
 class DeviceFile(NamedTuple):
     path: Path  # on this machine
     name: str  # its path inside one of the `Places`, or inside the working folder
-    sha256: str
+    digest: str
     size: int
 
     @classmethod
@@ -111,7 +111,7 @@ class DeviceJob:
         """A digest of all that the results depend on."""
         files = [*self.model_files, *self.scripts, *(file for row in self.samples for file in row)]
         variables = self._program.filled_variables({})
-        return value_digest([self._settings, variables, [(f.name, f.sha256) for f in files]])
+        return value_digest([self._settings, variables, [(f.name, f.digest) for f in files]])
 
     @property
     def seconds_left(self) -> float:

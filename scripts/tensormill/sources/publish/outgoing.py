@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tensormill.core.atomic import PARTIAL_SUFFIX
 from tensormill.core.console import say
+from tensormill.core.digests import SHA256_LENGTH, hash_like
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.ownership import entries
@@ -31,18 +32,25 @@ class Outgoing:
     size: int
     sha256: str
     part_md5s: list[bytes]
+    is_as_promised: bool
 
     @classmethod
-    def read(cls, name: str, path: Path) -> "Outgoing":
+    def read(cls, name: str, path: Path, promised: str | None = None) -> "Outgoing":
+        """`promised` is its digest in a manifest, which for a tensor is no SHA-256."""
         size = path.stat().st_size
-        whole = hashlib.sha256()
+        sha256 = hashlib.sha256()
+        wholes = [sha256]
+        if promised and len(promised) != SHA256_LENGTH:
+            wholes.append(hash_like(promised))
         parts = []
         for span in _parts(size):
             parts.append(md5())
             for block in blocks_of(path, span):
-                whole.update(block)
+                for whole in wholes:
+                    whole.update(block)
                 parts[-1].update(block)
-        return cls(name, path, size, whole.hexdigest(), [part.digest() for part in parts])
+        md5s = [part.digest() for part in parts]
+        return cls(name, path, size, sha256.hexdigest(), md5s, wholes[-1].hexdigest() == promised)
 
     @property
     def parts(self) -> list[range]:

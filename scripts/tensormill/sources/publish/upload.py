@@ -76,10 +76,11 @@ def publish(
     finished = _is_finished(target, taken)
     if not finished:
         taken.discard(MANIFEST)
-    files, same = _compared(folder, names, target, taken)
+    files, same = _compared(folder, names, promised, target, taken)
     _require_as_promised(folder, files, promised)
     if finished and complete and MANIFEST not in same:
-        same |= there_in_an_earlier_form(folder, names, target.start_of)
+        sha256s = {file.name: file.sha256 for file in files}
+        same |= there_in_an_earlier_form(folder, sha256s, target.start_of)
 
     due = [file for file in files if file.name not in same]
     different = [file.name for file in due if file.name in taken]
@@ -149,7 +150,11 @@ def _is_finished(target: _Destination, taken: set[str]) -> bool:
 
 
 def _compared(
-    folder: Path, names: list[str], target: _Destination, taken: set[str]
+    folder: Path,
+    names: list[str],
+    promised: Mapping[str, str],
+    target: _Destination,
+    taken: set[str],
 ) -> tuple[list[Outgoing], set[str]]:
     """Every file, and the names of those that are there already."""
     files = {}
@@ -158,7 +163,7 @@ def _compared(
     meter = Meter(f"hash {folder}", size)
 
     def compare(name: str) -> None:
-        file = Outgoing.read(name, folder / name)
+        file = Outgoing.read(name, folder / name, promised.get(name))
         files[name] = file
         if name in taken and target.holds(file):
             same.add(name)
@@ -169,8 +174,8 @@ def _compared(
 
 
 def _require_as_promised(folder: Path, files: list[Outgoing], promised: Mapping[str, str]) -> None:
-    found = {file.name: file.sha256 for file in files}
-    wrong = [name for name, digest in promised.items() if found.get(name) != digest]
+    found = {file.name: file.is_as_promised for file in files}
+    wrong = [name for name in promised if not found.get(name)]
     if wrong:
         raise UserError(
             f"{folder} differs from its manifest in {counted(len(wrong), 'file')}, so it was not "

@@ -19,7 +19,7 @@ from pathlib import Path
 from shlex import join, quote
 
 from tensormill.core.console import say
-from tensormill.core.digests import file_digest, value_digest
+from tensormill.core.digests import has_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.scoring.runners.board.link import REMOTE, Link
@@ -146,7 +146,7 @@ class BoardFolder:
             )
         # Afterwards, since a model may be built again while a long run is under way.
         for file in files.values():
-            if file_digest(file.path) != file.sha256:
+            if not has_digest(file.path, file.digest):
                 raise UserError(
                     f"{file.path} has changed since it was listed. Run again. If it is one of an "
                     "export's tensors, delete it first."
