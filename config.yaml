@@ -15,8 +15,8 @@ images:
     # Each recipe gives one result folder. `tensormill recipes` lists the presets.
     recipes: [tresnet]
 
-    # Jobs, which the recipes share. The bytes never depend on it.
-    shards: 4
+    # Jobs, by default as many as the cores and the data allow. The bytes never depend on it.
+    # shards: 4
 
     # An unusable image fails the run; `skip` lists it in rejects.tsv instead.
     on_error: fail

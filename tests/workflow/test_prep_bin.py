@@ -38,11 +38,11 @@ def test_the_public_photos_give_timms_digests(project, public_data, shards, cli)
 def test_every_job_shows_before_anything_runs(project):
     shutil.copy(REPOSITORY / "config.yaml", ".")
     single = ["make_demo_images", "stage_source", "prepare_export", "list_samples"]
-    single += ["describe_export", "prep_bin"]
-    assert project.run("prep_bin", "-n").jobs == dict.fromkeys(single, 1) | {"export_shard": 4}
+    single += ["export_shard", "describe_export", "prep_bin"]
+    assert project.run("prep_bin", "-n").jobs == dict.fromkeys(single, 1)
     ends = {"check_parity", "convert_weights", "assemble_meta", "preflight_ocr", "describe_export"}
     assert ends <= project.planned("all")
-    assert project.run("prep_bin", "--dag").output.count('label = "export_shard') == 4
+    assert project.run("prep_bin", "--dag").output.count('label = "export_shard') == 1
     assert sorted(os.listdir()) == [".snakemake", "config.yaml"]
     envs = project.run("prep_bin", "--list-conda-envs").output
     assert "images.yaml" in envs

@@ -174,7 +174,7 @@ def _as_config(args: Namespace, kind: str, recipe: Any) -> Config:
     if "samples" in keys:
         text = keys["samples"]
         keys["samples"] = parse_yaml(text, "--samples") if ": " in text else {"python": text}
-    keys["shards"] = args.jobs or usable_cores()
+    keys["shards"] = args.jobs
 
     recipes = {}
     if isinstance(recipe, dict):
@@ -217,7 +217,8 @@ def export(config: Config, out: Path) -> None:
         describing = plan.describe_request(
             ENTRY, planned, source=listing.source, listing=listing.out
         )
-        export_here(_parts(plan.name), listing, describing, write_first_report, dataset.shards)
+        processes = dataset.shards or usable_cores()
+        export_here(_parts(plan.name), listing, describing, write_first_report, processes)
 
 
 def _require_inputs_apart(dataset: Dataset, out: Path, max_entries: int) -> None:

@@ -143,8 +143,8 @@ class Dataset(Section):
     """More forms of the same export."""
     calibration: Calibration | None = None
     parity: Parity = Parity()
-    shards: Shards = 8
-    """Jobs, which the recipes share. The bytes never depend on it."""
+    shards: Shards | None = None
+    """Jobs, by default as the cores and the data allow. The bytes never depend on it."""
     on_error: Annotated[Literal["fail", "skip"], ANY_CASE] = "fail"
     """Whether an unusable sample fails the run or goes to rejects.tsv."""
     info_prefix: Annotated[TypedPath, AfterValidator(_info_prefix)] | None = None
@@ -268,8 +268,6 @@ class AudioDataset(_FileDataset):
 
     recipes: Recipes = ["waveform"]
     """Presets, or names from the `recipes` section. Each gives one result folder."""
-    shards: Shards = 4
-    """Jobs, which the recipes share. The bytes never depend on it."""
 
     @model_validator(mode="after")
     def _has_transcripts(self) -> Self:
@@ -311,8 +309,6 @@ class TextDataset(Dataset):
     """The number that the file gives to the first class. It is taken off every label."""
     no_label: str | None = None
     """The label that stands for none, such as -1."""
-    shards: Shards = 2
-    """Jobs, which the recipes share. The bytes never depend on it."""
 
     def reading(self) -> dict[str, Any]:
         return super().reading() | {"encoding": self.source.encoding}

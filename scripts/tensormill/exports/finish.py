@@ -107,7 +107,7 @@ def _install(draft: Draft, result: OwnedFolder, request: DescribeRequest) -> Non
     result.move_in(draft.folder)
     result.settle(files)
     fingerprint = KILLED if gathering.has_killed_sample else request.tensors_fingerprint
-    ledger.write_tally(Tally(fingerprint, str(states), epoch))
+    ledger.write_tally(Tally(fingerprint, str(states), epoch, len(request.shards)))
 
 
 def _keep_edited_tensors(result: OwnedFolder, ledger: Ledger, kept: set[str]) -> None:

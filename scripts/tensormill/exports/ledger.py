@@ -139,6 +139,7 @@ class Tally:
     fingerprint: str | None  # of the plan's step for the tensors
     tensors: str  # the `StateSum` of bin/
     epoch: str | None = None  # see exports/durability.py
+    shards: int = 0  # that the last job waited for
 
 
 class Ledger:
@@ -168,6 +169,11 @@ class Ledger:
         """Whether the last export ended unflushed, and the system has lost its cache since."""
         tally = self._read_tally()
         return tally is not None and tally.epoch is not None and not self.is_intact
+
+    @property
+    def shards(self) -> int:
+        tally = self._read_tally()
+        return tally.shards if tally else 0
 
     def dependencies(self, method: str) -> Dependencies | None:
         """What the tensors were made from. None if that has changed, so that none may be kept."""

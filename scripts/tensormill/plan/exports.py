@@ -27,13 +27,17 @@ from tensormill.exports.requests import (
     TasksRequest,
 )
 from tensormill.exports.shard import TENSORS, must_be_repeated
+from tensormill.plan.demos import DEMO
 from tensormill.plan.host import Host
 from tensormill.plan.kinds import KindPlan
 from tensormill.plan.providers import ProviderPlan
+from tensormill.plan.sizes import DatasetSize, default_shards
 from tensormill.plan.sources import SourcePlan
 from tensormill.plan.stage import StagePlan
 from tensormill.plan.step import Step
 from tensormill.reports.checks import REPORTED_SCORES
+from tensormill.sources.location import local_path
+from tensormill.sources.requests import StageRequest
 
 LISTING = f"work/{{kind}}/{{dataset}}/listing/{RECEIPT}"
 TASKS = f"work/{{kind}}/{{dataset}}/{{backend}}/tasks/{RECEIPT}"
@@ -136,11 +140,36 @@ class ExportPlan(StagePlan):
             for other in self._recipes(kind, dataset, backend):
                 if not self._has_tensors(kind, dataset, other):
                     return []
-        count = self._dataset(kind, dataset).shards
+        count = self._shard_count(kind, dataset, backend)
         return [
             SHARD.format(kind=kind, dataset=dataset, backend=backend, shard=shard, shards=count)
             for shard in range(1, count + 1)
         ]
+
+    def size(self, kind: str, dataset: str) -> DatasetSize:
+        source = self.source_step(kind, dataset).request
+        assert isinstance(source, StageRequest)
+        paths = [part.path for part in source.parts]
+        return DatasetSize(kind, self._dataset(kind, dataset), paths, self._config.limits.entries)
+
+    def _shard_count(self, kind: str, dataset: str, backend: str) -> int:
+        section = self._dataset(kind, dataset)
+        if section.shards:
+            return section.shards
+        if local_path(section.source.plain().url).is_relative_to(DEMO):
+            return 1
+
+        def choose() -> int:
+            recipes = self._recipes(kind, dataset, backend)
+            if all(self._has_tensors(kind, dataset, recipe) for recipe in recipes):
+                # Where other inputs rerun a job, another --cores would make them again.
+                earlier = Ledger(self._result_folder(kind, dataset, recipes[0])).shards
+                if earlier:
+                    return earlier
+            return default_shards(self._host, self.size(kind, dataset), backend)
+
+        tasks = self._host.path(TASKS.format(kind=kind, dataset=dataset, backend=backend))
+        return self._host.settled(f"shards of {tasks}", choose)
 
     # The steps.
 

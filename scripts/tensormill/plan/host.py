@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 
 from tensormill.config.load import check_config, load_config
 from tensormill.config.model import Config
+from tensormill.core.cores import usable_cores
 from tensormill.core.digests import value_digest
 from tensormill.core.records import read_json, write_json
 
@@ -137,6 +138,14 @@ class Host:
     def cores(self) -> int:
         """What --cores says."""
         return int(self._workflow.resource_settings.cores or 1)
+
+    def local_cores(self) -> int:
+        """Those of --cores that this machine has."""
+        return min(self.cores(), usable_cores())
+
+    def jobs(self) -> int:
+        """What --jobs says, on a cluster."""
+        return int(self._workflow.resource_settings.nodes or 1)
 
     def reruns_for_other_inputs(self) -> bool:
         """Whether a job reruns because its list of inputs has changed. Our profile says no."""

@@ -1,22 +1,15 @@
 """Which device a model's jobs are planned for, and how many of them share its run."""
 
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensormill.config.model import Config
-from tensormill.core.cores import usable_cores
-from tensormill.core.errors import UserError
 from tensormill.core.gpu import Choice, Device, has_gpu
 from tensormill.plan.exports import ExportPlan
 from tensormill.plan.host import Host
 from tensormill.plan.resources import millions_exported
 from tensormill.plan.step import Step
 from tensormill.scoring.placement import Placement
-from tensormill.sources.requests import StageRequest
-from tensormill.sources.walk import is_folder, walk
 
 if TYPE_CHECKING:
     from tensormill.scoring.runners.predict import ShardedRunner
@@ -26,7 +19,6 @@ _MAX_SHARDS = 32  # unless the config asks for more
 _SAMPLES_A_SHARD = 10_000
 _HEAVY_SAMPLES_A_SHARD = 500
 _SPEED_OF_A_GPU = 10  # an estimate, in jobs on the CPU
-_BYTES_A_SAMPLE = {"images": 120_000, "texts": 500, "audio": 200_000}
 
 
 def planned_device(host: Host, choice: Choice) -> Device:
@@ -37,9 +29,8 @@ def planned_device(host: Host, choice: Choice) -> Device:
 
 
 class Placer:
-    def __init__(self, host: Host, config: Config, exports: ExportPlan) -> None:
+    def __init__(self, host: Host, exports: ExportPlan) -> None:
         self._host = host
-        self._config = config
         self._exports = exports
 
     def placement(
@@ -93,7 +84,7 @@ class Placer:
         if self._host.is_on_cluster():
             at_once = _MAX_SHARDS
         else:
-            at_once = 1 if device == "cuda" else min(self._host.cores(), usable_cores()) // threads
+            at_once = 1 if device == "cuda" else self._host.local_cores() // threads
         if at_once <= 1:
             return 1
         samples_a_shard = _HEAVY_SAMPLES_A_SHARD if is_heavy else _SAMPLES_A_SHARD
@@ -107,25 +98,4 @@ class Placer:
         export = self._exports.result(kind, dataset, recipe)
         if export.output.exists() and not export.is_stale:
             return round(1e6 * millions_exported(str(export.output)))
-        limit = self._exports.kinds[kind].datasets[dataset].limit
-        if limit:
-            enough = min(enough, limit.count)
-        source = self._exports.source_step(kind, dataset).request
-        assert isinstance(source, StageRequest)
-        paths = [part.path for part in source.parts]
-        samples = 0
-        with suppress(OSError, UserError):  # staging reports a source that cannot be read
-            for size in _file_sizes(paths, self._config.limits.entries):
-                samples += max(size // _BYTES_A_SAMPLE[kind], 1)
-                if samples >= enough:
-                    return enough
-        return samples
-
-
-def _file_sizes(paths: Sequence[Path], max_entries: int) -> Iterator[int]:
-    for path in paths:
-        if path.is_dir():
-            entries = (entry for _, entry in walk(path, max_entries) if not is_folder(entry))
-            yield from (entry.stat().st_size for entry in entries)
-        elif path.exists():
-            yield path.stat().st_size
+        return self._exports.size(kind, dataset).samples(enough)

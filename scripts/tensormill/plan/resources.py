@@ -27,8 +27,12 @@ def doubling(first: float | Resource) -> Callable[[Any, Any, int], int]:
     return amount
 
 
+def shard_megabytes(backend: str) -> int:
+    return 1000 if backend in _LIGHT_BACKENDS else 4000
+
+
 def shard_mem_mb(wildcards: Any, _: Any) -> float:
-    return 1000 if wildcards.backend in _LIGHT_BACKENDS else 4000
+    return shard_megabytes(wildcards.backend)
 
 
 def shard_runtime(wildcards: Any, inputs: Any) -> float:

@@ -63,7 +63,7 @@ class ScorePlan(StagePlan):
         self._exports = exports
         self._providers = providers
         self.programs = ProgramPlan(host, config, sources)
-        self._placer = Placer(host, config, exports)
+        self._placer = Placer(host, exports)
         # A rule asks for its step several times.
         self.outputs = cache(self._placed_outputs)
         self.step = cache(self._scoring)
