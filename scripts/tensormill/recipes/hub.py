@@ -5,11 +5,11 @@ as the config has the same name, so that a change on the hub changes no tensor a
 """
 
 import fnmatch
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from tensormill.core.digests import file_digest, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.guest import owns_process
 from tensormill.core.manifest import MANIFEST, Manifest
+from tensormill.recipes import sentence_models
+from tensormill.recipes.model_settings import read_settings
 from tensormill.sources.location import local_path
 from tensormill.sources.staged import FILES
 
@@ -87,12 +89,14 @@ def fetch(
         revision = snapshot.name
         (out / FILES).mkdir()
         # Links, so that they outlive the hub's cache and take no more room.
-        for file_name in _needed_files(snapshot, with_weights):
+        for file_name in _needed_files(snapshot, with_weights) + _pooling_files(snapshot):
+            (out / FILES / file_name).parent.mkdir(exist_ok=True)
             link_or_copy((snapshot / file_name).resolve(), out / FILES / file_name)
     top = local or out / FILES
     files = [top]  # a vocabulary alone
     if top.is_dir():
         files = [top / file_name for file_name in _needed_files(top, with_weights)]
+    # Subfolders are left out, since `model_facts` records what their files say.
     digest = value_digest({file.name: file_digest(file) for file in files if file.is_file()})
     path = str(local) if local else None
     return {"name": name, "revision": revision, "sha256": digest, "path": path}
@@ -121,8 +125,8 @@ def how_to_move(name: str) -> str:
 
 
 def model_facts(folder: Path) -> dict[str, Any]:
-    """What scores need to read its outputs: the names of its classes, and a CTC model's letters."""
-    config = _settings(folder / "config.json")
+    """What scores need to read its outputs: its classes, a CTC model's letters, its pooling."""
+    config = read_settings(folder / "config.json")
     architectures = config.get("architectures")
     architecture = architectures[0] if architectures else None
     facts: dict[str, Any] = {"architecture": architecture}
@@ -131,11 +135,14 @@ def model_facts(folder: Path) -> dict[str, Any]:
         names = [labels.get(str(index)) for index in range(len(labels))]
         facts["classes"] = names if all(names) and names[0] != "LABEL_0" else None
     if architecture and architecture.endswith("ForCTC"):
-        indexes = _settings(folder / "vocab.json")
+        indexes = read_settings(folder / "vocab.json")
         if indexes and all(isinstance(index, int) for index in indexes.values()):
             tokens = {index: token for token, index in indexes.items()}
             count = config.get("vocab_size") or len(tokens)
             facts["letters"] = [_letter(tokens.get(index, "")) for index in range(count)]
+    sentence_model = sentence_models.read_sentence_model(folder)
+    if sentence_model:
+        facts[sentence_models.FACT] = asdict(sentence_model)
     return facts
 
 
@@ -146,13 +153,6 @@ def _letter(token: str) -> str:
     return "" if re.fullmatch(r"<.+>|\[.+\]", token) else token
 
 
-def _settings(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError, RecursionError):
-        raise UserError(f"{path} is damaged. Download or save the model again.") from None
-
-
 def _needed_files(folder: Path, with_weights: bool) -> list[str]:
     names = os.listdir(folder)
     settings = [name for name in names if name.endswith(_SETTINGS)]
@@ -161,6 +161,10 @@ def _needed_files(folder: Path, with_weights: bool) -> list[str]:
             if weights := fnmatch.filter(names, pattern):
                 return sorted(settings + weights)
     return sorted(settings)
+
+
+def _pooling_files(snapshot: Path) -> list[str]:
+    return [name for name in sentence_models.pooling_files(snapshot) if (snapshot / name).is_file()]
 
 
 def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> Path:
@@ -185,6 +189,7 @@ def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> 
         snapshot = download(_WEIGHTS[0]) if with_weights else download()
         if with_weights and not any(snapshot.glob(_WEIGHTS[0])):
             snapshot = download(_WEIGHTS[1])
+        _download_pooling(repository, snapshot, may_lack=bool(recorded))
     except Exception as error:  # its errors can hold addresses with tokens, so only the kind
         cause = type(error).__name__
         if recorded:
@@ -197,6 +202,20 @@ def _download(name: str, recorded: RecordedModel | None, with_weights: bool) -> 
     if recorded and snapshot.name != revision:
         raise unavailable(name, recorded, f"it gave {snapshot.name}")
     return snapshot
+
+
+def _download_pooling(repository: str, snapshot: Path, may_lack: bool) -> None:
+    """A project that works offline may have cached the model without its subfolders."""
+    from huggingface_hub import errors, snapshot_download
+
+    wanted = sentence_models.pooling_files(snapshot)
+    if wanted == _pooling_files(snapshot):
+        return
+    try:
+        snapshot_download(repository, revision=snapshot.name, allow_patterns=wanted)
+    except errors.LocalEntryNotFoundError:
+        if not may_lack:
+            raise
 
 
 def unavailable(name: str, recorded: RecordedModel, cause: str) -> UserError:
