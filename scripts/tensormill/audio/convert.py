@@ -128,16 +128,17 @@ def _features(target: Target, recipe: Mapping[str, Any]) -> Features:
     if "audio" in target.steps and recipe["name"] == "waveform":
         return partial(_waveform, dtype=recipe.get("dtype", "float32"))
     from tensormill.recipes import processors  # transformers is slow to import
+    from tensormill.recipes.audio_features import FeatureExtractor
 
     if "audio" in target.steps:
-        extractor = processors.log_mel()
+        extractor = FeatureExtractor.log_mel()
         recipe = {**recipe, "inputs": ["input_features"]}
     else:
-        extractor = processors.feature_extractor(Path(target.path), recipe)
+        extractor = FeatureExtractor.of_model(Path(target.path), recipe)
 
     def features(wave: Wave, length: int | None) -> dict[str, Any]:
         try:
-            made = processors.features(extractor, wave, length, recipe["inputs"])
+            made = extractor(wave, length)
         except (ValueError, RuntimeError, AssertionError) as error:
             raise UnusableSampleError(f"the extractor refuses it ({error!s:.200})") from None
         return processors.chosen(made, recipe)

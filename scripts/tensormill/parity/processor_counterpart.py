@@ -11,6 +11,7 @@ from PIL import Image
 
 from tensormill.exports.result import Export
 from tensormill.recipes import hub, processors
+from tensormill.recipes.audio_features import FeatureExtractor
 from tensormill.recipes.providers import Json, read_resolved
 from tensormill.sources.tree import SourceTree
 
@@ -77,7 +78,7 @@ def _texts(export: Export, tree: SourceTree, model_files: Path, recipe: Json) ->
 
 
 def _audio(export: Export, tree: SourceTree, model_files: Path, recipe: Json) -> Reference:
-    extractor = processors.feature_extractor(model_files, recipe)
+    extractor = FeatureExtractor.of_model(model_files, recipe)
 
     def windows(index: int) -> Windows:
         with tree.open(export.originals[index].source) as file:
@@ -87,9 +88,7 @@ def _audio(export: Export, tree: SourceTree, model_files: Path, recipe: Json) ->
             wave = soxr.resample(wave, rate, recipe["rate"])
         longest = max(recipe.get("length", [len(wave)]))
         return [
-            processors.features(
-                extractor, clip, _fitting_length(recipe, len(clip)), recipe["inputs"]
-            )
+            extractor(clip, _fitting_length(recipe, len(clip)))
             for clip in np.split(wave, range(longest, len(wave), longest))
         ]
 

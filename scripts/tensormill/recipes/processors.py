@@ -42,7 +42,7 @@ _PACKAGES = {  # whose versions may change the bytes, by the kind of sample
 
 def settle(kind: str, folder: Path, recipe: Json) -> dict[str, Any]:
     """The recipe with its defaults filled in, once it has been tried on a made-up sample."""
-    settle_kind = {"images": _for_images, "texts": _for_texts, "audio": _for_audio}[kind]
+    settle_kind = {"images": _for_images, "texts": _for_texts}[kind]
     return settle_kind(folder, recipe)
 
 
@@ -108,29 +108,6 @@ def overlap_of(recipe: Json, form: str) -> int | None:
     return overlap
 
 
-def feature_extractor(folder: Path, recipe: Json) -> Any:
-    with loading(recipe["name"], "feature extractor for audio"):
-        loaded = transformers.AutoFeatureExtractor.from_pretrained(folder, **OFFLINE)
-        int(loaded.sampling_rate)
-    return loaded
-
-
-def log_mel() -> Any:
-    """Whisper's, which needs no files."""
-    return transformers.WhisperFeatureExtractor()
-
-
-def features(
-    extractor: Any, clip: Any, length: int | None, inputs: Sequence[str]
-) -> dict[str, Any]:
-    """`length` pads the clip to that many samples."""
-    keys: dict[str, Any] = {"padding": "max_length", "max_length": length} if length else {}
-    if "attention_mask" in inputs:
-        keys["return_attention_mask"] = True
-    rate = extractor.sampling_rate
-    return unbatched(extractor(clip, sampling_rate=rate, return_tensors="np", **keys))
-
-
 def unbatched(batch: Mapping[str, Any]) -> dict[str, Any]:
     """Some processors give a sample several rows, as patches, and those are kept."""
     arrays = {}
@@ -157,7 +134,7 @@ def _for_images(folder: Path, recipe: Json) -> dict[str, Any]:
     with loading(recipe["name"], what):
         made = process(Image.new("RGB", (500, 375)))
     settled = {"backend": "torchvision", **recipe}
-    settled["inputs"] = _inputs(recipe, possible=list(made), usual=["pixel_values"])
+    settled["inputs"] = checked_inputs(recipe, possible=list(made), usual=["pixel_values"])
     picture = picture_facts(process) if "pixel_values" in settled["inputs"] else None
     if "size" in recipe and (not picture or picture["size"] != list(recipe["size"])):
         raise UserError(
@@ -195,24 +172,11 @@ def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
     if (model_facts(folder)["architecture"] or "").startswith("DistilBert"):
         # It shares BERT's tokenizer, but takes no token types.
         usual = [key for key in usual if key != "token_type_ids"]
-    settled["inputs"] = _inputs(recipe, _TOKEN_INPUTS, usual)
+    settled["inputs"] = checked_inputs(recipe, _TOKEN_INPUTS, usual)
     return {"dtype": "int64", **settled}
 
 
-def _for_audio(folder: Path, recipe: Json) -> dict[str, Any]:
-    extractor = feature_extractor(folder, recipe)
-    rate = int(extractor.sampling_rate)
-    with loading(recipe["name"], "feature extractor for audio"):
-        made = features(extractor, np.zeros(rate, np.float32), None, recipe.get("inputs", ()))
-    inputs = _inputs(recipe, possible=list(made), usual=list(made))
-    settled = {**recipe, "rate": rate, "inputs": inputs}
-    fixed_length = getattr(extractor, "n_samples", None)
-    if fixed_length and "length" not in recipe:
-        settled["length"] = [fixed_length]  # Whisper's 30 s, past which it would drop the rest
-    return settled
-
-
-def _inputs(recipe: Json, possible: Sequence[str], usual: Sequence[str]) -> list[str]:
+def checked_inputs(recipe: Json, possible: Sequence[str], usual: Sequence[str]) -> list[str]:
     inputs = list(recipe.get("inputs", usual))
     for name in inputs:
         if name not in possible:

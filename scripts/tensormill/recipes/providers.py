@@ -97,7 +97,13 @@ class HuggingFace:
 
         files = hub.files_of(fetched, folder)
         local_folder = fetched.pop("path")
-        recipe = processors.settle(kind, files, fetched | request.spec["options"])
+        given = fetched | request.spec["options"]
+        if kind == "audio":
+            from tensormill.recipes import audio_features
+
+            recipe = audio_features.settle(files, given)
+        else:
+            recipe = processors.settle(kind, files, given)
         return {
             "steps": {self.name: recipe, "model": hub.model_facts(files)},
             "versions": processors.versions(kind),
