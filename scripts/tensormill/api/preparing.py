@@ -28,6 +28,7 @@ from tensormill.exports.kind import Converted, Converter
 from tensormill.exports.requests import PlannedRecipe
 from tensormill.image_io.limits import DEFAULT_MAX_PIXELS
 from tensormill.recipes import hub
+from tensormill.recipes.hub import VOCABULARIES
 from tensormill.recipes.resolve import required_packages
 from tensormill.recipes.steps import RecipeError
 
@@ -165,7 +166,7 @@ def _checked_recipe(
         raise UserError(message if message.endswith("?") else f"{message}.") from None
     if "huggingface" not in spec:  # a function is called alike for every kind
         kind = "audio" if "audio" in spec else "images"
-    elif spec["huggingface"]["name"].endswith(".txt"):  # a vocabulary
+    elif spec["huggingface"]["name"].endswith(VOCABULARIES):
         kind = "texts"
         spec = recipe_spec(name, recipes, kind)
     if cause := why_unfit(spec, kind):

@@ -116,9 +116,11 @@ def _add_flags(parser: ArgumentParser) -> None:
     add("--image-ids", metavar="FILE", help="a table of ids and images, for files that go by ids")
 
     add = parser.add_argument_group("a file of texts").add_argument
-    add("--format", help="tsv, csv, json, parquet, conll or lines; default: as the file shows")
+    add("--format", help="tsv, csv, json, parquet, conll, lines or stream; default: as SRC shows")
     add("--text", metavar="COLUMN", action="append", help="a heading or a number; twice for a pair")
     add("--label", metavar="COLUMN", help="the column of the labels or tags, or `none`")
+    add("--target", metavar="COLUMN", action="append", help="what a model should write for a text")
+    add("--group", metavar="COLUMN", help="which rows are candidates for the same query")
     add("--no-label", metavar="VALUE", help="the label that marks a text as having none")
     add("--header", choices=("true", "false"), help="whether the first row holds headings")
     add_source_flags(parser)

@@ -124,6 +124,14 @@ CountOrLimit = Annotated[
         json_schema_input_type=int | Limit,
     ),
 ]
+TextFormat = Annotated[
+    Literal["tsv", "csv", "json", "parquet", "conll", "lines", "stream"], ANY_CASE
+]
+Columns = Annotated[
+    list[str],
+    Field(min_length=1),
+    BeforeValidator(listed, json_schema_input_type=str | int | list[str | int]),
+]
 Recipes = Annotated[list[Name], Field(min_length=1)]
 Shards = Annotated[Count, Field(le=MAX_SHARDS, json_schema_extra={"maximum": MAX_SHARDS})]
 
@@ -284,23 +292,18 @@ class TextDataset(Dataset):
     """One file of texts to export."""
 
     label_keys = {"classes", "first_label", "no_label", "limit"}
-    reading_keys = {"format", "text", "label", "header"}
+    reading_keys = {"format", "text", "label", "target", "group", "header"}
 
-    format: (
-        Annotated[Literal["tsv", "csv", "json", "parquet", "conll", "lines"], ANY_CASE] | None
-    ) = None
-    """By default, as the file's name or its first lines say."""
-    text: (
-        Annotated[
-            list[str],
-            Field(min_length=1, max_length=2),
-            BeforeValidator(listed, json_schema_input_type=str | int | list[str | int]),
-        ]
-        | None
-    ) = None
+    format: TextFormat | None = None
+    """By default, as the file's name or its first lines say. A stream is one long text."""
+    text: Annotated[Columns, Field(max_length=2)] | None = None
     """One column or two, by heading or by number from 1. By default, those with usual headings."""
     label: str | None = None
     """The column of the labels or tags, or `none`."""
+    target: Columns | None = None
+    """The column of what a model should write for each text, or several for several references."""
+    group: str | None = None
+    """The column that says which rows are candidates for the same query."""
     header: bool | None = None
     """Whether the first row holds headings. By default it does, if it looks so."""
     classes: AnyLocation | None = None
@@ -311,4 +314,16 @@ class TextDataset(Dataset):
     """The label that stands for none, such as -1."""
 
     def reading(self) -> dict[str, Any]:
-        return super().reading() | {"encoding": self.source.encoding}
+        max_blocks = self.limit.count if self.limit and self.format == "stream" else None
+        return super().reading() | {"encoding": self.source.encoding, "max_blocks": max_blocks}
+
+    @model_validator(mode="after")
+    def _stream_is_one_text(self) -> Self:
+        if self.format != "stream":
+            return self
+        for key in ("label", "target", "group", "classes"):
+            if getattr(self, key) not in (None, "none"):
+                raise ValueError(f"a stream is one text, with no `{key}`; remove that")
+        if self.limit and self.limit.seed is not None:
+            raise ValueError("`limit` takes a stream's first blocks; remove its seed")
+        return self

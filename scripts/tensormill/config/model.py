@@ -29,6 +29,8 @@ from tensormill.sources.location import Location
 _FIRST_KEYS = ("source", "labels", "classes", "label_column", "unlabelled")
 _KEYS_IF_SET = (
     "no_label",
+    "target",
+    "group",
     "pattern",
     "limit",
     "select",

@@ -36,7 +36,17 @@ _STARTS = ("extends", "timm", "huggingface", "vocab", "python", "steps")
 # What a recipe with no steps takes: for a Hugging Face model by the kind of sample, and by preset.
 _OPTIONS = {
     "images": ("backend", "inputs", "size", "dtype"),
-    "texts": ("length", "overlap", "inputs", "dtype", "lower_case"),
+    "texts": (
+        "length",
+        "overlap",
+        "inputs",
+        "dtype",
+        "lower_case",
+        "prefix",
+        "pairs",
+        "pad_side",
+        "special_tokens",
+    ),
     "audio": ("length", "inputs", "dtype"),
     "waveform": ("length", "rate", "dtype"),
     "log-mel": ("length", "dtype"),
@@ -88,6 +98,11 @@ Lengths = Annotated[
     list[Annotated[Count, Field(le=10**8)]],
     Field(min_length=1),
     BeforeValidator(listed, json_schema_input_type=int | list[int]),
+]
+Prefixes = Annotated[
+    list[str],
+    Field(min_length=1, max_length=2),
+    BeforeValidator(listed, json_schema_input_type=str | list[str]),
 ]
 Library = Annotated[base.Library, ANY_CASE]
 Color = Annotated[state.Color, ANY_CASE]
@@ -151,7 +166,7 @@ class Recipe(Section):
     huggingface: TypedPath | None = None
     """A model whose processor makes the tensors: a folder, or NAME or NAME@REVISION on the hub."""
     vocab: TypedPath | None = None
-    """For texts: the vocab.txt of Google's BERT."""
+    """For texts: the vocab.txt of Google's BERT, or a SentencePiece .model file."""
     python: Annotated[TypedPath, AfterValidator(function_address)] | None = None
     """Your own function, as FILE.py:FUNCTION."""
 
@@ -169,6 +184,14 @@ class Recipe(Section):
     """For texts: cuts a long one into windows, which share this many tokens."""
     lower_case: bool | None = None
     """For texts. By default as the model says, or true if a bare vocabulary has no capitals."""
+    prefix: Prefixes | None = None
+    """For texts: what to put before each, such as "query: ". For a pair, one or two."""
+    pairs: Annotated[Literal["together", "separate"], ANY_CASE] | None = None
+    """Whether two texts share a tensor. By default they do, unless the model is an embedder."""
+    pad_side: Annotated[Literal["left", "right"], ANY_CASE] | None = None
+    """For texts. By default as the tokenizer says, which is usually right."""
+    special_tokens: Annotated[Literal["bos", "eos", "both", "none"], ANY_CASE] | None = None
+    """With a SentencePiece file as vocab: which of its tokens go around each text."""
     rate: Annotated[int, Field(ge=1000, le=384_000)] | None = None
     """For waveform: samples a second."""
 

@@ -36,6 +36,7 @@ class Labels:
     selected: list[bool] | None = None  # where `select` leaves some samples out
     several: dict[str, list[int]] = field(default_factory=dict)  # by source, where there are more
     missing: int = 0  # samples that were asked for and that the source lacks
+    groups: list[str] | None = None  # of each sample, where `limit` must keep a group whole
 
     def write(self, folder: Path) -> "Labelling":
         write_json(folder / SEVERAL, self.several)

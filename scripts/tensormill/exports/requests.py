@@ -31,7 +31,10 @@ class SampleReading:
     format: str | None = None
     text: list[str] | None = None
     label: str | None = None
+    target: list[str] | None = None
+    group: str | None = None
     header: bool | None = None
+    max_blocks: int | None = None  # a stream's `limit`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,7 +43,10 @@ def narrow(
     seed = limit["seed"] if limit else None
     sources = (sample["source"] for sample in listing.samples())
     candidates = compress(zip(sources, labels.of_samples, strict=True), is_selected)
-    if seed is None:
+    if labels.groups:
+        groups = _whole_groups(labels.groups, count, seed)
+        chosen = set(compress(sources, (group in groups for group in labels.groups)))
+    elif seed is None:
         chosen = {source for source, _ in islice(candidates, count)}
     else:
         chosen = set(balanced(candidates, count, seed))
@@ -53,6 +56,8 @@ def narrow(
     notes = list(labels.notes)
     covered = len(set(kept) - {None})
     classes = len(set(compress(labels.of_samples, is_selected)) - {None})
+    if labels.groups and len(kept) > count:
+        notes.append(f"`limit` keeps whole groups, so it took {len(kept):,} in place of {count:,}")
     if seed is None and covered < min(classes, count):
         notes.append(
             f"the first {count:,} cover {covered:,} of the {classes:,} classes. For a balanced "
@@ -61,6 +66,21 @@ def narrow(
     texts = compress(labels.texts, is_kept)
     narrowed = _leave_out(listing, is_selected, is_kept)
     return narrowed, replace(labels, of_samples=kept, notes=notes, texts=texts)
+
+
+def _whole_groups(groups: list[str], count: int, seed: int | None) -> set[str]:
+    """The first ones, or a seeded choice, until they hold `count` samples."""
+    sizes = Counter(groups)
+    order = list(sizes)
+    if seed is not None:
+        order.sort(key=lambda group: value_digest([seed, group]))
+    chosen = set()
+    for group in order:
+        if count <= 0:
+            break
+        chosen.add(group)
+        count -= sizes[group]
+    return chosen
 
 
 def _leave_out(listing: Listing, is_selected: list[bool], is_kept: list[bool]) -> Listing:

@@ -50,7 +50,7 @@ class ParquetImages:
         budget.check(metadata.num_rows, size)
         self._image = self._image_column(schema)
         self._others = [field.name for field in schema if _may_be_label(field.type)]
-        self.class_names = _class_names(schema.metadata or {})
+        self.class_names = class_names(schema.metadata or {})
 
     def _image_column(self, schema: Any) -> str:
         columns: list[str] = [field.name for field in schema if _holds_bytes(field.type)]
@@ -112,7 +112,7 @@ def _may_be_label(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
+def class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
     """By column, from the features that Hugging Face's `datasets` records."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]

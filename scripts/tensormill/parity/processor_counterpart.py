@@ -48,9 +48,9 @@ def _images(export: Export, tree: SourceTree, model_files: Path, recipe: Json) -
 
 def _texts(export: Export, tree: SourceTree, model_files: Path, recipe: Json) -> Reference:
     tokenizer = processors.tokenizer(model_files, recipe)
+    longest = processors.longest_of(recipe)
 
-    def windows(index: int) -> Windows:
-        parts, form = export.texts[index]["parts"], export.texts[index]["form"]
+    def encoded_windows(parts: list[str], form: str) -> Windows:
         overlap = processors.overlap_of(recipe, form)
         # A batch of one text, or one batch for each half of a pair.
         batches = [[parts]] if form == "words" else [[part] for part in parts]
@@ -59,20 +59,42 @@ def _texts(export: Export, tree: SourceTree, model_files: Path, recipe: Json) ->
             *batches,
             is_split_into_words=form == "words",
             truncation="only_second" if is_pair and overlap is not None else True,
-            max_length=processors.longest_of(recipe),
+            max_length=longest,
             stride=overlap or 0,
             return_overflowing_tokens=overlap is not None,
             return_attention_mask=True,
             return_token_type_ids=True,
         )
-        found: Windows = []
-        for row, token_ids in enumerate(encoded["input_ids"]):
-            window = {name: encoded[name][row] for name in _TOKEN_INPUTS}
-            if "length" in recipe:
-                length = _fitting_length(recipe, len(token_ids))
-                window = tokenizer.pad(window, padding="max_length", max_length=length)
-            found.append(window)
-        return found
+        rows = range(len(encoded["input_ids"]))
+        return [{name: encoded[name][row] for name in _TOKEN_INPUTS} for row in rows]
+
+    def blocks(text: str, count: int) -> Windows:
+        encoded = tokenizer(text, return_attention_mask=True, return_token_type_ids=True)
+        step = longest - recipe.get("overlap", 0)
+        return [
+            {name: encoded[name][start : start + longest] for name in _TOKEN_INPUTS}
+            for start in range(0, count * step, step)
+        ]
+
+    def completed(window: Mapping[str, Any]) -> Mapping[str, Any]:
+        if "length" in recipe:
+            length = _fitting_length(recipe, len(window["input_ids"]))
+            window = tokenizer.pad(window, padding="max_length", max_length=length)
+        mask = np.asarray(window["attention_mask"])
+        first = recipe.get("first_position", 0)
+        positions = np.where(mask, mask.cumsum() - 1 + first, max(first - 1, 0))
+        return {**window, "position_ids": positions}
+
+    def windows(index: int) -> Windows:
+        form = export.texts[index]["form"]
+        parts = processors.prefixed(recipe, form, export.texts[index]["parts"])
+        if form == "stream":
+            found = blocks(parts[0], len(export.originals[index].rows))
+        elif processors.is_separate(recipe, form, parts):
+            found = [window for part in parts for window in encoded_windows([part], "plain")]
+        else:
+            found = encoded_windows(parts, form)
+        return [completed(window) for window in found]
 
     return windows
 

@@ -53,6 +53,7 @@ class Table:
     columns: list[str]  # their numbers from 1, where there are no headings
     rows: Iterable[TableRow]
     notes: list[str] = field(default_factory=list)
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # by column, in Parquet
 
     def find(self, *names: str) -> int | None:
         """The first of these columns that there is."""
@@ -390,6 +391,8 @@ def of_records(origin: str, records: Stream[tuple[int, Any]]) -> Table:
 def read_parquet(path: Path, origin: str) -> Table:
     from pyarrow import ArrowException, parquet
 
+    from tensormill.packed.parquet import class_names
+
     def damaged(error: Exception) -> UserError:
         return UserError(f"{origin} is no Parquet file ({error!s:.100}). Fetch it again.")
 
@@ -414,10 +417,11 @@ def read_parquet(path: Path, origin: str) -> Table:
     try:
         with parquet.ParquetFile(path) as file:
             columns = file.schema_arrow.names
+            names = class_names(file.schema_arrow.metadata or {})
             groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
             stored_size = sum(group.total_byte_size for group in groups)
     except (ArrowException, OSError, ValueError) as error:
         raise damaged(error) from None
     if stored_size > MAX_FILE_BYTES:
         raise too_large
-    return Table(origin, columns, Stream(rows))
+    return Table(origin, columns, Stream(rows), class_names=names)

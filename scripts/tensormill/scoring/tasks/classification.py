@@ -119,10 +119,15 @@ class Classification(Task):
         largest = max(subset) if isinstance(subset, list) else self._largest_label
         if largest >= classes:
             besides = " besides its `background`" if has_background else ""
+            remedy = "Check that the model belongs to this dataset."
+            if not self._names and not isinstance(subset, list):
+                remedy += (
+                    " If the labels count from 1, set the dataset's `first_label`. If they are "
+                    "codes, list them in a file in the model's order, as the dataset's `classes`."
+                )
             raise UserError(
                 f"the model scores {counted(classes, 'class', 'classes')}{besides}, but "
-                f"{self.export.folder} has labels up to {largest:,}. "
-                "Check that the model belongs to this dataset."
+                f"{self.export.folder} has labels up to {largest:,}. {remedy}"
             )
         self._numbered_apart = bool(self._names) and self._classes < classes
         if subset is True and (self._numbered_apart or not len(self._present)):
