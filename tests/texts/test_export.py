@@ -250,7 +250,6 @@ def test_kinds_of_sample_are_not_mixed_up(sections, said):
     ("table", "cause", "remedy"),
     [
         ("text,body,label\n,good,1\n ,bad,0\n", "every text is empty", ["--text", "body"]),
-        ("text,label\ngood,4.2\nbad,0.5\nso so,3.0\n", "are real numbers", ["--label", "none"]),
     ],
 )
 def test_a_column_that_cannot_be_meant_is_refused_with_a_remedy(cli, table, cause, remedy):

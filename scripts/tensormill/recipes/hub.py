@@ -26,8 +26,9 @@ from tensormill.sources.staged import FILES
 
 # Google's BERT has other names for these inputs.
 SYNONYMS = {"input_mask": "attention_mask", "segment_ids": "token_type_ids"}
+VOCABULARIES = (".txt", ".model", ".spm")  # the endings of those that a recipe may name alone
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
-_SETTINGS = (".json", ".txt", ".model")  # never .py, so that there is no remote code to run
+_SETTINGS = (".json", ".txt", ".model", ".spm")  # never .py, so there is no remote code to run
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # the older only if the newer is missing
 _RESULT_PATTERNS = ("images/*/*", "texts/*/*", "audio/*/*", "scores/*")
 
@@ -47,7 +48,7 @@ def usual_name(name: str) -> str:
 def local_model(name: str) -> Path | None:
     """None for a name on the hub. As in transformers, a folder of that name comes first."""
     path = local_path(name)
-    is_on_hub = _HUB_NAME.fullmatch(name) and not name.endswith(".txt") and not path.exists()
+    is_on_hub = _HUB_NAME.fullmatch(name) and not name.endswith(VOCABULARIES) and not path.exists()
     return None if is_on_hub else path
 
 
@@ -124,9 +125,20 @@ def how_to_move(name: str) -> str:
     return f"To use another revision, write it after the name, as in {name.partition('@')[0]}@main."
 
 
+def has_own_settings(folder: Path) -> bool:
+    """Whether transformers can tell which tokenizer its vocabulary is for."""
+    names = ("config.json", "tokenizer_config.json", "tokenizer.json")
+    return any((folder / name).exists() for name in names)
+
+
+def model_config(folder: Path) -> dict[str, Any]:
+    """Empty for a tokenizer that was saved alone."""
+    return read_settings(folder / "config.json")
+
+
 def model_facts(folder: Path) -> dict[str, Any]:
     """What scores need to read its outputs: its classes, a CTC model's letters, its pooling."""
-    config = read_settings(folder / "config.json")
+    config = model_config(folder)
     architectures = config.get("architectures")
     architecture = architectures[0] if architectures else None
     facts: dict[str, Any] = {"architecture": architecture}

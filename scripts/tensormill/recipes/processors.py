@@ -18,17 +18,21 @@ from tensormill.core.errors import UserError
 from tensormill.core.guest import owns_process
 from tensormill.core.phrases import did_you_mean
 from tensormill.core.text import read_text
-from tensormill.recipes.hub import SYNONYMS, model_facts
+from tensormill.recipes import sentencepiece_files
+from tensormill.recipes.hub import SYNONYMS, has_own_settings, model_facts
+from tensormill.recipes.positions import first_position, takes_positions
 from tensormill.recipes.probing import picture_facts
+from tensormill.recipes.sentence_models import SentenceModel, read_sentence_model
 
 if owns_process():
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it is read at the import
 
 import transformers
+from tokenizers import normalizers
 
 Json = Mapping[str, Any]
 OFFLINE = {"local_files_only": True, "trust_remote_code": False}
-_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", *SYNONYMS)
+_TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids", *SYNONYMS)
 _USUAL_LENGTH = 512
 _NO_LIMIT = 10**6  # a tokenizer that has none gives a huge number
 _USUAL_OVERLAP = 128  # of a question's windows
@@ -83,8 +87,11 @@ def image_processor(folder: Path, recipe: Json) -> Callable[[Image.Image], dict[
 def tokenizer(folder: Path, recipe: Json) -> Any:
     keys = {"do_lower_case": recipe["lower_case"]} if "lower_case" in recipe else {}
     with loading(recipe["name"], "tokenizer"):
+        pieces = sentencepiece_files.bare_file(folder)
         vocabulary = _bare_vocabulary(folder)
-        if vocabulary:
+        if pieces:
+            loaded = sentencepiece_files.tokenizer(pieces, recipe["special_tokens"])
+        elif vocabulary:
             indexes = {token: index for index, token in enumerate(vocabulary)}
             loaded = transformers.BertTokenizer(vocab=indexes, **keys)
         else:
@@ -93,6 +100,11 @@ def tokenizer(folder: Path, recipe: Json) -> Any:
         raise UserError(f"{recipe['name']} has no vocabulary. Save the tokenizer there too.")
     if recipe.get("pad_token"):
         loaded.pad_token = recipe["pad_token"]
+    loaded.padding_side = recipe.get("pad_side", loaded.padding_side)
+    if recipe.get("adds_lower_case"):
+        backend = loaded.backend_tokenizer
+        own = [] if backend.normalizer is None else [backend.normalizer]
+        backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
     return loaded
 
 
@@ -106,6 +118,27 @@ def overlap_of(recipe: Json, form: str) -> int | None:
     usual = {"questions": min(_USUAL_OVERLAP, longest_of(recipe) // 3), "words": 0}
     overlap: int | None = recipe.get("overlap", usual.get(form))
     return overlap
+
+
+def is_separate(recipe: Json, form: str, parts: Sequence[str]) -> bool:
+    """Whether these are a pair whose two texts each get tensors of their own."""
+    return recipe.get("pairs") == "separate" and form != "words" and len(parts) == 2
+
+
+def prefixed(recipe: Json, form: str, parts: list[str]) -> list[str]:
+    """A single prefix starts every tensor, so a pair that stays together gets it once."""
+    prefixes = list(recipe.get("prefix", ()))
+    if not any(prefixes):
+        return parts
+    if form == "words":
+        raise UserError(f"{recipe['name']}: tagged words take no `prefix`. Remove it.")
+    if len(prefixes) > len(parts):
+        raise UserError(
+            f"{recipe['name']} has two prefixes, but the texts are no pairs. Give one `prefix`."
+        )
+    if len(prefixes) < len(parts):
+        prefixes.append(prefixes[0] if is_separate(recipe, form, parts) else "")
+    return [prefix + part for prefix, part in zip(prefixes, parts, strict=True)]
 
 
 def unbatched(batch: Mapping[str, Any]) -> dict[str, Any]:
@@ -148,32 +181,81 @@ def _for_images(folder: Path, recipe: Json) -> dict[str, Any]:
 
 def _for_texts(folder: Path, recipe: Json) -> dict[str, Any]:
     name = recipe["name"]
-    settled = dict(recipe)
-    vocabulary = _bare_vocabulary(folder)
-    if vocabulary and "lower_case" not in recipe:
-        has_capitals = any(token[:1].isupper() and token.isascii() for token in vocabulary)
-        settled["lower_case"] = not has_capitals
-        case = "capitals" if has_capitals else "no capitals, so texts are lower-cased"
-        say(f"{name} has {case}. `lower_case` overrides that.")
+    sentence_model = read_sentence_model(folder) or SentenceModel()
+    settled = {"dtype": "int64", **recipe, **_for_bare_files(folder, recipe)}
     loaded = tokenizer(folder, settled)
-    if not loaded.is_fast:
-        raise UserError(f"the tokenizer of {name} gives no offsets. Use a `python` recipe.")
     if loaded.pad_token is None and loaded.eos_token:
         settled["pad_token"] = loaded.eos_token
         say(f"{name} has no padding token, so {loaded.eos_token} is used.")
-    limit = int(loaded.model_max_length) if loaded.model_max_length < _NO_LIMIT else None
-    if limit and max(recipe.get("length", [0])) > limit:
-        raise UserError(f"{name} takes at most {limit:,} tokens. Lower `length`.")
-    settled["longest"] = limit or _USUAL_LENGTH
+    if _needs_lower_case(loaded, recipe, sentence_model):
+        settled["adds_lower_case"] = True
+    settled["longest"] = _length_limit(loaded, recipe, sentence_model)
     room = longest_of(settled) - loaded.num_special_tokens_to_add(pair=True)
     if room < recipe.get("overlap", 0) + 2:
         raise UserError(f"{name}: that `length` leaves no room for text, beside any `overlap`.")
+    settled["inputs"] = checked_inputs(recipe, _TOKEN_INPUTS, _usual_inputs(loaded, folder, recipe))
+    if "position_ids" in settled["inputs"]:
+        settled["first_position"] = first_position(name, folder, loaded.pad_token_id)
+    settled.setdefault("pad_side", loaded.padding_side)
+    # An embedder was trained on one text at a time.
+    settled.setdefault("pairs", "separate" if sentence_model.pooling else "together")
+    prompt = sentence_model.default_prompt
+    settled.setdefault("prefix", [prompt] if prompt else [])
+    if sentence_model.prompts and not settled["prefix"]:
+        prompts = ", ".join(f"{key} {text!r}" for key, text in sentence_model.prompts.items())
+        say(f"{name} has prompts, of which none is used unless `prefix` gives it: {prompts}.")
+    return settled
+
+
+def _for_bare_files(folder: Path, recipe: Json) -> dict[str, Any]:
+    """What a vocabulary with no settings leaves open."""
+    name = recipe["name"]
+    pieces = sentencepiece_files.bare_file(folder)
+    if "special_tokens" in recipe and not pieces:
+        raise UserError(f"{name} says which special tokens it takes. Remove `special_tokens`.")
+    if pieces and "special_tokens" not in recipe:
+        usual = sentencepiece_files.usual_special_tokens(pieces)
+        say(f"{name}: each text gets the {usual} token. `special_tokens` overrides that.")
+        return {"special_tokens": usual}
+    vocabulary = _bare_vocabulary(folder)
+    if vocabulary and "lower_case" not in recipe:
+        has_capitals = any(token[:1].isupper() and token.isascii() for token in vocabulary)
+        case = "capitals" if has_capitals else "no capitals, so texts are lower-cased"
+        say(f"{name} has {case}. `lower_case` overrides that.")
+        return {"lower_case": not has_capitals}
+    return {}
+
+
+def _needs_lower_case(loaded: Any, recipe: Json, sentence_model: SentenceModel) -> bool:
+    """Whether we must add that step, as most tokenizers but BERT's ignore the setting."""
+    if not recipe.get("lower_case", sentence_model.lower_case):
+        return False
+    if not loaded.is_fast:
+        raise UserError(f"the tokenizer of {recipe['name']} cannot take `lower_case`. Remove it.")
+    normalizer = loaded.backend_tokenizer.normalizer
+    return normalizer is None or "A" in normalizer.normalize_str("A")
+
+
+def _length_limit(loaded: Any, recipe: Json, sentence_model: SentenceModel) -> int:
+    """Where a text is cut if the recipe has no `length`."""
+    limit = int(loaded.model_max_length) if loaded.model_max_length < _NO_LIMIT else None
+    published = sentence_model.max_length
+    length = max(recipe.get("length", [0]))
+    if limit and length > max(limit, published or 0):
+        raise UserError(f"{recipe['name']} takes at most {limit:,} tokens. Lower `length`.")
+    if published and length > published:
+        say(f"{recipe['name']} is published with a limit of {published:,} tokens, below `length`.")
+    return published or limit or _USUAL_LENGTH
+
+
+def _usual_inputs(loaded: Any, folder: Path, recipe: Json) -> list[str]:
     usual = [key for key in _TOKEN_INPUTS if key in loaded.model_input_names]  # in models' order
     if (model_facts(folder)["architecture"] or "").startswith("DistilBert"):
         # It shares BERT's tokenizer, but takes no token types.
         usual = [key for key in usual if key != "token_type_ids"]
-    settled["inputs"] = checked_inputs(recipe, _TOKEN_INPUTS, usual)
-    return {"dtype": "int64", **settled}
+    if recipe.get("pad_side") == "left" and takes_positions(folder):
+        usual.append("position_ids")  # or the model would count the padding's positions too
+    return usual
 
 
 def checked_inputs(recipe: Json, possible: Sequence[str], usual: Sequence[str]) -> list[str]:
@@ -187,9 +269,8 @@ def checked_inputs(recipe: Json, possible: Sequence[str], usual: Sequence[str]) 
 
 def _bare_vocabulary(folder: Path) -> list[str]:
     """Google's BERT comes with a vocab.txt, and with none of transformers' settings."""
-    own = ("config.json", "tokenizer_config.json", "tokenizer.json")
     path = folder if folder.is_file() else folder / "vocab.txt"
-    if not path.is_file() or any((folder / name).exists() for name in own):
+    if not path.is_file() or has_own_settings(folder) or sentencepiece_files.bare_file(folder):
         return []
     text = read_text(path, _MAX_VOCABULARY_BYTES)
     tokens = [line.strip(" \t") for line in text.rstrip("\n").split("\n")]

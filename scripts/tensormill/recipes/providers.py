@@ -77,6 +77,8 @@ class HuggingFace:
             packages["torch"] = "torch"
         elif kind != "texts":
             packages["torchvision"] = "torchvision"
+        elif self.model(spec).endswith((".model", ".spm")):
+            packages["sentencepiece"] = "sentencepiece"
         return packages
 
     def request(self, spec: Json) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tensormill.core.errors import UserError
 from tensormill.exports.function import FunctionConverter
 from tensormill.exports.info import token_places
 from tensormill.exports.kind import Converted, Converter, Target
@@ -17,6 +18,8 @@ class _Row(dict[str, Any]):
     """What the function is given, beside the parts that a task scores."""
 
     def __init__(self, text: dict[str, Any]) -> None:
+        if "max_blocks" in text:
+            raise UserError("a `python` recipe cuts a stream into blocks itself. Remove `limit`.")
         super().__init__(text["row"])
         self.form: str = text["form"]
         self.parts: list[str] = text["parts"]

@@ -16,6 +16,7 @@ class TextDescriber(RunnerForms):
     notes: ClassVar[Mapping[str, str]] = {
         "truncated": "truncated to fit `length`",
         "shortened": "whose question, or first text, was truncated to leave room in its windows",
+        "limited": "cut off after as many blocks as `limit` says",
         "unknown": "with unknown tokens",
         "empty": "with no words",
         **function.NOTES,
@@ -29,12 +30,13 @@ class TextDescriber(RunnerForms):
         super().write_more(draft)
         if draft.target.function:
             draft.require_in_all_or_none("places", "`word_ids` or `offsets`")
-        if "places" in draft.first.outcome["details"]:
-            places = (
-                {"bin": sample.bin, "places": sample.outcome["details"]["places"]}
+        keys = [key for key in ("places", "repeated") if key in draft.first.outcome["details"]]
+        if keys:
+            records = (
+                {"bin": sample.bin} | {key: sample.outcome["details"][key] for key in keys}
                 for sample in draft.samples()
             )
-            write_records(draft.folder / TOKENS, places, durable=False)
+            write_records(draft.folder / TOKENS, records, durable=False)
 
     def advice(self, draft: Draft) -> list[str]:
         tokens = 0

@@ -1,9 +1,9 @@
-"""Each text's class, its answers or its tags."""
+"""Each text's class or real number, its answers, its tags or its targets."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,12 @@ from tensormill.labels.given import LabelOptions, read_given
 from tensormill.labels.indexes import Indexes, by_class_list, by_own_order
 from tensormill.tables import cells
 from tensormill.texts.read import Texts
+from tensormill.texts.real_labels import real_values
 from tensormill.texts.samples import Rows, text_name
+from tensormill.texts.tags import named_tags
 
 _Written = tuple[str, ...]  # a text's labels as the file spells them; most have one
 _EXAMPLES = 3
-_REAL_NUMBER = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*")
 
 
 @dataclass
@@ -43,28 +44,45 @@ class _Column:
 def label_texts(
     tree: Rows, listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
-    found = tree.found
     options = LabelOptions.of(settings)
-    unlabelled = Labels("none", [None] * listing.count, notes=found.notes, texts=_records(found))
-    if found.form != "plain" or not found.labelled_by:
-        if options.first_label is not None or options.no_label is not None:
-            raise UserError(
-                f"{tree.origin} has no column of classes. Remove `first_label` and `no_label`."
-            )
-        return unlabelled
-    column = _read_column(found)
-    _refuse_vectors(tree.origin, column)
     classes = None
     inputs = {}
     if "classes" in staged:
         given = read_given("classes", staged, settings)
         classes = given.class_list(options.first_label)
         inputs["classes"] = given.for_manifest()
-    indexes = _indexes(tree.origin, column.labels(), classes, options)
+    found = tree.found
+    if found.form == "plain" and found.labelled_by:
+        labels = _of_column(tree, classes, options)
+    elif options.first_label is not None or options.no_label is not None:
+        raise UserError(
+            f"{tree.origin} has no column of classes. Remove `first_label` and `no_label`."
+        )
+    else:
+        truths = _own_truths(tree, classes)
+        labels = Labels("none", [None] * listing.count, notes=list(found.notes))
+        labels = replace(labels, texts=_records(found, truths))
+    first = next(iter(found.texts))
+    if first.targets is not None:
+        labels.notes.extend(_untargeted_notes(found))
+    groups = None if first.group is None else [str(text.group) for text in found.texts]
+    return replace(labels, inputs=inputs, groups=groups)
+
+
+def _of_column(tree: Rows, classes: ClassList | None, options: LabelOptions) -> Labels:
+    """Its labels are classes or real numbers."""
+    found = tree.found
+    column = _read_column(found)
+    _refuse_vectors(tree.origin, column)
+    given = column.labels()
+    if options.no_label is not None:
+        given = _without(given, options.no_label)
+    values = None if classes else real_values(tree.origin, given)
+    if values:
+        return _of_real_numbers(tree, column, values, options)
+    indexes = _indexes(tree.origin, given, classes, options)
     right = {written: _classes_of(written, indexes) for written in column.first_lines}
     notes = found.notes + _unlabelled_notes(column, right) + indexes.notes
-    if not indexes.of_label:
-        return replace(unlabelled, notes=notes)
     labels = []
     several = {}
     for index, written in enumerate(column.of_texts):
@@ -74,23 +92,55 @@ def label_texts(
             several[text_name(index)] = own
     if several:
         notes.append(several_labels_note(len(several), "text"))
-    return Labels(
-        found.labelled_by,
-        labels,
-        indexes.classes,
-        notes,
-        inputs=inputs,
-        texts=_records(found),
-        several=several,
-    )
+    method = found.labelled_by if indexes.of_label else "none"
+    texts = _records(found, repeat(None))
+    return Labels(method, labels, indexes.classes, notes, texts=texts, several=several)
 
 
-def _records(found: Texts) -> Iterator[dict[str, Any]]:
-    for text in found.texts:
-        record = {"id": text.where, "form": found.form, "parts": text.parts}
-        if found.form != "plain" and text.label is not None:
-            record["truth"] = text.label
+def _of_real_numbers(
+    tree: Rows, column: _Column, values: dict[str, float], options: LabelOptions
+) -> Labels:
+    found = tree.found
+    cause = f"{tree.origin} has real numbers in {found.labelled_by}"
+    if options.first_label is not None:
+        raise UserError(f"{cause}, which are no classes. Remove `first_label`.")
+    if next(iter(found.texts)).targets is not None:
+        raise UserError(f"{cause}, and a text has only one truth. Remove `label` or `target`.")
+    right = {}
+    for written, lines in column.first_lines.items():
+        if len(written) > 1:
+            raise UserError(f"{cause}, and {lines[0]} has several. Give one, or set `label: none`.")
+        right[written] = [values[label] for label in written if label in values]
+    scale = f"real numbers from {min(values.values()):g} to {max(values.values()):g}"
+    notes = [*found.notes, f"labels from {found.labelled_by}: {scale}"]
+    notes += _unlabelled_notes(column, right)
+    truths = (next(iter(right[written]), None) for written in column.of_texts)
+    return Labels("none", [None] * len(column.of_texts), notes=notes, texts=_records(found, truths))
+
+
+def _own_truths(tree: Rows, classes: ClassList | None) -> Iterator[Any]:
+    """Each text's answers or tags."""
+    found = tree.found
+    if found.form != "words":
+        return (text.label for text in found.texts)
+    return named_tags(tree.origin, found, classes)
+
+
+def _records(found: Texts, truths: Iterable[Any]) -> Iterator[dict[str, Any]]:
+    for text, truth in zip(found.texts, truths, strict=False):
+        record: dict[str, Any] = {"id": text.where, "form": found.form, "parts": text.parts}
+        if text.targets:
+            record["truth"] = text.targets
+        elif truth is not None:
+            record["truth"] = truth
+        if text.group is not None:
+            record["group"] = text.group
         yield record
+
+
+def _untargeted_notes(found: Texts) -> list[str]:
+    lines = [text.where for text in found.texts if not text.targets]
+    return [f"{counted(len(lines), 'text')} with no target: {examples(lines)}"] if lines else []
 
 
 def _read_column(found: Texts) -> _Column:
@@ -137,9 +187,7 @@ def _indexes(
 ) -> Indexes:
     """Of the labels that are classes. The others stand for no label."""
     first = options.first_label
-    if options.no_label is not None:
-        labels = _without(labels, options.no_label)
-    elif (first or 0) >= 0 and not (classes and classes.find("-1")):
+    if options.no_label is None and (first or 0) >= 0 and not (classes and classes.find("-1")):
         numbers = set(map(cells.as_integer, labels))
         if numbers == {-1, 1} and first is None and (classes is None or len(classes.names) == 2):
             return _by_sign(labels, classes)
@@ -149,23 +197,25 @@ def _indexes(
         return Indexes({}, [], [])
     if classes:
         return by_class_list(origin, labels, classes, first or 0)
-    _refuse_real_numbers(origin, labels)
     remedy = "set `first_label` to the lowest, or `label` to none"
     indexes = by_own_order(origin, labels, first, remedy)
     if indexes.classes:
         order = examples(indexes.classes, 6)
         note = f"numbered from 0 as {order}. Give `classes` if the model's order differs"
         indexes.notes.insert(0, note)
+    indexes.notes.extend(_codes_notes(indexes))
     return indexes
 
 
-def _refuse_real_numbers(origin: str, labels: dict[str, str]) -> None:
-    fractions = [label for label in labels if _REAL_NUMBER.fullmatch(label)]
-    if 2 * len(fractions) > len(labels):
-        raise UserError(
-            f"{origin}: {labels[fractions[0]]}labels such as {examples(fractions)} are real "
-            "numbers, not classes. Set `label` to none, or list them in `classes` if they are."
-        )
+def _codes_notes(indexes: Indexes) -> list[str]:
+    """They are never renumbered unasked, since the file may merely lack some of the classes."""
+    used = sorted(set(indexes.of_label.values()))
+    if indexes.classes or used[0] <= len(used):
+        return []
+    return [
+        f"the labels {examples([str(number) for number in used])} were kept as class numbers. If "
+        "they are codes, list all the codes in `classes`, in the model's order"
+    ]
 
 
 def _classes_of(written: _Written, indexes: Indexes) -> list[int]:
@@ -199,7 +249,7 @@ def _refuse_unclear_minus_one(origin: str, labels: dict[str, str]) -> None:
         )
 
 
-def _unlabelled_notes(column: _Column, right: dict[_Written, list[int]]) -> list[str]:
+def _unlabelled_notes(column: _Column, right: Mapping[_Written, Sequence[float]]) -> list[str]:
     counts = Counter(written for written in column.of_texts if not right[written])
     notes = []
     for written, count in counts.items():

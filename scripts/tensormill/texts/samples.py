@@ -71,6 +71,8 @@ class Rows(SourceTree):
             if text is None:
                 raise UserError(f"{self.origin} has changed during the run. Run again.")
             sample = {"form": self.found.form, "parts": text.parts, "row": text.row}
+            if self._reading["max_blocks"]:
+                sample["max_blocks"] = self._reading["max_blocks"]
             self._content = _as_json(sample).encode()
             self._index = index
         return self._content

@@ -45,9 +45,7 @@ class Tagging(Task):
 
     def load_truth(self) -> Expected:
         self._tags = self.own_truth("tags")
-        texts = self.export.texts
-        if any(len(tags) != len(texts[index]["parts"]) for index, tags in self._tags.items()):
-            raise UserError(f"{self.export.folder} has no tag for each word. Check `task`.")
+        self._require_named_tags()
         given = given_classes(self.options.classes, self.inputs.files)
         names = list(given.values()) if isinstance(given, dict) else given
         names = names or self.inputs.model.get("classes")
@@ -61,6 +59,18 @@ class Tagging(Task):
         self._answers: dict[int, list[str]] = {}
         self._words_without_token = 0
         return Expected(classes=len(self._names))
+
+    def _require_named_tags(self) -> None:
+        texts = self.export.texts
+        for index, tags in self._tags.items():
+            if not isinstance(tags, list) or len(tags) != len(texts[index]["parts"]):
+                raise UserError(f"{self.export.folder} has no tag for each word. Check `task`.")
+            if any(isinstance(tag, int) for tag in tags):
+                raise UserError(
+                    f"{self.export.folder} has numbers for tags, and a model may number them in "
+                    "another way. List their names in a file, in the order of those numbers, as "
+                    "the dataset's `classes`."
+                )
 
     def add(self, index: int, decoded: Decoded) -> None:
         tag_of_word: dict[int, str] = {}
