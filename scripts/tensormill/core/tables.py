@@ -8,6 +8,8 @@ from pathlib import Path
 from tensormill.core.atomic import atomic_text
 from tensormill.core.phrases import escape_raw_bytes
 
+# In cells that each follow a NUL: what `_cell` or the quoting may have to deal with.
+_NEEDS_CARE = re.compile(r"\0[\s'=+@-]|\r")
 _HARMLESS = re.compile(r"[-\w./ ]*")
 
 
@@ -18,21 +20,28 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         quoted = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
         usual.writerow(header)
         for row in rows:
-            cells = [_cell(value) for value in row]
-            (quoted if any("\r" in cell for cell in cells) else usual).writerow(cells)
+            cells = ["" if value is None else str(value) for value in row]
+            joined = "\0" + "\0".join(cells)
+            if not joined.isascii() or _NEEDS_CARE.search(joined):
+                cells = [_cell(value) for value in row]
+            (quoted if "\r" in joined else usual).writerow(cells)
 
 
 def read_table(path: Path) -> Iterator[dict[str, str]]:
     """One of our own tables, a row at a time."""
     with path.open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file, delimiter="\t"):
-            yield {name: _text_of(cell) for name, cell in row.items()}
+        rows = filter(None, csv.reader(file, delimiter="\t"))
+        header = next(rows, [])
+        for cells in rows:
+            has_quotes = "'" in "".join(cells)
+            yield dict(zip(header, map(_text_of, cells) if has_quotes else cells, strict=False))
 
 
 def path_of_cell(cell: str) -> str:
     """Undoes `path_cell`, and the spelling of bytes that are not UTF-8."""
-    raw = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), cell)
-    return raw.removeprefix("./")
+    if "\\" in cell:
+        cell = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), cell)
+    return cell.removeprefix("./")
 
 
 def path_cell(path: str) -> str:
@@ -43,8 +52,6 @@ def path_cell(path: str) -> str:
 def _cell(value: object) -> str:
     if not isinstance(value, str):
         return "" if value is None else str(value)
-    if value.isascii() and value[:1].isalnum():  # as nearly all are
-        return value
     # A value that has quotes before a formula gets one more too, so that it can be read back.
     return escape_raw_bytes(f"'{value}" if _is_formula(value.lstrip("'")) else value)
 

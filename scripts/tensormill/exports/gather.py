@@ -159,7 +159,8 @@ class Gathering:
             self.rejects.append((outcome["source"], outcome["rejected"]))
             self.has_killed_sample |= "was_killed" in outcome
         for row in rows_of(outcome):
-            self._paths[folder].update(path for path, _ in tensor_files(row))
+            for path, _ in tensor_files(row):
+                self._paths[folder].add(path)
             for name, tensor in row["tensors"].items():
                 self.shapes[name].add(tuple(tensor["shape"]))
 

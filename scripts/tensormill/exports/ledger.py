@@ -90,10 +90,10 @@ def tensor_files(outcome: Outcome) -> list[tuple[str, TensorRecord]]:
 def is_in(folder: Path | str, outcome: Outcome) -> bool:
     """Whether `folder` surely holds the tensors that `outcome` describes."""
     files = tensor_files(outcome)
-    return bool(files) and all(
-        tensor["state"] and tensor["state"] == exact_state(f"{folder}/{path}")
-        for path, tensor in files
-    )
+    for path, tensor in files:
+        if not tensor["state"] or tensor["state"] != exact_state(f"{folder}/{path}"):
+            return False
+    return bool(files)
 
 
 def read_tensor(folder: str, path: str, tensor: TensorRecord) -> bytes:

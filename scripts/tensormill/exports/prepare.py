@@ -127,6 +127,7 @@ def _salvage(target: Target, old_shards: Sequence[Path], folder: Path) -> None:
 
 def _tasks(tree: SourceTree, listing: Listing, targets: Sequence[Target]) -> Iterator[SampleTask]:
     ledgers = {target.name: Ledger(target.result) for target in targets}
+    folders = {name: str(ledger.tensors) for name, ledger in ledgers.items()}
     readers = {target.name: ledgers[target.name].reader(target.method) for target in targets}
     for sample in listing.samples():
         task = SampleTask(source=sample["source"], stem=sample["stem"], earlier={})
@@ -135,7 +136,7 @@ def _tasks(tree: SourceTree, listing: Listing, targets: Sequence[Target]) -> Ite
             earlier = reader.take(sample["source"])
             if earlier and not state:
                 state = tree.state(sample["source"])
-            if not (earlier and is_current(earlier, sample, state, ledgers[name].tensors)):
+            if not (earlier and is_current(earlier, sample, state, folders[name])):
                 task["earlier"][name] = earlier
         if task["earlier"]:
             yield task
