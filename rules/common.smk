@@ -13,6 +13,10 @@ from pathlib import Path
 # The library beside the scripts, so that a checkout needs no installing.
 sys.path.insert(0, str(Path(str(workflow.current_basedir)).parent / "scripts"))
 
+from tensormill.core import help_texts
+
+help_texts.are_read = False
+
 from tensormill.fields import NAME_PATTERN
 from tensormill.plan import resources as needs
 from tensormill.plan.resources import doubling

@@ -9,6 +9,9 @@ import runpy
 import sys
 from pathlib import Path
 
+from tensormill.core import help_texts
+
+help_texts.are_read = False
 # Starting and ending are much of a short job, and the objects that imports make are no garbage.
 gc.set_threshold(50_000)
 atexit.register(gc.freeze)

@@ -16,7 +16,7 @@ from logging import ERROR, LogRecord, getLogger
 from pathlib import Path
 
 # Starting and ending are a large part of a short run, and most of what they make is never garbage.
-gc.set_threshold(100_000)
+gc.set_threshold(1_000_000)
 
 from snakemake import cli
 from snakemake.exceptions import print_exception

@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from tensormill.core import placeholders
+from tensormill.core import help_texts, placeholders
 from tensormill.sources.location import Location
 from tensormill.sources.remote.address import checked_address, is_bucket, is_remote, public_form
 from tensormill.sources.sniff import is_archive_name
@@ -36,7 +36,10 @@ _ALL_CORES = 4096  # Snakemake cuts a job's threads down to --cores
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=help_texts.are_read,
+        coerce_numbers_to_str=True,
     )
 
     @classmethod

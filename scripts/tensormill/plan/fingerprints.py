@@ -23,16 +23,22 @@ def code_fingerprint(root: Path, script: str, package: str = "", is_ours: bool =
 
     With `package`, only its modules count. In site-packages, NumPy's and the rest would be read.
     """
-    found = {root / script}
-    waiting = [root / script]
+    top = os.path.join(root, "")  # paths are text here, as a plan goes through thousands
+    scope = os.path.join(top, package, "")
+    digests = {}
+    waiting = [top + script]
+    found = set(waiting)
     while waiting:
         file = waiting.pop()
-        fresh = set(_imported_files(file, root, _state(file), is_ours)) - found
-        fresh = {path for path in fresh if path.is_relative_to(root / package)}
-        found |= fresh
-        waiting += fresh
-    found |= {template for path in found for template in path.parent.glob(f"{path.stem}.j2")}
-    digests = {str(path.relative_to(root)): _digest(path, _state(path)) for path in found}
+        state = _state(file)
+        digests[file.removeprefix(top)] = _digest(file, state)
+        template = file.removesuffix(".py") + ".j2"
+        if os.path.exists(template):
+            digests[template.removeprefix(top)] = _digest(template, _state(template))
+        for imported in _imported_files(file, top, state, is_ours):
+            if imported.startswith(scope) and imported not in found:
+                found.add(imported)
+                waiting.append(imported)
     return value_digest(digests)
 
 
@@ -46,31 +52,37 @@ def users_fingerprint(path: Path) -> str:
         raise UserError(f"{path}, or a file that it imports: {error}. Correct it.") from None
 
 
-def _state(path: Path) -> str:
+def _state(path: str) -> str:
     """For the caches' keys, as a user's script may be edited while we run."""
-    return state_of(path.stat())
+    return state_of(os.stat(path))
 
 
 @cache
-def _digest(path: Path, state: str) -> str:
-    return file_digest(path)
+def _digest(path: str, state: str) -> str:
+    return file_digest(Path(path))
 
 
 @cache
-def _imported_files(path: Path, root: Path, state: str, is_ours: bool) -> tuple[Path, ...]:
-    source = path.read_bytes()
-    files = set()
+def _imported_files(path: str, top: str, state: str, is_ours: bool) -> set[str]:
+    """`top` is the folder that absolute imports start from, and ends in a slash."""
+    with open(path, "rb") as file:
+        source = file.read()
     if is_ours:  # each import starts a line, so the rest need not be parsed at every run
         source = b"\n".join(_IMPORT.findall(source))
+    folders = path.removeprefix(top).split("/")[:-1]
+    files = set()
     for module in _imported_names(ast.parse(source)):
         name = module.lstrip(".")
         level = len(module) - len(name)  # of a relative import
-        top = path.parents[level - 1] if 0 < level <= len(path.relative_to(root).parts) else root
+        start = folders[: len(folders) + 1 - level] if 0 < level <= len(folders) + 1 else []
         parts = name.split(".")
         for length in range(1, len(parts) + 1):
-            stem = os.path.join(top, *parts[:length])
+            stem = top + "/".join(start + parts[:length])
             files |= {f"{stem}.py", f"{stem}/__init__.py"}
-    return tuple(map(Path, filter(os.path.isfile, files)))
+    return set(filter(_is_our_file if is_ours else os.path.isfile, files))
+
+
+_is_our_file = cache(os.path.isfile)
 
 
 def _imported_names(tree: ast.AST) -> Iterator[str]:
