@@ -12,8 +12,13 @@ from pathlib import Path
 
 from PIL import JpegImagePlugin
 
-PREP_BIN = ("tensormill", "run", "--cores", "8", "prep_bin")
+from tensormill.core.cores import usable_cores
+
 _MAX_TRIMMED = 0.08  # of each side
+
+
+def prep_bin(program: str = "tensormill") -> list[str]:
+    return [program, "run", "--cores", str(max(usable_cores(), 8)), "prep_bin"]
 
 
 def repeated(photos: Path, count: int) -> Iterator[tuple[Path, str]]:

@@ -2,9 +2,11 @@
 
     python bench/prep_bin_rivals.py NAME PHOTOS OUT PROCESSES
 
-All but `yolo` follow TResNet's recipe. prep_bin_speed.py runs them in suitable envs.
+`floor` only decodes each photo, as tensormill does, and writes as many bytes as a tensor has.
+The others but `yolo` follow TResNet's recipe. prep_bin_speed.py runs them in suitable envs.
 """
 
+import io
 import sys
 from multiprocessing import Pool
 from pathlib import Path
@@ -59,6 +61,27 @@ def letterbox(path: Path) -> None:
     save(cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_CONSTANT, value=(114,) * 3), path)
 
 
+def only_decode_and_write(paths: list[Path]) -> None:
+    sys.path.append(str(Path(__file__).parents[1] / "scripts"))
+    from tensormill.core.bulk_writer import BulkWriter
+    from tensormill.image_io.partial_jpeg import turbojpeg
+    from tensormill.image_io.pixels import Box
+
+    library = turbojpeg()
+    assert library is not None
+    tensor = np.ones((3, 224, 224), np.float32)
+    with BulkWriter() as writer:
+        for path in paths:
+            data = path.read_bytes()
+            image = Image.open(io.BytesIO(data))
+            side = min(image.size) * 224 // 256
+            left, top = ((length - side) // 2 for length in image.size)
+            box = Box(top, left, top + side, left + side)
+            if "progressive" in image.info or library.decode(data, image.size[::-1], box) is None:
+                image.load()
+            writer.write(f"{out}/{path.stem}.bin", tensor.data)
+
+
 def with_timm() -> None:
     import torch
     from timm.data import create_dataset, create_loader
@@ -85,6 +108,10 @@ if __name__ == "__main__":
     out.mkdir()
     if name == "timm":
         with_timm()
+    elif name == "floor":
+        paths = sorted(photos.glob("*/*"))
+        with Pool(processes) as pool:
+            pool.map(only_decode_and_write, [paths[n::processes] for n in range(processes)])
     else:
         work = {"pillow": with_pillow, "opencv": with_opencv, "yolo": letterbox}[name]
         with Pool(processes) as pool:

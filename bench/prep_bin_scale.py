@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from job_watch import watch
-from photo_sets import PREP_BIN, seconds, write_varied_folder
+from photo_sets import prep_bin, seconds, write_varied_folder
 
 
 def main() -> None:
@@ -24,16 +24,16 @@ def main() -> None:
     idle_on_large = []
     with tempfile.TemporaryDirectory() as demo:
         seconds(["tensormill", "init"], Path(demo))
-        seconds(PREP_BIN, Path(demo))
+        seconds(prep_bin(), Path(demo))
         for count in args.counts:
             with tempfile.TemporaryDirectory() as name:
                 write_varied_folder(args.photos, count, Path(name, "data"))
                 Path(name, "config.yaml").write_text("images: {val: {source: data}}")
-                costs.append(watch(PREP_BIN, Path(name), seconds_between_looks=0.1))
+                costs.append(watch(prep_bin(), Path(name), seconds_between_looks=0.1))
                 if count == args.counts[1]:
                     for _ in range(5):
-                        idle_on_demo.append(seconds(PREP_BIN, Path(demo)))
-                        idle_on_large.append(seconds(PREP_BIN, Path(name)))
+                        idle_on_demo.append(seconds(prep_bin(), Path(demo)))
+                        idle_on_large.append(seconds(prep_bin(), Path(name)))
 
     small, large = costs
     rows = [("the whole command, s", small["snakemake"].seconds, large["snakemake"].seconds)]

@@ -1,11 +1,12 @@
 """The whole prep_bin command on photos, beside the usual scripts.
 
     ./run python bench/prep_bin_speed.py PHOTOS [--count 20000] [--repeats 3] [--cases ...]
-        [--pip TENSORMILL]
+        [--pip TENSORMILL] [--earlier TENSORMILL] [--keep FOLDER]
 
 PHOTOS is a folder of JPEGs, from which the count is made. `yolo` takes a quarter of the count.
-20,000 need 35 GB in TMPDIR, `unzip` and `tar`, and 90 minutes on two cores. --pip names the
-`tensormill` of a plain pip install, for the row of `tensormill bin`.
+20,000 need 40 GB in TMPDIR, `unzip` and `tar`, and 90 minutes on two cores. --pip names the
+`tensormill` to time, best that of a plain pip install, and --earlier that of another release.
+--keep works in FOLDER, and leaves the photos and their archives there for the next run.
 """
 
 import argparse
@@ -19,8 +20,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from photo_sets import PREP_BIN, write_varied_folder
-from rounds import OURS, Rounds, start_afresh, warm_up
+from photo_sets import prep_bin, write_varied_folder
+from rounds import EARLIER, OURS, Rounds, start_afresh, warm_up
 from tensormill.cli.rule_env import rule_python
 from tensormill.core.cores import usable_cores
 
@@ -39,10 +40,11 @@ while True:
 
 
 class Bench:
-    def __init__(self, folder: Path, repeats: int, pip: str) -> None:
+    def __init__(self, folder: Path, repeats: int, pip: str, earlier: str | None) -> None:
         self._folder = folder
         self._repeats = repeats
         self._pip = pip
+        self._earlier = earlier
         self._data = folder / "data"
 
     def folder(self) -> None:
@@ -51,6 +53,7 @@ class Bench:
             self._other(rounds, TIMM, rival("timm", "torch"), "data")
             for name, (label, env) in POOLS.items():
                 self._other(rounds, label, rival(name, env), "data")
+            self._other(rounds, "only decoding and writing", rival("floor", "images"), "data")
             self._other(rounds, "tensormill bin", [self._pip, "bin", "data", "out"], "data")
             self._ours(rounds, "data")
             with changed_by_one_percent(self._data):
@@ -61,9 +64,10 @@ class Bench:
     def zip(self) -> None:
         rounds = self._rounds("from a zip")
         unzip = "unzip -q data.zip -d unpacked"
-        self._write_zip("data.zip")
-        with changed_by_one_percent(self._data):
-            self._write_zip("changed.zip")
+        if not (self._folder / "changed.zip").exists():
+            self._write_zip("data.zip")
+            with changed_by_one_percent(self._data):
+                self._write_zip("changed.zip")
         for _ in range(self._repeats):
             self._other(rounds, f"unzip, {TIMM}", unpack_for_timm(unzip), "data.zip")
             self._ours(rounds, "data.zip")
@@ -72,19 +76,17 @@ class Bench:
             self._swap("data.zip", "changed.zip")
             start_afresh(self._folder)
         rounds.print()
-        for name in ("data.zip", "changed.zip"):
-            (self._folder / name).unlink()
 
     def tar(self) -> None:
         rounds = self._rounds("from a tar")
         untar = "mkdir unpacked && tar -xf data.tar -C unpacked"
-        subprocess.run(["tar", "-cf", "data.tar", "data"], cwd=self._folder, check=True)
+        if not (self._folder / "data.tar").exists():
+            subprocess.run(["tar", "-cf", "data.tar", "data"], cwd=self._folder, check=True)
         for _ in range(self._repeats):
             self._other(rounds, f"tar, {TIMM}", unpack_for_timm(untar), "data.tar")
             self._ours(rounds, "data.tar")
             start_afresh(self._folder)
         rounds.print()
-        (self._folder / "data.tar").unlink()
 
     def cold(self) -> None:
         self._beside_timm("with no photo in the cache", evict)
@@ -99,9 +101,10 @@ class Bench:
 
     def yolo(self) -> None:
         rounds = self._rounds("yolo, on a quarter")
-        folders = sorted(self._data.iterdir())
-        for folder in folders[: len(folders) // 4]:
-            shutil.copytree(folder, self._folder / "quarter" / folder.name)
+        if not (self._folder / "quarter").exists():
+            folders = sorted(self._data.iterdir())
+            for folder in folders[: len(folders) // 4]:
+                shutil.copytree(folder, self._folder / "quarter" / folder.name)
         for _ in range(self._repeats):
             self._other(rounds, "an OpenCV pool", rival("yolo", "opencv", "quarter"), "quarter")
             self._ours(rounds, "quarter", recipe="yolo")
@@ -140,8 +143,13 @@ class Bench:
         ready: Callable[[Path], None] | None = None,
     ) -> None:
         (self._folder / "config.yaml").write_text(config(source, recipe))
+        out = f"results/images/val/{recipe}/bin"
+        if self._earlier and label == OURS:
+            (ready or cache)(self._folder / source)
+            rounds.time(EARLIER, prep_bin(self._earlier), out)
+            start_afresh(self._folder)
         (ready or cache)(self._folder / source)
-        rounds.time(label, PREP_BIN, f"results/images/val/{recipe}/bin")
+        rounds.time(label, prep_bin(self._pip), out)
 
     def _write_zip(self, name: str) -> None:
         """Deflated, as `zip` and Windows make them."""
@@ -208,16 +216,21 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--pip", default="tensormill")
+    parser.add_argument("--earlier")
+    parser.add_argument("--keep", type=Path)
     args = parser.parse_args()
     print(f"{args.count:,} photos on {usable_cores()} cores. Ratios are times over tensormill's.")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder = args.keep.absolute() if args.keep else Path(name)
         write_varied_folder(args.photos, 8, folder / "few")
-        warm_up(folder, config("few", "tresnet, yolo"))
+        warm_up(folder, config("few", "tresnet, yolo"), [args.pip, args.earlier])
         subprocess.run([args.pip, "bin", "few", "out"], cwd=folder, check=True, capture_output=True)
         start_afresh(folder)
-        write_varied_folder(args.photos, args.count, folder / "data")
-        bench = Bench(folder, args.repeats, args.pip)
+        if len(list(folder.glob("data/*/*"))) != args.count:
+            if (folder / "data").exists():
+                raise SystemExit(f"{folder} has another number of photos. Name another folder.")
+            write_varied_folder(args.photos, args.count, folder / "data")
+        bench = Bench(folder, args.repeats, args.pip, args.earlier)
         for case in args.cases:
             getattr(bench, case)()
 

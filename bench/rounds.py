@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from photo_sets import PREP_BIN, seconds
+from photo_sets import prep_bin, seconds
 
 OURS = "tensormill"
+EARLIER = "the earlier release"
 _COMPARED = 500  # files of each run, spread over all of them
 
 
@@ -60,10 +61,12 @@ def start_afresh(folder: Path) -> None:
             shutil.rmtree(folder / made)
 
 
-def warm_up(folder: Path, config: str) -> None:
+def warm_up(folder: Path, config: str, programs: Sequence[str | None] = (OURS,)) -> None:
     """Build the envs and compile the kernels, on a small dataset."""
     (folder / "config.yaml").write_text(config)
-    seconds(PREP_BIN, folder)
+    for program in filter(None, programs):
+        start_afresh(folder)
+        seconds(prep_bin(program), folder)
     start_afresh(folder)
 
 

@@ -1,6 +1,7 @@
 """The whole prep_bin command on sentences, beside a loop over BERT's tokenizer.
 
     ./run python bench/texts_speed.py SST2_TSV [--count 100000] [--repeats 3] [--model NAME]
+        [--pip TENSORMILL] [--earlier TENSORMILL]
 
 Each sentence joins the start of one of the file's to the end of another, so that few are the same.
 """
@@ -10,8 +11,8 @@ import random
 import tempfile
 from pathlib import Path
 
-from photo_sets import PREP_BIN
-from rounds import OURS, Rounds, warm_up
+from photo_sets import prep_bin
+from rounds import EARLIER, OURS, Rounds, warm_up
 from tensormill.cli.rule_env import rule_python
 
 LOOP = """
@@ -49,21 +50,26 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--model", default="google-bert/bert-base-uncased")
+    parser.add_argument("--pip", default="tensormill")
+    parser.add_argument("--earlier")
     args = parser.parse_args()
     config = "texts: {val: {source: texts.tsv, recipes: [bert]}}\n"
     config += f"recipes: {{bert: {{huggingface: {args.model}, length: 128}}}}"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_sentences(args.sentences, 8, folder / "texts.tsv")
-        warm_up(folder, config)
+        warm_up(folder, config, [args.pip, args.earlier])
         write_sentences(args.sentences, args.count, folder / "texts.tsv")
         rounds = Rounds(f"{args.count:,} sentences", folder)
         for number in range(args.repeats):
             rounds.time("a loop", [rule_python("sequences"), "-s", "-c", LOOP, args.model], "out")
-            rounds.time(OURS, PREP_BIN, "results/texts/val/bert/bin")
             # Creating files is slower just after so many were deleted, so none is until the end.
-            for made in ("out", "results", "work", ".snakemake"):
-                (folder / made).rename(folder / f"{made}-{number}")
+            (folder / "out").rename(folder / f"out-{number}")
+            for label, program in ((EARLIER, args.earlier), (OURS, args.pip)):
+                if program:
+                    rounds.time(label, prep_bin(program), "results/texts/val/bert/bin")
+                    for made in ("results", "work", ".snakemake"):
+                        (folder / made).rename(folder / f"{made}-{label}-{number}")
         rounds.print()
 
 
