@@ -1,11 +1,13 @@
 """Pieces of messages: counts, sizes, examples and suggestions."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
 def counted(number: int, singular: str, plural: str = "") -> str:
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+    plural = plural or re.sub(r"(?<=[^aeiou])y$", "ie", singular) + "s"
+    return f"{number:,} {singular if number == 1 else plural}"
 
 
 def byte_size(size: float) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from tensormill.core.errors import UserError
 from tensormill.core.user_code import UserFunction
 from tensormill.exports.result import Export
+from tensormill.recipes import sentence_models
 from tensormill.scoring.entry import Score
 from tensormill.scoring.heads.base import Head
 from tensormill.scoring.heads.python import PythonHead
@@ -169,7 +170,7 @@ class Run:
         task = self.score.parts.task
         lacks_truth = task.lacks_truth(self.score.options_of(task.Options), self.score.kind)
         if task in WITHOUT_TRUTH and self.score.kind != "images":  # the export would hold it
-            lacks_truth = not any("truth" in text for text in self.export.texts)
+            lacks_truth = not task.export_has_truth(self.export)
         if not lacks_truth:
             return task
         if task not in WITHOUT_TRUTH:
@@ -195,9 +196,14 @@ class Run:
         """A device is taken to run the model that it is set against, or else the recipe's."""
         if record.model:
             return record.model
-        if self.reference and self.reference.outputs.record.model:
-            return self.reference.outputs.record.model
-        return self.export.provided.get("model") or {}
+        of_recipe = self.export.provided.get("model") or {}
+        if not self.reference:
+            return of_recipe
+        # An embedder may be set against another, whose pooling is not its own.
+        is_embedder = sentence_models.FACT in of_recipe
+        if is_embedder and of_recipe != self.reference.export.provided.get("model"):
+            return of_recipe
+        return self.reference.outputs.record.model or of_recipe
 
     def _head_class(self, record: OutputsRecord) -> type[Head]:
         """The user's choice, or else the one that the model's own files call for."""

@@ -36,6 +36,8 @@ class ModelNeeds:
     generators: str | None = None  # those that write their answer as a text
     outputs: tuple[str, ...] = ()  # by default, all
     is_backbone: bool = False  # whether to load the model without the layers of its own task
+    whole_models: str | None = None  # a pattern for the architectures that keep those all the same
+    takes_first_output: bool = False  # in place of `outputs`: the logits, or the tokens' vectors
 
 
 @dataclass(frozen=True, kw_only=True)

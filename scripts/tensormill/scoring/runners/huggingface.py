@@ -75,7 +75,9 @@ class HuggingFaceRunner(GpuRunner):
         device = torch_device(self.choice(inputs), name)
         # AutoModel would add a decoder to a T5EncoderModel.
         is_bare = needs.is_backbone and not architecture.endswith("EncoderModel")
-        wanted = self.options.output or needs.outputs
+        if needs.whole_models and re.search(needs.whole_models, architecture):
+            is_bare = False
+        wanted = self.options.output or (("0",) if needs.takes_first_output else needs.outputs)
         model, has_pooler = _pretrained(
             name, folder, "" if is_bare else architecture, uses_pooler=_POOLER in wanted
         )

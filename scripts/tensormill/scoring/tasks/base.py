@@ -124,6 +124,11 @@ class Task(ScorePart, ABC):
         return False
 
     @classmethod
+    def export_has_truth(cls, export: Export) -> bool:
+        """Of an export of texts or audio."""
+        return any("truth" in text for text in export.texts)
+
+    @classmethod
     def as_configured(cls, options: ScorePart.Options, require: Mapping[str, Any]) -> "type[Task]":
         """With the metrics that a score with these keys will have, as far as they are known."""
         return cls
