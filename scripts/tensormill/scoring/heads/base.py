@@ -55,6 +55,9 @@ class Expected:
     # For the id of each of the truth's images, its index among the export's originals, or None.
     image_ids: Mapping[int | str, int | None] = field(default_factory=dict)
     input_names: Sequence[str] = ()  # of the export's tensors
+    is_joint: bool = False  # whether a tensor holds both texts of a pair
+    width: int = 0  # of an embedder's vector for a token, if that is known
+    is_unpooled: bool = False  # whether the user has said that there is such a vector for each
     model: Mapping[str, Any] = field(default_factory=dict)  # what else the model's own files say
 
     @property
