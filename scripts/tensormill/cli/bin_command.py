@@ -36,7 +36,9 @@ _DATASETS: dict[str, type[Dataset]] = {
     "audio": AudioDataset,
 }
 _PLANS: dict[str, type[KindPlan]] = {"images": ImagesPlan, "texts": TextsPlan, "audio": AudioPlan}
-_TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".conll", ".iob", ".bio")
+_TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".conll", ".iob", ".bio")
+_TEXT_FLAGS = ("format", "text", "label", "target", "group", "header", "no_label")
+_TEXT_OPTIONS = {"overlap", "lower_case", "prefix", "pairs", "pad_side"}  # of a recipe
 _AUDIO_FILES = (".wav", ".flac")
 # The keys of a dataset that have a flag of the same name.
 _FLAG_KEYS = {key for dataset in _DATASETS.values() for key in dataset.model_fields}
@@ -140,9 +142,23 @@ def _likely_kind(args: Namespace, recipe: Any) -> str:
     if args.inside:
         path /= args.inside
     name = path.name.lower().removesuffix(".gz")
-    if args.text or args.format or (name.endswith(_TEXT_FILES) and not path.is_dir()):
+    if any(getattr(args, flag) for flag in _TEXT_FLAGS) or not _TEXT_OPTIONS.isdisjoint(keys):
+        return "texts"
+    if (name.endswith(_TEXT_FILES) and not path.is_dir()) or _is_parquet_of_texts(path):
         return "texts"
     return "audio" if name.endswith(_AUDIO_FILES) or _holds_only_clips(path) else "images"
+
+
+def _is_parquet_of_texts(path: Path) -> bool:
+    """Images and clips lie in a column of bytes."""
+    if not (is_parquet_name(path.name) and path.is_file()):
+        return False
+    try:
+        from pyarrow import parquet
+
+        return not any("binary" in str(kind) for kind in parquet.read_schema(path).types)
+    except (ImportError, OSError, ValueError):  # the export then says what is wrong
+        return False
 
 
 def _holds_only_clips(folder: Path) -> bool:
