@@ -4,6 +4,7 @@ A `recipe` here has the model's `name` and the options from the config.
 """
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -26,6 +27,8 @@ from tensormill.recipes.sentence_models import SentenceModel, read_sentence_mode
 
 if owns_process():
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it is read at the import
+    # Marian's tokenizer asks for this package, and never uses it to tokenise.
+    warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
 
 import transformers
 from tokenizers import normalizers

@@ -33,8 +33,9 @@ _WORD_COLUMNS = (("tokens",), ("words",))
 _TAG_COLUMNS = ("ner_tags", "tags", "ner")
 HEADINGS = {cells.folded(name) for names in (*_TEXT_COLUMNS, _LABEL_COLUMNS) for name in names}
 
-_COLA_ROW = re.compile(r"[\w-]+\t[01]\t[*?#%]*\t.+")  # a source, the label, its mark, the sentence
+_COLA_ROW = re.compile(r"[\w-]+\t[01]\t[^\w\t]*\t.+")  # source, label, mark, sentence
 _ROWS_FOR_COLA = 200
+_VOTES = frozenset({"entailment", "neutral", "contradiction", ""})
 _VOTES_AND_LABEL = re.compile(r"(.*?\t)label1(\tlabel[2-5])*\tgold_label\s*")
 
 
@@ -65,7 +66,7 @@ def _is_cola(table: Table) -> bool:
 
 
 def with_even_votes(file: TextFile) -> TextFile:
-    """In GLUE's copies of MNLI and SNLI, a row has any number of votes before its gold label."""
+    """In GLUE's files of inference, a row may have more or fewer votes than there are headings."""
     headings = next(file.lines(), "")
     match = _VOTES_AND_LABEL.fullmatch(headings)
     if not match:
@@ -76,7 +77,10 @@ def with_even_votes(file: TextFile) -> TextFile:
     def lines() -> Iterator[str]:
         for line in file.lines():
             *others, label = line.rstrip("\t\n").split("\t")
-            if len(others) > before_votes and line.count("\t") != before_label:
+            # A stray tab, or a lost one, puts a sentence among the votes or a vote before them.
+            is_vote = [cell in _VOTES for cell in others[before_votes - 1 :]]
+            is_sound = len(is_vote) > 1 and not is_vote[0] and all(is_vote[1:])
+            if is_sound and line.count("\t") != before_label:
                 others += [""] * (before_label - len(others))
                 yield "\t".join([*others[:before_label], label]) + "\n"
             else:

@@ -60,8 +60,8 @@ def label_texts(
         )
     else:
         truths = _own_truths(tree, classes)
-        labels = Labels("none", [None] * listing.count, notes=list(found.notes))
-        labels = replace(labels, texts=_records(found, truths))
+        texts = _records(found, truths)
+        labels = Labels("none", [None] * listing.count, notes=list(found.notes), texts=texts)
     first = next(iter(found.texts))
     if first.targets is not None:
         labels.notes.extend(_untargeted_notes(found))
@@ -81,6 +81,8 @@ def _of_column(tree: Rows, classes: ClassList | None, options: LabelOptions) -> 
     if values:
         return _of_real_numbers(tree, column, values, options)
     indexes = _indexes(tree.origin, given, classes, options)
+    if not classes and options.first_label is None:
+        indexes = _with_own_names(indexes, found.label_names)
     right = {written: _classes_of(written, indexes) for written in column.first_lines}
     notes = found.notes + _unlabelled_notes(column, right) + indexes.notes
     labels = []
@@ -205,6 +207,14 @@ def _indexes(
         indexes.notes.insert(0, note)
     indexes.notes.extend(_codes_notes(indexes))
     return indexes
+
+
+def _with_own_names(indexes: Indexes, names: Sequence[str]) -> Indexes:
+    """With their names, the classes can be paired with those of a model that has another order."""
+    numbers = indexes.of_label.values()
+    if indexes.classes or not numbers or max(numbers) >= len(names):
+        return indexes
+    return Indexes(indexes.of_label, list(names), [])
 
 
 def _codes_notes(indexes: Indexes) -> list[str]:

@@ -350,8 +350,9 @@ def _choose_columns(table: Table, settings: TextSettings) -> _Columns:
             table, is_pair=len(texts) == 2, has_words=form == "words"
         )
     label = settings.label_column(table, usual_label)
-    for key, indexes in (("label", [label]), ("target", targets)):
-        for index in set(texts).intersection(indexes):
+    for index in texts:
+        if index == label or index in targets:
+            key = "label" if index == label else "target"
             raise UserError(
                 f"{table.origin}: {table.columns[index]} is both text and {key}. Set both keys."
             )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from tensormill.core.errors import UserError
+from tensormill.tables import cells
 
 _NUMBER = re.compile(r"[-+\u2212]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"[-+\u2212]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -14,7 +15,8 @@ def real_values(origin: str, labels: Mapping[str, str]) -> dict[str, float] | No
     """None if they are names or whole numbers. `labels` maps each to where it first stands."""
     values = {label: _number(label) for label in labels}
     numbers = {label: value for label, value in values.items() if value is not None}
-    if 2 * len(numbers) <= len(labels) or all(value.is_integer() for value in numbers.values()):
+    are_whole = all(cells.as_integer(label) is not None for label in numbers)
+    if are_whole or 2 * len(numbers) <= len(labels):
         return None
     if len(numbers) < len(labels):
         raise UserError(
@@ -25,7 +27,7 @@ def real_values(origin: str, labels: Mapping[str, str]) -> dict[str, float] | No
     _refuse_unclear_commas(origin, labels)
     # GLUE withholds a label as -1, which lies off a scale such as 0 to 5.
     others = {label: value for label, value in numbers.items() if value != -1}
-    if min(others.values()) >= 0 and max(others.values()) > 1:
+    if others and min(others.values()) >= 0 and max(others.values()) > 1:
         return others
     return numbers
 
