@@ -11,6 +11,7 @@ from support.files import REPOSITORY, digests_by_source, jpeg, jpegs, read_table
 from support.in_full import in_full
 from support.live_run import TENSORMILL
 from support.project import Project, run_command
+from tensormill.core.cores import usable_cores
 
 pytestmark = pytest.mark.workflow
 
@@ -190,3 +191,17 @@ def test_shards_do_not_share_a_core_when_cores_names_more_than_there_are(tmp_pat
     output = run_command(*one_core, TENSORMILL, "run", "--verbose", "-c8", "prep_bin").output
     events = re.findall(r"(?m)^(Job|Finished).*(?:Exporting val|Rule: export_shard)", output)
     assert events == ["Job", "Finished"] * 3
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="it takes two cores")
+def test_the_default_shards_follow_the_cores_and_rerun_nothing(project):
+    write_tree("data", {f"{n}.jpg": jpeg(0) for n in range(400)})
+    project.configure(
+        images={"val": {"source": "data", "recipes": ["small"]}},
+        recipes={"small": {"extends": "tresnet", "size": 8}},
+    )
+    assert project.run("prep_bin").jobs["export_shard"] == 2
+    with_all_triggers = ["--rerun-triggers", "mtime", "params", "input", "code", "software-env"]
+    assert project.run("prep_bin", "-n", "--cores", "1", *with_all_triggers).jobs == {}
+    write_tree("data", {"0.jpg": jpeg(1)})
+    assert project.run("prep_bin", "-n", "--cores", "1").jobs["export_shard"] == 1

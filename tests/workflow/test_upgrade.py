@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 
 import numpy as np
@@ -14,6 +13,7 @@ from support.files import REPOSITORY, jpegs, read_tree, write_tree
 from support.in_full import in_full
 from support.live_run import TENSORMILL
 from support.project import Project, run_command
+from support.releases import FIRST_RELEASE, SECOND_RELEASE, THIRD_RELEASE, unpack_release
 from support.signoff import signoff_page
 from support.two_versions import TARGETS, result_digests, write_version
 from support.web import file_answer, serving
@@ -21,8 +21,8 @@ from tensormill.core.home import tools_home
 from tensormill.training.runs import run_folders
 
 pytestmark = pytest.mark.workflow
-FIRST_RELEASE, SECOND_RELEASE, THIRD_RELEASE = "315f25c", "15be30e", "4994c21"
 SCORE, ADDED = "results/scores/s/score.json", ("report.html", "worst.json")
+PARITY = {f"results/parity/val/{recipe}/parity.json" for recipe in ("tresnet", "aipp")}
 SIGNOFF = "results/report.html"
 PROCESSED, WITH_A_VERDICT = "results/meta/a/predictor/processed/", ("report.json", "summary.txt")
 
@@ -33,16 +33,11 @@ def release(tmp_path):
 
 
 def snakefile_of(commit, tmp_path):
-    archive = tmp_path / "release.tar"
-    if subprocess.run(["git", "archive", "-o", archive, commit], cwd=REPOSITORY).returncode:
-        pytest.skip(f"this checkout lacks the commit {commit}")
-    shutil.unpack_archive(archive, tmp_path / "release")
+    release = unpack_release(commit, tmp_path)
     # Today's other envs hold all that its own do, so they need not be built twice.
     others = shutil.ignore_patterns("sources.yaml")
-    shutil.copytree(
-        REPOSITORY / "envs", tmp_path / "release/envs", ignore=others, dirs_exist_ok=True
-    )
-    return tmp_path / "release/Snakefile"
+    shutil.copytree(REPOSITORY / "envs", release / "envs", ignore=others, dirs_exist_ok=True)
+    return release / "Snakefile"
 
 
 def without_manifests(digests):
@@ -72,6 +67,7 @@ def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release
         before = result_digests(folder)
         published = {path.name: read_tree(path) for path in folder.glob("published-*")}
         score = json.loads((folder / SCORE).read_text())
+        del score["export"]  # a digest of the tensors' digests, which are of another kind today
         runs = run_folders(folder / "results/train/t")
         results = [path.parent for path in folder.glob("results/**/manifest.json")]
         stages = {json.loads((one / "manifest.json").read_text())["stage"] for one in results}
@@ -93,6 +89,7 @@ def test_it_verifies_runs_again_to_the_same_bytes_and_serves_as_a_module(release
         assert {after[name] for name in aliases} <= set(before.values())
         assert {name for name in without_manifests(before) if after[name] != before[name]} == {
             SCORE,
+            *PARITY,
             "results/images/val/aipp/report.html",  # in its style alone, so it is not sent again
             "results/meta/a/contents.tsv",
             *(f"results/ocr/{one}/{name}" for one in config["ocr"] for name in WITH_A_VERDICT),
@@ -176,7 +173,10 @@ def test_the_second_releases_project_keeps_its_tensors_trainings_and_uploads(tmp
     npu = write_tree(inputs / "npu", {f"{n}_0.txt": rows[n % 3] for n in range(60)})
     config["scores"] = {"s": {"images": "val/aipp", "outputs": str(npu), "require": {"top1": 0.9}}}
     config["train"]["t"] |= {"publish": "published-runs", "data": str(npu)}
-    published = ("scores/s", "images/val/mine", "texts/words/bert", "ocr/signs", "meta/a")
+    config["train"]["t"]["inputs"]["parity"] = "results/parity/val/tresnet"
+    config["train"]["t"]["command"].append("{parity}")
+    published = ["scores/s", "images/val/mine", "texts/words/bert", "ocr/signs", "meta/a"]
+    published.append("parity/val/tresnet")
     for number, result in enumerate(published):
         config["publish"][f"p{number}"] = {
             "result": f"results/{result}",
@@ -194,6 +194,7 @@ def test_the_second_releases_project_keeps_its_tensors_trainings_and_uploads(tmp
         old.run(*targets)
         before, kept = without_manifests(result_digests(folder)), outside_the_results()
         score = json.loads((folder / SCORE).read_text())
+        del score["export"]  # a digest of the tensors' digests, which are of another kind today
         results = [path.parent for path in folder.glob("results/**/manifest.json")]
         assert (
             len({json.loads((one / "manifest.json").read_text())["stage"] for one in results}) == 9
@@ -207,7 +208,7 @@ def test_the_second_releases_project_keeps_its_tensors_trainings_and_uploads(tmp
         assert outside_the_results() == kept
         after = result_digests(folder)
         changed = {name for name in before if after[name] != before[name]}
-        assert {name for name in changed if not name.endswith("report.html")} <= {SCORE}
+        assert {name for name in changed if not name.endswith("report.html")} <= {SCORE, *PARITY}
         assert score.items() <= json.loads((folder / SCORE).read_text()).items()
         assert not list(folder.glob("*/**/*.kept-*"))
         for result in results:
