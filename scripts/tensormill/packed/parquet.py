@@ -1,16 +1,15 @@
 """Parquet files with a column of image bytes, as Hugging Face publishes datasets."""
 
-import json
 import posixpath
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.image_io.formats import image_suffix
+from tensormill.packed.features import class_names
 from tensormill.packed.raw_set import ImageRow, malformed
 from tensormill.sources.sniff import HEAD_BYTES, failed_download
 from tensormill.sources.source_files import File
@@ -110,17 +109,3 @@ def _may_be_label(kind: Any) -> bool:
         kind = kind.value_type
     tests = (types.is_integer, types.is_boolean, types.is_string, types.is_large_string)
     return any(test(kind) for test in tests)
-
-
-def class_names(metadata: dict[bytes, bytes]) -> dict[str, list[str]]:
-    """By column, from the features that Hugging Face's `datasets` records."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        names = {}
-        for column, outer in features.items():
-            # A column of lists wraps the feature of its items, in one of two ways.
-            feature = outer[0] if isinstance(outer, list) else outer.get("feature", outer)
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
-                names[column] = list(map(str, feature["names"]))
-        return names
-    return {}

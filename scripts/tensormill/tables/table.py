@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 from tensormill.core.errors import UserError
 from tensormill.core.phrases import byte_size, counted, did_you_mean, examples
+from tensormill.packed.features import class_names
 from tensormill.tables.cells import clean, folded, is_missing, is_numeric, is_total_word
 from tensormill.tables.dialects import (
     MAX_FILE_BYTES,
@@ -32,6 +33,7 @@ _TOP_ROWS = 10_000
 _TOP_CHARACTERS = 2 * 10**6
 _MAX_COLUMNS = 1000
 _MAX_HEADING_WORDS = 3
+_DECIMAL_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _WITH_DOUBLED_QUOTES = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
@@ -165,12 +167,20 @@ def _delimiter_and_header(
             return delimiter, first.line
         widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
         evenness[delimiter] = max(widths.values(), default=0)
+        if delimiter == ";" and evenness[";"] == evenness[","] and _has_decimal_commas(rows):
+            evenness[","] = 0
     if top:
         number, line = top[0]
         if is_header([line.strip()]) and set(line).isdisjoint(_DELIMITERS):
             return "\t", number
     best = max(evenness, key=evenness.__getitem__)
     return (best, 0) if 2 * evenness[best] > len(top) else ("\t", 0)
+
+
+def _has_decimal_commas(rows: Iterable[TableRow]) -> bool:
+    """Those would cut rows as evenly as the semicolons between their cells do."""
+    cells = (cell for row in rows if len(row.cells) > 1 for cell in row.cells)
+    return any(map(_DECIMAL_COMMA.fullmatch, cells))
 
 
 def _first_with_several_cells(rows: Iterable[TableRow]) -> TableRow | None:
@@ -390,8 +400,6 @@ def of_records(origin: str, records: Stream[tuple[int, Any]]) -> Table:
 
 def read_parquet(path: Path, origin: str) -> Table:
     from pyarrow import ArrowException, parquet
-
-    from tensormill.packed.parquet import class_names
 
     def damaged(error: Exception) -> UserError:
         return UserError(f"{origin} is no Parquet file ({error!s:.100}). Fetch it again.")
