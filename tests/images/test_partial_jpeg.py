@@ -3,6 +3,7 @@
 import io
 import re
 import subprocess
+import sys
 from itertools import product
 
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from support.files import encoded, noise
+from support.project import run_command
 from tensormill.cli.rule_env import rule_python
 from tensormill.image_io import partial_jpeg
 from tensormill.image_io.limits import UnusableImageError
@@ -38,6 +40,11 @@ def env():
 @pytest.fixture(scope="module")
 def library(env):
     return partial_jpeg.TurboJpeg(next(env.glob("lib/libturbojpeg.*0")))
+
+
+def test_a_pip_install_takes_the_library_of_the_workflows_env(env):
+    code = "from tensormill.image_io.partial_jpeg import turbojpeg; assert turbojpeg()"
+    run_command(sys.executable, "-c", code)
 
 
 @pytest.fixture(autouse=True)

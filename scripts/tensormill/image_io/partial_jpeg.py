@@ -8,11 +8,13 @@ import io
 import sys
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from tensormill.core.home import tools_home
 from tensormill.image_io.decode import Traits, read_header
 from tensormill.image_io.pixels import Box, Rgbx
 from tensormill.native import load_kernels
@@ -80,9 +82,13 @@ class TurboJpeg:
 
 @cache
 def turbojpeg() -> TurboJpeg | None:
-    """This env's library, else the system's. None where there is none of version 3 or later."""
+    """This env's library, the system's, or else that of an env which the workflow has built.
+
+    None where there is none of version 3 or later. pip cannot bring one: see docs/speed.md.
+    """
     for name in _NAMES:
-        for library in (Path(sys.prefix, "lib", name), name):
+        of_workflow = tools_home().glob(f"envs/*/lib/{name}")
+        for library in chain([Path(sys.prefix, "lib", name), name], of_workflow):
             with suppress(OSError, AttributeError):
                 return TurboJpeg(library)
     return None
