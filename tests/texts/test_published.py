@@ -101,6 +101,11 @@ def test_unclear_numbers_are_refused(labels, said):
         real_values("a.tsv", dict.fromkeys(labels, "line 1: "))
 
 
+def test_decimal_commas_do_not_part_the_columns():
+    Path("a.csv").write_text("a cat;2,5\na dog;0,4\n")
+    assert [text.label for text in read("a.csv", text=["1"], label="2")] == ["2,5", "0,4"]
+
+
 def test_real_labels_are_the_truth_and_no_classes(capfd):
     Path("sts.csv").write_text('a cat,"a dog, a cat",2.5\nthe mat,a mat,5\nwho,what,\n')
     result = export_texts("sts.csv", {"text": [1, 2], "label": 3})

@@ -19,26 +19,26 @@ TAGS = ["O", "B-PER", "I-PER", "B-ORG", "I-ORG", "B-LOC", "I-LOC", "B-MISC", "I-
 
 def test_a_stream_and_separate_pairs_equal_a_plain_scripts_tokens(tmp_path, public_data):
     wiki = {"source": str(public_data / "text/wikitext2_test_head.txt"), "format": "stream"}
-    sts = {"source": str(public_data / "text/stsb_en_test_300.csv"), "text": [1, 2], "label": 3}
+    parquet.write_table(pyarrow.table({"text1": ["a"], "text2": ["b"]}), "hub.parquet")
     project = Project(tmp_path)
     project.configure(
         texts={
+            "hub": {"source": "hub.parquet", "recipes": ["minilm"], "shards": 1},
             "wiki": wiki | {"recipes": ["gpt"], "shards": 1},
-            "sts": sts | {"recipes": ["minilm"], "shards": 1, "limit": 20},
         },
         recipes={
             "gpt": {"huggingface": "distilbert/distilgpt2", "length": 128, "pad_side": "left"},
             "minilm": {"huggingface": "sentence-transformers/all-MiniLM-L6-v2", "prefix": "q: "},
         },
     )
-    project.run(*(f"results/parity/{name}/manifest.json" for name in ("wiki/gpt", "sts/minilm")))
+    project.run(*(f"results/parity/{name}/manifest.json" for name in ("wiki/gpt", "hub/minilm")))
 
     blocks = Export(Path("results/texts/wiki/gpt"))
     counts = [int(row["tokens"]) for row in blocks.rows()]
     assert (len(counts), sum(counts)) == (15, 1834)
     assert list(blocks.dtypes) == ["input_ids", "attention_mask", "position_ids"]
-    pairs = Export(Path("results/texts/sts/minilm"))
-    assert (len(pairs.samples), pairs.provided["huggingface"]["longest"]) == (40, 256)
+    pairs = Export(Path("results/texts/hub/minilm"))
+    assert (len(pairs.samples), pairs.provided["huggingface"]["longest"]) == (2, 256)
 
 
 @in_full

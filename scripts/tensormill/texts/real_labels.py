@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from tensormill.core.errors import UserError
@@ -33,6 +34,7 @@ def real_values(origin: str, labels: Mapping[str, str]) -> dict[str, float] | No
 
 
 def _number(label: str) -> float | None:
+    label = unicodedata.normalize("NFKC", label)
     if not _NUMBER.fullmatch(label):
         return None
     value = float(label.replace(",", ".").replace("\u2212", "-"))
