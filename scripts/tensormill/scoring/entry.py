@@ -199,7 +199,8 @@ class Score(ScoreKeys):
 
     @property
     def model_needs(self) -> "ModelNeeds":
-        return replace(self.parts.task.model_needs, task=self.task)
+        task = self.parts.task
+        return replace(task.needs(self.options_of(task.Options)), task=self.task)
 
     @property
     def runner(self) -> "Runner":

@@ -137,6 +137,7 @@ class Run:
             folders=folders,
             user_code=score.user_code,
             decoded=self.decoded,
+            reference=reference.task if reference else None,
         )
         self.task = self._task_class()(task_options, inputs)
         head_class = self._head_class(record)
@@ -211,6 +212,7 @@ class Run:
         if self.score.head:
             return parts.head
         name = record.head or (self.reference and self.reference.outputs.record.head)
+        name = name or self.task.likely_head()
         for head in parts.task.heads:
             if head.name == name:
                 return head

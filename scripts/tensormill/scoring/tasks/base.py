@@ -62,6 +62,7 @@ class TaskInputs:
     folders: "RunFolders"
     user_code: Mapping[str, UserCode]
     decoded: Callable[[int], Decoded]  # reads one of the export's originals again, after `add`
+    reference: "Task | None" = None  # that of the score in `against`, with its truth loaded
 
 
 class Task(ScorePart, ABC):
@@ -114,6 +115,11 @@ class Task(ScorePart, ABC):
         return self.metrics[0]
 
     @classmethod
+    def needs(cls, options: ScorePart.Options) -> ModelNeeds:
+        """`model_needs`, with what these keys add."""
+        return cls.model_needs
+
+    @classmethod
     def problems(cls, options: ScorePart.Options, kind: str) -> Iterator[str]:
         """What no one key shows. `kind` is that of the export."""
         return iter(())
@@ -141,6 +147,10 @@ class Task(ScorePart, ABC):
     @classmethod
     def with_metrics(cls, metrics: Sequence[Metric]) -> "type[Task]":
         return type(cls.__name__, (cls,), {"metrics": metrics})
+
+    def likely_head(self) -> str | None:
+        """Where neither the score nor a model names one, and the first would not do."""
+        return None
 
     @abstractmethod
     def load_truth(self) -> Expected:
