@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from tensormill.audio.samples import open_clips
 from tensormill.core.job import run_job
 from tensormill.exports.kind import Converter, Target
 from tensormill.exports.requests import ShardRequest
@@ -16,4 +17,4 @@ def make_converter(tree: SourceTree, targets: Sequence[Target]) -> Converter:
     return convert.make_converter(tree, targets)
 
 
-run_job(ShardRequest, partial(shard_job, make_converter=make_converter))
+run_job(ShardRequest, partial(shard_job, make_converter=make_converter, open_source=open_clips))

@@ -1,36 +1,21 @@
-import io
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 
+from support.clips import encoded, export_clips, tone
 from support.files import read_table, write_tree
 from support.scoring import score, write_results
-from support.sequences import export, values
+from support.sequences import values
 from tensormill.core.errors import UserError
-
-
-def tone(seconds=0.1, rate=16_000):
-    return (0.5 * np.sin(2 * np.pi * 440 * np.arange(seconds * rate) / rate)).astype("f4")
-
-
-def encoded(wave, rate=16_000, form="WAV", subtype="PCM_16"):
-    data = io.BytesIO()
-    soundfile.write(data, wave, rate, subtype, format=form)
-    return data.getvalue()
-
-
-def export_clips(dataset=None, extends="waveform", **recipe):
-    return export("audio", "data", {"extends": extends, **recipe}, dataset or {})
 
 
 def test_wav_and_flac_give_their_samples_over_32768():
     pcm = np.array([0, 16384, -32768, 1], np.int16)
     write_tree("data", {"a.wav": encoded(pcm), "b.FLAC": encoded(pcm, form="FLAC"), "c.mp3": b""})
     assert values(export_clips(), "input") == [[0, 0.5, -1, 2**-15]] * 2
-    assert read_table("out/ignored.tsv") == [{"source": "c.mp3", "reason": "not WAV or FLAC"}]
+    assert read_table("out/ignored.tsv") == [{"source": "c.mp3", "reason": "not among `formats`"}]
 
 
 def test_resampling_mixing_padding_and_cutting_are_announced_and_nothing_is_dropped(capfd):
@@ -60,7 +45,7 @@ def test_log_mel_has_the_tone_in_its_band():
     [
         (encoded(tone())[:-1000], "truncated"),
         (encoded(tone(3), form="FLAC")[:-3000], "truncated|damaged"),
-        (b"", "damaged, or not WAV or FLAC"),
+        (b"no sound", "damaged, or not WAV, FLAC"),
         (encoded(tone(0)), "empty"),
         (encoded(np.array([np.nan]), subtype="FLOAT"), "has NaN"),
         (encoded(tone(2), rate=1), "has over 250,000,000 values"),

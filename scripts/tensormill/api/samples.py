@@ -13,6 +13,7 @@ from PIL import Image
 
 from tensormill.exports.kind import Converter
 from tensormill.image_io.formats import image_suffix
+from tensormill.sources.clip_formats import format_of_bytes, is_clip_name
 
 Kind = Literal["images", "texts", "audio"]
 Sample = (
@@ -24,11 +25,10 @@ _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 def kind_of(sample: Sample) -> Kind:
     """A string is a text unless it ends like an image's or a clip's name. The disk is not asked."""
     if isinstance(sample, bytes):
-        is_audio = sample.startswith(b"fLaC") or sample[8:12] == b"WAVE"
-        return "audio" if is_audio else "images"
+        return "audio" if format_of_bytes(sample) else "images"
     if isinstance(sample, str | os.PathLike):
         name = os.fspath(sample)
-        if name.lower().endswith((".wav", ".flac")):
+        if is_clip_name(name):
             return "audio"
         return "texts" if isinstance(sample, str) and not image_suffix(name) else "images"
     return "texts" if isinstance(sample, Sequence | Mapping) else "images"
@@ -62,7 +62,7 @@ def _as_file(sample: Sample, kind: Kind) -> BinaryIO:
     if isinstance(sample, bytes):
         return io.BytesIO(sample)
     if kind == "audio":
-        raise _wrong_type(sample, "a clip is the path or the bytes of a WAV or FLAC file")
+        raise _wrong_type(sample, "a clip is the path or the bytes of a file, such as WAV or FLAC")
     if isinstance(sample, np.ndarray):
         if sample.dtype != np.uint8 or sample.ndim < 2 or sample.shape[2:] not in ((), (3,), (4,)):
             raise TypeError(

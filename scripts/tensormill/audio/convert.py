@@ -1,7 +1,5 @@
-"""From a WAV or FLAC file to its tensors."""
+"""From a clip's file to its tensors."""
 
-import io
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
@@ -11,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.audio import fbank
+from tensormill.audio.decode import decode_sound, require_within
 from tensormill.core.errors import UnusableSampleError
 from tensormill.exports.function import FunctionConverter, file_argument
 from tensormill.exports.kind import Converted, Converter, Target
@@ -20,12 +20,8 @@ from tensormill.sources.tree import SourceTree
 
 Wave = NDArray[np.float32]
 Features = Callable[[Wave, int | None], dict[str, Any]]  # of a wave, and the length to pad it to
-MAX_VALUES = 250_000_000  # in one clip, which is over four hours of mono at 16 kHz
 _USUAL_RATE = 16_000
 _WHISPER_SECONDS = 30
-# libsndfile reads a WAV file as far as it goes, and only logs that its header promised more.
-_SHORT_DATA = re.compile(r"(?m)^data : (\d+) \(should be \d+\)")
-_UNKNOWN_SIZE = 0x7FFF0000  # from here up, as programs write it when they stream
 
 
 class Clip(NamedTuple):
@@ -36,19 +32,24 @@ class Clip(NamedTuple):
 
 def make_target(planned: PlannedRecipe) -> Target:
     spec = planned.spec
-    resolved = _resolved_preset(spec) if "audio" in spec else read_resolved(planned.resolved)
+    resolved = _resolved_preset(planned) if "audio" in spec else read_resolved(planned.resolved)
     if "python" not in spec:
         resolved["versions"] |= {name: version(name) for name in ("soundfile", "soxr")}
     return Target.provided(planned, resolved)
 
 
-def _resolved_preset(spec: Mapping[str, Any]) -> dict[str, Any]:
+def _resolved_preset(planned: PlannedRecipe) -> dict[str, Any]:
     """In the form that a provider would give."""
+    spec = planned.spec
     recipe = {"name": spec["audio"], "rate": _USUAL_RATE, "inputs": ["input"], **spec["options"]}
     versions = {}
     if spec["audio"] == "log-mel":
         recipe.setdefault("length", [_WHISPER_SECONDS * recipe["rate"]])
         versions["transformers"] = version("transformers")
+    if spec["audio"] == "fbank":
+        recipe = fbank.DEFAULTS | recipe
+        fbank.check_recipe(planned.name, recipe)
+        versions["kaldi-native-fbank"] = version("kaldi-native-fbank")
     return {"steps": {"audio": recipe}, "versions": versions}
 
 
@@ -68,25 +69,8 @@ class ClipConverter(Converter):
             self._features[target.name] = _features(target, recipe)
 
     def decode(self, source: str, data: bytes, targets: Sequence[str]) -> Clip:
-        import soundfile  # only now, as a user's function needs none
-
-        try:
-            with soundfile.SoundFile(io.BytesIO(data)) as file:
-                _require_within(file.frames * file.channels)
-                wave = file.read(dtype="float32", always_2d=True)
-                promised_frames = file.frames
-                rate = file.samplerate
-                short_data = _SHORT_DATA.search(file.extra_info)
-        except soundfile.SoundFileError as error:
-            cause = str(error).rpartition(": ")[2].rstrip(".")
-            raise UnusableSampleError(f"damaged, or not WAV or FLAC ({cause})") from None
-        if len(wave) < promised_frames or (short_data and int(short_data[1]) < _UNKNOWN_SIZE):
-            raise UnusableSampleError("truncated")
-        if not len(wave):
-            raise UnusableSampleError("empty")
-        if not np.isfinite(wave).all():
-            raise UnusableSampleError("has NaN or infinite values")
-        return Clip(wave.mean(axis=1), rate, channels=wave.shape[1])
+        samples, rate = decode_sound(data)
+        return Clip(samples.mean(axis=1), rate, channels=samples.shape[1])
 
     def convert(self, sample: Clip, target: str) -> Converted | list[Converted]:
         import soxr
@@ -95,11 +79,13 @@ class ClipConverter(Converter):
         wave = sample.wave
         notes = ["mixed"] if sample.channels > 1 else []
         if sample.rate != recipe["rate"]:
-            _require_within(len(wave) * recipe["rate"] // sample.rate)
+            require_within(len(wave) * recipe["rate"] // sample.rate)
             wave = soxr.resample(wave, sample.rate, recipe["rate"])
             notes.append("resampled")
         if not len(wave):
             raise UnusableSampleError("too short to resample")
+        if "bands" in recipe and len(wave) < recipe["rate"] * fbank.FRAME_SECONDS:
+            raise UnusableSampleError("shorter than one frame")
         lengths = sorted(recipe.get("length", ()))
         step = max(lengths, default=len(wave))
         windows = []
@@ -114,11 +100,6 @@ class ClipConverter(Converter):
         return windows if len(windows) > 1 else windows[0]
 
 
-def _require_within(values: int) -> None:
-    if values > MAX_VALUES:
-        raise UnusableSampleError(f"has over {MAX_VALUES:,} values; cut it into shorter files")
-
-
 def _waveform(wave: Wave, length: int | None, dtype: str) -> dict[str, Any]:
     silence = length - len(wave) if length else 0
     return {"input": np.pad(wave, (0, silence)).astype(dtype)}
@@ -127,6 +108,8 @@ def _waveform(wave: Wave, length: int | None, dtype: str) -> dict[str, Any]:
 def _features(target: Target, recipe: Mapping[str, Any]) -> Features:
     if "audio" in target.steps and recipe["name"] == "waveform":
         return partial(_waveform, dtype=recipe.get("dtype", "float32"))
+    if "audio" in target.steps and recipe["name"] == "fbank":
+        return fbank.Fbank(recipe)
     from tensormill.recipes import processors  # transformers is slow to import
     from tensormill.recipes.audio_features import FeatureExtractor
 

@@ -15,7 +15,7 @@ class AudioDescriber(RunnerForms):
     notes: ClassVar[Mapping[str, str]] = {
         "resampled": "resampled to the recipe's rate",
         "mixed": "mixed to mono",
-        "padded": "padded with silence",
+        "padded": "padded",
         **function.NOTES,
     }
 

@@ -26,6 +26,7 @@ from tensormill.plan.kinds import AudioPlan, ImagesPlan, KindPlan, TextsPlan
 from tensormill.recipes.presets import AUDIO_PRESETS, DEFAULT_PRESET
 from tensormill.recipes.resolve import required_packages
 from tensormill.reports.page import write_first_report
+from tensormill.sources.clip_formats import WAV_SCP, is_clip_name, is_sound_name
 from tensormill.sources.location import is_remote, local_path, require_existing
 from tensormill.sources.overlap import OutputFolders
 from tensormill.sources.sniff import is_archive_name, is_parquet_name
@@ -39,7 +40,6 @@ _PLANS: dict[str, type[KindPlan]] = {"images": ImagesPlan, "texts": TextsPlan, "
 _TEXT_FILES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".conll", ".iob", ".bio")
 _TEXT_FLAGS = ("format", "text", "label", "target", "group", "header", "no_label")
 _TEXT_OPTIONS = {"overlap", "lower_case", "prefix", "pairs", "pad_side"}  # of a recipe
-_AUDIO_FILES = (".wav", ".flac")
 # The keys of a dataset that have a flag of the same name.
 _FLAG_KEYS = {key for dataset in _DATASETS.values() for key in dataset.model_fields}
 _FLAG_KEYS -= {"source", "recipes", "shards", "parity"}
@@ -79,6 +79,11 @@ def _add_flags(parser: ArgumentParser) -> None:
         help="any of original-size,jpg,npy,npy-batch,qnn,checksums",
     )
     add("--pattern", help="which files are samples, for a `python` recipe: '*.ply'")
+    add(
+        "--formats",
+        type=lambda text: text.split(","),
+        help="which files are clips, where there are several formats: wav,mp3",
+    )
     add("--samples", metavar="FILE:FUNCTION", help="your own function that lists the samples")
     add("--calibration", metavar="N", help="a count, or '{count: 64, batch: 8, seed: 1}'")
     add("--on-error", choices=("fail", "skip"), help="for unusable samples; default: fail")
@@ -102,6 +107,7 @@ def _add_flags(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="a label file, a devkit, `folders`, `cls` or `none`; default: the source's own",
     )
+    add("--label-type", choices=("transcripts", "classes"), help="of clips; default: transcripts")
     add("--classes", metavar="FILE", help="a class list or a devkit, which fixes the indexes")
     add("--labels-encoding", metavar="NAME", help="such as shift_jis, if it is not found right")
     add("--classes-encoding", metavar="NAME", help="likewise, for the class list")
@@ -133,7 +139,7 @@ def _likely_kind(args: Namespace, recipe: Any) -> str:
     keys = recipe if isinstance(recipe, dict) else {"extends": recipe}
     if "vocab" in keys:
         return "texts"
-    if str(keys.get("extends")) in AUDIO_PRESETS:
+    if str(keys.get("extends")) in AUDIO_PRESETS or args.formats or args.label_type:
         return "audio"
     fits_any_kind = recipe is None or "python" in keys or "huggingface" in keys
     if not fits_any_kind or args.pattern or args.samples:
@@ -146,7 +152,7 @@ def _likely_kind(args: Namespace, recipe: Any) -> str:
         return "texts"
     if (name.endswith(_TEXT_FILES) and not path.is_dir()) or _is_parquet_of_texts(path):
         return "texts"
-    return "audio" if name.endswith(_AUDIO_FILES) or _holds_only_clips(path) else "images"
+    return "audio" if is_clip_name(name) or _holds_only_clips(path) else "images"
 
 
 def _is_parquet_of_texts(path: Path) -> bool:
@@ -166,7 +172,7 @@ def _holds_only_clips(folder: Path) -> bool:
     for _, _, names in os.walk(folder):
         if any(map(image_suffix, names)):
             return False
-        has_clip = has_clip or any(name.lower().endswith(_AUDIO_FILES) for name in names)
+        has_clip = has_clip or WAV_SCP in names or any(map(is_sound_name, names))
     return has_clip
 
 
@@ -278,8 +284,8 @@ def _parts(kind: str) -> KindParts:
     if kind == "audio":
         from tensormill.audio import convert as audio
         from tensormill.audio.describe import AudioDescriber
-        from tensormill.audio.samples import AUDIO
-        from tensormill.audio.transcripts import label_clips
+        from tensormill.audio.labels import label_clips
+        from tensormill.audio.samples import AUDIO, open_clips
 
         return KindParts(
             kind=AUDIO,
@@ -287,6 +293,8 @@ def _parts(kind: str) -> KindParts:
             make_target=audio.make_target,
             make_converter=audio.make_converter,
             make_describer=AudioDescriber,
+            open_source=open_clips,
+            open_again=open_clips,
         )
     from tensormill.images import convert as images
     from tensormill.images.describe import make_describer

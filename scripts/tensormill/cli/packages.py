@@ -13,7 +13,8 @@ from tensormill.core.home import workflow_root
 from tensormill.core.request import Request
 
 Packages = Mapping[str, str]  # what to `pip install`, by the name of the module that is imported
-_MODULES = {"opencv-python-headless": "cv2"}  # where the package's name does not tell
+# Where the package's name does not tell.
+_MODULES = {"opencv-python-headless": "cv2", "scikit-learn": "sklearn"}
 
 
 def by_module(names: Iterable[str]) -> Packages:

@@ -30,6 +30,7 @@ from tensormill.fields import (
 )
 from tensormill.image_io.formats import IMAGE_SUFFIX
 from tensormill.recipes.presets import DEFAULT_PRESET
+from tensormill.sources.clip_formats import CLIP_SUFFIX, ClipFormat
 from tensormill.sources.location import Location
 
 MAX_SHARDS = 10_000
@@ -43,6 +44,7 @@ _FILE_LABEL_KEYS = {
     "select_where",
     "limit",
 }
+_CLASS_KEYS = {"classes", "first_label", "multi_label", "class_order"}
 Output = Annotated[
     Literal["original-size", "jpg", "npy", "npy-batch", "qnn", "checksums"], ANY_CASE
 ]
@@ -132,6 +134,11 @@ Columns = Annotated[
     Field(min_length=1),
     BeforeValidator(listed, json_schema_input_type=str | int | list[str | int]),
 ]
+ClipFormats = Annotated[
+    list[Annotated[ClipFormat, ANY_CASE]],
+    Field(min_length=1),
+    BeforeValidator(listed, json_schema_input_type=ClipFormat | list[ClipFormat]),
+]
 Recipes = Annotated[list[Name], Field(min_length=1)]
 Shards = Annotated[Count, Field(le=MAX_SHARDS, json_schema_extra={"maximum": MAX_SHARDS})]
 
@@ -212,6 +219,14 @@ class _FileDataset(Dataset):
     """A split list, a label file or COCO annotations. Only the samples in it are exported."""
     select_where: str | None = None
     """Keeps only the rows of `select` that have this value, given as VALUE or COLUMN=VALUE."""
+    classes: AnyLocation | None = None
+    """A class list or ImageNet's devkit, which fixes the class indexes."""
+    first_label: Annotated[int, Field(ge=0)] | None = None
+    """The number that the files give to the first class. It is taken off every label."""
+    multi_label: bool = False
+    """Whether a sample may have several right labels."""
+    class_order: Annotated[Literal["timm", "torchvision"], ANY_CASE] | None = None
+    """How class folders are numbered. By default as timm does, with a note if the two differ."""
 
     @property
     def sample_function(self) -> str | None:
@@ -230,35 +245,6 @@ class _FileDataset(Dataset):
             raise ValueError("select_where needs a file in `select`")
         return self
 
-
-class ImageDataset(_FileDataset):
-    """Images to export."""
-
-    label_keys = _FILE_LABEL_KEYS | {
-        "classes",
-        "image_ids",
-        "first_label",
-        "multi_label",
-        "class_order",
-    }
-    suffix = IMAGE_SUFFIX
-
-    classes: AnyLocation | None = None
-    """A class list or ImageNet's devkit, which fixes the class indexes."""
-    recipes: Recipes = [DEFAULT_PRESET]
-    """Presets, or names from the `recipes` section. Each gives one result folder."""
-    image_ids: AnyLocation | None = None
-    """A table of ids and images, for `labels` and `select` files that go by those ids."""
-    first_label: Annotated[int, Field(ge=0)] | None = None
-    """The number that the files give to the first class. It is taken off every label."""
-    multi_label: bool = False
-    """Whether an image may have several right labels."""
-    class_order: Annotated[Literal["timm", "torchvision"], ANY_CASE] | None = None
-    """How class folders are numbered. By default as timm does, with a note if the two differ."""
-
-    def source_location(self) -> Location:
-        return replace(self.source.plain(), of_images=not (self.pattern or self.samples))
-
     @model_validator(mode="after")
     def _classes_apply(self) -> Self:
         if self.classes and str(self.labels) == "none":
@@ -268,23 +254,62 @@ class ImageDataset(_FileDataset):
         return self
 
 
-class AudioDataset(_FileDataset):
-    """WAV and FLAC files to export."""
+class ImageDataset(_FileDataset):
+    """Images to export."""
 
-    label_keys = _FILE_LABEL_KEYS
-    suffix = r"\.(?:wav|flac)"
+    label_keys = _FILE_LABEL_KEYS | _CLASS_KEYS | {"image_ids"}
+    suffix = IMAGE_SUFFIX
+
+    recipes: Recipes = [DEFAULT_PRESET]
+    """Presets, or names from the `recipes` section. Each gives one result folder."""
+    image_ids: AnyLocation | None = None
+    """A table of ids and images, for `labels` and `select` files that go by those ids."""
+
+    def source_location(self) -> Location:
+        return replace(self.source.plain(), of_images=not (self.pattern or self.samples))
+
+
+class AudioDataset(_FileDataset):
+    """Clips to export: files, rows of Parquet, or the utterances of Kaldi's data folder."""
+
+    label_keys = _FILE_LABEL_KEYS | _CLASS_KEYS | {"label_type"}
+    reading_keys = _FileDataset.reading_keys | {"formats"}
+    suffix = CLIP_SUFFIX
 
     recipes: Recipes = ["waveform"]
     """Presets, or names from the `recipes` section. Each gives one result folder."""
+    formats: ClipFormats | None = None
+    """Which files are clips. By default WAV and FLAC, or if there are none, the other formats."""
+    label_type: Annotated[Literal["transcripts", "classes"], ANY_CASE] | None = None
+    """What the labels are. By default transcripts, unless the source or a key says classes."""
+
+    def source_location(self) -> Location:
+        return replace(self.source.plain(), of_clips=not (self.pattern or self.samples))
+
+    def reading(self) -> dict[str, Any]:
+        by_folder = self.label_type == "classes" and "labels" not in self.label_locations()
+        return super().reading() | {"has_class_folders": by_folder}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied_label_type(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict):
+            return keys
+        implying = [key for key in sorted(_CLASS_KEYS) if keys.get(key) is not None]
+        if keys.get("multi_label") is False:
+            implying.remove("multi_label")
+        if str(keys.get("labels")).lower() in ("folders", "cls"):
+            implying.append(f"labels: {keys['labels']}")
+        if implying and str(keys.get("label_type")).lower() == "transcripts":
+            raise ValueError(f"`{implying[0]}` is for classes; remove it or `label_type`")
+        return keys | {"label_type": keys.get("label_type") or "classes"} if implying else keys
 
     @model_validator(mode="after")
-    def _has_transcripts(self) -> Self:
-        if str(self.labels) in ("folders", "cls"):
-            raise ValueError(
-                f"clips take transcripts, not class folders; remove `labels: {self.labels}`"
-            )
-        if self.label_column and not self.labels:
-            raise ValueError("label_column needs a label file in `labels`")
+    def _clip_settings_apply(self) -> Self:
+        if self.formats and (self.pattern or self.samples):
+            raise ValueError("`formats` has no use beside `pattern` or `samples`; remove one")
+        if self.label_type and str(self.labels) == "none":
+            raise ValueError("`labels: none` leaves no classes or transcripts; remove one setting")
         return self
 
 

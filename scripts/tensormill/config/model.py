@@ -39,6 +39,8 @@ _KEYS_IF_SET = (
     "first_label",
     "multi_label",
     "class_order",
+    "formats",
+    "label_type",
 )
 
 

@@ -50,6 +50,18 @@ _OPTIONS = {
     "audio": ("length", "inputs", "dtype"),
     "waveform": ("length", "rate", "dtype"),
     "log-mel": ("length", "dtype"),
+    "fbank": (
+        "length",
+        "rate",
+        "dtype",
+        "inputs",
+        "bands",
+        "window",
+        "high_freq",
+        "snip_edges",
+        "sample_scale",
+        "subtract_mean",
+    ),
 }
 _LATER_PRESETS = {
     "ppocr-det",
@@ -112,6 +124,7 @@ Rounding = Annotated[base.Rounding, ANY_CASE]
 Anchor = Annotated[pad.Anchor, ANY_CASE]
 Dtype = Annotated[Literal[state.TensorType, "int64", "int32"], ANY_CASE]
 Order = Annotated[state.Order, ANY_CASE]
+Window = Annotated[Literal["povey", "hamming", "hanning", "blackman", "rectangular"], ANY_CASE]
 
 
 def _validated(kind: Any) -> Any:
@@ -177,7 +190,7 @@ class Recipe(Section):
     backend: Annotated[Literal["torchvision", "pil"], ANY_CASE] | None = None
     """With huggingface, for images. By default torchvision, as in transformers."""
     inputs: Annotated[list[Name], Field(min_length=1), AfterValidator(_distinct)] | None = None
-    """With huggingface: the tensors to write, in the model's order."""
+    """The tensors to write, in the model's order. For fbank: the features, and their count."""
     length: Lengths | None = None
     """In tokens, or in samples of audio. Of several, the smallest that fits is taken."""
     overlap: Annotated[int, Field(ge=0)] | None = None
@@ -193,7 +206,19 @@ class Recipe(Section):
     special_tokens: Annotated[Literal["bos", "eos", "both", "none"], ANY_CASE] | None = None
     """With a SentencePiece file as vocab: which of its tokens go around each text."""
     rate: Annotated[int, Field(ge=1000, le=384_000)] | None = None
-    """For waveform: samples a second."""
+    """For waveform and fbank: samples a second."""
+    bands: Annotated[int, Field(ge=3, le=256)] | None = None
+    """For fbank: how many mel bands. By default 80."""
+    window: Window | None = None
+    """For fbank: the shape of a frame's window. By default povey, as in Kaldi."""
+    high_freq: FiniteFloat | None = None
+    """For fbank: where the bands end, in Hz. 0 or less counts down from half of the rate."""
+    snip_edges: bool | None = None
+    """For fbank: whether every frame lies wholly inside the clip. By default true."""
+    sample_scale: Annotated[FiniteFloat, Field(gt=0, le=2**31)] | None = None
+    """For fbank: what samples from -1 to 1 are multiplied by. By default 32768, as in Kaldi."""
+    subtract_mean: bool | None = None
+    """For fbank: whether each band's mean over the clip is taken off. By default false."""
 
     test_size: bool | None = None
     """With timm: the larger size that some models name for testing."""

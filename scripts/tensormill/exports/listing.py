@@ -14,6 +14,7 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.records import read_json, read_records, write_json, write_records
 from tensormill.exports.kind import SampleKind
 from tensormill.exports.stems import assign_stems
+from tensormill.sources.clip_formats import is_clip_name
 from tensormill.sources.sniff import is_archive_name, is_parquet_name
 from tensormill.sources.tree import SourceTree
 
@@ -124,7 +125,7 @@ def _no_samples(origin: str, kind: SampleKind, others: list[str]) -> UserError:
     archives = [name for name in others if is_archive_name(name)]
     if archives:
         remedy = f"Name an archive itself, such as {archives[0]}, or unpack it first."
-    elif kind.noun == "image" and endings.keys() & {".wav", ".flac"}:
+    elif kind.noun == "image" and any(map(is_clip_name, others)):
         remedy = "For clips, use the `audio` section, or `--kind audio`."
     else:
         remedy = f"Name a folder or an archive of {kind.formats} files."

@@ -26,6 +26,9 @@ class SampleReading:
     inside: str | None = None
     pattern: str | None = None
     samples: str | None = None  # FILE:FUNCTION, if the user's function lists them
+    # Those of clips.
+    formats: list[str] | None = None
+    has_class_folders: bool = False
     # Those of a file of texts.
     encoding: str | None = None
     format: str | None = None

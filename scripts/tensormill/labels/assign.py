@@ -1,4 +1,4 @@
-"""Giving each image its label, from wherever the settings and the source say."""
+"""Giving each image or clip its class, from wherever the settings and the source say."""
 
 import posixpath
 import re
@@ -26,9 +26,23 @@ _LIKE_A_LABEL_FILE = re.compile(r"(?i).*(metadata|label|class|annot).*\.(csv|tsv
 def label_images(
     tree: SourceTree, listing: Listing, staged: Mapping[str, Path], settings: Mapping[str, Any]
 ) -> Labels:
-    """`staged` has the folder of each of the settings that is a location."""
+    return label_with_classes(tree, listing, staged, settings, "image")
+
+
+def label_with_classes(
+    tree: SourceTree,
+    listing: Listing,
+    staged: Mapping[str, Path],
+    settings: Mapping[str, Any],
+    noun: str,
+    own: tuple[str, LabelRows] | None = None,
+) -> Labels:
+    """`staged` has the folder of each of the settings that is a location.
+
+    `own` is the name and the content of a table in the source that only this kind knows.
+    """
     given = {key: read_given(key, staged, settings) for key in staged}
-    options = LabelOptions.of(settings)
+    options = replace(LabelOptions.of(settings), noun=noun)
     classes = given["classes"].class_list(options.first_label) if "classes" in given else None
     matcher = NameMatcher([sample["source"] for sample in listing.samples()])
     if "image_ids" in given:
@@ -41,6 +55,8 @@ def label_images(
         labels = labeller.from_file(given["labels"])
     elif options.labels == "none":
         labels = Labels("none", [None] * listing.count)
+    elif own and not options.label_column:
+        labels = labeller.from_rows(*own)
     else:
         labels = _labels_in_source(tree, listing, labeller)
     labels = replace(labels, inputs={key: file.for_manifest() for key, file in given.items()})

@@ -27,7 +27,7 @@ class Labeller:
             labeller = replace(self, classes=self.classes or given.content.classes())
             return labeller.from_rows(given.origin, LabelRows(given.content.rows()))
         options = self.options
-        found = read_label_rows(given, self.matcher, options.label_column, options.multi_label)
+        found = read_label_rows(given, self.matcher, options)
         numbers = {cells.as_index(row["label"]) for row in found.rows}
         if given.is_matlab and options.first_label is None and numbers.isdisjoint({0, None}):
             options = replace(options, first_label=1)
@@ -38,23 +38,24 @@ class Labeller:
 
     def from_rows(self, origin: str, found: LabelRows) -> Labels:
         sources = self.matcher.sources
+        noun = self.options.noun
         labelled = (row for row in found.rows if not cells.is_missing(row["label"]))
         matched = self.matcher.match(origin, labelled)
         indexes = self._indexes(origin, found, matched)
         right = {sample: _distinct(rows, indexes) for sample, rows in matched.by_sample.items()}
         if not (found.has_lists or self.options.multi_label):
-            _refuse_conflicts(origin, matched, sources, right)
+            _refuse_conflicts(origin, matched, sources, right, noun)
         notes = found.notes + indexes.notes + self._unlabelled_notes(origin, matched)
         if matched.unmatched:
             notes.append(
-                f"{counted(len(matched.unmatched), 'label')} with no image "
+                f"{counted(len(matched.unmatched), 'label')} with no {noun} "
                 f"(see {UNMATCHED_TABLE}): {examples([row['image'] for row in matched.unmatched])}"
             )
         if empty := [sources[sample] for sample in sorted(right) if not right[sample]]:
-            notes.append(f"{counted(len(empty), 'image')} with no right label: {examples(empty)}")
+            notes.append(f"{counted(len(empty), noun)} with no right label: {examples(empty)}")
         several = {sources[sample]: labels for sample, labels in right.items() if len(labels) > 1}
         if several:
-            notes.append(several_labels_note(len(several), "image"))
+            notes.append(several_labels_note(len(several), noun))
         first = [next(iter(right.get(sample, ())), None) for sample in range(len(sources))]
         return Labels(origin, first, indexes.classes, notes, matched.unmatched, several=several)
 
@@ -80,17 +81,18 @@ class Labeller:
 
     def _unlabelled_notes(self, origin: str, matched: MatchedRows) -> list[str]:
         sources = self.matcher.sources
+        noun = self.options.noun
         wanted = [
             index for index in range(len(sources)) if not self.selected or self.selected[index]
         ]
         unlabelled = [sources[sample] for sample in wanted if sample not in matched.by_sample]
         if not unlabelled:
             return []
-        count = counted(len(unlabelled), "image")
+        count = counted(len(unlabelled), noun)
         if self.options.unlabelled == "keep" and matched.by_sample:
             return [f"{count} with no label: {examples(unlabelled)}"]
         absent = examples([f"{row['image']} on line {row['line']}" for row in matched.unmatched])
-        also = f", and labels with no image ({absent})" if absent else ""
+        also = f", and labels with no {noun} ({absent})" if absent else ""
         raise UserError(
             f"{origin} has no label for {count} of {len(wanted):,}{also}. Add them, or set "
             "`unlabelled` to keep to export them with none, or leave them out with `select`:",
@@ -122,7 +124,11 @@ def _entries_among(unmatched: list[Row], matched: list[Row]) -> list[Row]:
 
 
 def _refuse_conflicts(
-    origin: str, matched: MatchedRows, sources: Sequence[str], right: dict[int, list[int]]
+    origin: str,
+    matched: MatchedRows,
+    sources: Sequence[str],
+    right: dict[int, list[int]],
+    noun: str,
 ) -> None:
     conflicts = []
     for sample in sorted(right):
@@ -132,7 +138,7 @@ def _refuse_conflicts(
             conflicts.append(f"{sources[sample]}: {examples(said, 5)}")
     if conflicts:
         raise UserError(
-            f"{origin} gives conflicting labels. Keep one for each image, or set `multi_label` "
+            f"{origin} gives conflicting labels. Keep one for each {noun}, or set `multi_label` "
             "if all are right:",
             conflicts,
         )

@@ -16,9 +16,10 @@ from tensormill.image_io.formats import image_suffix
 from tensormill.labels.classes import ClassList
 from tensormill.labels.given import LabelOptions
 from tensormill.labels.indexes import Indexes, by_class_list, renumbering_notes
+from tensormill.sources.clip_formats import CLIP_FORMATS
 from tensormill.tables import cells
 
-_METHOD = "class folders"
+CLASS_FOLDERS = "class folders"
 _SHARD = re.compile(r".+-[0-9]{4,}")  # as in val-000123
 
 
@@ -49,9 +50,9 @@ def labels_from_folders(
         notes = []
     else:
         names = [folders.class_of(source) or "" for source in sources]
-        notes = _depth_notes(folders, sources)
+        notes = _depth_notes(folders, sources, options.noun)
     if strays := [source for source, name in zip(sources, names, strict=True) if not name]:
-        outside = f"{counted(len(strays), 'image')} outside the class folders"
+        outside = f"{counted(len(strays), options.noun)} outside the class folders"
         notes.insert(0, f"{outside}, exported with no label: {examples(strays)}")
     if classes is None:
         indexes = _numbered(_with_passed_over(folders, listing, sources, is_insisted), options)
@@ -59,7 +60,7 @@ def labels_from_folders(
         used = dict.fromkeys(filter(None, names), "")
         indexes = by_class_list(listing.origin, used, classes, options.first_label or 0)
     labels = [indexes.of_label.get(name) for name in names]
-    return Labels(_METHOD, labels, indexes.classes, indexes.notes + notes)
+    return Labels(CLASS_FOLDERS, labels, indexes.classes, indexes.notes + notes)
 
 
 def refuse_other_folder_labels(
@@ -111,17 +112,19 @@ def _with_passed_over(
     suffixes = defaultdict(set)
     for file in listing.ignored():
         name = folders.class_of(file["source"])
-        if name and "`pattern`" in file["reason"]:
+        if name and ("`pattern`" in file["reason"] or "`formats`" in file["reason"]):
             suffixes[name].add(_suffix(file["source"]))
     sample_suffixes = set(map(_suffix, sources))
     are_images = any(map(image_suffix, sample_suffixes))
+    are_clips = listing.kind == "audio"
     last_class = natural_key(folders.with_images[-1])
     kept, doubtful = [], []
     for name in sorted(suffixes.keys() - set(folders.with_images), key=natural_key):
         if holds_annotations(name):
             continue
         has_images = are_images and any(map(image_suffix, suffixes[name]))
-        if has_images or not sample_suffixes.isdisjoint(suffixes[name]):
+        has_clips = are_clips and any(suffix[1:] in CLIP_FORMATS for suffix in suffixes[name])
+        if has_images or has_clips or not sample_suffixes.isdisjoint(suffixes[name]):
             kept.append(name)
         elif not are_images and natural_key(name) < last_class:
             doubtful.append(f"{name} ({examples(sorted(suffixes[name]))})")
@@ -208,9 +211,9 @@ def _numbered(folders: ClassFolders, options: LabelOptions) -> Indexes:
     return Indexes(index_of, names, renumbering_notes(names) + notes)
 
 
-def _depth_notes(folders: ClassFolders, sources: Sequence[str]) -> list[str]:
+def _depth_notes(folders: ClassFolders, sources: Sequence[str], noun: str) -> list[str]:
     depth = folders.parent.count("/") + 1
     if nested := [source for source in sources if source.count("/") > depth]:
-        count = counted(len(nested), "image")
+        count = counted(len(nested), noun)
         return [f"{count} in subfolders, labelled by the class folder above: {examples(nested)}"]
     return []

@@ -1,4 +1,4 @@
-"""Labels that came with the images: a container's columns, or WebDataset's .cls files."""
+"""Labels that came with the samples: a container's columns, or WebDataset's .cls files."""
 
 import posixpath
 from collections import defaultdict
@@ -13,6 +13,7 @@ from tensormill.exports.labels import Row
 from tensormill.labels.label_file import NO_RIGHT_LABEL, LabelRows
 from tensormill.sources.tree import SourceTree
 from tensormill.tables import cells
+from tensormill.tables.transcripts import TEXT_HEADINGS
 
 CLASS_FILE = ".cls"
 _MAX_LABEL_BYTES = 1000
@@ -89,6 +90,50 @@ def of_container_rows(
     if not any(row["label"] for row in rows):
         return None
     return column, LabelRows(rows, classes=classes, has_lists=has_lists, are_indexes=not by_name)
+
+
+def of_container_texts(
+    origin: str, table: Path, folder: str, wanted: str | None
+) -> tuple[str, list[Row]] | None:
+    """The name of the column of transcripts, and its rows. None if there is none."""
+    first = next(_container_rows(table, folder), None)
+    if first is None:
+        return None
+    column = _label_column(origin, first, wanted) if wanted else _text_column(first)
+    if column is None:
+        return None
+    rows = []
+    for number, row in enumerate(_container_rows(table, folder), 1):
+        text = row.values.get(column)
+        if isinstance(text, str):
+            rows.append(Row(line=number, image=row.image, label=text.strip()))
+        elif text is not None:
+            raise UserError(f"the column `{column}` of {origin} holds no texts. Name another.")
+    return column, rows
+
+
+def holds_classes(origin: str, table: Path, folder: str, wanted: str | None) -> bool:
+    """Whether the labels of a container's clips are classes, and not transcripts."""
+    first = next(_container_rows(table, folder), None)
+    if first is None or (_text_column(first) and not wanted):
+        return False
+    column = _label_column(origin, first, wanted)
+    if column is None:
+        return False
+    values = (row.values.get(column) for row in _container_rows(table, folder))
+    are_texts = isinstance(next((value for value in values if value is not None), None), str)
+    if are_texts and not wanted:
+        raise UserError(
+            f"the column `{column}` of {origin} could hold classes or transcripts. Set "
+            "`label_type: classes`, or name it as `label_column` if they are transcripts."
+        )
+    return not are_texts
+
+
+def _text_column(row: _ContainerRow) -> str | None:
+    columns = {cells.folded(column): column for column in row.values if column not in row.classes}
+    headings = (*TEXT_HEADINGS, "normalized text")  # the last is VoxPopuli's
+    return next((columns[heading] for heading in headings if heading in columns), None)
 
 
 def _container_rows(table: Path, folder: str) -> Iterator[_ContainerRow]:

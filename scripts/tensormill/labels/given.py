@@ -47,6 +47,7 @@ class LabelOptions:
     multi_label: bool = False
     class_order: str | None = None
     labels: str | None = None  # `none`, `folders` or `cls`, if the setting is such a word
+    noun: str = "image"  # one sample, in messages
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "LabelOptions":

@@ -8,7 +8,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.phrases import examples
 from tensormill.exports.labels import Row
 from tensormill.labels import documents
-from tensormill.labels.given import Given
+from tensormill.labels.given import Given, LabelOptions
 from tensormill.tables import cells
 from tensormill.tables.names import NameMatcher
 from tensormill.tables.sample_table import LIST_MARK, SampleTable, of_table, read_values
@@ -26,10 +26,9 @@ class LabelRows:
     are_indexes: bool = False  # whether a number is an index into `classes`, whatever their names
 
 
-def read_label_rows(
-    given: Given, matcher: NameMatcher, column: str | None, multi_label: bool
-) -> LabelRows:
-    table = _read_table(given, matcher, column)
+def read_label_rows(given: Given, matcher: NameMatcher, options: LabelOptions) -> LabelRows:
+    column, multi_label = options.label_column, options.multi_label
+    table = _read_table(given, matcher, column, options.noun)
     name_column = table.name_column
     if class_columns := _one_hot_columns(table, column, multi_label):
         rows = [
@@ -39,6 +38,7 @@ def read_label_rows(
             if cells.as_index(row.cell(index))
         ]
         return LabelRows(rows, table.notes, [table.header[index] for index in class_columns])
+    names: list[str] = []
     if multi_label and not (column or table.header):
         values = [
             LIST_MARK.join(row.cells[name_column + 1 :] or row.cells[:name_column])
@@ -48,16 +48,18 @@ def read_label_rows(
         index = table.other_column(column, "label_column") if column else _label_column(table)
         _refuse_spilled_cells(table, max(name_column, index))
         values = table.values(index)
+        if options.noun == "clip" and options.first_label is None:
+            names = _names_of_numbers(table, index)
     rows = [
         Row(line=row.line, image=row.cell(name_column), label=label)
         for row, value in zip(table.rows, values, strict=True)
         for label in _labels_in(value, multi_label)
     ]
     has_lists = any(value.startswith(LIST_MARK) for value in values)
-    return LabelRows(rows, table.notes, has_lists=has_lists)
+    return LabelRows(rows, table.notes, names, has_lists, are_indexes=bool(names))
 
 
-def _read_table(given: Given, matcher: NameMatcher, column: str | None) -> SampleTable:
+def _read_table(given: Given, matcher: NameMatcher, column: str | None, noun: str) -> SampleTable:
     origin = given.origin
     document = given.document()
     if documents.is_coco(document):
@@ -69,7 +71,7 @@ def _read_table(given: Given, matcher: NameMatcher, column: str | None) -> Sampl
         table = read_values(given.file, matcher, column)
         table = table or read_values(given.file, matcher, column, min_cells=1)
         if table is None:
-            raise _no_line_names_an_image(given)
+            raise _no_line_names_a_sample(given, noun)
     else:
         found = documents.as_table(origin, document, matcher, column)
         if isinstance(found, list):
@@ -78,29 +80,32 @@ def _read_table(given: Given, matcher: NameMatcher, column: str | None) -> Sampl
         else:
             table = of_table(found, matcher)
         if table is None:
-            raise UserError(f"{origin} names no image of the dataset. Check that it belongs to it.")
+            raise UserError(
+                f"{origin} names no {noun} of the dataset. Check that it belongs to it."
+            )
     if not table.other_columns():
         raise UserError(
-            f"{origin} names images but gives no labels. If it lists a split, give it as `select`, "
-            "and the class folders give the labels. Else add a column of them."
+            f"{origin} names {noun}s but gives no labels. If it lists a split, give it as "
+            "`select`, and the class folders give the labels. Else add a column of them."
         )
     return table
 
 
-def _no_line_names_an_image(given: Given) -> UserError:
+def _no_line_names_a_sample(given: Given, noun: str) -> UserError:
     origin = given.origin
     lines = given.file.entry_lines()
-    if all(cells.as_index(line.strip()) is not None for _, line in lines):
+    if noun == "image" and all(cells.as_index(line.strip()) is not None for _, line in lines):
         return UserError(
             f"{origin} has labels but no image names, and their order cannot be trusted. If it is "
             "ImageNet's ground truth, name the whole devkit: its ids are not class indexes."
         )
     number, line = lines[min(1, len(lines) - 1)]
     remedy = "Check that it belongs to this dataset."
-    if re.match(r"\s*[0-9]+[\s,;]", line):
+    if noun == "image" and re.match(r"\s*[0-9]+[\s,;]", line):
         remedy = "If it goes by ids, give the file that has each id's image as `image_ids`."
+    sample = "an image" if noun == "image" else f"a {noun}"
     return UserError(
-        f"{origin} has no line with both an image of the dataset and a label (line {number} is "
+        f"{origin} has no line with both {sample} of the dataset and a label (line {number} is "
         f"'{line[:80]}'). {remedy}"
     )
 
@@ -197,6 +202,22 @@ def _numbers_for_names(table: SampleTable, indexes: list[int]) -> int | None:
     agree = all(len(set(values)) == combinations for values in columns.values())
     are_headed = all(cells.is_label_heading(table.heading(index)) for index in indexes)
     return numeric[0] if are_headed and agree and len(numeric) == 1 else None
+
+
+def _names_of_numbers(table: SampleTable, index: int) -> list[str]:
+    """The classes in their order, if another column names each number, as ESC-50's does."""
+    numbers = list(map(cells.as_index, table.values(index)))
+    count = len(set(numbers))
+    if set(numbers) != set(range(count)):
+        return []
+    for other in table.other_columns():
+        names = table.values(other)
+        if not cells.is_label_heading(table.heading(other)) or any(map(cells.is_numeric, names)):
+            continue
+        pairs = set(zip(numbers, names, strict=True))
+        if all(names) and len(pairs) == len(set(names)) == count:
+            return [name for _, name in sorted(pairs)]
+    return []
 
 
 def _refuse_spilled_cells(table: SampleTable, last_column: int) -> None:

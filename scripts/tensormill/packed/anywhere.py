@@ -20,6 +20,7 @@ def run_staging(request: StageRequest) -> None:
             request.encoding,
             request.of_images,
             request.in_place,
+            request.of_clips,
         )
 
 
@@ -58,6 +59,7 @@ def stage_location(
             encoding=location.encoding,
             limits=limits,
             of_images=location.of_images,
+            of_clips=location.of_clips,
             out=out,
             in_place=in_place,
             keep_strays=keep_strays,

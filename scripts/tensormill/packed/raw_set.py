@@ -39,9 +39,9 @@ class RawSet:
     notes: list[str] = field(default_factory=list)
 
 
-class ImageRow(NamedTuple):
+class FileRow(NamedTuple):
     name: str
-    data: bytes  # an image file
+    data: bytes  # of an image or a clip
     values: dict[str, Any]  # of the columns that may be labels
 
 

@@ -1,4 +1,4 @@
-"""Files whose rows are images: each row becomes an image file, and a line in a table of labels."""
+"""Files whose rows are samples: each row becomes a file, and a line in a table of labels."""
 
 import io
 import os
@@ -16,8 +16,8 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.progress import Progress
 from tensormill.core.records import write_records
 from tensormill.packed.formats import ARRAY_FORMATS, RawFormat
-from tensormill.packed.parquet import ParquetImages, split_and_shard
-from tensormill.packed.raw_set import Choices, ImageRow, RawSet
+from tensormill.packed.parquet import ParquetRows, split_and_shard
+from tensormill.packed.raw_set import Choices, FileRow, RawSet
 from tensormill.sources.sniff import is_parquet_name
 from tensormill.sources.source_files import File, SourceFiles
 from tensormill.sources.unpack import Budget, blaming
@@ -30,7 +30,7 @@ class _RowRange:
     split: str
     shard: str
     files: list[File]
-    rows: Iterable[ImageRow]
+    rows: Iterable[FileRow]
     class_names: dict[str, list[str]] = field(default_factory=dict)  # by column
 
 
@@ -40,7 +40,7 @@ def has_rows(found: SourceFiles) -> bool:
 
 
 def open_rows(
-    found: SourceFiles, out: Path, table: Path, budget: Budget
+    found: SourceFiles, out: Path, table: Path, budget: Budget, parquet: type[ParquetRows]
 ) -> tuple[list[File], list[str]]:
     """Returns the files that were read, and the splits, each of which is a folder in `out`.
 
@@ -49,7 +49,7 @@ def open_rows(
     """
     used: list[File] = []
     splits: dict[str, None] = {}
-    progress = Progress(f"unpack {found.origin}", "images")
+    progress = Progress(f"unpack {found.origin}", f"{parquet.noun}s")
 
     def records(piece: _RowRange) -> Iterator[dict[str, Any]]:
         used.extend(piece.files)
@@ -67,19 +67,20 @@ def open_rows(
 
     before = budget.entries
     with blaming(found.origin):
-        write_records(table, chain.from_iterable(map(records, _pieces(found, budget))))
-    say(f"{found.origin}: unpacked {counted(budget.entries - before, 'image')}")
+        pieces = _pieces(found, budget, parquet)
+        write_records(table, chain.from_iterable(map(records, pieces)))
+    say(f"{found.origin}: unpacked {counted(budget.entries - before, parquet.noun)}")
     return used, list(splits)
 
 
-def _pieces(found: SourceFiles, budget: Budget) -> Iterator[_RowRange]:
+def _pieces(found: SourceFiles, budget: Budget, parquet: type[ParquetRows]) -> Iterator[_RowRange]:
     if files := [file for file in found.files if is_parquet_name(file.name)]:
         splits_and_shards = list(map(split_and_shard, files))
         shared = os.path.commonpath([posixpath.dirname(split) for split, _ in splits_and_shards])
         for file, (split, shard) in zip(files, splits_and_shards, strict=True):
-            images = ParquetImages(file, budget)
+            rows = parquet(file, budget)
             split = split.removeprefix(shared).strip("/") or "rows"
-            yield _RowRange(split, shard or "0", [file], images, images.class_names)
+            yield _RowRange(split, shard or "0", [file], rows, rows.class_names)
         return
     present = [name for name, known in ARRAY_FORMATS.items() if known.is_in(found)]
     if len(present) > 1:
@@ -104,7 +105,7 @@ def _array_pieces(found: SourceFiles, known: RawFormat) -> Iterator[_RowRange]:
             yield _RowRange(part, "", files, _as_pngs(levels), names)
 
 
-def _as_pngs(levels: dict[str, RawSet]) -> Iterator[ImageRow]:
+def _as_pngs(levels: dict[str, RawSet]) -> Iterator[FileRow]:
     from PIL import Image
 
     numbers = count()
@@ -115,4 +116,4 @@ def _as_pngs(levels: dict[str, RawSet]) -> Iterator[ImageRow]:
             image.save(data, "PNG", compress_level=1)
             labels = (int(batch.labels[index]) for batch in batches)
             values = dict(zip(levels, labels, strict=True))
-            yield ImageRow(f"{next(numbers):06}.png", data.getvalue(), values)
+            yield FileRow(f"{next(numbers):06}.png", data.getvalue(), values)

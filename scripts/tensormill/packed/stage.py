@@ -1,4 +1,4 @@
-"""Staging a dataset's source, which may be several files, or hold archives in place of images."""
+"""Staging a dataset's source, which may be several files, or hold archives in place of samples."""
 
 import tempfile
 from collections.abc import Collection, Sequence
@@ -10,6 +10,7 @@ from tensormill.core.errors import UserError
 from tensormill.core.junk_files import why_hidden
 from tensormill.image_io.formats import is_image
 from tensormill.packed.archives import open_archives, require_one_split
+from tensormill.sources.clip_formats import WAV_SCP, is_clip_name
 from tensormill.sources.limits import SourceLimits
 from tensormill.sources.location import checked_digest, require_existing
 from tensormill.sources.parts import parts_of
@@ -30,27 +31,32 @@ def stage_source(
     encoding: str | None = None,
     of_images: bool = False,
     in_place: str | None = None,
+    of_clips: bool = False,
 ) -> None:
+    # Clips beside images are no reason to leave archives of images unopened.
+    are_clips = of_clips and not of_images
     if len(parts) > 1:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out) as together:
-            _stage_list(parts, Path(together), out, limits, encoding)
+            _stage_list(parts, Path(together), out, limits, encoding, are_clips)
         return
     make_ready = stage_download if parts[0].is_download else stage
     make_ready(parts[0].path, out, limits, sha256, encoding, in_place)
-    if of_images and not Staged.read(out).is_indexed:
-        open_containers(out, limits, encoding)
+    if (of_images or of_clips) and not Staged.read(out).is_indexed:
+        open_containers(out, limits, encoding, are_clips)
 
 
-def open_containers(out: Path, limits: SourceLimits, encoding: str | None) -> None:
-    """If the location staged in `out` holds no image, open the containers that it holds."""
+def open_containers(
+    out: Path, limits: SourceLimits, encoding: str | None, of_clips: bool = False
+) -> None:
+    """If the location staged in `out` holds no sample, open the containers that it holds."""
     staged = Staged.read(out)
     origin = None if staged.kind == "file" else staged.origin
-    files = _files_unless_images(staged.top(out), origin, staged.origin, limits)
+    files = _files_unless_samples(staged.top(out), origin, staged.origin, limits, of_clips)
     if files and staged.kind == "folder" and not staged.copy:
         require_one_split(files, staged.origin)
     if files:
-        _open(SourceFiles(staged.origin, files, [], []), staged, out, limits, encoding)
+        _open(SourceFiles(staged.origin, files, [], []), staged, out, limits, encoding, of_clips)
 
 
 def _stage_list(
@@ -59,6 +65,7 @@ def _stage_list(
     out: Path,
     limits: SourceLimits,
     encoding: str | None,
+    of_clips: bool,
 ) -> None:
     """Downloads are linked into `together`, since a split archive's parts must share a folder."""
     files: dict[Path, File] = {}
@@ -78,12 +85,12 @@ def _stage_list(
         joined = f"{origins[0]} and {len(origins) - 1:,} more"
     staged = Staged(joined, "archive", None)
     found = SourceFiles(staged.origin, list(files.values()), [], [])
-    staged = _open(found, staged, out, limits, encoding)
+    staged = _open(found, staged, out, limits, encoding, of_clips)
     unread = staged.beside if staged.is_opened else origins
     if unread:
         raise UserError(
             "a list of sources is for archives, or for Parquet, CIFAR or MNIST files, all of one "
-            "kind. Name the folder that holds the images, or remove these:",
+            "kind. Name the folder that holds the samples, or remove these:",
             unread,
         )
     replace(staged, splits=[]).write(out)  # they were asked for together
@@ -110,22 +117,34 @@ def _part_file(part: Part, out: Path) -> tuple[Path, str]:
     return path, origin
 
 
-def _files_unless_images(
-    top: Path, location: str | None, origin: str, limits: SourceLimits
+def _files_unless_samples(
+    top: Path, location: str | None, origin: str, limits: SourceLimits, of_clips: bool
 ) -> list[File]:
     files = []
     for path, entry in walk(top, limits.entries):
         if not (is_folder(entry) or why_hidden(path)) and entry.is_file():
-            if is_image(Path(entry)):
+            if _is_clip_or_list(entry.name) if of_clips else is_image(Path(entry)):
                 return []
             files.append(File(top, path, 0, location, origin))
     return files
 
 
+def _is_clip_or_list(name: str) -> bool:
+    return is_clip_name(name) or name == WAV_SCP
+
+
 def _open(
-    found: SourceFiles, staged: Staged, out: Path, limits: SourceLimits, encoding: str | None
+    found: SourceFiles,
+    staged: Staged,
+    out: Path,
+    limits: SourceLimits,
+    encoding: str | None,
+    of_clips: bool,
 ) -> Staged:
-    from tensormill.packed.rows import has_rows, open_rows  # NumPy is slow to load
+    # NumPy is slow to load.
+    from tensormill.packed.parquet import ParquetImages
+    from tensormill.packed.parquet_clips import ParquetClips
+    from tensormill.packed.rows import has_rows, open_rows
 
     budget = Budget(limits, out, f"Unpacking {found.origin}")
     with tempfile.TemporaryDirectory(dir=out) as holding:
@@ -137,10 +156,11 @@ def _open(
             used = open_archives(found.files, unpacked, budget, encoding)
             if not used:
                 return staged
-            files = _files_unless_images(unpacked, found.origin, found.origin, limits)
+            files = _files_unless_samples(unpacked, found.origin, found.origin, limits, of_clips)
             inner = replace(found, files=files)
         if has_rows(inner):
-            read, splits = open_rows(inner, out / OPENED, out / ROWS, budget)
+            parquet = ParquetClips if of_clips else ParquetImages
+            read, splits = open_rows(inner, out / OPENED, out / ROWS, budget, parquet)
             used = used or read
             staged = replace(staged, splits=splits if len(splits) > 1 else [])
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensormill.audio.samples import clips_of_export
 from tensormill.core.console import say
 from tensormill.core.digests import file_digest, has_digest
 from tensormill.core.errors import UserError
@@ -127,6 +128,8 @@ def _reference(export: Export, recipe: Recipe, request: ParityRequest) -> Callab
     if export.manifest.stage != "texts":
         inside = export.manifest.settings["source"]["inside"]
     tree = open_tree(request.source, inside)
+    if export.manifest.stage == "audio":
+        tree = clips_of_export(request.source, export.manifest.settings)
     if request.resolved_recipe and not recipe:
         from tensormill.parity import processor_counterpart
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import soxr
 from PIL import Image
 
+from tensormill.audio.decode import decode_sound
 from tensormill.exports.result import Export
 from tensormill.recipes import hub, processors
 from tensormill.recipes.audio_features import FeatureExtractor
@@ -103,8 +103,7 @@ def _audio(export: Export, tree: SourceTree, model_files: Path, recipe: Json) ->
     extractor = FeatureExtractor.of_model(model_files, recipe)
 
     def windows(index: int) -> Windows:
-        with tree.open(export.originals[index].source) as file:
-            channels, rate = soundfile.read(file, dtype="float32", always_2d=True)
+        channels, rate = decode_sound(tree.read(export.originals[index].source))
         wave = channels.mean(axis=1)
         if rate != recipe["rate"]:
             wave = soxr.resample(wave, rate, recipe["rate"])

@@ -224,6 +224,7 @@ class SourcePlan(StagePlan):
             encoding=location.encoding,
             limits=self._config.limits.of_sources(),
             of_images=any(use.location.of_images for use in uses),
+            of_clips=any(use.location.of_clips for use in uses),
             out=self._folder(output),
             keep_strays=self._keeps_strays(source),
         )

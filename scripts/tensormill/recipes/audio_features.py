@@ -61,7 +61,9 @@ class FeatureExtractor:
 
     def _extract(self, clip: NDArray[Any], **keys: Any) -> dict[str, Any]:
         keys |= self._keys
-        return unbatched(self._extractor(clip, sampling_rate=self.rate, return_tensors="np", **keys))
+        return unbatched(
+            self._extractor(clip, sampling_rate=self.rate, return_tensors="np", **keys)
+        )
 
     def _shapes_for(self, length: int) -> dict[str, tuple[int, ...]]:
         if length not in self._shapes:

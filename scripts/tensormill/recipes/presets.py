@@ -22,6 +22,7 @@ DEFAULT_PRESET = "tresnet"
 AUDIO_PRESETS = {
     "waveform": "float32 samples from -1 to 1, mono, at 16 kHz",
     "log-mel": "Whisper's 80 log-mel bands, for 30 s at a time",
+    "fbank": "Kaldi's 80 log-mel bands, for a frame every 10 ms",
 }
 # Dividing, because multiplying by 1/255 changes 126 of the 256 values.
 TO_UNIT = (Cast("float32"), Arithmetic("divide", (255,)))

@@ -42,6 +42,8 @@ def required_packages(spec: Json) -> dict[str, str]:
         packages |= {"soundfile": "soundfile", "soxr": "soxr"}
     if spec.get("audio") == "log-mel":
         packages["transformers"] = "transformers"
+    if spec.get("audio") == "fbank":
+        packages["kaldi_native_fbank"] = "kaldi-native-fbank"
     if provider := provider_of(spec):
         packages |= provider.packages(spec)
     return packages

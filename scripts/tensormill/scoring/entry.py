@@ -257,6 +257,7 @@ def _parts_of(common: Score, runner: "type[Runner]", has_signature: bool) -> Par
         )
     if common.kind not in task.kinds:
         raise ValueError(f"{task.name} is for {' or '.join(task.kinds)}; check `task`")
+    task = task.for_kind(common.kind)
     heads = {head.name: head for head in task.heads}
     if common.function:
         return Parts(task, task.head_after_python or task.heads[0], runner)

@@ -170,7 +170,8 @@ class Run:
     def _task_class(self) -> type[Task]:
         task = self.score.parts.task
         lacks_truth = task.lacks_truth(self.score.options_of(task.Options), self.score.kind)
-        if task in WITHOUT_TRUTH and self.score.kind != "images":  # the export would hold it
+        is_in_export = self.score.kind != "images" and not (lacks_truth or "truth" in self.files)
+        if task in WITHOUT_TRUTH and is_in_export:
             lacks_truth = not task.export_has_truth(self.export)
         if not lacks_truth:
             return task

@@ -24,6 +24,7 @@ class Location:
     secret_url: str | None = field(default=None, repr=False)  # the address with them
     others: tuple["Location", ...] = ()  # more files of the same dataset
     of_images: bool = False  # whether the packed files in it are opened if it holds no image
+    of_clips: bool = False  # likewise, if it holds no clip
 
     @classmethod
     def of(

@@ -50,6 +50,7 @@ class StageRequest(Request):
     encoding: str | None
     limits: SourceLimits
     of_images: bool
+    of_clips: bool = False
     out: Untracked[Path]
     in_place: Untracked[str | None] = None  # how the names end that may stay in their archive
     keep_strays: Untracked[bool] = False

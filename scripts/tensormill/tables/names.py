@@ -13,7 +13,7 @@ from tensormill.core.phrases import examples
 from tensormill.exports.labels import Row
 from tensormill.image_io.formats import IMAGE_SUFFIX
 
-SAMPLE_SUFFIX = rf"(?:{IMAGE_SUFFIX}|\.(?:wav|flac|mp3|ogg|opus|sph))"
+SAMPLE_SUFFIX = rf"(?:{IMAGE_SUFFIX}|\.(?:wav|flac|mp3|ogg|oga|opus|sph))"
 _SUFFIX = re.compile(rf"(?i){SAMPLE_SUFFIX}\Z")
 _MAX_COMPARED = 16
 # What published datasets put after a shared name, to tell an input from its truth.

@@ -22,7 +22,8 @@ from tensormill.tables.table import (
     usual_width,
 )
 
-_HEADINGS = ("text", "sentence", "transcript", "transcription", "words", "文本", "label", "gt")
+TEXT_HEADINGS = ("text", "sentence", "transcript", "transcription", "words", "文本")
+_HEADINGS = (*TEXT_HEADINGS, "label", "gt")
 _LINES_TO_TRY = 20
 _ICDAR_LINE = re.compile(r'([^\s",]+), "((?:[^"\\]|\\["\\])*+)"\s*')
 

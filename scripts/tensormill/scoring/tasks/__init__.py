@@ -17,7 +17,7 @@ from tensormill.scoring.tasks.tagging import Tagging
 from tensormill.scoring.tasks.tensors import Tensors
 from tensormill.scoring.tasks.text_detection import OutlineAnswers, TextDetection
 from tensormill.scoring.tasks.transcription import Transcription
-from tensormill.scoring.tasks.verification import Verification
+from tensormill.scoring.tasks.verification import SpeakerVerification, Verification
 
 TASKS: dict[str, type[Task]] = {
     task.name: task
@@ -48,6 +48,7 @@ WITHOUT_TRUTH: dict[type[Task], type[answers.Answers]] = {
     Answering: answers.SpanAnswers,
     Tagging: answers.TagAnswers,
     Verification: answers.VectorAnswers,
+    SpeakerVerification: answers.VectorAnswers,
 }
 
 

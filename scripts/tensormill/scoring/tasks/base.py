@@ -120,6 +120,11 @@ class Task(ScorePart, ABC):
         return cls.model_needs
 
     @classmethod
+    def for_kind(cls, kind: str) -> "type[Task]":
+        """Where a kind of sample has its own measures, the subclass that takes them."""
+        return cls
+
+    @classmethod
     def problems(cls, options: ScorePart.Options, kind: str) -> Iterator[str]:
         """What no one key shows. `kind` is that of the export."""
         return iter(())

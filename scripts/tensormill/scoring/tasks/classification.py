@@ -28,8 +28,8 @@ from tensormill.scoring.tasks.base import (
     Measures,
     Task,
     UnitResult,
-    joined_vector,
 )
+from tensormill.scoring.tasks.clip_windows import WindowJoiner
 
 _TOP = 5
 _ZOO_SCORE = "result.json"
@@ -83,6 +83,7 @@ class Classification(Task):
 
     def load_truth(self) -> Expected:
         self._right = _right_labels(self.export)
+        self._joined = WindowJoiner(self.export)
         self._labels = self._right[:, 0]
         self._present = np.unique(self._right[self._right >= 0])
         self._names = {label: name for label, name in self.export.classes.items() if name}
@@ -212,7 +213,7 @@ class Classification(Task):
         )
 
     def add(self, index: int, decoded: Decoded) -> None:
-        scores = joined_vector(decoded)
+        scores = self._joined(index, decoded)
         if not self._columns:
             self._settle_columns(len(scores))
         if len(scores) != self._columns:
@@ -261,10 +262,13 @@ class Classification(Task):
         }
         if not count:
             self.notes.append("no labels, so no accuracy")
+            if self.export.manifest.stage == "audio":
+                self.notes.append("for classes, give the dataset `label_type: classes`")
         elif unlabelled:
             self.notes.append(f"{counted(unlabelled, self.unit)} with no label, not counted")
         if self._right.shape[1] > 1:
-            self.notes.append("any of an image's several labels counts as right")
+            whose = "an image's" if self.unit == "image" else f"a {self.unit}'s"
+            self.notes.append(f"any of {whose} several labels counts as right")
         if self._offset:
             self.notes.append(
                 f"of the {self._columns:,} outputs, the first is taken for the background"
@@ -288,8 +292,8 @@ class Classification(Task):
             )
         elif self._hits_among_present > hits:
             self.notes.append(
-                f"only {len(self._present):,} of the {classes:,} classes have images. Kept to "
-                f"those, as ImageNet-A and -R are scored, top-1 is "
+                f"only {len(self._present):,} of the {classes:,} classes have {self.unit}s. "
+                "Kept to those, as ImageNet-A and -R are scored, top-1 is "
                 f"{self._hits_among_present / count:.2%}: set `subset: true` for that, or false"
             )
 

@@ -1,4 +1,4 @@
-"""What the tasks that compare images by their embeddings share."""
+"""What the tasks that compare images or clips by their embeddings share."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,8 @@ from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import (
     Decoded,
     Task,
-    joined_vector,
 )
+from tensormill.scoring.tasks.clip_windows import WindowJoiner
 
 _GAP = 8  # pixels between two pictures
 
@@ -50,11 +50,12 @@ class EmbeddingTask(Task):
         if has_copies:
             use = "left out" if self._skips_copies else "added to those of the images"
             self.notes.append(f"the embeddings of the mirrored copies are {use}")
+        self._joined = WindowJoiner(self.export)
         self._vectors: dict[int, Array] = {}
         return Expected(inputs=self.input_kind)
 
     def add(self, index: int, decoded: Decoded) -> None:
-        vector = joined_vector(decoded[:1] if self._skips_copies else decoded)
+        vector = self._joined(index, decoded[:1] if self._skips_copies else decoded)
         first = next(iter(self._vectors.values()), vector)
         if len(vector) != len(first):
             raise BadResultError(f"wrong size, {len(vector):,} values and not {len(first):,}")
