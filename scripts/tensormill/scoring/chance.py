@@ -6,11 +6,20 @@ between 0 and 1, so it serves an F1 of each sample as well as a count of hits.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 BAD_LUCK = 0.001  # how often, at most, a working model may fail because of its few samples
 _GOOD_LUCK = 0.05  # results that guessing reaches less often than this are above chance
 _NEAR = 0.1  # of the way from guessing to perfection
 _WEAK = 0.2  # likewise
+
+
+class Doubt(NamedTuple):
+    """A sign that the results do not depend on the samples, or answer another question."""
+
+    finding: str  # to follow "the results are"
+    is_conclusive: bool  # or else bad luck on so few samples may explain it
+    remedy: str | None = None  # if the finding itself shows it
 
 
 @dataclass(frozen=True, kw_only=True)

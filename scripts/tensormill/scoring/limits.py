@@ -153,12 +153,12 @@ def shown_limits(
 
 
 def _shown_drop(limit: float, metric: Metric, gap: Mapping[str, Any] | None) -> ShownLimit:
-    bound = f"at most {metric.exactly(limit)}"
+    bound = f"at most {metric.for_drops.exactly(limit)}"
     if gap is None:
         return ShownLimit(metric.drop_heading, "", bound)
-    ends = [metric.drop(end) for end in gap["interval"] or ()]
+    ends = [metric.drop(end, gap["value"]) for end in gap["interval"] or ()]
     is_within = bool(ends) and min(ends) <= limit < max(ends)
-    drop = metric.shown(metric.drop(gap["difference"]))
+    drop = metric.for_drops.shown(metric.drop(gap["difference"], gap["value"]))
     return ShownLimit(metric.drop_heading, drop, bound, is_within)
 
 
@@ -168,12 +168,12 @@ def _unmet_drop(limit: float, metric: Metric, against: Mapping[str, Any]) -> Ite
     if gap is None:
         yield f"`require` names a drop in {metric.name}, which this score does not have"
         return
-    drop = metric.drop(gap["difference"])
+    drop = metric.drop(gap["difference"], gap["value"])
     if drop > limit + _ROUNDING:
         side, move = ("above", "rise") if metric.lower_is_better else ("below", "drop")
         yield (
-            f"{metric.heading} is {metric.shown(drop)} {side} that of {reference}, "
-            f"and may {move} by {metric.shown(limit)}"
+            f"{metric.heading} is {metric.for_drops.shown(drop)} {side} that of {reference}, "
+            f"and may {move} by {metric.for_drops.shown(limit)}"
         )
     elif limit >= metric.lead(gap["value"], metric.worst):
         yield (

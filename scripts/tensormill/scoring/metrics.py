@@ -5,7 +5,7 @@ Each task declares its own. Those that compare the outputs of two runs, for any 
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 DROP = "drop"  # in `require`: how much worse than the reference a metric may be
@@ -16,6 +16,7 @@ class Metric:
     name: str  # in score.json and in `require`
     title: str = ""  # in messages and reports, if not its name
     lower_is_better: bool = False
+    is_relative: bool = False  # whether its `drop` is a share of the reference's value
     may_be_reversed: bool = False  # a user's, which is named like an error and not declared one
     low: float = 0
     high: float = 1
@@ -48,9 +49,14 @@ class Metric:
         """By how much `value` is better than `other`. Negative if it is worse."""
         return other - value if self.lower_is_better else value - other
 
-    def drop(self, difference: float) -> float:
+    def drop(self, difference: float, their_value: float = 1) -> float:
         """How much worse a run is that differs so from its reference. Negative if it is better."""
-        return self.lead(0, difference)
+        return self.lead(0, difference / their_value if self.is_relative else difference)
+
+    @property
+    def for_drops(self) -> "Metric":
+        """With the format of a `drop`."""
+        return replace(self, spec=".2%", unit="") if self.is_relative else self
 
     def exactly(self, limit: float) -> str:
         """In the units of `shown`, but with all its digits and no more."""
@@ -72,6 +78,11 @@ class Metric:
 
     def drop_problem(self, limit: float) -> str | None:
         """As `limit_problem`, for a `drop` in this metric."""
+        if self.is_relative and abs(limit) >= 1:
+            return (
+                f"a drop in {self.name} is a share of the reference's, so {limit:g} would be "
+                f"{limit:.0%}. For {limit:g}%, write {limit / 100:g}"
+            )
         if limit >= self.worst_drop:
             return self._out_of_range(limit, "never fail")
         if limit < -self.worst_drop:
@@ -98,6 +109,7 @@ COSINE_MEAN = Metric(name="cosine_mean", low=-1, spec=".6g")
 MAX_ERROR = Metric(name="max_error", lower_is_better=True, high=math.inf, spec=".6g")
 MEAN_ERROR = Metric(name="mean_error", lower_is_better=True, high=math.inf, spec=".6g")
 AGREEMENT = (COSINE_MIN, COSINE_MEAN, MAX_ERROR, MEAN_ERROR)
+TOP1_AGREEMENT = Metric(name="top1_agreement", title="top-1 agreement", spec=".2%")
 
 
 def main_figures(score: Mapping[str, Any]) -> list[tuple[Metric, float | None]]:

@@ -12,6 +12,11 @@ _MASKS = ("attention_mask", "mask")
 # Kaldi's features and wav2vec2's convolutions both make frames of this width and such steps.
 _FRAME_SECONDS = 0.025
 _STEP_SECONDS = 0.01
+# How many of a clip's samples, or of its features' frames, models join in one frame.
+_USUAL_STEPS = (320, 160, 640, 1280, 480, 960, 256, 512, 128, 2, 4, 6, 8)
+_MORE_FRAMES = (0, -1, -2, -3, 1)  # than whole steps. Convolutions lose some, and centring adds one
+_SPREAD_PADDED = 24
+_SPREAD_ANY = 8
 
 
 class Extent(NamedTuple):
@@ -21,6 +26,7 @@ class Extent(NamedTuple):
     padded: int
     mask: Array | None = None  # for each position, unless the real ones simply come first
     rate: int = 0  # of a clip, if that is known
+    is_audio: bool = False
 
     @property
     def is_padded(self) -> bool:
@@ -36,6 +42,36 @@ class Extent(NamedTuple):
         mask: Array = self.mask[np.arange(side) * self.padded // max(side, 1)]
         return mask
 
+    def usual_sides(self) -> list[int]:
+        """The lengths that an axis may have, if it spans the padded input."""
+        if not self.is_audio:
+            return [self.padded]
+        frames = (self.padded // step + more for more in _MORE_FRAMES for step in _USUAL_STEPS)
+        return [side for side in dict.fromkeys((self.padded, *frames)) if side > 1]
+
+    def fits(self, side: int) -> bool:
+        return side in self.usual_sides()
+
+    def is_like(self, other: "Extent") -> bool:
+        if (self.real, self.padded) != (other.real, other.padded):
+            return False
+        has_mask = self.mask is not None or other.mask is not None
+        return not has_mask or np.array_equal(self.along(self.padded), other.along(self.padded))
+
+    def unpadded(self) -> "Extent":
+        return self._replace(padded=self.real, mask=None)
+
+    def shortened(self, count: int) -> "Extent":
+        """With only that many real positions: those that are furthest from the padding."""
+        if count >= self.real:
+            return self
+        if self.mask is None:
+            return self._replace(real=count)
+        is_left_padded = self.mask[-1] and not self.mask[0]
+        numbers = self.mask.cumsum()
+        kept = numbers > self.real - count if is_left_padded else numbers <= count
+        return self._replace(real=count, mask=self.mask & kept)
+
     def _frames(self, side: int) -> int:
         if not self.is_padded:
             return side
@@ -46,6 +82,11 @@ class Extent(NamedTuple):
             if (self.padded - width) // step + 1 == side:
                 return max((self.real - width) // step + 1, 1)
         return math.ceil(side * self.real / self.padded)
+
+
+def is_stream(export: Export) -> bool:
+    """Whether it is one text, cut into blocks."""
+    return len(export.originals) == 1 and any(text.get("form") == "stream" for text in export.texts)
 
 
 class RealPositions:
@@ -63,7 +104,8 @@ class RealPositions:
         count = self._counts[row]
         if count is not None and self.is_audio:
             lengths = [length for length in self._recipe.get("length", ()) if length >= count]
-            return Extent(count, min(lengths, default=count), rate=self._recipe.get("rate", 0))
+            rate = self._recipe.get("rate", 0)
+            return Extent(count, min(lengths, default=count), rate=rate, is_audio=True)
         # Exports of earlier releases do not record the side, but their mask shows it.
         if count is not None and ("pad_side" in self._recipe or not self._mask_name):
             padded = self._export.samples[row].shapes[0][-1]
@@ -88,6 +130,16 @@ class RealPositions:
         extents = map(self.extent, range(len(self._export.samples)))
         return [row for row, extent in enumerate(extents) if extent and extent.is_padded]
 
+    @cached_property
+    def spread_rows(self) -> list[int]:
+        """Some from all through the export, and the padded ones first. Empty if none is padded."""
+        padded = self.padded_rows
+        if not padded:
+            return []
+        count = len(self._export.samples)
+        rows = padded[:: len(padded) // _SPREAD_PADDED + 1]
+        return list(dict.fromkeys([*rows, *range(0, count, count // _SPREAD_ANY + 1)]))
+
     def _of_mask(self, row: int) -> Extent | None:
         if not self._mask_name:
             return None
@@ -97,7 +149,7 @@ class RealPositions:
         # One that is added to the attention's scores has 0 at the real positions.
         is_additive = values.min() < 0 or not values.any()
         mask = (values == 0 if is_additive else values != 0).ravel()
-        return Extent(int(mask.sum()), len(mask), mask)
+        return Extent(int(mask.sum()), len(mask), mask, is_audio=self.is_audio)
 
     @cached_property
     def _mask_name(self) -> str | None:
