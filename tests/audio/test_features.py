@@ -73,6 +73,7 @@ def test_a_last_window_too_short_for_a_frame_is_all_padding():
     ("keys", "message"),
     [
         ({"high_freq": 9000}, "would end at 9000 Hz"),
+        ({"bands": 256, "rate": 1000}, "Lower `bands`"),
         ({"length": 200}, "counts samples"),
         ({"inputs": ["a", "b", "c"]}, "too many `inputs`"),
         ({}, "a.wav: shorter than one frame"),

@@ -23,7 +23,6 @@ _SAMPLES_AT_ONCE = 1 << 16  # the library takes a list of Python's floats
 
 
 def check_recipe(name: str, recipe: Mapping[str, Any]) -> None:
-    """The library would end the process."""
     nyquist = recipe["rate"] / 2
     high = recipe["high_freq"] if recipe["high_freq"] > 0 else nyquist + recipe["high_freq"]
     if not _LOW_FREQ < high <= nyquist:
@@ -40,6 +39,13 @@ def check_recipe(name: str, recipe: Mapping[str, Any]) -> None:
         raise UserError(
             f"the `length` of {name} counts samples, and one frame takes {shortest}. Raise it."
         )
+    try:
+        Fbank({**recipe, "length": [shortest]})
+    except ValueError:
+        raise UserError(
+            f"some of the {recipe['bands']} bands of {name} would be too narrow to hold any "
+            "frequency. Lower `bands`, or raise `rate` or `high_freq`."
+        ) from None
 
 
 class Fbank:
