@@ -142,6 +142,8 @@ def model_facts(folder: Path) -> dict[str, Any]:
     architectures = config.get("architectures")
     architecture = architectures[0] if architectures else None
     facts: dict[str, Any] = {"architecture": architecture}
+    if re.search("ForCausalLM|LMHeadModel", architecture or "") and config.get("vocab_size"):
+        facts["vocabulary_size"] = config["vocab_size"]
     labels = config.get("id2label")
     if labels:
         names = [labels.get(str(index)) for index in range(len(labels))]

@@ -200,7 +200,10 @@ class Score(ScoreKeys):
     @property
     def model_needs(self) -> "ModelNeeds":
         task = self.parts.task
-        return replace(task.needs(self.options_of(task.Options)), task=self.task)
+        needs = replace(task.needs(self.options_of(task.Options)), task=self.task)
+        if needs.condenses_logits and (self.function or self.runner.options.signature):
+            return replace(needs, condenses_logits=False)  # those work on the logits themselves
+        return needs
 
     @property
     def runner(self) -> "Runner":

@@ -58,6 +58,11 @@ class OutputSignature(Section):
     """The code of the value 0. By default 0."""
     axis: int | None = None
     """Of `shape`, for a list of scales."""
+    sequence_axes: (
+        Annotated[tuple[int, ...], BeforeValidator(listed, json_schema_input_type=int | list[int])]
+        | None
+    ) = None
+    """The axes of a text's tokens or a clip's time, whose padding is not compared. [] is none."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -312,8 +312,9 @@ def _drop(metric: Metric, against: Mapping[str, Any]) -> Cell:
     if not gap:
         return Cell()
     interval = None if _shows_no_difference(against, metric.name) else gap["interval"]
-    ends = sorted(map(metric.drop, interval or ()))
-    return Cell(metric.shown(metric.drop(gap["difference"])), " to ".join(map(metric.shown, ends)))
+    ends = sorted(metric.drop(end, gap["value"]) for end in interval or ())
+    shown = metric.for_drops.shown
+    return Cell(shown(metric.drop(gap["difference"], gap["value"])), " to ".join(map(shown, ends)))
 
 
 def _latency(milliseconds: float | None, throughput: float | None) -> Cell:

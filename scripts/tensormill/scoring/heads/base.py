@@ -75,6 +75,8 @@ class Head(ScorePart, ABC):
     # can repeat those exactly for other inputs, which it cannot do with scores.
     may_repeat: bool = False
     knows_shapes: ClassVar[bool] = True  # or else its `layouts` are flat, for want of better
+    has_positions: ClassVar[bool] = False  # whether its outputs have values for each token or frame
+    checks_values: ClassVar[bool] = False  # whether it or its task deals with filler, and with NaN
     takes_any_type: ClassVar[bool] = False  # whether it may dequantise for itself
 
     def __init__(self, options: ScorePart.Options, expected: Expected) -> None:

@@ -22,6 +22,7 @@ _STEPS_OF_ANY_INPUT = 256  # beyond these, a model has no more steps than its in
 
 class Ctc(Head):
     name = "ctc"
+    has_positions = True
     may_repeat = True  # the model may have taken the best class itself
 
     class Options(Head.Options):

@@ -17,6 +17,7 @@ from tensormill.scoring.survey import Survey
 
 _WORD_OF_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PLACES = {"start": -1, "starts": -1, "begin": -1, "end": 1, "ends": 1}  # in the order of outputs
+_FAR_LARGER = 3
 _CLEAR_LEAD = 2  # samples, so that no single one decides
 _ID_TYPES = ("int64", "int32")
 _ENDS = ("<|endoftext|>", "</s>", "<eos>", "<sos/eos>", "[SEP]")  # padding follows these
@@ -49,12 +50,14 @@ def _best_span_score(rows: Array) -> float:
     return float((np.maximum.accumulate(starts) + ends).max())
 
 
-def _lead(samples: Sequence[Array], reading: _Reading, other: _Reading) -> int:
+def _lead(samples: Sequence[tuple[Array, Array]], reading: _Reading, other: _Reading) -> int:
     """In how many more of the samples this reading has the better span than the other has."""
-    gains = [
-        _best_span_score(reading.applied(rows)) - _best_span_score(other.applied(rows))
-        for rows in samples
-    ]
+    gains = []
+    for rows, is_real in samples:
+        ours, theirs = (each.applied(rows)[:, is_real] for each in (reading, other))
+        # A wrong layout takes some padding for real tokens, and a device may leave garbage there.
+        if np.abs(ours).max() <= _FAR_LARGER * np.abs(theirs).max():
+            gains.append(_best_span_score(ours) - _best_span_score(theirs))
     return int(np.sign(gains).sum())
 
 
@@ -62,6 +65,7 @@ class Span(Head):
     """Gives two rows: each token's score as an answer's start, and as its end."""
 
     name = "span"
+    has_positions = True
     takes_several = True
 
     class Options(Head.Options):
@@ -88,9 +92,9 @@ class Span(Head):
         samples = []
         names = ["0", "1"]  # of the rows, if both are in one output
         may_be_planar = False  # a raw file is first taken for tokens x 2
-        for outputs, frame in survey.samples():
+        for outputs, frame, is_real in survey.texts():
             with suppress(BadResultError):  # the run lists it
-                samples.append(self._rows(outputs, frame))
+                samples.append((self._rows(outputs, frame), is_real))
                 if len(outputs) == 2:
                     names = list(self.output_order(list(outputs)))
                 may_be_planar = next(iter(outputs.values())).shape[-2:] == (_tokens(frame), 2)
@@ -106,7 +110,8 @@ class Span(Head):
         start, end = reversed(names) if self._reading.is_swapped else names
         self.record(start_output=start)
         if self._reading.is_planar:
-            tokens = samples[0].shape[1]
+            _, is_real = samples[0]
+            tokens = len(is_real)
             self.assume(
                 f"the output is really 2x{tokens}, as that gives better spans than {tokens}x2. "
                 "To say so yourself, give that shape in `signature`"
@@ -159,6 +164,7 @@ class Tags(Head):
     """Gives each token's class."""
 
     name = "tags"
+    has_positions = True
     may_repeat = True
 
     def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:

@@ -38,6 +38,8 @@ class ModelNeeds:
     is_backbone: bool = False  # whether to load the model without the layers of its own task
     whole_models: str | None = None  # a pattern for the architectures that keep those all the same
     takes_first_output: bool = False  # in place of `outputs`: the logits, or the tokens' vectors
+    # Whether to store a language model's predictions, in place of its far larger logits.
+    condenses_logits: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from tensormill.core.user_code import split_address
 from tensormill.fields import FUNCTION_PATTERN, Count
 from tensormill.scoring.lazy import Array, Export
 from tensormill.scoring.outputs import OutputsRecord
-from tensormill.scoring.runners.base import ChosenOutputs, RunnerInputs
+from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs
 from tensormill.scoring.runners.predict import Batch, LoadedModel, ModelRunner, output_names
 from tensormill.scoring.runners.program import ProgramRunner, record_dependencies, with_model
 from tensormill.sources.location import require_existing
@@ -43,6 +43,9 @@ class PythonRunner(ProgramRunner):
         output: ChosenOutputs = ()
 
     options: Options
+
+    def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
+        return ModelNeeds(condenses_logits=needs.condenses_logits)
 
     def require_code(self) -> None:
         require_existing(split_address(self.options.python)[0])

@@ -13,7 +13,7 @@ from tensormill.core.tables import path_cell, write_table
 from tensormill.core.user_code import Dependencies
 from tensormill.fields import AnyLocation
 from tensormill.recipes.check import TensorKind
-from tensormill.scoring.chance import ChanceTest
+from tensormill.scoring.chance import ChanceTest, Doubt
 from tensormill.scoring.heads.base import Expected, Head
 from tensormill.scoring.lazy import Array, Export, Frame, Picture, PixelView, np, pixel_view
 from tensormill.scoring.metrics import Metric
@@ -79,6 +79,7 @@ class Task(ScorePart, ABC):
     # Whether a unit's `answer` is what the model said, and not a summary such as "mIoU 0.5".
     has_plain_answers: ClassVar[bool] = True
     has_answers: ClassVar[bool] = True  # whether a unit's `answer` says anything
+    keeps_outputs: ClassVar[bool] = True  # or else `compared` is of no use to another task
     has_truth: ClassVar[bool] = True  # false for one that stands in where a score has none
     takes_mirrored: ClassVar[bool] = False  # whether it can use an image's mirrored copy
     is_brief: ClassVar[bool] = False  # whether an export's report leaves out its worst samples
@@ -140,6 +141,11 @@ class Task(ScorePart, ABC):
         return any("truth" in text for text in export.texts)
 
     @classmethod
+    def scores_windows(cls, export: Export) -> bool:
+        """Whether each window counts as a sample of its own: see blocks.py."""
+        return False
+
+    @classmethod
     def as_configured(cls, options: ScorePart.Options, require: Mapping[str, Any]) -> "type[Task]":
         """With the metrics that a score with these keys will have, as far as they are known."""
         return cls
@@ -161,6 +167,10 @@ class Task(ScorePart, ABC):
     def load_truth(self) -> Expected:
         """Narrows `with_truth`, where samples may lack it."""
 
+    def condensed(self, row: int, decoded: Any) -> Any:
+        """What `add` gets of what the head gave for one tensor. May raise a BadResultError."""
+        return decoded
+
     @abstractmethod
     def add(self, index: int, decoded: Decoded) -> None:
         """Keeps what it needs of one sample, which must be small. May raise a BadResultError."""
@@ -175,6 +185,10 @@ class Task(ScorePart, ABC):
     @abstractmethod
     def chance_test(self, measures: Measures) -> ChanceTest | None:
         """How the results compare with guessing. None if there is no truth to tell by."""
+
+    def doubt(self) -> Doubt | None:
+        """A sign, other than chance, that the outputs are not what the task takes them for."""
+        return None
 
     def replicates(self, units: Sequence[int], subsets: Sequence[Sequence[int]]) -> Replicates:
         """`subsets` are parts of `units`."""
@@ -212,6 +226,9 @@ class Task(ScorePart, ABC):
     def aligned(self, ours: Named, other: Self, theirs: Named) -> tuple[Named, Named]:
         """Two runs' outputs of the same tensor, without differences that mean nothing."""
         return ours, theirs
+
+    def compare_sample(self, index: int, other: Self) -> None:
+        """Just after both have added that sample, for what is too large to keep until the end."""
 
     def compare_answers(self, changed: int, count: int) -> dict[str, Any]:
         """More for score.json's `against`, given how many of the answers differ."""

@@ -17,7 +17,7 @@ from tensormill.scoring.class_names import folded
 from tensormill.scoring.heads.base import Expected, softmax
 from tensormill.scoring.heads.vectors import ClassScores
 from tensormill.scoring.lazy import Array, Export, np
-from tensormill.scoring.metrics import Metric
+from tensormill.scoring.metrics import TOP1_AGREEMENT, Metric
 from tensormill.scoring.options import KINDS, parsed_as, validated_by
 from tensormill.scoring.outputs import BadResultError, Named
 from tensormill.scoring.runners.base import ModelNeeds
@@ -57,7 +57,7 @@ class Classification(Task):
         Metric(name="f1"),
         Metric(name="matthews", low=-1),
     )
-    comparison_metrics = (Metric(name="top1_agreement", title="top-1 agreement", spec=".2%"),)
+    comparison_metrics = (TOP1_AGREEMENT,)
     takes_mirrored = True
     heads = (ClassScores,)
     kinds = KINDS
