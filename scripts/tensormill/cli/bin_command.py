@@ -152,7 +152,11 @@ def _likely_kind(args: Namespace, recipe: Any) -> str:
         return "texts"
     if (name.endswith(_TEXT_FILES) and not path.is_dir()) or _is_parquet_of_texts(path):
         return "texts"
-    return "audio" if is_clip_name(name) or _holds_only_clips(path) else "images"
+    if is_clip_name(name) or _holds_only_clips(path):
+        return "audio"
+    if "length" in keys:  # which no recipe for images takes
+        raise UserError(f"{args.source[0]} could hold texts or audio. Say which with --kind.")
+    return "images"
 
 
 def _is_parquet_of_texts(path: Path) -> bool:
