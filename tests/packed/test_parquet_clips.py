@@ -79,3 +79,8 @@ def test_bad_rows_are_named(columns, message):
     write_rows(**columns)
     with pytest.raises(UserError, match=message):
         export_clips()
+
+
+def test_clips_are_not_taken_for_images(cli):
+    write_rows(audio=files("a.flac"))
+    assert "holds clips. Use the `audio` section" in cli.refuses("bin", "data", "out")

@@ -79,11 +79,11 @@ def label_with_transcripts(
         labels = replace(labels, notes=notes, unmatched=found.unmatched, texts=records)
     if options.missing != "skip":
         unmatched = [row["image"] for row in labels.unmatched]
-        require_not_passed_over(tree, selection.absent if selection else unmatched)
+        _require_not_passed_over(tree, selection.absent if selection else unmatched)
     return with_selection(labels, origin, selection, options)
 
 
-def require_not_passed_over(tree: SourceTree, absent: Iterable[str]) -> None:
+def _require_not_passed_over(tree: SourceTree, absent: Iterable[str]) -> None:
     """Clips that a file names may be in the source, but in another format than the rest."""
     if isinstance(tree, ClipTree) and tree.passed_over:
         names = list(filter(NameMatcher(tree.passed_over).find, absent))

@@ -12,6 +12,7 @@ from tensormill.core.phrases import examples
 from tensormill.image_io.formats import image_suffix
 from tensormill.packed.features import class_names
 from tensormill.packed.raw_set import FileRow, malformed
+from tensormill.sources.clip_formats import format_of_bytes
 from tensormill.sources.sniff import HEAD_BYTES, failed_download
 from tensormill.sources.source_files import File
 from tensormill.sources.unpack import Budget
@@ -111,6 +112,10 @@ class ParquetImages(ParquetRows):
     rows_at_once = 64
 
     def file_name(self, given: str, row: int, data: bytes) -> str:
+        if format_of_bytes(data):
+            raise UserError(
+                f"{self._file.origin} holds clips. Use the `audio` section, or `--kind audio`."
+            )
         if image_suffix(given):
             return given
         return f"{row:06}.png" if data.startswith(b"\x89PNG") else f"{row:06}.jpg"
