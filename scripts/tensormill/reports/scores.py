@@ -79,7 +79,12 @@ class ShownScore:
 
     @property
     def furthest(self) -> HtmlTable | None:
-        """The samples with the lowest cosine, and each run's answer if both give one."""
+        """The samples with the lowest cosine, and each run's answer if both give one.
+
+        For a language model, they are the tokens whose predictions have moved most.
+        """
+        if self.against.get("moved"):
+            return self._moved_tokens()
         samples = self.against.get("worst", [])[:_FURTHEST]
         if not samples:
             return None
@@ -91,6 +96,21 @@ class ShownScore:
                 keys += ["label", key, f"their_{key}"]
         rows = [[sample[key] for key in (*keys, "cosine")] for sample in samples]
         return HtmlTable([*header, "cosine"], rows)
+
+    def _moved_tokens(self) -> HtmlTable:
+        columns = {
+            "source": self.record["unit"],
+            "position": "position",
+            "context": "context",
+            "truth": "next token",
+            "their_answer": self.against["name"],
+            "answer": self.name,
+        }
+        rows = [
+            [moved[key] for key in columns] + [f"{moved['kl']:.3g}"]
+            for moved in self.against["moved"]
+        ]
+        return HtmlTable([*columns.values(), "KL divergence"], rows)
 
 
 def summary_tables(scores: Sequence[ShownScore]) -> list[HtmlTable]:

@@ -61,14 +61,18 @@ class Agreement:
         self._sums: dict[str, dict[int, _ErrorSums]] = defaultdict(dict)  # by output and sample
         self._sketches: dict[int, Array] = {}  # a sample's outputs in each run, folded up small
 
-    def add(self, index: int, pairs: Sequence[Pair]) -> None:
+    def add(self, index: int, pairs: Sequence[Pair], sketched: Sequence[Pair] = ()) -> None:
+        """`sketched` stand in for the pairs when the sample is set beside other samples."""
         sketch = np.zeros((2, _SKETCH_LENGTH), np.float32)
-        for name, our_values, their_values in pairs:
-            sums = self._sums[name].setdefault(index, _ErrorSums())
-            for ours, theirs in zip(_chunks(our_values), _chunks(their_values), strict=True):
+        for pair in pairs:
+            sums = self._sums[pair.name].setdefault(index, _ErrorSums())
+            for ours, theirs in _chunks(pair):
                 sums.add(ours, theirs)
-                with np.errstate(over="ignore", invalid="ignore"):
-                    sketch += (_folded(ours), _folded(theirs))
+                if not sketched:
+                    _add_folded(sketch, ours, theirs)
+        for pair in sketched:
+            for ours, theirs in _chunks(pair):
+                _add_folded(sketch, ours, theirs)
         self._sketches[index] = sketch
 
     def cosines(self) -> dict[int, float]:
@@ -152,11 +156,17 @@ def _slip(samples: Sequence[int], ours: Array, theirs: Array) -> MixUp | None:
     return None
 
 
-def _chunks(values: Array) -> Iterator[Array]:
+def _chunks(pair: Pair) -> Iterator[tuple[Array, Array]]:
     """As float64, a part at a time, since an output may have hundreds of megabytes."""
-    flat = values.ravel()
-    for start in range(0, len(flat), _VALUES_AT_ONCE):
-        yield flat[start : start + _VALUES_AT_ONCE].astype(np.float64)
+    ours, theirs = pair.ours.ravel(), pair.theirs.ravel()
+    for start in range(0, len(ours), _VALUES_AT_ONCE):
+        part = slice(start, start + _VALUES_AT_ONCE)
+        yield ours[part].astype(np.float64), theirs[part].astype(np.float64)
+
+
+def _add_folded(sketch: Array, ours: Array, theirs: Array) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        sketch += (_folded(ours), _folded(theirs))
 
 
 def _folded(values: Array) -> Array:

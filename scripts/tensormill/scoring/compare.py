@@ -45,6 +45,12 @@ def score_runs(runs: Sequence[Run], reference: Run | None = None) -> list["Compa
 
 class Comparison:
     def __init__(self, run: Run, reference: Run) -> None:
+        for own, other in ((run, reference), (reference, run)):
+            if not own.task.keeps_outputs and own.task.name != other.task.name:
+                raise UserError(
+                    f"{own.name} keeps no whole outputs to compare with those of {other.name}. "
+                    f"Give both `task: {own.task.name}`."
+                )
         if run.task.sources != reference.task.sources:
             raise UserError(
                 f"{run.export.folder} and {reference.export.folder} hold different samples, so "
@@ -63,10 +69,16 @@ class Comparison:
     def add(self, index: int, ours: list[Named], theirs: list[Named]) -> None:
         """Each has the outputs of one sample's tensors."""
         self.samples.append(index)
+        if self.has_answers:
+            self.run.task.compare_sample(index, self.reference.task)
         if not self.pairing.has_outputs:
             return
         pairs = self.pairing.parts(index, ours, theirs)
-        if pairs:
+        if pairs and self.pairing.cuts_padding:
+            # Results that belong to another sample would be cut to another length than its own.
+            starts = self.pairing.parts(index, ours, theirs, self.pairing.common_length)
+            self.agreement.add(index, pairs, sketched=starts)
+        elif pairs:
             self.agreement.add(index, pairs)
         else:
             own, other = (in_words(layout_of(side[0].values())) for side in (ours, theirs))
@@ -118,7 +130,7 @@ class Comparison:
         theirs: float = self.figures["value"]
         ours: float = theirs + self.figures["difference"]
         metric = self.run.task.main_metric
-        if not metric.has_range:  # so the two are compared by their sizes
+        if metric.is_relative or not metric.has_range:  # so the two are compared by their sizes
             return metric.lead(theirs, ours) <= (1 - share) * max(abs(ours), abs(theirs))
         return metric.lead(ours, metric.worst) >= share * metric.lead(theirs, metric.worst)
 
@@ -162,7 +174,7 @@ class Comparison:
     def _differences(self, units: Sequence[int]) -> dict[str, dict[str, Any]]:
         """For each measure that both have: the reference's value, and how far ours is from it."""
         theirs, ours = _measures(self.reference, units), _measures(self.run, units)
-        replicates = self._replicates(units)
+        replicates = self._replicates(units, theirs)
         spans = {metric.name: metric.high - metric.low for metric in self.run.task.metrics}
         differences = {}
         for name, gap in _gaps(ours, theirs).items():
@@ -174,7 +186,7 @@ class Comparison:
             differences[name] = {"value": theirs[name], "difference": gap, "interval": interval}
         return differences
 
-    def _replicates(self, units: Sequence[int]) -> list[dict[str, float]]:
+    def _replicates(self, units: Sequence[int], their_whole: Measures) -> list[dict[str, float]]:
         """The gaps without each part of the units in turn."""
         subsets = list(jackknife(units))
         theirs = self.reference.task.replicates(units, subsets)
@@ -182,7 +194,13 @@ class Comparison:
         problem = ours.problem or theirs.problem
         if problem:
             self.notes.append(f"no interval: {problem}")
-        return list(map(_gaps, ours.measures, theirs.measures))
+        replicates = list(map(_gaps, ours.measures, theirs.measures))
+        # What is uncertain about a relative measure is its ratio, and not its level too.
+        relative = [metric.name for metric in self.run.task.metrics if metric.is_relative]
+        for gaps, their_part in zip(replicates, theirs.measures, strict=False):
+            for name in gaps.keys() & relative:
+                gaps[name] *= (their_whole[name] or 0) / (their_part[name] or 1)
+        return replicates
 
 
 def _gaps(ours: Measures, theirs: Measures) -> dict[str, float]:

@@ -67,6 +67,8 @@ class OutputsRecord(Record):
     model_sha256: str | None = None
     model_bytes: int | None = None
     device: str | None = None  # cpu or cuda, for a model that we ran
+    # The names of what is stored in place of the outputs, if a runner has condensed them.
+    condensed: list[str] = field(default_factory=list)
     # As the device's own tool reports them.
     latency_ms: float | None = None  # the mean time of one inference
     throughput: float | None = None  # samples in a second
@@ -115,6 +117,10 @@ class Outputs(ABC):
     def announce(self, layout: Layout, noun: str) -> None:  # noqa: B027
         """Tell the user what has been found."""
 
+    def real_part(self, row: int, name: str, values: Array) -> Array:
+        """Without a text's or a clip's padding. `values` have the shape of that output."""
+        return values
+
     def reading(self, row: int) -> Sequence[OutputSignature]:
         """How that sample's outputs are stored."""
         specs = zip(self.names, self.layout(row), strict=True)
@@ -143,6 +149,9 @@ class StoredOutputs(Outputs):
 
     def __init__(self, folder: Path, record: OutputsRecord) -> None:
         super().__init__(record)
+        if record.condensed:
+            self.names = record.condensed
+            self.form = "final"
         self._path = folder / _STORED
         stored = _StoredLayouts.read(folder)
         layouts = [

@@ -2,10 +2,13 @@
 
 A detector's boxes may be a thousand times as large as its scores, and would hide any fault in
 those. So the two are compared apart: as the heads split them, or else as their values suggest.
+The padding of texts and clips is left out.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +16,12 @@ import numpy as np
 from tensormill.exports.geometry import Array
 from tensormill.scoring.heads.detector import Detector
 from tensormill.scoring.outputs import BadResultError, Named
+from tensormill.scoring.real_positions import Extent
 from tensormill.scoring.run import Run
+from tensormill.scoring.sequence_axes import BYTES_TO_JUDGE
+from tensormill.scoring.signature import OutputSignature
 from tensormill.scoring.survey import Survey
+from tensormill.scoring.unpadded_pairs import Side, Unpadding
 
 BOXES = "boxes"
 _BOX_SIDES = 4
@@ -58,17 +65,24 @@ class Pairing:
         self.has_outputs = all(_has_outputs(each) for each in (run, reference))
         self._splits: list[_Split | None] = []  # for each of the reference's outputs
         may_be_detector = not has_answers or isinstance(run.task.head, Detector)
+        may_be_detector &= reference.export.manifest.stage == "images"
         is_users = reference.python_head and not reference.task.metrics
         if self.has_outputs and may_be_detector and not is_users:
             self._splits = _find_splits(Survey(reference.outputs, reference.export.frames))
 
-    def parts(self, index: int, ours: Sequence[Named], theirs: Sequence[Named]) -> list[Pair]:
-        """Of all of one sample's tensors. Empty if the two have outputs of different forms."""
+    def parts(
+        self, index: int, ours: Sequence[Named], theirs: Sequence[Named], at_most: int | None = None
+    ) -> list[Pair]:
+        """Of all of one sample's tensors. Empty if the two have outputs of different forms.
+
+        `at_most` is how many of a text's or a clip's real positions to keep.
+        """
         if len(ours) != len(theirs):
             return []
         pairs = []
         for window, (own, other) in enumerate(zip(ours, theirs, strict=True)):
-            found = self.by_heads(index, window, own, other) or self.by_values(own, other)
+            found = self.by_heads(index, window, own, other)
+            found = found or self.by_values(index, window, own, other, at_most)
             if not found:
                 return []
             pairs += found
@@ -87,8 +101,16 @@ class Pairing:
             for ours_named, values in zip(ours.items(), theirs.values(), strict=True)
         ]
 
-    def by_values(self, ours: Named, theirs: Named) -> list[Pair]:
+    def by_values(
+        self, index: int, window: int, ours: Named, theirs: Named, at_most: int | None = None
+    ) -> list[Pair]:
         outputs = self.whole(ours, theirs)
+        if self.cuts_padding and len(outputs) == len(self._unpaddings):
+            sides = self._sides(index, window, outputs)
+            outputs = [
+                Pair(pair.name, *unpadding.applied(*both, at_most))
+                for pair, unpadding, both in zip(outputs, self._unpaddings, sides, strict=True)
+            ]
         if not all(map(_is_alike, outputs)):
             return []
         if len(self._splits) != len(outputs):
@@ -106,6 +128,79 @@ class Pairing:
             return []
         pairs = [Pair(name, own[name], other[name]) for name in own]
         return pairs if all(map(_is_alike, pairs)) else []
+
+    # Padding.
+
+    @cached_property
+    def cuts_padding(self) -> bool:
+        return any(unpadding.cuts for unpadding in self._unpaddings)
+
+    @cached_property
+    def common_length(self) -> int:
+        """How many real positions three quarters of the samples have."""
+        positions = self._padded_run.positions
+        extents = filter(None, map(positions.extent, positions.spread_rows))
+        return int(np.quantile([extent.real for extent in extents], 0.25))
+
+    @property
+    def _padded_run(self) -> Run:
+        return self._run if self._run.positions.padded_rows else self._reference
+
+    @cached_property
+    def _unpaddings(self) -> list[Unpadding]:
+        """For each pair of outputs."""
+        samples = list(self._padded_samples()) if self._run.task.keeps_outputs else []
+        if not samples:
+            return []
+        names, _ = samples[0]
+        heads = self._run.head, self._reference.head
+        head = max(heads, key=lambda head: (head.has_positions, head.knows_shapes))
+        frame = self._padded_run.export.frames[self._padded_run.positions.padded_rows[0]]
+        unpaddings = []
+        for number, name in enumerate(names):
+            outputs = _described(self._run, name, number), _described(self._reference, name, number)
+            of_output = [sides[number] for own_names, sides in samples if own_names == names]
+            unpaddings.append(Unpadding(outputs, of_output, head, frame))
+            for assumption in unpaddings[-1].assumptions:
+                self._run.task.assume(assumption)
+        return unpaddings
+
+    def _padded_samples(self) -> Iterator[tuple[list[str], list[tuple[Side, Side]]]]:
+        """The names of the outputs, and both runs' values of each."""
+        runs = self._run, self._reference
+        originals = self._padded_run.export.originals
+        bytes_read = 0
+        for padded_row in self._padded_run.positions.spread_rows:
+            index = bisect_right(originals, padded_row, key=lambda each: each.rows.start) - 1
+            window = padded_row - originals[index].rows.start
+            if len({len(run.export.originals[index].rows) for run in runs}) > 1:
+                continue
+            rows = {run: run.export.originals[index].rows[window] for run in runs}
+            if bytes_read > BYTES_TO_JUDGE or not all(run.outputs.has(rows[run]) for run in runs):
+                continue
+            with suppress(BadResultError):  # the run lists it
+                pairs = self.whole(*(run.compared(rows[run]) for run in runs))
+                bytes_read += sum(pair.ours.nbytes for pair in pairs)
+                if pairs:
+                    yield [pair.name for pair in pairs], self._sides(index, window, pairs)
+
+    def _sides(self, index: int, window: int, pairs: Sequence[Pair]) -> list[tuple[Side, Side]]:
+        """A function that gives no mask is taken to pad as the other recipe does."""
+        ours, theirs = (
+            run.positions.extent(run.export.originals[index].rows[window])
+            for run in (self._run, self._reference)
+        )
+        known = ours or theirs or Extent(0, 0)
+        return [
+            (Side(pair.ours, ours or known), Side(pair.theirs, theirs or known)) for pair in pairs
+        ]
+
+
+def _described(run: Run, name: str, number: int) -> OutputSignature:
+    """Of the output that is compared under this name, or else in this place."""
+    outputs = [] if run.python_head else run.outputs.signature
+    found = [output for output in outputs if output.name == name] or outputs[number : number + 1]
+    return found[0] if found else OutputSignature(name=name)
 
 
 def _head_parts(run: Run, index: int, window: int, outputs: Named) -> Named:

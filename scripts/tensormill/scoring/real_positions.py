@@ -13,7 +13,7 @@ _MASKS = ("attention_mask", "mask")
 _FRAME_SECONDS = 0.025
 _STEP_SECONDS = 0.01
 # How many of a clip's samples, or of its features' frames, models join in one frame.
-_USUAL_STEPS = (320, 160, 640, 1280, 480, 960, 256, 512, 128, 2, 4, 6, 8)
+_USUAL_STEPS = (320, 160, 640, 1280, 480, 960, 256, 512, 128, 2, 4, 6, 8, 5, 10, 20, 40, 80)
 _MORE_FRAMES = (0, -1, -2, -3, 1)  # than whole steps. Convolutions lose some, and centring adds one
 _SPREAD_PADDED = 24
 _SPREAD_ANY = 8

@@ -12,12 +12,15 @@ from tensormill.core.errors import UserError
 from tensormill.core.user_code import UserFunction
 from tensormill.exports.result import Export
 from tensormill.recipes import sentence_models
+from tensormill.scoring.blocks import Blocks
 from tensormill.scoring.entry import Score
 from tensormill.scoring.heads.base import Head
 from tensormill.scoring.heads.python import PythonHead
 from tensormill.scoring.outputs import BadResultError, Layout, Named, Outputs, OutputsRecord
+from tensormill.scoring.real_positions import RealPositions
 from tensormill.scoring.requests import RunFolders
 from tensormill.scoring.runners.base import OutputsSource, several_outputs
+from tensormill.scoring.settling.sequences import WithoutPadding
 from tensormill.scoring.settling.settled import SettledOutputs
 from tensormill.scoring.survey import Survey
 from tensormill.scoring.tasks import WITHOUT_TRUTH
@@ -115,6 +118,9 @@ class Run:
         self._max_entries = max_entries
         self._rows = rows
         self.export = Export(folders.export)
+        if score.parts.task.scores_windows(self.export):
+            self.export = Blocks(self.export)
+        self.positions = RealPositions(self.export)
         self.left_out: list[str] = []  # the samples that `partial` let pass
         self.sameness = Sameness()
         self._problems: list[str] = []  # in the order of the samples
@@ -162,10 +168,16 @@ class Run:
         if len(record.names) > 1 and not self.head.takes_several:
             raise several_outputs(record.origin, record.names)
         if self.outputs.form != "final":
+            like = self._like_outputs()
             self.outputs = SettledOutputs(
-                self.outputs, stated, self.head, self.export.frames, self._like_outputs()
+                self.outputs, stated, self.head, self.export.frames, like, self.positions
             )
-        self.head.settle(Survey(self.outputs, self.export.frames))
+        # A model may hear something in the silence that pads a clip.
+        self._cuts_frames = self.head.has_positions and self.positions.is_audio
+        if self._cuts_frames and self.positions.padded_rows:
+            self.task.notes.append("the frames of a clip's padding are not decoded")
+        surveyed = WithoutPadding(self.outputs) if self._cuts_frames else self.outputs
+        self.head.settle(Survey(surveyed, self.export.frames, self.positions))
 
     def _task_class(self) -> type[Task]:
         task = self.score.parts.task
@@ -230,10 +242,19 @@ class Run:
     def decoded(self, index: int) -> Decoded:
         """Of one of the export's originals."""
         rows = self.export.originals[index].rows
-        frames = self.export.frames
         return [
-            (self.head.decode(self.outputs.read(row), frames[row]), frames[row]) for row in rows
+            (self._decode(row, self.outputs.read(row)), self.export.frames[row]) for row in rows
         ]
+
+    def compared(self, row: int) -> Named:
+        """What `add` returns for one tensor."""
+        outputs = self.outputs.read(row)
+        return self.task.compared(outputs, self._decode(row, outputs))
+
+    def _decode(self, row: int, outputs: Named) -> Any:
+        if self._cuts_frames:
+            outputs = {name: self.outputs.real_part(row, name, outputs[name]) for name in outputs}
+        return self.task.condensed(row, self.head.decode(outputs, self.export.frames[row]))
 
     def add(self, index: int) -> list[Named]:
         """Score one original. Returns what to compare for each of its tensors, if it was scored."""
@@ -244,9 +265,8 @@ class Run:
         decoded = []
         try:
             for row in rows:
-                frame = self.export.frames[row]
                 outputs.append(self.outputs.read(row))
-                decoded.append((self.head.decode(outputs[-1], frame), frame))
+                decoded.append((self._decode(row, outputs[-1]), self.export.frames[row]))
             self.task.add(index, decoded)
         except BadResultError as error:
             self._problems.append(f"{self.outputs.where(row) or source}: {error}")

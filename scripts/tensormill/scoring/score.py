@@ -236,13 +236,17 @@ def _against_lines(run: Run, against: Mapping[str, Any]) -> Iterator[str]:
             if gap:
                 ends = " to ".join(metric.shown(end, "+") for end in gap["interval"] or ())
                 interval = f" (95% interval {ends})" if ends else ""
-                findings.append(
-                    f"{metric.heading} {metric.shown(gap['difference'], '+')}{interval}"
-                )
+                finding = f"{metric.heading} {metric.shown(gap['difference'], '+')}{interval}"
+                if metric.is_relative:
+                    finding += f", which is {gap['difference'] / gap['value']:+.2%}"
+                findings.append(finding)
         if "changed" in against:
             findings.append(
                 f"{against['changed']:,} of {counted(against['count'], 'answer')} changed"
             )
+        else:
+            for metric in run.task.comparison_metrics:
+                findings.append(f"{metric.heading} {metric.shown(against.get(metric.name))}")
         yield f"against {against['name']}: {'; '.join(findings)}"
     softmax = " after softmax" if against.get("softmax_applied") else ""
     for name, figures in against.get("outputs", {}).items():

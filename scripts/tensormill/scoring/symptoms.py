@@ -43,7 +43,7 @@ def symptoms(comparison: Comparison) -> list[str]:
     found = list(_swaps(whole, reference))
     found = found or list(_findings(whole, reference, (_other_layout, _other_order)))
     if not found:
-        parts = _stacked([pairing.by_values(ours, theirs) for _, ours, theirs in samples])
+        parts = _stacked([pairing.by_values(index, 0, *both) for index, *both in samples])
         found = list(_value_findings(parts, reference, len(parts) > len(whole)))
     if not found:
         parts = _stacked([pairing.by_heads(index, 0, *both) for index, *both in samples])
@@ -69,9 +69,7 @@ def _samples(comparison: Comparison) -> Iterator[tuple[int, Named, Named]]:
 
 def _compared(run: Run, index: int) -> Named:
     """Of the sample's first tensor."""
-    row = run.export.originals[index].rows[0]
-    outputs = run.outputs.read(row)
-    return run.task.compared(outputs, run.head.decode(outputs, run.export.frames[row]))
+    return run.compared(run.export.originals[index].rows[0])
 
 
 def _stacked(samples: Sequence[Sequence[Pair]]) -> list[Pair]:

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensormill.core.phrases import counted
 from tensormill.core.tables import path_of_cell
 from tensormill.exports.lists import REJECTS_TABLE
 from tensormill.scoring.advice import advised_setting
-from tensormill.scoring.chance import BAD_LUCK
+from tensormill.scoring.chance import BAD_LUCK, Doubt
 from tensormill.scoring.compare import Comparison
 from tensormill.scoring.heads.base import CODE_TYPES
 from tensormill.scoring.limits import drop_limits, unmet_limits
@@ -27,13 +27,6 @@ _MIN_SAME_ANSWERS = 5
 _MIN_COMPARED = 5
 # A working model errs on at most half of the samples, so this many errors in a row are no accident.
 _CONCLUSIVE_ERRORS = math.ceil(-math.log2(BAD_LUCK))
-
-
-class Doubt(NamedTuple):
-    """A sign that the results do not depend on the samples."""
-
-    finding: str  # to follow "the results are"
-    is_conclusive: bool  # or else bad luck on so few samples may explain it
 
 
 @dataclass(frozen=True)
@@ -99,7 +92,7 @@ def _judge_results(run: Run, comparison: Comparison | None, verdict: Verdict) ->
     ]
     for doubt, remedy in remedies:
         if doubt:
-            remedy = remedy or _remedy_for_chance(run, comparison)
+            remedy = remedy or doubt.remedy or _remedy_for_chance(run, comparison)
             text = f"the results are {doubt.finding}. {remedy}"
             if doubt.is_conclusive and not run.score.allow_chance:
                 verdict.failures.append(f"{text}. If you expect this, set `allow_chance: true`")
@@ -190,9 +183,10 @@ def _may_repeat(run: Run) -> bool:
 
 
 def _at_chance(run: Run, comparison: Comparison | None = None) -> Doubt | None:
+    own = run.task.doubt()
     test = run.task.chance_test(run.measures)
-    if not (test and test.is_at_chance):
-        return None
+    if not (test and test.is_at_chance) or (own and own.is_conclusive):
+        return own
     return Doubt("at chance", test.is_conclusive or _is_surely_worse(comparison))
 
 

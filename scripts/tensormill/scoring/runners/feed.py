@@ -10,6 +10,7 @@ from tensormill.recipes.steps.quantize import Quantize
 from tensormill.recipes.steps.state import CODES
 from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.model_files.declared import FREE, DeclaredTensor
+from tensormill.scoring.runners.decoder_inputs import DecoderInput, decoder_inputs
 from tensormill.scoring.runners.predict import Batch, misfit, paired_inputs
 
 _Conversion = Callable[[Array], Array]
@@ -37,19 +38,25 @@ class Feed:
     def __init__(self, origin: str, declared: Sequence[DeclaredTensor], export: Export) -> None:
         theirs = [tensor.alias or tensor.name for tensor in declared]
         sizes = [name for name in theirs if _is_size(name, export) and len(theirs) > 1]
-        our_names = paired_inputs([name for name in theirs if name not in sizes], export)
-        if len(our_names) + len(sizes) < len(theirs):
+        of_decoder = decoder_inputs(dict(zip(theirs, declared, strict=True)), export)
+        made_here = [*sizes, *of_decoder]
+        our_names = paired_inputs([name for name in theirs if name not in made_here], export)
+        if len(our_names) + len(made_here) < len(theirs):
             raise misfit(origin, f"{counted(len(theirs), 'input')} ({', '.join(theirs)})", export)
-        self._inputs = [
-            _Size(tensor, name, export)
-            if name in sizes
-            else _Input(origin, tensor, export, our_names[name])
-            for tensor, name in zip(declared, theirs, strict=True)
-        ]
+        self._inputs: list[_Size | _Input | DecoderInput] = []
+        for tensor, name in zip(declared, theirs, strict=True):
+            if name in sizes:
+                self._inputs.append(_Size(tensor, name, export))
+            elif name in of_decoder:
+                self._inputs.append(of_decoder[name])
+            else:
+                self._inputs.append(_Input(origin, tensor, export, our_names[name]))
+        for notice in dict.fromkeys(made.notice for made in of_decoder.values()):
+            say(f"{origin} {notice}.")
         if sizes:
             say(f"{origin} gets {', '.join(sizes)} as if each tensor were the original image.")
         for model_input in self._inputs:
-            if model_input.notices:
+            if isinstance(model_input, _Input) and model_input.notices:
                 say(*model_input.notices)
         unused = [name for name in export.dtypes if name not in our_names.values()]
         if unused:
@@ -81,8 +88,6 @@ def _is_size(name: str, export: Export) -> bool:
 
 class _Size:
     """An input that tells a detector how large its image is."""
-
-    notices: Sequence[str] = ()
 
     def __init__(self, declared: DeclaredTensor, name: str, export: Export) -> None:
         self._dtype = declared.dtype

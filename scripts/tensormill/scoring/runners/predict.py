@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -17,8 +17,10 @@ from tensormill.fields import Count, DeviceChoice
 from tensormill.recipes.hub import usual_name
 from tensormill.scoring.lazy import Array, Export
 from tensormill.scoring.model_files import ModelFile
+from tensormill.scoring.next_tokens import Predictions
 from tensormill.scoring.outputs import OutputsRecord, store_outputs
 from tensormill.scoring.runners.base import ModelNeeds, Runner, RunnerInputs
+from tensormill.scoring.runners.condensing import Condenser
 from tensormill.scoring.runners.prediction import Prediction
 
 Batch = Mapping[str, Array]  # by the export's names for its inputs
@@ -45,7 +47,8 @@ class ModelRunner(Runner):
     def load(self, inputs: RunnerInputs) -> LoadedModel: ...
 
     def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
-        return ModelNeeds(batch=self.options.batch or needs.batch)
+        batch = self.options.batch or needs.batch
+        return ModelNeeds(batch=batch, condenses_logits=needs.condenses_logits)
 
     def start(self, inputs: RunnerInputs) -> Prediction:
         model = self.load(inputs)
@@ -58,7 +61,11 @@ class ModelRunner(Runner):
         if model.record.device == "cuda":
             say(f"{model.record.origin} runs on the GPU.")
         size = model.fixed_batch or batch or inputs.needs.batch
-        return Prediction(model, inputs.export, size, inputs.threads)
+        if not inputs.needs.condenses_logits:
+            return Prediction(model, inputs.export, size, inputs.threads)
+        model = replace(model, record=replace(model.record, condensed=list(Predictions._fields)))
+        condenser = Condenser(model.record, inputs.export)
+        return Prediction(model, inputs.export, size, inputs.threads, condenser)
 
     def write_outputs(self, inputs: RunnerInputs, out: Path) -> OutputsRecord:
         prediction = self.start(inputs)

@@ -62,7 +62,9 @@ class Objections:
 
     def require_no_filler(self, *readings: Reading) -> None:
         """Padding would be scored as further classes, and 0 outranks a negative logit."""
-        if not (self.source.is_checked and self.head.knows_shapes) or self.head.is_ragged:
+        if not (self.source.is_checked and self.head.knows_shapes):
+            return
+        if self.head.is_ragged or self.head.checks_values:
             return
         unpadded = [
             tuple(self._unpadded(index, output) or output for index, output in enumerate(reading))

@@ -115,12 +115,25 @@ class Readings:
         for index, (output, theirs) in enumerate(zip(reading, like, strict=True)):
             usual = axes.turned(theirs.shape or (), theirs.layout)
             sides = axes.squeezed(output.shape or ())
-            if output.layout or sides == axes.squeezed(usual):
+            if output.layout:
                 continue
-            for layout, shape in axes.other_ways(usual).items():
-                if axes.squeezed(shape) == sides:
-                    outputs[index] = output.changed(layout=layout)
+            if sides != axes.squeezed(usual):
+                for layout, shape in axes.other_ways(usual).items():
+                    if axes.squeezed(shape) == sides:
+                        outputs[index] = output.changed(layout=layout)
+            elif self._is_transposed_square(index, output):
+                outputs[index] = output.changed(layout="transposed")
         return tuple(outputs)
+
+    def _is_transposed_square(self, index: int, output: OutputSignature) -> bool:
+        """As when a text model's hidden size is its length. Only the values can tell."""
+        shape = axes.unbatched(output.shape or ())
+        if len(shape) != 2 or shape[0] != shape[1] or not self.reference.has_padding:
+            return False
+        ways = output, output.changed(layout="transposed")
+        pairs = (self.reference.paired(way, index) for way in ways)
+        as_it_is, transposed = (axes.correlation(*pair) if pair else 0 for pair in pairs)
+        return transposed > max(0.9, as_it_is + 0.3)
 
     def _is_turned_unasked(self, reading: Reading) -> bool:
         pairs = zip(reading, self.stated.outputs, strict=True)

@@ -70,18 +70,30 @@ class Reference:
         return theirs
 
     def paired(self, output: OutputSignature, index: int) -> tuple[Array, Array] | None:
-        """Our values of one output and the reference's, flat, if they are as many."""
-        pairs = [
-            (
-                self._samples.unpacked(self._samples.stored[row][index], output).ravel(),
-                theirs[index].ravel(),
-            )
-            for row, theirs in self.samples.items()
-        ]
-        if not pairs or any(ours.size != theirs.size for ours, theirs in pairs):
+        """Our values of one output and the reference's, flat and unpadded, if they are as many."""
+        pairs = []
+        for row, their_outputs in self.samples.items():
+            assert self._outputs
+            theirs = their_outputs[index]
+            ours = self._samples.unpacked(self._samples.stored[row][index], output)
+            if ours.size != theirs.size:
+                return None
+            name = self._their_names[index]
+            both = ours.reshape(theirs.shape), theirs
+            pairs.append([self._outputs.real_part(row, name, values).ravel() for values in both])
+        if not pairs:
             return None
-        ours, theirs = zip(*pairs, strict=True)
-        return np.concatenate(ours), np.concatenate(theirs)
+        our_parts, their_parts = zip(*pairs, strict=True)
+        return np.concatenate(our_parts), np.concatenate(their_parts)
+
+    @property
+    def has_padding(self) -> bool:
+        """Whether some of its values are only those of a text's or a clip's padding."""
+        return any(
+            self._outputs and self._outputs.real_part(row, name, values).size < values.size
+            for row, theirs in self.samples.items()
+            for name, values in zip(self._their_names, theirs, strict=True)
+        )
 
     def readings(self, files: FlatFiles) -> list[Reading]:
         """First just as it has them, and then with its maps or its tables turned."""

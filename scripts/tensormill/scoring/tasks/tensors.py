@@ -6,8 +6,10 @@ from typing import Any
 
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.python import Unchanged
+from tensormill.scoring.lazy import Export
 from tensormill.scoring.options import KINDS
 from tensormill.scoring.outputs import Named
+from tensormill.scoring.real_positions import is_stream
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import Decoded, Measures, Task, UnitResult
 
@@ -20,6 +22,10 @@ class Tensors(Task):
     kinds = KINDS
     model_needs = ModelNeeds(timm_output="logits")
     has_plain_answers = False
+
+    @classmethod
+    def scores_windows(cls, export: Export) -> bool:
+        return is_stream(export)
 
     def load_truth(self) -> Expected:
         return Expected(inputs=self.input_kind)
