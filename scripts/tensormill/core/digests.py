@@ -47,7 +47,7 @@ def digest_like(digest: str, data: bytes) -> str:
 
 def has_digest(path: Path, digest: str) -> bool:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hash_like(digest)).hexdigest() == digest
+        return bool(hashlib.file_digest(file, lambda: hash_like(digest)).hexdigest() == digest)
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def _digest_owners(ours: Export, name: str) -> dict[str, Sample]:
     return {digest: sample for digest, sample in pairs if counts[digest] == 1}
 
 
-def _owner_of(data: bytes, owners: dict[str, Sample]) -> Sample | None:
+def _owner_of(data: bytes, owners: Mapping[str, Sample]) -> Sample | None:
     return owners.get(digest_like(next(iter(owners)), data)) if owners else None
 
 

@@ -87,8 +87,8 @@ def turbojpeg() -> TurboJpeg | None:
     None where there is none of version 3 or later. pip cannot bring one: see docs/speed.md.
     """
     for name in _NAMES:
-        of_workflow = tools_home().glob(f"envs/*/lib/{name}")
-        for library in chain([Path(sys.prefix, "lib", name), name], of_workflow):
+        of_workflow = map(str, tools_home().glob(f"envs/*/lib/{name}"))
+        for library in chain([f"{sys.prefix}/lib/{name}", name], of_workflow):
             with suppress(OSError, AttributeError):
                 return TurboJpeg(library)
     return None
