@@ -2,7 +2,7 @@
 
 Each position has an estimate, from both models' likeliest tokens and the mass of all the others.
 That is low, as it overlooks how the others differ. The positions that were kept whole give the
-exact value, and so the factor by which the estimates are corrected.
+exact value, and so the mean amount by which the estimates are corrected.
 """
 
 from dataclasses import dataclass
@@ -19,9 +19,8 @@ class Divergence:
 
     positions: int = 0
     exact_positions: int = 0
-    _exact: float = 0.0  # the sums at those positions
-    _estimated_there: float = 0.0
-    _estimated_elsewhere: float = 0.0
+    _estimated: float = 0.0  # the sum over all the positions
+    _shortfall: float = 0.0  # of the estimates, summed over the exact positions
 
     def add(self, ours: Predictions, theirs: Predictions) -> Array:
         """Returns the divergence at each position."""
@@ -29,21 +28,21 @@ class Divergence:
         exact_at, our_rows, their_rows = np.intersect1d(
             ours.whole_at, theirs.whole_at, assume_unique=True, return_indices=True
         )
-        self._estimated_there += float(values[exact_at].sum())
-        self._estimated_elsewhere += float(np.delete(values, exact_at).sum())
+        self._estimated += float(values.sum())
         width = min(ours.whole.shape[1], theirs.whole.shape[1])
         for index, our_row, their_row in zip(exact_at, our_rows, their_rows, strict=True):
             rows = theirs.whole[their_row, :width], ours.whole[our_row, :width]
-            values[index] = _divergence(*(np.exp(row, dtype=np.float64) for row in rows))
-        self._exact += float(values[exact_at].sum())
+            exact = float(_divergence(*(np.exp(row, dtype=np.float64) for row in rows)))
+            self._shortfall += exact - float(values[index])
+            values[index] = exact
         self.positions += len(values)
         self.exact_positions += len(exact_at)
         return values
 
     @property
     def mean(self) -> float:
-        factor = self._exact / self._estimated_there if self._estimated_there else 1
-        return (self._exact + factor * self._estimated_elsewhere) / max(self.positions, 1)
+        correction = self._shortfall / max(self.exact_positions, 1)
+        return max(self._estimated / max(self.positions, 1) + correction, 0.0)
 
 
 def _estimates(ours: Predictions, theirs: Predictions) -> Array:

@@ -145,7 +145,7 @@ class _StoredLayouts(Record):
 class StoredOutputs(Outputs):
     """A model's, as `store_outputs` left them. Each keeps a batch axis of 1 if it has one."""
 
-    form = "arrays"
+    form: Form = "arrays"
 
     def __init__(self, folder: Path, record: OutputsRecord) -> None:
         super().__init__(record)

@@ -145,7 +145,7 @@ class Run:
             decoded=self.decoded,
             reference=reference.task if reference else None,
         )
-        self.task = self._task_class()(task_options, inputs)
+        self.task: Task = self._task_class()(task_options, inputs)
         head_class = self._head_class(record)
         expected = replace(
             self.task.load_truth(), model=inputs.model, input_names=tuple(self.export.dtypes)

@@ -43,7 +43,9 @@ def symptoms(comparison: Comparison) -> list[str]:
     found = list(_swaps(whole, reference))
     found = found or list(_findings(whole, reference, (_other_layout, _other_order)))
     if not found:
-        parts = _stacked([pairing.by_values(index, 0, *both) for index, *both in samples])
+        parts = _stacked(
+            [pairing.by_values(index, 0, ours, theirs) for index, ours, theirs in samples]
+        )
         found = list(_value_findings(parts, reference, len(parts) > len(whole)))
     if not found:
         parts = _stacked([pairing.by_heads(index, 0, *both) for index, *both in samples])
