@@ -114,7 +114,7 @@ class _Engine:
 
     def _measure(self, row: int, leaders: set[str], progress: Progress) -> None:
         inputs = self._reference.inputs(row)
-        padding = Padding(inputs)
+        padding = self._reference.padding(row)
         baseline = Baseline(self._effects, inputs)
         ends = ExpectedOutputs(baseline.ends, padding)
         for name, value in baseline.ends.items():
@@ -213,7 +213,7 @@ class _Engine:
         for row in sorted(set(rows.values())):
             wanted = {name for name in culprits if rows[name] == row}
             inputs = self._reference.inputs(row)
-            padding = Padding(inputs)
+            padding = self._reference.padding(row)
             for step in self._steps(row, inputs, Baseline(self._effects, inputs)):
                 name = step.region.tensor
                 if name in wanted:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensormill.scoring.lazy import Array
+from tensormill.scoring.real_positions import Extent
 
 BROKEN = 100.0  # the error of NaN or infinity where the float model has none, and the largest
 
@@ -72,21 +73,29 @@ def comparable(expected: Array, actual: Array) -> Array:
 
 
 class Padding:
-    """The tokens that a text model's mask hides. Their values harm nothing."""
+    """The tokens or frames that only pad a text or a clip. Their values harm nothing."""
 
-    def __init__(self, inputs: Mapping[str, Array]) -> None:
-        self._is_real: Array | None = None
-        for name, value in inputs.items():
+    def __init__(self, inputs: Mapping[str, Array], extent: Extent | None = None) -> None:
+        """`extent` is what the export knows. Failing that, a mask among the inputs tells."""
+        self._extent = extent
+        for name, value in () if extent else inputs.items():
             if "mask" in name.lower() and value.ndim == 2 and np.unique(value).tolist() == [0, 1]:
-                self._is_real = value[0] != 0
+                is_real = value[0] != 0
+                self._extent = Extent(int(is_real.sum()), len(is_real), is_real)
 
     def removed(self, tensor: Array) -> Array:
-        if self._is_real is None:
+        extent = self._extent
+        if not (extent and extent.is_padded):
             return tensor
-        axes = [axis for axis, side in enumerate(tensor.shape) if side == len(self._is_real)]
+        sides = extent.usual_sides()
+        if extent.is_audio and tensor.ndim < 3:  # class scores may be as many as its frames
+            sides = [extent.padded]
+        axes = [axis for axis, side in enumerate(tensor.shape) if side in sides]
         is_attention = tensor.ndim == 4 and axes[-2:] == [2, 3]
-        for axis in axes[-2:] if is_attention else axes[:1]:
-            tensor = tensor.compress(self._is_real, axis)
+        is_attention = is_attention and tensor.shape[2] == tensor.shape[3]
+        axes.sort(key=lambda axis: sides.index(tensor.shape[axis]))  # the commonest step first
+        for axis in (2, 3) if is_attention else axes[:1]:
+            tensor = tensor.compress(extent.along(tensor.shape[axis]), axis)
         return tensor
 
 

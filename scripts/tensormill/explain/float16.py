@@ -49,12 +49,12 @@ class _Finding:
 class _Sample:
     """Runs of the float model on one sample."""
 
-    def __init__(self, effects: Effects, inputs: Tensors) -> None:
+    def __init__(self, effects: Effects, inputs: Tensors, padding: Padding) -> None:
         self._effects = effects
         baseline = Baseline(effects, inputs)
         self.inputs = inputs
         self._choices = baseline.choices
-        self._expected = ExpectedOutputs(baseline.ends, Padding(inputs))
+        self._expected = ExpectedOutputs(baseline.ends, padding)
 
     def steps(
         self, strays: Collection[_Stray] = (), constants: Mapping[str, Array] | None = None
@@ -107,7 +107,9 @@ class _Forecaster:
     def forecast(self, rows: list[int]) -> Forecast:
         self._trials = Progress("Trying float16's range", "runs")
         for row in Progress("Surveying", "samples", len(rows)).counting(rows):
-            sample = _Sample(self._effects, self._reference.inputs(row))
+            sample = _Sample(
+                self._effects, self._reference.inputs(row), self._reference.padding(row)
+            )
             strays = self._constant_strays + list(self._survey(sample))
             for kind in ("overflow", "underflow"):
                 new = [stray for stray in strays if stray.kind == kind and stray not in self._harm]

@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from tensormill.explain.errors import Padding
 from tensormill.exports.result import Export
 from tensormill.scoring.lazy import Array
 from tensormill.scoring.model_files import read_model_file
+from tensormill.scoring.real_positions import RealPositions
 from tensormill.scoring.runners.feed import Feed
 
 T = TypeVar("T")
@@ -24,6 +26,7 @@ class Model:
         self.file = read_model_file(path, origin)
         self.copies = self.file.fixed_batch or 1  # of a sample, in a batch
         self._feed = Feed(origin, self.file.inputs, export)
+        self._positions = RealPositions(export)
 
     def inputs(self, row: int) -> dict[str, Array]:
         """One sample, as the model takes it. It is repeated to fill a batch of a fixed size."""
@@ -31,6 +34,9 @@ class Model:
         batch = {name: np.stack([tensor] * self.copies) for name, tensor in tensors.items()}
         names = [tensor.name for tensor in self.file.inputs]
         return dict(zip(names, self._feed(batch), strict=True))
+
+    def padding(self, row: int) -> Padding:
+        return Padding(self.inputs(row), self._positions.extent(row))
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

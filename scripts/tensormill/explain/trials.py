@@ -9,7 +9,7 @@ import onnxruntime
 from tensormill.core.errors import UserError
 from tensormill.explain.candidates import Kept
 from tensormill.explain.effects import Effects
-from tensormill.explain.errors import ExpectedOutputs, Padding
+from tensormill.explain.errors import ExpectedOutputs
 from tensormill.explain.graph import Graph, Node
 from tensormill.explain.models import Model
 from tensormill.explain.patching import FLOAT, INLINED, RESULT, Patcher
@@ -40,7 +40,7 @@ class Trials:
 
     def expected(self, row: int) -> ExpectedOutputs:
         """The float model's values of the compared tensors."""
-        return ExpectedOutputs(self._exact(row), Padding(self.reference.inputs(row)))
+        return ExpectedOutputs(self._exact(row), self.reference.padding(row))
 
     def aliases(self, kept: Kept) -> list[str]:
         """The other model's names for those nodes, where the float model has no such node."""

@@ -10,6 +10,7 @@ from tensormill.scoring.tasks.classification import Classification
 from tensormill.scoring.tasks.custom import Custom
 from tensormill.scoring.tasks.detection import Detection
 from tensormill.scoring.tasks.keypoints import Keypoints, PoseAnswers
+from tensormill.scoring.tasks.language_model import LanguageModel
 from tensormill.scoring.tasks.restoration import Restoration
 from tensormill.scoring.tasks.retrieval import Retrieval
 from tensormill.scoring.tasks.segmentation import Segmentation
@@ -31,6 +32,7 @@ TASKS: dict[str, type[Task]] = {
         Transcription,
         Answering,
         Tagging,
+        LanguageModel,
         Retrieval,
         Verification,
         Tensors,
