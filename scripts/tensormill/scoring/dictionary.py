@@ -1,12 +1,15 @@
-"""A recogniser's `dictionary`: a character on each line, or tokens with their numbers."""
+"""A recogniser's `dictionary`: a character on each line, tokens with their numbers, or a model's
+own tokenizer."""
 
 import json
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
+from tensormill.recipes.vocabularies import Vocabulary
 
 if TYPE_CHECKING:
     from tensormill.scoring.truth import Truth
@@ -16,13 +19,14 @@ _NUMBERED = re.compile(r"(.*?)[ \t]+([0-9]{1,9})[ \t]*")
 _AS_SPREADSHEETS_SAVE = {'","': ",", '";"': ";", '""""': '"', '" "': " "}
 _SPECIAL = re.compile(r"<.+>|\[.+\]")
 _WORD_START = "\u2581"  # of SentencePiece
-_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's, for a character that it lacks
-# Byte-level BPE writes each byte as a character: its own if that is printable, or else the next
-# from U+0100.
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_UNPRINTABLE = [byte for byte in range(256) if byte not in _PRINTABLE]
-_BYTES = {chr(byte): byte for byte in _PRINTABLE}
-_BYTES |= {chr(code): byte for code, byte in enumerate(_UNPRINTABLE, 256)}
+_TOKENIZER = "tokenizer.json"
+_SETTINGS = ("tokenizer_config.json", "config.json", "generation_config.json")  # the last wins
+
+
+class Dictionary(NamedTuple):
+    tokens: Sequence[str] = ()  # in the order of the model's classes
+    vocabulary: Vocabulary | None = None  # what they write, if the model generates its text
+    is_generators: bool = False  # whether it is plainly no CTC model's
 
 
 def as_written(token: str) -> str:
@@ -32,37 +36,55 @@ def as_written(token: str) -> str:
     return "" if _SPECIAL.fullmatch(token) else token.replace(_WORD_START, " ")
 
 
-def is_byte_level(tokens: Sequence[str]) -> bool:
-    """As GPT-2's and Whisper's are. Their words start with the character for a space."""
-    return "\u0120t" in tokens
-
-
-def bytes_written(tokens: Sequence[str]) -> list[bytes]:
-    """What each token of a generator writes, in UTF-8. It may be only a part of a character."""
-    if is_byte_level(tokens):
-        return [_of_byte_level(as_written(token)) for token in tokens]
-    if "##s" in tokens:  # WordPiece marks the tokens that start no word
-        pieces = map(as_written, tokens)
-        return [(text[2:] if text.startswith("##") else f" {text}").encode() for text in pieces]
-    return [_of_sentencepiece(token) for token in tokens]
-
-
-def _of_byte_level(token: str) -> bytes:
-    return bytes(map(_BYTES.__getitem__, token)) if set(token) <= _BYTES.keys() else token.encode()
-
-
-def _of_sentencepiece(token: str) -> bytes:
-    byte = _BYTE_TOKEN.fullmatch(token)
-    return bytes.fromhex(byte[1]) if byte else as_written(token).encode()
-
-
-def read_dictionary(dictionary: "Truth") -> list[str]:
-    """Its tokens, in the order of the model's classes."""
-    name = dictionary.only()
+def read_dictionary(dictionary: "Truth") -> Dictionary:
+    """One file, or a model's folder."""
+    names = [name for name in (_TOKENIZER, "vocab.json", "vocab.txt") if name in dictionary.names]
+    if not names and dictionary.ending_in(".model", ".spm"):
+        raise UserError(
+            f"{dictionary.origin} has only SentencePiece's own file, which does not give the "
+            "model's ids. Name the model in the recipe and remove `dictionary`, or give the "
+            f"{_TOKENIZER} that transformers' `save_pretrained` writes."
+        )
+    name = names[0] if names else dictionary.only()
     origin = dictionary.shown(name)
-    text = dictionary.text(name)
-    if name.lower().endswith(".json"):
-        return _in_order(origin, _json_entries(origin, text))
+    settings: dict[str, Any] = {}
+    for other in _SETTINGS:
+        if other in dictionary.names and other != name:
+            found = _parsed(dictionary, other)
+            settings |= found if isinstance(found, dict) else {}
+    if not name.lower().endswith(".json"):
+        tokens = _of_lines(origin, dictionary.text(name))
+    else:
+        document = _parsed(dictionary, name)
+        if isinstance(document, dict) and isinstance(document.get("model"), dict):
+            vocabulary = _of_tokenizer(origin, document, settings)
+            return Dictionary(vocabulary.tokens, vocabulary, is_generators=True)
+        tokens = _in_order(origin, _json_entries(origin, document))
+    vocabulary = Vocabulary.of_tokens(tokens).configured(settings)
+    if vocabulary.style == "bytes":  # transformers cleans up after no BPE
+        return Dictionary(tokens, replace(vocabulary, cleans_up=False), is_generators=True)
+    return Dictionary(tokens, vocabulary, bool(settings.get("is_encoder_decoder")))
+
+
+def _parsed(dictionary: "Truth", name: str) -> Any:
+    try:
+        return json.loads(dictionary.text(name))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{dictionary.shown(name)} is not JSON: {error}. Correct it.") from None
+
+
+def _of_tokenizer(origin: str, document: dict[str, Any], settings: dict[str, Any]) -> Vocabulary:
+    try:
+        vocabulary = Vocabulary.of_tokenizer(document).configured(settings)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{origin} is no tokenizer whose ids can be read here ({error!s:.80}). "
+            "Have the device write texts."
+        ) from None
+    return replace(vocabulary, cleans_up=vocabulary.cleans_up and "merges" not in document["model"])
+
+
+def _of_lines(origin: str, text: str) -> list[str]:
     filled = [line for line in text.split("\n") if line.strip(" \t")]
     if not filled:
         raise UserError(f"{origin} is empty. Give the model's characters, one on each line.")
@@ -101,12 +123,8 @@ def _one_on_each_line(origin: str, text: str) -> list[str]:
     return characters
 
 
-def _json_entries(origin: str, text: str) -> list[tuple[int, str]]:
+def _json_entries(origin: str, document: Any) -> list[tuple[int, str]]:
     """Hugging Face's vocab.json gives each token's number, and FunASR's tokens.json is a list."""
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{origin} is not JSON: {error}. Correct it.") from None
     if document and isinstance(document, list) and all(isinstance(t, str) for t in document):
         return list(enumerate(document))
     if document and isinstance(document, dict):

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from tensormill.core.errors import UserError
 from tensormill.fields import ANY_CASE
-from tensormill.scoring.dictionary import BLANKS, as_written, is_byte_level
+from tensormill.recipes.vocabularies import is_byte_level
+from tensormill.scoring.dictionary import BLANKS, as_written
 from tensormill.scoring.heads.base import FLOATS, Guess, Head, Integers, RawFiles, is_whole
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import Named, Spec

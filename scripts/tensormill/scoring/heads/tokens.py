@@ -1,14 +1,12 @@
-"""Heads for texts: a value for each token, or a text that the model has written."""
+"""Heads for texts: a value for each token."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from tensormill.core.errors import UserError
-from tensormill.scoring.dictionary import bytes_written
 from tensormill.scoring.heads.base import Guess, Head, Integers, RawFiles, is_whole, unbatched
 from tensormill.scoring.lazy import Array, Frame, np
 from tensormill.scoring.outputs import BadResultError, Named, Spec
@@ -19,8 +17,6 @@ _WORD_OF_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _PLACES = {"start": -1, "starts": -1, "begin": -1, "end": 1, "ends": 1}  # in the order of outputs
 _FAR_LARGER = 3
 _CLEAR_LEAD = 2  # samples, so that no single one decides
-_ID_TYPES = ("int64", "int32")
-_ENDS = ("<|endoftext|>", "</s>", "<eos>", "<sos/eos>", "[SEP]")  # padding follows these
 
 
 def _tokens(frame: Frame) -> int:
@@ -193,51 +189,3 @@ class Tags(Head):
         if not (is_classes and 0 <= values.min() <= values.max() < classes):
             raise self.misfit(outputs, frame)
         return values.ravel().astype(np.int64)
-
-
-class GeneratedText(Head):
-    """From a model that generates its text: the bytes in UTF-8, or the ids of the tokens."""
-
-    name = "text"
-    is_ragged = True
-    may_repeat = True
-
-    def layouts(self, files: RawFiles, frame: Frame) -> Iterator[Guess]:
-        for dtype in _ID_TYPES if self.expected.characters else ("uint8",):
-            yield Guess((Spec(dtype, (files.sizes[0] // np.dtype(dtype).itemsize,)),))
-
-    def integers(self, spec: Spec, frame: Frame) -> Integers:
-        return "values"
-
-    def expects(self, frame: Frame) -> str:
-        if self.expected.characters:
-            return "a row of token ids"
-        return "a text in UTF-8. Token ids need the model's vocab.json as `dictionary`"
-
-    def decode(self, outputs: Named, frame: Frame) -> str:
-        [values] = outputs.values()
-        is_row = np.squeeze(values).ndim <= 1
-        if values.dtype == np.uint8:
-            text = values.tobytes().rstrip(b"\0")  # it may fill a buffer
-        elif self.expected.characters and is_row and is_whole(values):
-            text = self._written_by(values.astype(np.int64).ravel().tolist())
-        else:
-            raise self.misfit(outputs, frame)
-        if values.dtype == np.uint8 and b"\0" in text:
-            raise self.misfit(outputs, frame)
-        return text.decode(errors="replace").strip()
-
-    def _written_by(self, ids: Sequence[int]) -> bytes:
-        """Ids beyond the dictionary are added tokens, such as Whisper's languages and times."""
-        tokens = self.expected.characters
-        text = b""
-        for place, token in enumerate(ids):
-            if 0 <= token < len(tokens):
-                if place and tokens[token] in _ENDS:  # BART and TrOCR also start with it
-                    break
-                text += self._bytes[token]
-        return text
-
-    @cached_property
-    def _bytes(self) -> list[bytes]:
-        return bytes_written(self.expected.characters)

@@ -17,6 +17,9 @@ from tensormill.scoring.options import ScorePart, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord, StoredOutputs
 from tensormill.scoring.signature import OutputSignature, Stated, typed_signature
 
+TEXT = "text"  # the head of generated texts, and an output that surely is one
+CUT_SHORT = b"\x17"  # ends a stored text at which the model reached its limit of tokens
+
 ChosenOutputs = Annotated[
     tuple[str, ...],
     BeforeValidator(listed, json_schema_input_type=str | list[str]),
@@ -40,6 +43,7 @@ class ModelNeeds:
     takes_first_output: bool = False  # in place of `outputs`: the logits, or the tokens' vectors
     # Whether to store a language model's predictions, in place of its far larger logits.
     condenses_logits: bool = False
+    language: str | None = None  # in which a generator is to write
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import TypeAdapter
 
+from tensormill.core.errors import UserError
 from tensormill.fields import AnyLocation, LongLocation
 from tensormill.scoring.options import one_of, validated_by
 from tensormill.scoring.outputs import Outputs, OutputsRecord
 from tensormill.scoring.runners.base import (
     ChosenOutputs,
+    ModelNeeds,
     OutputsSource,
     Runner,
     RunnerInputs,
@@ -22,6 +24,7 @@ from tensormill.scoring.runners.device_files import (
     ResultFiles,
     chosen_outputs,
     find_results,
+    only_file,
     result_digests,
 )
 from tensormill.scoring.runners.device_outputs import DeviceOutputs
@@ -32,15 +35,18 @@ from tensormill.scoring.runners.device_signature import (
 )
 from tensormill.scoring.runners.device_speed import with_reported_speed, without_summaries
 from tensormill.scoring.runners.history import require_same_tensors
+from tensormill.scoring.runners.listed_texts import ListedOutputs, ListedTexts, read_listed
 from tensormill.scoring.runners.predict import HEADS_IN_METADATA
 from tensormill.scoring.runners.results_file import (
     RESULTS_HEAD,
     ResultsFile,
     is_results_file,
+    seen_together,
     store_results,
 )
 from tensormill.scoring.signature import TYPES, OutputSignature, Stated, typed_signature
 from tensormill.sources.staged import Staged, data_root
+from tensormill.tables.dialects import TextFile
 
 _SHAPE = re.compile(rf"(?:(?:{'|'.join(TYPES)}) )?(?:-1|[1-9]\d*)(?:x(?:-1|[1-9]\d*))*")
 
@@ -92,6 +98,23 @@ class DeviceRunner(Runner):
 
     options: Options
 
+    def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
+        return ModelNeeds(generators=needs.generators)
+
+    def listed_texts(
+        self, root: Path, origin: str, inputs: RunnerInputs, encoding: str | None = None
+    ) -> ListedTexts | None:
+        """If the task is one of generated texts, and they are all in one file."""
+        stems = [sample.stem for sample in inputs.export.samples]
+        path = only_file(root, stems) if inputs.needs.generators else None
+        if path is None:
+            return None
+        origin = origin if origin.endswith(path.name) else f"{origin}/{path.name}"
+        for key in ("output", "signature", "dtype", "shapes"):
+            if getattr(self.options, key):
+                raise UserError(f"{origin} is one file of texts, so remove `{key}`.")
+        return read_listed(TextFile.open(path, origin, encoding), inputs.export)
+
     def result_files(self, folder: Path, origin: str, staged: Mapping[str, Path]) -> ResultFiles:
         """Those of the outputs that are scored. `folder` is the one that `write_outputs` filled."""
         return self._chosen(origin, ResultFiles.read(folder), staged)
@@ -117,6 +140,8 @@ class DeviceRunner(Runner):
     def describe(
         self, folder: Path, record: OutputsRecord, staged: Mapping[str, Path]
     ) -> tuple[OutputsRecord, Stated]:
+        if ListedTexts.is_in(folder):
+            return super().describe(folder, record, staged)
         files = self.result_files(folder, record.origin, staged)
         record = replace(record, names=files.names)
         given = self.options.signature
@@ -147,7 +172,7 @@ class DeviceResults(DeviceRunner):
 
     class Options(DeviceRunner.Options):
         outputs: AnyLocation
-        """What a device runner wrote, or a .json file of finished detections in COCO's form."""
+        """What a device runner wrote, one file of generated texts, or COCO's results as .json."""
         accept: str | None = None
         """Allows results that have not changed although the tensors have. The refusal gives it."""
 
@@ -169,6 +194,14 @@ class DeviceResults(DeviceRunner):
             return store_results(self.options.outputs, staged, self.options.accept, inputs, out)
         origin = Staged.read(staged).origin
         root = data_root(staged, self.options.outputs.inside)
+        listed = self.listed_texts(root, origin, inputs, self.options.outputs.encoding)
+        if listed:
+            record = listed.record(origin)
+            # Other tensors may well give one sample the same text, so each is tied to all of them.
+            seen = seen_together(inputs.export, record)
+            require_same_tensors(inputs.export, record, seen, inputs.result, self.options.accept)
+            listed.write(out)
+            return record
         stems = [sample.stem for sample in inputs.export.samples]
         found = find_results(origin, root, stems, inputs.max_entries)
         files = self._chosen(origin, found, inputs.staged)
@@ -189,6 +222,8 @@ class DeviceResults(DeviceRunner):
     def open(self, reading: OutputsSource) -> Outputs:
         if is_results_file(self.options.outputs):
             return ResultsFile(reading)
+        if ListedTexts.is_in(reading.folder):
+            return ListedOutputs(reading.folder, reading.record)
         root = data_root(reading.staged[self.name], self.options.outputs.inside)
         files = self.result_files(reading.folder, reading.record.origin, reading.staged)
-        return DeviceOutputs(reading, root, files)
+        return DeviceOutputs(reading, root, files, self.options.outputs.encoding)

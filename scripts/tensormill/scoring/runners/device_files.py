@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from tensormill.core.errors import UserError
@@ -22,6 +23,7 @@ from tensormill.sources.walk import is_folder, walk
 
 MAX_RESULT_BYTES = 256 * 10**6
 _RESULT = re.compile(r"(?is)(?P<base>.+)\.(?P<extension>bin|txt|npy|raw)")
+_NOT_LISTS = (".bin", ".raw", ".npy", ".json")
 _SUMMARY = re.compile(r"(?i)summ?ary|^perf_")
 # ais_bench and benchmark write STEM_K, and msame STEM_output_K.
 _NUMBERED = re.compile(r"(?s)(?P<stem>.+)_(?P<number>\d+)")
@@ -76,6 +78,16 @@ def find_results(origin: str, root: Path, stems: Sequence[str], max_entries: int
         strays=strays,
         others=sorted(set(rest) - set(strays)),
     )
+
+
+def only_file(root: Path, stems: Sequence[str]) -> Path | None:
+    """The one file that `root` is or holds, unless that is named as a sample's result."""
+    paths = [root] if root.is_file() else (p for p in root.glob("*") if not is_junk(p.name))
+    found = list(islice(paths, 2))
+    if len(found) != 1 or not found[0].is_file() or found[0].suffix.lower() in _NOT_LISTS:
+        return None
+    rows = {stem: row for row, stem in enumerate(stems)}
+    return None if any(_readings(found[0].name, rows)) else found[0]
 
 
 def chosen_outputs(origin: str, found: ResultFiles, wanted: Sequence[str]) -> ResultFiles:

@@ -1,5 +1,6 @@
 """A device's result files, read as they are stored. settling/ works out what they mean."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,9 +20,11 @@ from tensormill.scoring.outputs import (
     in_words,
     layout_of,
 )
-from tensormill.scoring.runners.base import OutputsSource, several_outputs
+from tensormill.scoring.runners.base import TEXT, OutputsSource, several_outputs
 from tensormill.scoring.runners.device_files import MAX_RESULT_BYTES, ResultFiles
 from tensormill.scoring.runners.text_results import JUDGED_LENGTH, TextForm
+from tensormill.scoring.sibling_texts import SiblingTexts
+from tensormill.scoring.signature import OutputSignature, Stated
 
 _MAX_TEXT_BYTES = 64 * 10**6
 _LEAST_NORMAL_HALF = 0x400  # the bits of 6e-5; some score of every sample is further from 0
@@ -31,7 +34,9 @@ _FILES_TO_JUDGE = 101
 class DeviceOutputs(Outputs):
     is_checked = True
 
-    def __init__(self, reading: OutputsSource, root: Path, files: ResultFiles) -> None:
+    def __init__(
+        self, reading: OutputsSource, root: Path, files: ResultFiles, encoding: str | None = None
+    ) -> None:
         super().__init__(reading.record)
         self._root = root
         self._found = files
@@ -46,6 +51,16 @@ class DeviceOutputs(Outputs):
         if len(forms) > 1:
             raise several_outputs(self.origin, self._found.endings)
         [self.form] = forms
+
+        self._generated = None
+        if reading.head.name == TEXT:  # whose files are no numbers to settle
+            paths = [self._paths(row)[0] for row in self._rows]
+            self._generated = _GeneratedFiles(self.origin, paths, reading.stated, encoding)
+            self.form = "final"
+            self.signature = list(reading.stated.outputs)
+            ignored = f"; ignored {examples(files.others)}" if files.others else ""
+            say(f"{self.origin}: {counted(len(self._rows), 'result')}{ignored}")
+            return
 
         self._text_forms = [TextForm()] * len(self.names)
         self._are_half_bits = [False] * len(self.names)
@@ -136,6 +151,8 @@ class DeviceOutputs(Outputs):
         return {self.names[index]: self._stored(index, path) for index, path in paths}
 
     def _stored(self, index: int, path: Path) -> Array:
+        if self._generated:
+            return self._generated.read(path)
         if self.form == "bytes":
             _checked_size(path)
             return np.fromfile(path, np.uint8)
@@ -153,6 +170,49 @@ class DeviceOutputs(Outputs):
         values = self._text_forms[index].values(_text(path)[0])
         fits = (values >= 0) & (values < 2**16) & (values == values.round())
         return values.astype(np.uint16) if fits.all() else values
+
+
+class _GeneratedFiles:
+    """Each holds a text or token ids, which the head tells apart. A text is given in UTF-8."""
+
+    def __init__(
+        self, origin: str, paths: Sequence[Path], stated: Stated, encoding: str | None
+    ) -> None:
+        self._output: OutputSignature = stated.outputs[0]
+        self._dtype = stated.type_of(0)
+        self._texts = SiblingTexts([path for path in paths if path.is_file()], encoding)
+        if self._output.scale or (self._output.shape and _form(paths[0]) == "text"):
+            raise UserError(f"{origin}: nothing in these results depends on `{stated.key}`.")
+
+    def read(self, path: Path) -> Array:
+        _checked_size(path)
+        if _form(path) == "text":
+            try:
+                text = self._texts.read(path, _MAX_TEXT_BYTES, path.name, "save it as UTF-8")
+            except UserError:
+                raise BadResultError("not text") from None
+            return np.frombuffer(text.encode(), np.uint8)
+        if _form(path) == "arrays":
+            values = _from_npy(path, kinds="fiubSU")
+            if values.dtype.kind not in "SU":
+                return self._first_row(np.asarray(values))
+            first = values.flat[0] if values.size else ""
+            data = first.encode(errors="replace") if isinstance(first, str) else first
+            return np.frombuffer(data, np.uint8)
+        values = np.fromfile(path, np.uint8)
+        if self._dtype and values.size % np.dtype(self._dtype).itemsize:
+            raise BadResultError(f"{values.size:,} bytes are no whole number of {self._dtype}")
+        return self._first_row(values.view(self._dtype or "uint8"))
+
+    def _first_row(self, values: Array) -> Array:
+        """Raw bytes, whose type may not be known yet, have several values for each id."""
+        shape = self._output.shape
+        if not shape or -1 in shape:
+            return values
+        width, rest = divmod(values.size, math.prod(self._output.stored or shape))
+        if rest or not width:
+            raise BadResultError("its size does not fit the shape that the score gives")
+        return values.ravel()[: width * shape[-1]]
 
 
 def _form(path: Path) -> Form:
@@ -176,14 +236,14 @@ def _checked_size(path: Path) -> int:
     return size
 
 
-def _from_npy(path: Path) -> Array:
+def _from_npy(path: Path, kinds: str = "fiub") -> Array:
     _checked_size(path)
     try:
         # Mapped, so that a header which claims terabytes allocates nothing.
         values: Array = np.lib.format.open_memmap(path, mode="r")
     except Exception:  # a damaged header raises all kinds
         raise BadResultError("not a whole .npy file of numbers") from None
-    if values.dtype.kind not in "fiub":
+    if values.dtype.kind not in kinds:
         raise BadResultError(f"holds {values.dtype}, not numbers")
     return values
 

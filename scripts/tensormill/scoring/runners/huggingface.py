@@ -10,14 +10,16 @@ from typing import Any
 from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.gpu import Device
-from tensormill.fields import TypedPath
+from tensormill.fields import Count, TypedPath
 from tensormill.recipes import hub
 from tensormill.recipes.providers import read_resolved
+from tensormill.recipes.vocabularies import with_generator
 from tensormill.scoring.heads.detr_models import ARCHITECTURES
 from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.outputs import OutputsRecord
-from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs
+from tensormill.scoring.runners.base import TEXT, ChosenOutputs, ModelNeeds, RunnerInputs
 from tensormill.scoring.runners.feed import dequantised
+from tensormill.scoring.runners.generating import Writer
 from tensormill.scoring.runners.predict import (
     Batch,
     GpuRunner,
@@ -29,7 +31,6 @@ from tensormill.scoring.runners.predict import (
     weight_bytes,
 )
 
-_MAX_NEW_TOKENS = 400
 _MAX_BATCH_BYTES = 1 << 26  # of outputs. A language model's logits for one text may be more
 _POOLER = "pooler_output"
 
@@ -38,12 +39,16 @@ class HuggingFaceRunner(GpuRunner):
     name = "huggingface"
     env = "torch"
     gpu_env = "torch-cuda"
-    known_heads = ("detr", "text")
+    known_heads = ("detr", TEXT)
 
     class Options(GpuRunner.Options):
         huggingface: TypedPath
         """A pretrained transformers model: NAME or NAME@REVISION on the hub, or a folder."""
         output: ChosenOutputs = ()
+        beams: Count | None = None
+        """For a model that generates text; 1 is greedy. By default as the model's files say."""
+        max_new_tokens: Count | None = None
+        """At which a generated text is stopped. By default the model's own limit, or else 400."""
 
     options: Options
 
@@ -104,14 +109,24 @@ class HuggingFaceRunner(GpuRunner):
         )
         if needs.generators and re.search(needs.generators, architecture):
             tokenizer = processors.tokenizer(folder, resolved)
+            options = self.options
+            writer = Writer(name, model, tokenizer, needs, options.beams, options.max_new_tokens)
 
             def generate(batch: Batch) -> Sequence[Array]:
-                [tokens] = call(model.generate, batch, max_new_tokens=_MAX_NEW_TOKENS)
-                text = tokenizer.decode(tokens.cpu(), skip_special_tokens=True)
-                return [np.frombuffer(text.encode(), np.uint8)]
+                [ids] = call(model.generate, batch, **writer.options)
+                return [np.frombuffer(writer.text(ids.tolist()), np.uint8)]
 
-            names = output_names(name, ["text"], self.options.output)
-            return LoadedModel(replace(record, names=names, head="text"), generate, fixed_batch=1)
+            record = replace(
+                record,
+                names=output_names(name, [TEXT], options.output),
+                head=TEXT,
+                model=with_generator(facts, folder, lambda: tokenizer),
+            )
+            # One at a time, as the rounding in a batch may change a close choice of token.
+            return LoadedModel(record, generate, fixed_batch=1)
+        for key in ("beams", "max_new_tokens"):
+            if getattr(self.options, key):
+                raise UserError(f"{name} generates no text for {needs.task}. Remove `{key}`.")
 
         first = {key: tensor[None] for key, tensor in export.tensors(export.samples[0]).items()}
         given = call.forward(first)

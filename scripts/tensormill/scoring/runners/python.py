@@ -17,7 +17,7 @@ from tensormill.core.user_code import split_address
 from tensormill.fields import FUNCTION_PATTERN, Count
 from tensormill.scoring.lazy import Array, Export
 from tensormill.scoring.outputs import OutputsRecord
-from tensormill.scoring.runners.base import ChosenOutputs, ModelNeeds, RunnerInputs
+from tensormill.scoring.runners.base import TEXT, ChosenOutputs, ModelNeeds, RunnerInputs
 from tensormill.scoring.runners.predict import Batch, LoadedModel, ModelRunner, output_names
 from tensormill.scoring.runners.program import ProgramRunner, record_dependencies, with_model
 from tensormill.sources.location import require_existing
@@ -45,7 +45,7 @@ class PythonRunner(ProgramRunner):
     options: Options
 
     def relevant_needs(self, needs: ModelNeeds) -> ModelNeeds:
-        return ModelNeeds(condenses_logits=needs.condenses_logits)
+        return ModelNeeds(generators=needs.generators, condenses_logits=needs.condenses_logits)
 
     def require_code(self) -> None:
         require_existing(split_address(self.options.python)[0])
@@ -59,7 +59,8 @@ class PythonRunner(ProgramRunner):
         python = str(prefix / "bin/python") if prefix else sys.executable
         digests = {file: file_digest(file) for file in self.model_files(inputs)}
         batch = self.options.batch or 1
-        with loaded_function(address, python, self.model_path(inputs), program) as function:
+        model, takes_texts = self.model_path(inputs), bool(inputs.needs.generators)
+        with loaded_function(address, python, model, program, takes_texts) as function:
             feeder = _Feeder(function, inputs.export, batch, self.options.output)
             record = feeder.write_outputs(inputs, out)
 
@@ -81,6 +82,7 @@ class PythonRunner(ProgramRunner):
             record,
             sha256=value_digest([*digests.values(), file_digest(split_address(address)[0])]),
             names=feeder.names,
+            head=TEXT if function.gives_texts else None,
             latency_ms=1000 * seconds,
             throughput=batch / seconds if seconds else None,
         )

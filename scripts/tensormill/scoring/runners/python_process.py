@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tensormill.core.errors import UserError
+from tensormill.core.phrases import counted
 from tensormill.core.process import Ending, NotStartedError, Process, started
 from tensormill.core.user_code import Dependencies, split_address
 from tensormill.exports import function_worker
@@ -30,6 +31,7 @@ class FunctionProcess:
     replies: IO[bytes]
     dependencies: Dependencies = field(default_factory=Dependencies)
     seconds: list[float] = field(default_factory=list)  # of each call
+    gives_texts: bool = False
 
     def wait_until_loaded(self) -> None:
         reply, _ = self._reply("while it loaded the model")
@@ -48,6 +50,13 @@ class FunctionProcess:
                 f"the function from {self.address} returned {reply['returned']}, on {sample}. "
                 "It must return a list or a dict of NumPy arrays."
             )
+        count = len(next(iter(inputs.values())))
+        if reply.get("texts", count) != count:
+            raise self.program.error(
+                f"the function from {self.address} returned {counted(reply['texts'], 'text')} for "
+                f"a batch of {count:,}, on {sample}. It must return one for each sample."
+            )
+        self.gives_texts = "texts" in reply
         self.seconds.append(reply["seconds"])
         return arrays
 
@@ -79,7 +88,7 @@ class FunctionProcess:
 
 @contextmanager
 def loaded_function(
-    address: str, python: str, model: Path | None, program: ProgramRun
+    address: str, python: str, model: Path | None, program: ProgramRun, takes_texts: bool
 ) -> Iterator[FunctionProcess]:
     """Its calls have pipes of their own, since vendors' libraries print a lot."""
     file, name = split_address(address)
@@ -93,6 +102,7 @@ def loaded_function(
             "path": str(file),
             "name": name,
             "model_path": model_path,
+            "takes_texts": takes_texts,
             "calls": their_calls,
             "replies": their_replies,
         }

@@ -22,6 +22,22 @@ class WrongReturnError(Exception):
     """Its text completes "it returned ..."."""
 
 
+def texts_in(value: Any) -> list[str] | None:
+    """A text, or one for each sample of a batch."""
+    if isinstance(value, Mapping) and len(value) == 1:
+        [value] = value.values()
+    texts = list(value) if isinstance(value, (list, tuple)) else [value]
+    return texts if texts and all(isinstance(text, str) for text in texts) else None
+
+
+def as_bytes(texts: list[str]) -> Any:
+    """A row of UTF-8 for each, filled up with zeros."""
+    import numpy as np
+
+    rows = np.array([text.encode(errors="replace") for text in texts], bytes)
+    return rows.view(np.uint8).reshape(len(texts), -1)
+
+
 def named_outputs(value: Any) -> dict[str, Any]:
     """Those of a list are numbered. So are those of OpenVINO's result, whose keys are objects."""
     import numpy as np
@@ -48,8 +64,9 @@ def named_outputs(value: Any) -> dict[str, Any]:
 
 
 class Model:
-    def __init__(self, load: Callable[[], Any]) -> None:
+    def __init__(self, load: Callable[[], Any], takes_texts: bool) -> None:
         self._load = load
+        self._takes_texts = takes_texts
         self._function: Any = None
 
     def answer(self, inputs: Mapping[str, Any] | None) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -63,10 +80,20 @@ class Model:
         start = time.perf_counter()
         value = self._function(copies)
         seconds = time.perf_counter() - start
+        texts = texts_in(value) if self._takes_texts else None
+        if texts:
+            return {"seconds": seconds, "texts": len(texts)}, {"text": as_bytes(texts)}
         return {"seconds": seconds}, named_outputs(value)
 
 
-def serve(path: str, name: str, model_path: str | None, calls: BinaryIO, replies: BinaryIO) -> None:
+def serve(
+    path: str,
+    name: str,
+    model_path: str | None,
+    takes_texts: bool,
+    calls: BinaryIO,
+    replies: BinaryIO,
+) -> None:
     link = import_function_worker()
     code_watcher = link.enter_folder_of(path)
     watcher = code_watcher.Watcher(path)
@@ -76,7 +103,7 @@ def serve(path: str, name: str, model_path: str | None, calls: BinaryIO, replies
 
         return getattr(code_watcher.import_file(path), name)(model_path)
 
-    model = Model(load)
+    model = Model(load, takes_texts)
     inputs = None
     while True:
         arrays: dict[str, Any] = {}

@@ -16,7 +16,7 @@ from tensormill.core.phrases import counted, examples
 from tensormill.core.records import Record
 from tensormill.core.text import read_text
 from tensormill.fields import LongLocation
-from tensormill.scoring.lazy import Array, np
+from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.outputs import Layout, Named, Outputs, OutputsRecord, layout_of
 from tensormill.scoring.runners.base import OutputsSource, RunnerInputs
 from tensormill.scoring.runners.history import SeenFile, require_same_tensors
@@ -102,12 +102,16 @@ def store_results(
     names = [*columns, "segmentation"] if mask_starts else list(columns)
     record = OutputsRecord(origin=origin, sha256=digest.hexdigest(), names=names)
     # Only the truth says which results are whose, so each sample is tied to all of them.
-    seen = [
+    require_same_tensors(export, record, seen_together(export, record), inputs.result, accept)
+    return record
+
+
+def seen_together(export: Export, record: OutputsRecord) -> list[SeenFile]:
+    """For the history of results that are one file."""
+    return [
         SeenFile(f"the results for {sample.stem}", record.sha256[:16], row)
         for row, sample in enumerate(export.samples)
     ]
-    require_same_tensors(export, record, seen, inputs.result, accept)
-    return record
 
 
 def _parsed(origin: str, text: str) -> list[_Result]:

@@ -20,7 +20,7 @@ from tensormill.scoring.tasks.base import (
     UnitResult,
     joined_vector,
 )
-from tensormill.scoring.tasks.transcription import expected_characters
+from tensormill.scoring.tasks.written_texts import WritingTask
 
 _CONFIDENT = 0.3  # the boxes that are drawn, and that make an image's answer
 _WINDOWS_IOU = 0.5
@@ -197,15 +197,14 @@ class ImageAnswers(Answers):
         return Image.fromarray(pixels.repeat(3 // pixels.shape[2], axis=2))
 
 
-class TextAnswers(Answers):
+class TextAnswers(WritingTask, Answers):
     def expected(self) -> Expected:
-        return expected_characters(self)
+        if self.options.language:  # which a Hugging Face model has been told
+            self.record(language=self.options.language)
+        return self.expected_text([])
 
     def answer(self, index: int, decoded: Decoded) -> str:
-        written = " ".join(text for text, _ in decoded)
-        if self.export.manifest.stage == "audio":  # wav2vec2 writes a bar for a space
-            return " ".join(written.replace("|", " ").split())
-        return written
+        return self.written(index, decoded)
 
 
 class SpanAnswers(Answers):

@@ -3,22 +3,26 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensormill.core.errors import UserError
-from tensormill.core.phrases import examples
+from tensormill.core.phrases import counted, examples
 from tensormill.fields import AnyLocation
+from tensormill.recipes.vocabularies import GENERATORS
 from tensormill.scoring import words
 from tensormill.scoring.chance import ChanceTest
-from tensormill.scoring.dictionary import as_written, read_dictionary
+from tensormill.scoring.dictionary import as_written
 from tensormill.scoring.heads.base import Expected
 from tensormill.scoring.heads.ctc import Ctc
-from tensormill.scoring.heads.tokens import GeneratedText
-from tensormill.scoring.lazy import np
+from tensormill.scoring.heads.generated import GeneratedText
 from tensormill.scoring.metrics import Metric
-from tensormill.scoring.outputs import Named
+from tensormill.scoring.options import ScorePart
 from tensormill.scoring.runners.base import ModelNeeds
-from tensormill.scoring.tasks.base import Decoded, Measures, Task, TaskWithTruth, UnitResult
+from tensormill.scoring.tasks import whisper
+from tensormill.scoring.tasks.base import Decoded, Measures, TaskWithTruth, UnitResult
+from tensormill.scoring.tasks.written_texts import WritingTask
 
 if TYPE_CHECKING:
     from jiwer import CharacterOutput, WordOutput
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     Edits = WordOutput | CharacterOutput
 
 _TAG = re.compile(r"<[^\s<>]+>")  # in a transcript, such as <noise>
+_FOLDING_KEYS = ("ignore_case", "ignore_punctuation")
 _CHARACTERS_OF_GUESSING = 0.15  # the share that it gets right
 # Insertions can take an error rate past 1, but a limit there would let anything pass.
 _WER = Metric(name="wer", lower_is_better=True)
@@ -42,21 +47,9 @@ class _Counts(NamedTuple):
     chars: int
 
 
-def expected_characters(task: Task) -> Expected:
-    """From the `dictionary`, or else the model's own files."""
-    if "dictionary" in task.inputs.files:
-        characters = read_dictionary(task.inputs.files["dictionary"])
-        return Expected(inputs=task.input_kind, characters=characters)
-    return Expected(
-        inputs=task.input_kind,
-        characters=task.inputs.model.get("characters", ()),
-        letters=task.inputs.model.get("letters", ()),
-    )
-
-
-class Transcription(TaskWithTruth):
+class Transcription(WritingTask, TaskWithTruth):
     name = "transcription"
-    model_keys = ("dictionary", "blank", "reverse")
+    model_keys = ("dictionary", "blank", "reverse", "generated")
     metrics = (
         Metric(name="exact_match"),
         _WER,
@@ -66,15 +59,13 @@ class Transcription(TaskWithTruth):
     heads = (Ctc, GeneratedText)
     kinds = ("images", "audio")
     model_needs = ModelNeeds(
-        architectures="ForCTC|ForConditionalGeneration|EncoderDecoderModel",
-        outputs=("logits",),
-        generators="ForConditionalGeneration|EncoderDecoderModel",
+        architectures=f"ForCTC|{GENERATORS}", outputs=("logits",), generators=GENERATORS
     )
     libraries = ("jiwer",)
 
-    class Options(TaskWithTruth.Options, words.ScriptOptions):
+    class Options(TaskWithTruth.Options, words.ScriptOptions, whisper.WhisperOptions):
         dictionary: AnyLocation | None = None
-        """The model's characters, one on each line, or its tokens with their numbers."""
+        """The model's characters, one on each line, its tokens, or its tokenizer's files."""
         ignore_case: bool | None = None
         """By default false for images, and true for audio."""
         ignore_spaces: bool | None = None
@@ -86,6 +77,21 @@ class Transcription(TaskWithTruth):
 
     options: Options
 
+    @classmethod
+    def needs(cls, options: ScorePart.Options) -> ModelNeeds:
+        return replace(cls.model_needs, language=options.given().get("language"))
+
+    @classmethod
+    def problems(cls, options: ScorePart.Options, kind: str) -> Iterator[str]:
+        yield from super().problems(options, kind)
+        given = options.given()
+        for key in whisper.WhisperOptions.model_fields:
+            if key in given and kind != "audio":
+                yield f"`{key}` is for audio; remove it"
+        for key in _FOLDING_KEYS:
+            if given.get(key) is False and given.get("normalizer") == "whisper":
+                yield f"Whisper's normaliser cannot follow `{key}: false`; set `normalizer: plain`"
+
     def load_truth(self) -> Expected:
         self._is_speech = self.export.manifest.stage == "audio"
         self._texts = self.own_truth("transcripts") if self._is_speech else self._texts_of_images()
@@ -93,6 +99,13 @@ class Transcription(TaskWithTruth):
         self._counts: dict[int, _Counts] = {}
         self._ignore_case = _or(self.options.ignore_case, self._is_speech)
         self._ignore_punctuation = _or(self.options.ignore_punctuation, self._is_speech)
+        self.normalizer = whisper.Normalizer()
+        if self._is_speech:
+            folds = self._ignore_case and self._ignore_punctuation
+            their_task = self.inputs.reference
+            theirs = their_task.normalizer if isinstance(their_task, Transcription) else None
+            texts = list(self._texts.values())
+            self.normalizer = whisper.chosen(self, self.options, texts, folds, theirs)
         truths = [self._normalised(text) for text in self._texts.values()]
         if not any(map(_unspaced, truths)):
             raise UserError(
@@ -108,12 +121,15 @@ class Transcription(TaskWithTruth):
             ignore_spaces=self._ignore_spaces,
             ignore_punctuation=self._ignore_punctuation,
         )
+        if self.normalizer.is_whispers:
+            self.record(ignore_typography=False)
+            self.facts["whisper_normalizer"] = version("whisper-normalizer")
         if self._by_characters:
             self.main_metric = _CER
         elif self._is_speech:
             self.main_metric = _WER
 
-        return expected_characters(self)
+        return self.expected_text(list(self._texts.values()))
 
     def _texts_of_images(self) -> dict[int, str]:
         if len(self.export.originals) != len(self.export.samples):
@@ -125,12 +141,10 @@ class Transcription(TaskWithTruth):
         return transcripts.by_sample
 
     def add(self, index: int, decoded: Decoded) -> None:
-        written = " ".join(text for text, _ in decoded)
-        if self._is_speech:  # wav2vec2 writes a bar for a space
-            written = " ".join(written.replace("|", " ").split())
-        self._answers[index] = written
+        self._answers[index] = self.written(index, decoded)
 
     def finish(self) -> None:
+        super().finish()
         is_reversed = self._is_reversed()
         for index, written in self._answers.items():
             truth = self._texts[index]
@@ -153,6 +167,12 @@ class Transcription(TaskWithTruth):
         tags = sorted({tag for truth in truths for tag in _TAG.findall(truth)})
         if tags and self._is_speech:
             self.notes.append(f"the transcripts' tags are not scored: {examples(tags)}")
+        cut = [index for index in self.results if len(self.export.originals[index].rows) > 1]
+        if cut:
+            self.notes.append(
+                f"the texts of each window are joined for {counted(len(cut), 'long clip')}, such "
+                f"as {self.sources[cut[0]]}. A word at a cut may be misheard"
+            )
 
     def _is_reversed(self) -> bool:
         """CTC reads an image from left to right, and PaddleOCR turns Arabic round afterwards.
@@ -208,6 +228,8 @@ class Transcription(TaskWithTruth):
         )
 
     def _normalised(self, text: str) -> str:
+        if self.normalizer.is_whispers:
+            return self.normalizer(text)
         if self.options.ignore_typography:
             text = unicodedata.normalize("NFC", text)
         if self._is_speech:
@@ -246,12 +268,6 @@ class Transcription(TaskWithTruth):
             "norm_edit_dis": total.likeness / total.texts,  # as PaddleOCR names it
         }
 
-    def compared(self, outputs: Named, decoded: Any) -> Named:
-        """One run may give a generated text as token ids, and the other as bytes."""
-        if isinstance(self.head, GeneratedText) and len(outputs) == 1:
-            return dict.fromkeys(outputs, np.frombuffer(decoded.encode(), np.uint8))
-        return outputs
-
     def chance_test(self, measures: Measures) -> ChanceTest | None:
         cer = measures["cer"]
         if cer is None:
@@ -261,8 +277,9 @@ class Transcription(TaskWithTruth):
         )
 
     def alternatives(self) -> Iterator[dict[str, Any]]:
-        yield {"blank": "first"}
-        yield {"blank": "last"}
+        if isinstance(self.head, Ctc):
+            yield {"blank": "first"}
+            yield {"blank": "last"}
         yield {"ignore_case": True}
 
 
