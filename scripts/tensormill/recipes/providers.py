@@ -6,6 +6,7 @@ timm resolves it to steps. The others have code of their own, which makes each s
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ from tensormill.recipes import hub
 from tensormill.recipes.requests import RESOLVED_RECIPE, ResolveRequest
 from tensormill.recipes.steps import Recipe
 from tensormill.recipes.timm_provider import Timm
+from tensormill.recipes.vocabularies import with_generator
 from tensormill.sources.location import local_path
 
 WHOLE_MODEL = "model"  # in place of a kind of sample, to fetch a model's weights too
@@ -106,8 +108,10 @@ class HuggingFace:
             recipe = audio_features.settle(files, given)
         else:
             recipe = processors.settle(kind, files, given)
+        load_tokenizer = partial(processors.tokenizer, files, fetched)
+        facts = with_generator(hub.model_facts(files), files, load_tokenizer)
         return {
-            "steps": {self.name: recipe, "model": hub.model_facts(files)},
+            "steps": {self.name: recipe, "model": facts},
             "versions": processors.versions(kind),
             "path": local_folder,
         }

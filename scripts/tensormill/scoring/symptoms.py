@@ -16,6 +16,7 @@ from tensormill.scoring.heads.base import sigmoid, softmax
 from tensormill.scoring.outputs import Named
 from tensormill.scoring.pairing import BOXES, Pair
 from tensormill.scoring.run import Run
+from tensormill.scoring.runners.base import TEXT
 
 _SAMPLES = 8  # of those furthest from the reference's, and as many spread through the run
 _MAX_VALUES = 8_000_000  # that are read; an output of over twice as many is passed over
@@ -35,7 +36,7 @@ _SHARED_SCALE = (
 def symptoms(comparison: Comparison) -> list[str]:
     """Sentences about the outputs, or failing that about their parts."""
     pairing = comparison.pairing
-    if not pairing.has_outputs:
+    if not pairing.has_outputs or comparison.run.task.head.name == TEXT:
         return []
     samples = list(_samples(comparison))
     reference = comparison.reference.name

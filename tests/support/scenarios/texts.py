@@ -197,6 +197,9 @@ OPTION_VALUES = {
     "ignore_typography": False,
     "by_characters": True,
     "reverse": True,
+    "normalizer": "whisper",
+    "language": "de",
+    "generated": "ids",
     "max_tokens": 1,
     "start_output": "1",
 }

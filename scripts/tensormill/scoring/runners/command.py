@@ -33,6 +33,7 @@ from tensormill.scoring.runners.device_job import (
 )
 from tensormill.scoring.runners.device_outputs import DeviceOutputs
 from tensormill.scoring.runners.device_speed import with_reported_speed, without_summaries
+from tensormill.scoring.runners.listed_texts import ListedOutputs, ListedTexts
 from tensormill.scoring.runners.program import (
     DEPENDENCIES,
     INCOMPLETE,
@@ -132,14 +133,28 @@ class CommandRunner(ProgramRunner, DeviceRunner):
             run_on_board(job, self.options)
 
         discard(job.kept)  # so that a forced run does run
+        record = self._kept_results(job, program, inputs, out)
+        record_dependencies(inputs, _as_dependencies(self._only_read(program.name, named)))
+        return with_model(record, {file.path: file.digest for file in job.model_files})
+
+    def _kept_results(
+        self, job: DeviceJob, program: ProgramRun, inputs: RunnerInputs, out: Path
+    ) -> OutputsRecord:
+        origin = program.masked(self._tool())
+        try:
+            listed = self.listed_texts(out / _OUT, "{out}", inputs)
+        except UserError as error:
+            raise program.error(" ".join([error.message, *error.items[:3]])) from None
+        if listed:
+            if None in listed.of_rows:
+                (out / INCOMPLETE).touch()
+            listed.write(out)
+            return listed.record(origin)
         files = _results(job, program, inputs, out / _OUT)
         if not all(map(any, files.of_rows)):
             (out / INCOMPLETE).touch()
-        record_dependencies(inputs, _as_dependencies(self._only_read(program.name, named)))
-        origin = program.masked(self._tool())
         digest, _ = result_digests(origin, out / _OUT, files)
         record = OutputsRecord(origin=origin, sha256=digest, names=files.names)
-        record = with_model(record, {file.path: file.digest for file in job.model_files})
         record = with_reported_speed(record, out / _OUT, files)
         without_summaries(files, record).write(out)
         return record
@@ -163,6 +178,8 @@ class CommandRunner(ProgramRunner, DeviceRunner):
         return read
 
     def open(self, reading: OutputsSource) -> Outputs:
+        if ListedTexts.is_in(reading.folder):
+            return ListedOutputs(reading.folder, reading.record)
         files = self.result_files(reading.folder, reading.record.origin, reading.staged)
         return _CommandOutputs(reading, files)
 

@@ -9,6 +9,7 @@ from tensormill.scoring.tasks.base import Task
 from tensormill.scoring.tasks.classification import Classification
 from tensormill.scoring.tasks.custom import Custom
 from tensormill.scoring.tasks.detection import Detection
+from tensormill.scoring.tasks.generation import Generation
 from tensormill.scoring.tasks.keypoints import Keypoints, PoseAnswers
 from tensormill.scoring.tasks.language_model import LanguageModel
 from tensormill.scoring.tasks.restoration import Restoration
@@ -30,6 +31,7 @@ TASKS: dict[str, type[Task]] = {
         Segmentation,
         Restoration,
         Transcription,
+        Generation,
         Answering,
         Tagging,
         LanguageModel,
@@ -47,6 +49,7 @@ WITHOUT_TRUTH: dict[type[Task], type[answers.Answers]] = {
     Segmentation: answers.MapAnswers,
     Restoration: answers.ImageAnswers,
     Transcription: answers.TextAnswers,
+    Generation: answers.TextAnswers,
     Answering: answers.SpanAnswers,
     Tagging: answers.TagAnswers,
     Verification: answers.VectorAnswers,
