@@ -12,12 +12,15 @@ from tensormill.scoring.tasks.detection import Detection
 from tensormill.scoring.tasks.generation import Generation
 from tensormill.scoring.tasks.keypoints import Keypoints, PoseAnswers
 from tensormill.scoring.tasks.language_model import LanguageModel
+from tensormill.scoring.tasks.ranking import Ranking
 from tensormill.scoring.tasks.restoration import Restoration
 from tensormill.scoring.tasks.retrieval import Retrieval
 from tensormill.scoring.tasks.segmentation import Segmentation
+from tensormill.scoring.tasks.similarity import Similarity
 from tensormill.scoring.tasks.tagging import Tagging
 from tensormill.scoring.tasks.tensors import Tensors
 from tensormill.scoring.tasks.text_detection import OutlineAnswers, TextDetection
+from tensormill.scoring.tasks.text_pairs import PairAnswers
 from tensormill.scoring.tasks.transcription import Transcription
 from tensormill.scoring.tasks.verification import SpeakerVerification, Verification
 
@@ -35,6 +38,8 @@ TASKS: dict[str, type[Task]] = {
         Answering,
         Tagging,
         LanguageModel,
+        Similarity,
+        Ranking,
         Retrieval,
         Verification,
         Tensors,
@@ -52,6 +57,8 @@ WITHOUT_TRUTH: dict[type[Task], type[answers.Answers]] = {
     Generation: answers.TextAnswers,
     Answering: answers.SpanAnswers,
     Tagging: answers.TagAnswers,
+    Similarity: PairAnswers,
+    Ranking: PairAnswers,
     Verification: answers.VectorAnswers,
     SpeakerVerification: answers.VectorAnswers,
 }
