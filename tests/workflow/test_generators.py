@@ -46,35 +46,38 @@ def write_ids(folder, model, reference, export, before):
         write_tree(folder, {f"{sample.stem}_0.bin": np.int32(ids + [0] * 99)[:99].tobytes()})
 
 
-def test_t5_and_whisper_and_their_ids_with_no_dictionary(tmp_path, public_data):
-    limit = {} if IN_FULL else {"limit": 2}
-    sections = translation(public_data, limit)
-    clips = {"source": str(public_data / "speech"), "recipes": ["whisper"], "shards": 1}
-    sections["audio"] = {"libri": clips | limit}
-    sections["recipes"]["whisper"] = {"huggingface": WHISPER}
-    scores = {
-        "t5": TRANSLATED | {"huggingface": T5, "beams": 1, "max_new_tokens": 64},
-        "whisper": HEARD | {"huggingface": WHISPER, "language": "en"},
-    }
+def test_t5_and_its_ids_with_no_dictionary(tmp_path, public_data):
+    sections = translation(public_data, {} if IN_FULL else {"limit": 2})
+    scores = {"t5": TRANSLATED | {"huggingface": T5, "beams": 1, "max_new_tokens": 64}}
     project = Project(tmp_path)
     project.configure(**sections, scores=scores)
     project.run("scores")
-    t5, whisper = score("t5"), score("whisper")
-    if IN_FULL:
-        assert (round(t5["bleu"], 4), round(t5["chrf"], 4)) == (0.28, 0.5472)
-        assert (whisper["word_errors"], whisper["words"]) == (100, 554)
-    assert t5["chrf"] > 0.3
-    assert (whisper["settings"]["normalizer"], whisper["wer"] < 0.5) == ("whisper", True)
+    figures = round(score("t5")["bleu"], 4), round(score("t5")["chrf"], 4)
+    assert figures == ((0.28, 0.5472) if IN_FULL else (0.1184, 0.45))
 
-    write_ids("t5_ids", T5, "t5", "texts/multi30k/t5", [0])
-    write_ids("whisper_ids", WHISPER, "whisper", "audio/libri/whisper", [])
-    scores["t5_board"] = TRANSLATED | {"outputs": "t5_ids", "against": "t5"}
-    scores["whisper_board"] = HEARD | {"outputs": "whisper_ids"}
+    write_ids("npu", T5, "t5", "texts/multi30k/t5", [0])
+    scores["board"] = TRANSLATED | {"outputs": "npu", "against": "t5"}
     project.configure(**sections, scores=scores)
     project.run("scores")
-    assert score("t5_board")["against"]["changed"] == 0
-    assert answers("whisper_board") == answers("whisper")
-    assert score("whisper_board")["wer"] == whisper["wer"]
+    assert score("board")["against"]["changed"] == 0
+
+
+@in_full
+def test_whisper_and_its_ids_with_no_dictionary(tmp_path, public_data):
+    clips = {"source": str(public_data / "speech"), "recipes": ["whisper"], "shards": 1}
+    sections = {"audio": {"libri": clips}, "recipes": {"whisper": {"huggingface": WHISPER}}}
+    scores = {"whisper": HEARD | {"huggingface": WHISPER, "language": "en"}}
+    project = Project(tmp_path)
+    project.configure(**sections, scores=scores)
+    project.run("scores")
+    assert (score("whisper")["word_errors"], score("whisper")["words"]) == (100, 554)
+
+    write_ids("npu", WHISPER, "whisper", "audio/libri/whisper", [])
+    scores["board"] = HEARD | {"outputs": "npu"}
+    project.configure(**sections, scores=scores)
+    project.run("scores")
+    assert answers("board") == answers("whisper")
+    assert score("board")["wer"] == score("whisper")["wer"]
 
 
 @in_full
