@@ -394,7 +394,7 @@ def test_after_a_restart_unflushed_tensors_count_only_by_their_digests(
 def test_after_a_restart_sound_tensors_are_read_only_once(unflushed, kept, monkeypatch):
     unflushed()
     assert ledger.Ledger(BIN.parent).is_tallied("these")
-    monkeypatch.setattr(ledger, "file_digest", None)
+    monkeypatch.setattr(ledger, "has_digest", None)
     assert ledger.Ledger(BIN.parent).is_tallied("these")
 
 

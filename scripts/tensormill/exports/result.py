@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tensormill.core import upgrade
 from tensormill.core.digests import digest_like, value_digest
 from tensormill.core.errors import UserError
 from tensormill.core.manifest import Manifest
@@ -211,6 +212,11 @@ class Export:
     def tensors_digest(self) -> str:
         """Of the tensors alone, in their order."""
         return value_digest(list(self._digests()))
+
+    @cached_property
+    def in_version_1(self) -> "Export":
+        """As the records of that format version knew it. This reads all its tensors."""
+        return Export(self.folder, upgrade.in_version_1(self.folder, self.manifest))
 
     def rows(self, table: str = SAMPLES_TABLE) -> Iterator[dict[str, str]]:
         """Of samples.tsv, for the columns that a kind of sample adds, or of another table."""

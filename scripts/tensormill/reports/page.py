@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from tensormill.core.atomic import FILE_MODE, atomic_text
+from tensormill.core.errors import UserError
 from tensormill.core.locks import locked
-from tensormill.core.manifest import MANIFEST, REPORT
+from tensormill.core.manifest import MANIFEST, REPORT, Manifest
 from tensormill.core.ownership import OwnedFolder, work_folder
 from tensormill.core.phrases import counted
 from tensormill.core.records import read_json, write_json
@@ -152,7 +153,13 @@ def _checks_section(export: Export, checks: ReportedChecks | None) -> str:
 
 def _record_about(export: Export, path: Path) -> dict[str, Any] | None:
     record = _read_if_whole(path)
-    return record if record and record.get("export") == export.identity else None
+    if not record or record.get("export") == export.identity:
+        return record or None
+    with suppress(UserError, OSError):
+        is_of_version_1 = Manifest.read(path.parent).format_version == 1
+        if is_of_version_1 and record.get("export") == export.in_version_1.identity:
+            return record
+    return None
 
 
 def _read_if_whole(path: Path) -> dict[str, Any]:

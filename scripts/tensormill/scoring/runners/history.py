@@ -8,7 +8,6 @@ count, since a board's clock is often wrong.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from tensormill.core.console import say
 from tensormill.core.errors import UserError
 from tensormill.core.junk_files import PRIVATE
 from tensormill.core.records import read_records, write_records
-from tensormill.core.upgrade import earlier_scorings, in_version_1
+from tensormill.core.upgrade import earlier_scorings
 from tensormill.scoring.lazy import Export
 from tensormill.scoring.outputs import OutputsRecord
 
@@ -36,22 +35,6 @@ class SeenFile(NamedTuple):
 _History = dict[str, list[list[str]]]
 
 
-class _Versions:
-    """An export, and then the same as format version 1 knew it, which is slow to work out."""
-
-    def __init__(self, export: Export) -> None:
-        self.export = export
-
-    def __iter__(self) -> Iterator[Export]:
-        yield self.export
-        yield self._in_version_1
-
-    @cached_property
-    def _in_version_1(self) -> Export:
-        folder = self.export.folder
-        return type(self.export)(folder, in_version_1(folder, self.export.manifest))
-
-
 def require_same_tensors(
     export: Export,
     record: OutputsRecord,
@@ -65,7 +48,6 @@ def require_same_tensors(
     siblings = [folder for folder in result.parent.glob("*") if folder != result]
     histories = [own] + [_read_history(folder, only_of=export) for folder in siblings]
 
-    versions = _Versions(export)
     stale = []
     is_any_known = False
     for file in files:
@@ -76,30 +58,29 @@ def require_same_tensors(
             if checksum == file.checksum
         }
         is_any_known = is_any_known or bool(tensors_then)
-        tensor_now = (_tensor(version, file.row) for version in versions)
+        tensor_now = (_tensor(version, file.row) for version in _versions(export))
         if tensors_then and tensors_then.isdisjoint(tensor_now):
             stale.append(file)
-    if not is_any_known and _was_scored_with_other_tensors(versions, record, result, siblings):
+    if not is_any_known and _was_scored_with_other_tensors(export, record, result, siblings):
         stale = list(files)
 
     if stale:
-        _require_accepted(versions, record, stale, len(files), result, accept)
+        _require_accepted(export, record, stale, len(files), result, accept)
     elif accept:
         say(f"{record.origin}: no result is known to be of other tensors, so `accept` can go.")
     _write_history(result, export, own, sorted(set(files) - set(stale)))
 
 
 def _require_accepted(
-    versions: _Versions,
+    export: Export,
     record: OutputsRecord,
     stale: Sequence[SeenFile],
     total: int,
     result: Path,
     accept: str | None,
 ) -> None:
-    export = versions.export
     code = export.tensors_digest[:_CODE_LENGTH]
-    if not any(accept == version.tensors_digest[:_CODE_LENGTH] for version in versions):
+    if not any(accept == version.tensors_digest[:_CODE_LENGTH] for version in _versions(export)):
         raise UserError(
             f"{export.folder} has changed since the results in {record.origin} were first scored, "
             f"and {len(stale):,} of those {total:,} have not. Run the device on the new tensors. "
@@ -108,6 +89,12 @@ def _require_accepted(
             [file.name for file in stale],
         )
     say(f"{record.origin}: taken to be of the new tensors, as `accept` says.")
+
+
+def _versions(export: Export) -> Iterator[Export]:
+    """The second is slow to work out, and is needed only if the first matches no record."""
+    yield export
+    yield export.in_version_1
 
 
 def _tensor(export: Export, row: int) -> str:
@@ -139,10 +126,9 @@ def _write_history(
 
 
 def _was_scored_with_other_tensors(
-    versions: _Versions, record: OutputsRecord, result: Path, siblings: Sequence[Path]
+    export: Export, record: OutputsRecord, result: Path, siblings: Sequence[Path]
 ) -> bool:
     """By what earlier releases stored, which was one digest of all the results."""
-    export = versions.export
     tensors_then = {
         tensors
         for folder in (result, *siblings)
@@ -151,5 +137,9 @@ def _was_scored_with_other_tensors(
         )
         if results == record.sha256 and (folder == result or scored_export == str(export.folder))
     }
-    now = (digest for version in versions for digest in (version.tensors_digest, version.identity))
+    now = (
+        digest
+        for version in _versions(export)
+        for digest in (version.tensors_digest, version.identity)
+    )
     return bool(tensors_then) and tensors_then.isdisjoint(now)
