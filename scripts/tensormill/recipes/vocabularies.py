@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from tensormill.core.errors import UserError
+from tensormill.recipes.model_settings import read_settings
 
 GENERATORS = "ForConditionalGeneration|EncoderDecoderModel|MarianMTModel|T5WithLMHeadModel"
 # Byte-level BPE, SentencePiece, WordPiece, and the BPE that marks the end of each word.
@@ -142,7 +143,8 @@ def with_generator(facts: Json, folder: Path, load_tokenizer: Callable[[], Any])
     """What `hub.model_facts` gave, and more for a model that generates text."""
     if not re.search(GENERATORS, facts["architecture"] or ""):
         return dict(facts)
-    settings = _settings(folder)
+    settings = read_settings(folder / "config.json")
+    settings |= read_settings(folder / "generation_config.json")
     generator = Generator(is_english_only=settings.get("is_multilingual") is False)
     try:
         tokenizer = load_tokenizer()
@@ -156,17 +158,6 @@ def with_generator(facts: Json, folder: Path, load_tokenizer: Callable[[], Any])
         source_language=getattr(tokenizer, "src_lang", None),
     )
     return {**facts, _FACT: asdict(generator)}
-
-
-def _settings(folder: Path) -> dict[str, Any]:
-    files = [folder / "config.json", folder / "generation_config.json"]
-    settings: dict[str, Any] = {}
-    for file in filter(Path.is_file, files):
-        try:
-            settings |= json.loads(file.read_bytes())
-        except (ValueError, TypeError):
-            raise UserError(f"{file} is damaged. Download or save the model again.") from None
-    return settings
 
 
 def _of_loaded(tokenizer: Any, settings: Json) -> Vocabulary | None:
