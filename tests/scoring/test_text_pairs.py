@@ -32,13 +32,19 @@ def write(tensors, arrays, form="npy", folder="npu"):
     write_results(tensors, outputs, form, folder)
 
 
-def export_for_model(pooling="mean", more=(), settings=None, task="similarity", **recipe):
+def export_for_model(
+    pooling="mean", more=(), settings=None, task="similarity", include_prompt=True, **recipe
+):
     """With the tokenizer and the sentence-transformers files of a made-up embedder."""
     kinds = ["Transformer", "Pooling", *more]
     files = {
         "config.json": {"model_type": "bert", "architectures": ["BertModel"]},
         "modules.json": [{"path": f"{n}_{kind}", "type": kind} for n, kind in enumerate(kinds)],
-        "1_Pooling/config.json": {"embedding_dimension": WIDTH, "pooling_mode": pooling},
+        "1_Pooling/config.json": {
+            "embedding_dimension": WIDTH,
+            "pooling_mode": pooling,
+            "include_prompt": include_prompt,
+        },
         "config_sentence_transformers.json": settings or {},
     }
     write_tree("model", {name: json.dumps(value).encode() for name, value in files.items()})
@@ -144,6 +150,12 @@ def test_a_dense_module_is_never_left_out(cli):
     assert "lists Dense" in refusal(cli, **SIMILARITY, pooling="cls")
     write(tensors, tables[:, 1, :64])
     assert "been through the model's Dense" in score(cli, **SIMILARITY)["assumed"][-1]
+
+
+def test_a_prefix_that_the_model_does_not_pool_is_refused(cli):
+    tensors = export_for_model(include_prompt=False, prefix="what ")
+    write(tensors, token_vectors(tensors)[0])
+    assert "out of the pooling" in refusal(cli, **SIMILARITY)
 
 
 def test_pooling_is_never_guessed(cli):
