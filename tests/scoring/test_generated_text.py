@@ -104,7 +104,7 @@ TEXT_FILES = {
     "utf-16": lambda text: ("txt", text.encode("utf-16")),
     "lines": lambda text: ("txt", text.replace(" ", "\n").encode()),
     "strings": lambda text: ("npy", npy(np.array([text]))),
-    "special": lambda text: ("txt", f"<|en|><pad> {text}</s>".encode()),
+    "special": lambda text: ("txt", f"<|en|><pad> \x1b[32m{text}\x1b[0m</s>".encode()),
 }
 
 

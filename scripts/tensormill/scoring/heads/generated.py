@@ -25,6 +25,7 @@ _BINARY = re.compile(rb"[\0-\x08\x0e-\x16]")
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d*)?([eE][-+]?\d\d?)?", re.ASCII)
 _AROUND_NUMBERS = re.compile(r"(?m)^[ \t]*#.*$|\b(tensor|array)\(|dtype=[\w.]+|[,;\"\[\]()]")
 _SPELT_OUT = re.compile(r"<\|[\w.]+\|>|</?s>|<pad>")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # of a terminal
 _NEEDS_DICTIONARY = "the model's folder, its tokenizer.json or its vocab.json as `dictionary`"
 
 
@@ -144,7 +145,7 @@ class GeneratedText(Head):
         is_text = values.dtype == np.uint8 and not (self._raw_type or self._are_printed_ids)
         if not is_text or b"\0" in data:
             raise BadResultError(f"not {self._expected_form(frame)}")
-        text = self._text(data.removesuffix(CUT_SHORT))
+        text = _COLOUR.sub("", self._text(data.removesuffix(CUT_SHORT)))
         if _SPELT_OUT.search(text):
             self.assume("special tokens in the results, such as </s>, are no part of their texts")
         text = " ".join(_SPELT_OUT.sub("", text).strip().splitlines())
