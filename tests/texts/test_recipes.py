@@ -114,6 +114,11 @@ def test_a_prefix_starts_each_tensor_or_each_text(recipe, expected):
     assert result.texts[0]["parts"] == ["who sat", "The cat"]
 
 
+def test_the_two_tensors_of_a_pair_are_not_called_windows(capfd):
+    export_texts("pairs.tsv", pairs="separate")
+    assert "the two texts of a pair have their own tensors" in capfd.readouterr().err
+
+
 def test_a_prefix_and_left_padding_do_not_move_an_answer():
     Path("q.jsonl").write_text(json.dumps({"question": "who", "context": "a cat"}))
     result = export_texts("q.jsonl", length=10, prefix=["w1 ", "w2 "], pad_side="left")

@@ -160,6 +160,13 @@ class Describer:
     def write_more(self, draft: Draft) -> None:
         """Lists for device runners, and other forms of the samples."""
 
+    def windows_line(self, draft: Draft, samples: int, windows: int) -> str:
+        """For the account, where that many samples have that many windows in all."""
+        cut = counted(samples, draft.listing.noun)
+        if draft.target.function:
+            return f"{cut} in {counted(windows, 'view')}"
+        return f"{cut} cut into {counted(windows, 'window')}"
+
     def advice(self, draft: Draft) -> list[str]:
         """The last lines of the account."""
         return []
@@ -203,7 +210,7 @@ def describe(
         },
         outputs=outputs,
     ).write(draft.folder, durable=False)  # it is flushed with the rest, before it is moved in
-    details = _label_lines(draft) + _sample_lines(draft, totals, other_files)
+    details = _label_lines(draft) + _sample_lines(draft, describer, totals, other_files)
     return [_headline(draft)] + [f"  {line}" for line in details + describer.advice(draft)]
 
 
@@ -386,7 +393,9 @@ def _label_lines(draft: Draft) -> list[str]:
     return [f"labels from {labelling.method}: {classes}"]
 
 
-def _sample_lines(draft: Draft, totals: _Totals, other_files: list[str]) -> list[str]:
+def _sample_lines(
+    draft: Draft, describer: Describer, totals: _Totals, other_files: list[str]
+) -> list[str]:
     noun = draft.listing.noun
 
     def with_examples(count: int, meaning: str, sources: list[str]) -> str:
@@ -409,9 +418,5 @@ def _sample_lines(draft: Draft, totals: _Totals, other_files: list[str]) -> list
     if draft.target.function and "float64" in dict(_inputs_of(draft.first.outcome)).values():
         lines.append('float64, which few models take: the function may lack `.astype("float32")`')
     if totals.windows:
-        cut = counted(totals.cut_into_windows, noun)
-        if draft.target.function:
-            lines.append(f"{cut} in {counted(totals.windows, 'view')}")
-        else:
-            lines.append(f"{cut} cut into {counted(totals.windows, 'window')}")
+        lines.append(describer.windows_line(draft, totals.cut_into_windows, totals.windows))
     return lines

@@ -38,6 +38,14 @@ class TextDescriber(RunnerForms):
             )
             write_records(draft.folder / TOKENS, records, durable=False)
 
+    def windows_line(self, draft: Draft, samples: int, windows: int) -> str:
+        text = next(draft.labelling.texts())
+        recipe = draft.target.steps.get("huggingface", {})
+        is_pair = text["form"] != "words" and len(text["parts"]) == 2
+        if is_pair and recipe.get("pairs") == "separate":
+            return "the two texts of a pair have their own tensors, named _w0 and _w1"
+        return super().windows_line(draft, samples, windows)
+
     def advice(self, draft: Draft) -> list[str]:
         tokens = 0
         unknown = 0
