@@ -20,6 +20,7 @@ from support.scoring import npy, refusal, score, write_results
 from tensormill.core.errors import UserError
 from tensormill.recipes.vocabularies import Vocabulary
 from tensormill.scoring.entry import Score
+from tensormill.scoring.heads.generated import ExpectedText, GeneratedText
 from tensormill.scoring.runners.listed_texts import read_listed
 from tensormill.scoring.tasks.base import TaskInputs
 from tensormill.scoring.tasks.transcription import Transcription
@@ -79,6 +80,15 @@ def whispers_ids(cli):
     Path("vocab.json").write_text(json.dumps(tokenizer.get_vocab()))
     end = tokenizer.token_to_id("<|endoftext|>")
     return [[end + 1, end + 9, *tokenizer.encode(text).ids, end] for text in TEXTS]
+
+
+def test_the_words_of_whispers_prompt_are_no_part_of_its_text():
+    end, start, previous = 2, 3, 4
+    vocabulary = Vocabulary(tokens=["a", "b", "", "", ""], style="bytes", ends=[end], start=start)
+    head = GeneratedText(GeneratedText.Options(), ExpectedText(vocabulary=vocabulary))
+    rows = {(previous, 0, start, 1, end): "b", (previous, 0, end, start, 1): "a"}
+    for ids, text in rows.items():
+        assert head.decode({"0": np.int32(ids)}, None) == text
 
 
 def padded(row, dtype="i8", filler=0):  # in byte-level BPE, 0 is "!"
@@ -203,6 +213,7 @@ def test_one_file_in_any_form_gives_the_same_texts(cli, whispers_ids):
     [
         ("a\nb\nc\nd\n", "has 4 lines with no names, and the export has 5 clips"),
         (lines(lambda n, _: f"utt-{n} some words"), "is about utt-0"),
+        ("t_00: a\nt_01: b\nt_02: c\n\n\n", "is about t_00:"),
         (lines(lambda n, _: json.dumps({"id": f"u{n}", "text": "a"})), "is about u0"),
         (lines(lambda n, _: f"{n + 1} some words"), "extra: 5"),
         ("00 a\n01 b\n02 c\n03 d\n", "missing: 04"),

@@ -290,6 +290,20 @@ def test_only_a_clips_own_frames_are_compared(cli, shape, axes):
     assert compared(cli)["max_error"] == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("layers", [[(3, 2)] * 2, [(3, 2), (5, 3)], [(3, 2)] * 3])
+def test_frames_are_counted_as_wenets_convolutions_count_them(layers):
+    def frames(samples):
+        count = samples
+        for kernel, stride in [(400, 160), *layers]:
+            count = (count - kernel) // stride + 1
+        return count
+
+    rng = np.random.default_rng(0)
+    for real, padded in np.sort(rng.integers(24_000, 480_000, (200, 2))).tolist():
+        extent = Extent(real, padded, rate=16_000, is_audio=True)
+        assert extent.along(frames(padded)).sum() == frames(real)
+
+
 def test_frames_are_counted_as_wav2vec2_counts_them():
     rng = np.random.default_rng(0)
     for real, padded in np.sort(rng.integers(8000, 480_000, (200, 2))).tolist():

@@ -195,6 +195,12 @@ def test_a_model_of_the_other_kind(cli, pairs, shape, remedy, form):
     assert remedy in refusal(cli, **SIMILARITY)
 
 
+def test_separate_pairs_are_not_taken_for_a_classifiers(cli):
+    tensors = export_pairs(labelled_pairs("similarity"), pairs="separate")
+    write(tensors, np.ones((len(tensors.samples), WIDTH)))
+    assert "Set `task` to similarity or ranking" in refusal(cli)
+
+
 def test_single_texts_are_refused(cli):
     tensors = export_pairs(labelled_pairs("similarity"), {"text": "first"})
     write(tensors, LABELS)

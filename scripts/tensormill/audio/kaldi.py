@@ -59,6 +59,8 @@ class KaldiTree(ClipTree):
     def why_ignored(self, name: str) -> str | None:
         if name in self._utterances:
             return None
+        if name == TEXT:
+            return "transcripts"
         return f"not in {WAV_SCP}" if is_sound_name(name) else "no recording"
 
     @cached_property

@@ -95,6 +95,8 @@ class Score(ScoreKeys):
     @field_validator("task", mode="before")
     @classmethod
     def _known_task(cls, value: Any) -> str:
+        if str(value).lower() == "translation":  # whose nearest spelling is another task
+            raise ValueError("there is no task 'translation'. Did you mean 'generation'?")
         return one_of(value, [task.name for task in all_tasks()], "task")
 
     @model_validator(mode="wrap")

@@ -15,6 +15,8 @@ _STEP_SECONDS = 0.01
 # How many of a clip's samples, or of its features' frames, models join in one frame.
 _USUAL_STEPS = (320, 160, 640, 1280, 480, 960, 256, 512, 128, 2, 4, 6, 8, 5, 10, 20, 40, 80)
 _MORE_FRAMES = (0, -1, -2, -3, 1)  # than whole steps. Convolutions lose some, and centring adds one
+# WeNet's and ESPnet's: how many of those frames make one, and how many more it reads.
+_SUBSAMPLINGS = ((4, 6), (6, 10), (8, 14))
 _SPREAD_PADDED = 24
 _SPREAD_ANY = 8
 
@@ -77,10 +79,14 @@ class Extent(NamedTuple):
             return side
         if self.rate and side:
             width = round(self.rate * _FRAME_SECONDS)
-            shortest_step = round(self.rate * _STEP_SECONDS)
-            step = shortest_step * max(round(self.padded / side / shortest_step), 1)
-            if (self.padded - width) // step + 1 == side:
-                return max((self.real - width) // step + 1, 1)
+            step = round(self.rate * _STEP_SECONDS)
+            stride = max(round(self.padded / side / step), 1)
+            # Of other counts of context, the largest first: it takes in no frame of the padding.
+            others = [(stride, context) for context in range(2 * stride, 0, -1) if stride > 1]
+            for joined, context in [(stride, 0), *_SUBSAMPLINGS, *others]:
+                reach = width + context * step
+                if (self.padded - reach) // (joined * step) + 1 == side:
+                    return max((self.real - reach) // (joined * step) + 1, 1)
         return math.ceil(side * self.real / self.padded)
 
 

@@ -22,6 +22,7 @@ from tensormill.scoring.requests import RunFolders
 from tensormill.scoring.runners.base import OutputsSource, several_outputs
 from tensormill.scoring.settling.sequences import WithoutPadding
 from tensormill.scoring.settling.settled import SettledOutputs
+from tensormill.scoring.signature import BFLOAT16, plain_name
 from tensormill.scoring.survey import Survey
 from tensormill.scoring.tasks import WITHOUT_TRUTH
 from tensormill.scoring.tasks.base import Decoded, Measures, Task, TaskInputs
@@ -130,6 +131,7 @@ class Run:
         runner = score.runner
         record = OutputsRecord.read(folders.outputs)
         record, stated = runner.describe(folders.outputs, record, folders.staged)
+        self._widened = stated.widened
         task_options = score.options_of(score.parts.task.Options)
         self.files = {
             key: Truth(folders.staged[key], vars(location), max_entries)
@@ -357,7 +359,12 @@ class Run:
     @property
     def signature(self) -> dict[str, Any]:
         """How the outputs were read, in the form of the key `signature`."""
-        return {output.name: output.typed() for output in self.outputs.signature}
+        widened = set(map(plain_name, self._widened))
+        outputs = [
+            output.changed(dtype=BFLOAT16) if plain_name(output.name) in widened else output
+            for output in self.outputs.signature
+        ]
+        return {output.name: output.typed() for output in outputs}
 
     def unused_keys(self) -> list[str]:
         """Options that the user gave, and that these outputs and this truth have no use for."""

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
@@ -11,7 +11,8 @@ from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model
 from tensormill.fields import ANY_CASE, Section, listed
 
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
-TYPES = ("float32", "float16", "float64", *_INTEGERS, "bool")
+BFLOAT16 = "bfloat16"  # which NumPy lacks, so it becomes float32 as soon as it is read
+TYPES = ("float32", "float16", BFLOAT16, "float64", *_INTEGERS, "bool")
 Shape = tuple[int, ...]
 Arrangement = Literal["nchw", "nhwc", "nc1hwc0", "transposed"]
 _EXAMPLE = "{output0: {shape: 1x84x8400, dtype: int8, scale: 0.0047, zero_point: -128}}"
@@ -119,9 +120,20 @@ class Stated:
     order: Sequence[str]  # of their names, for the head
     dtype: str | None = None  # the key `dtype`
     key: str = "signature"  # that gave the shapes, for messages
+    widened: Collection[str] = ()  # the names of the outputs that are stored as bfloat16
 
     def type_of(self, index: int) -> str | None:
         return self.outputs[index].dtype or self.dtype
+
+    def without_bfloat16(self) -> Self:
+        outputs = list(self.outputs)
+        widened = []
+        for index, output in enumerate(outputs):
+            if self.type_of(index) == BFLOAT16:
+                outputs[index] = output.changed(dtype="float32")
+                widened.append(output.name)
+        dtype = "float32" if self.dtype == BFLOAT16 else self.dtype
+        return replace(self, outputs=outputs, dtype=dtype, widened=widened)
 
 
 def typed_signature(value: Any) -> tuple[OutputSignature, ...]:

@@ -181,6 +181,7 @@ class GeneratedText(Head):
         return [int(token) for token in row.tolist()]
 
     def _written_by(self, ids: Sequence[int], vocabulary: Vocabulary) -> str:
+        ids = _without_prompt(ids, vocabulary)
         if ids and ids[0] == self._start:
             ids = ids[1:]
         kept: list[int] = []
@@ -202,6 +203,18 @@ class GeneratedText(Head):
     @cached_property
     def _vocabulary(self) -> Vocabulary | None:
         return self.expected.vocabulary if isinstance(self.expected, ExpectedText) else None
+
+
+def _without_prompt(ids: Sequence[int], vocabulary: Vocabulary) -> Sequence[int]:
+    """Whisper may be given earlier words, between a special token and its start token."""
+    if not ids or ids[0] == vocabulary.start or vocabulary.writes(ids[0]):
+        return ids
+    for index, token in enumerate(ids):
+        if token in vocabulary.ends:
+            break
+        if token == vocabulary.start:
+            return ids[index:]
+    return ids
 
 
 def are_numbers(texts: Sequence[str]) -> bool:

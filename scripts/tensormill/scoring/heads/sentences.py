@@ -66,12 +66,14 @@ class Sentences(Head):
 
         Values that repeat or are huge are passed over, so that a filler at the padding has no say.
         """
-        sizes = np.abs(values.astype(np.float64))
+        with np.errstate(invalid="ignore"):  # garbage may hold signalling NaNs
+            values = values.astype(np.float64)
+        sizes = np.abs(values)
         is_number = np.isfinite(sizes) & (sizes > 0)
         if not is_number.any():
             return _NO_LIKENESS
         is_usual = sizes <= 100 * np.quantile(sizes[is_number], 0.02)
-        ours, following = values[:-1].astype(np.float64), values[1:].astype(np.float64)
+        ours, following = values[:-1], values[1:]
         is_telling = is_usual[:-1] & is_usual[1:] & (ours != following)
         if not is_telling.any():
             return _NO_LIKENESS

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensormill.core.console import say
-from tensormill.scoring.signature import TYPES, OutputSignature
+from tensormill.scoring.signature import BFLOAT16, TYPES, OutputSignature
 
 FREE = -1  # a side that the model leaves open
 QUANTISED_TYPES = ("uint8", "int8", "uint16", "int16")
@@ -33,7 +33,7 @@ class DeclaredTensor:
         return OutputSignature(
             name=self.name,
             shape=self.shape,
-            dtype=self.dtype if self.dtype in TYPES else None,
+            dtype=self.dtype if self.dtype in TYPES and self.dtype != BFLOAT16 else None,
             scale=(self.scale,) if self.scale else (),
             zero_point=(self.zero_point,) if self.scale else (),
         )

@@ -140,11 +140,12 @@ class Runner(ScorePart, ABC):
                 )
             typed[numbered[name]] = typed[name]
         declared = {output.name: output for output in record.signature}
-        return record, Stated(
+        stated = Stated(
             outputs=signature_for(record.names, typed),
             declared=signature_for(record.names, declared),
             order=record.names,
         )
+        return record, stated.without_bfloat16()
 
     def open(self, reading: OutputsSource) -> Outputs:
         return StoredOutputs(reading.folder, reading.record)

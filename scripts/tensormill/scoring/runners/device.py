@@ -113,7 +113,8 @@ class DeviceRunner(Runner):
         for key in ("output", "signature", "dtype", "shapes"):
             if getattr(self.options, key):
                 raise UserError(f"{origin} is one file of texts, so remove `{key}`.")
-        return read_listed(TextFile.open(path, origin, encoding), inputs.export)
+        remedy = "save it as UTF-8, or set its `encoding` in a config"
+        return read_listed(TextFile.open(path, origin, encoding, remedy), inputs.export)
 
     def result_files(self, folder: Path, origin: str, staged: Mapping[str, Path]) -> ResultFiles:
         """Those of the outputs that are scored. `folder` is the one that `write_outputs` filled."""
@@ -158,13 +159,14 @@ class DeviceRunner(Runner):
         stated = signature_for(names, {} if is_file else by_name)
         if self.options.shapes and not files.endings[0].endswith(".npy"):
             stated = with_shapes(record, stated, self.options.shapes)
-        return replace(record, names=names), Stated(
+        described = Stated(
             outputs=stated,
             declared=signature_for(names, by_name if is_file else {}),
             order=order,
             dtype=self.options.dtype,
             key="shapes" if self.options.shapes else "signature",
         )
+        return replace(record, names=names), described.without_bfloat16()
 
 
 class DeviceResults(DeviceRunner):

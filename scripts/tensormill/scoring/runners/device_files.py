@@ -154,6 +154,10 @@ def _all_series(origin: str, names: Sequence[str], stems: Sequence[str]) -> _Fou
         tables = [name for name in sorted(names) if name.lower().endswith(".json")]
         tables = [name for name in tables if not _SUMMARY.search(name)]
         hint = f" If {tables[0]} holds COCO results, name that file." if tables else ""
+        if "score.json" in names:
+            hint = " This is a score: name the results or the model that it was made from."
+        elif len(names) == 1 and not tables:
+            hint = " For one file of generated texts, set `task` to transcription or generation."
         raise UserError(
             f"{origin} has no result named like {stems[0]}_0.bin or Result_0/x.raw; it holds "
             f"{examples(sorted(names)) or 'nothing'}. Check that the runner was given this export."

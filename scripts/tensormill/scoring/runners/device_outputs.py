@@ -51,6 +51,7 @@ class DeviceOutputs(Outputs):
         if len(forms) > 1:
             raise several_outputs(self.origin, self._found.endings)
         [self.form] = forms
+        self._are_widened = [name in reading.stated.widened for name in self.names]
 
         self._generated = None
         if reading.head.name == TEXT:  # whose files are no numbers to settle
@@ -119,6 +120,8 @@ class DeviceOutputs(Outputs):
     def announce(self, layout: Layout, noun: str) -> None:
         held = f" of {in_words(layout)} {noun}" if layout else ""
         form = {"bytes": "", "text": " as txt", "arrays": " as npy"}[self.form]
+        if any(self._are_widened):
+            form += ", from bfloat16"
         if any(self._are_half_bits):
             form = " as float16 bit-pattern"
         ignored = f"; ignored {examples(self._found.others)}" if self._found.others else ""
@@ -142,9 +145,12 @@ class DeviceOutputs(Outputs):
         return "Run the device again into an empty folder"
 
     def layout(self, row: int) -> Layout:
-        if self.form == "bytes":
-            return tuple(Spec("uint8", (_checked_size(path),)) for path in self._paths(row))
-        return layout_of(self.read(row).values())
+        if self.form != "bytes":
+            return layout_of(self.read(row).values())
+        sizes = zip(map(_checked_size, self._paths(row)), self._are_widened, strict=True)
+        return tuple(
+            Spec("uint8", (2 * size if is_widened else size,)) for size, is_widened in sizes
+        )
 
     def read(self, row: int) -> Named:
         paths = enumerate(self._paths(row))
@@ -154,9 +160,17 @@ class DeviceOutputs(Outputs):
         if self._generated:
             return self._generated.read(path)
         if self.form == "bytes":
-            _checked_size(path)
-            return np.fromfile(path, np.uint8)
+            size = _checked_size(path)
+            if not self._are_widened[index]:
+                return np.fromfile(path, np.uint8)
+            if size % 2:
+                raise BadResultError(f"{size:,} bytes, which is no whole number of bfloat16 values")
+            return _from_bfloat16(np.fromfile(path, np.uint16)).view(np.uint8)
         values = self._numbers(index, path)
+        if self._are_widened[index] and self.form == "arrays" and values.dtype.kind in "iu":
+            if values.itemsize != 2:
+                raise BadResultError(f"holds {values.dtype}, and no bit patterns of bfloat16")
+            return _from_bfloat16(values.view(np.uint16))
         if self._are_half_bits[index]:
             if not _may_be_bits(values):
                 raise BadResultError("not float16 bit patterns, as the other results are")
@@ -220,6 +234,11 @@ def _form(path: Path) -> Form:
     if name.endswith((".bin", ".raw")):
         return "bytes"
     return "text" if name.endswith(".txt") else "arrays"
+
+
+def _from_bfloat16(bits: Array) -> Array:
+    """It is the upper half of a float32."""
+    return (bits.astype(np.uint32) << 16).view(np.float32)
 
 
 def _may_be_bits(values: Array) -> bool:

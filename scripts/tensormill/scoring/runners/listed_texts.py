@@ -28,6 +28,7 @@ _HEADINGS += ["generated_text", "translation_text", "translation"]
 _HEADINGS += ["text", "transcript", "transcription", "ids", "token_ids", "tokens"]
 _REMEDY = "Give the column of results the heading `prediction`"
 _TOP_LINES = 20
+_MAX_NAME_LENGTH = 200
 _MIN_TO_TELL = 3  # lines, by which to take their first words for names
 
 
@@ -182,8 +183,18 @@ def _refuse_other_names(origin: str, lines: Sequence[str], export: Export) -> No
     names = {word for word in first_words if re.search(r"\d|\.\w{3}", word)}
     if len(names) >= max(0.9 * len(lines), _MIN_TO_TELL):
         raise _about_other_samples(origin, first_words, export)
+    stems = {sample.stem for sample in export.samples}
+    if 2 * sum(_holds_one_of(word, stems) for word in first_words) > len(lines):
+        raise _about_other_samples(origin, first_words, export)
     if 2 * sum(bool(re.search(r"[^\W\d_].*\t|\t.*[^\W\d_]", line)) for line in lines) > len(lines):
         raise _about_other_samples(origin, [line.partition("\t")[0] for line in lines], export)
+
+
+def _holds_one_of(word: str, stems: set[str]) -> bool:
+    """Whether it is a sample's name with something around it, as in `test_NAME_0:`."""
+    edges = [match.start() for match in re.finditer(r"[\W_]", word[:_MAX_NAME_LENGTH])]
+    starts, stops = [0] + [edge + 1 for edge in edges], [*edges, len(word)]
+    return any(word[start:stop] in stems for start in starts for stop in stops)
 
 
 def _about_other_samples(origin: str, names: Sequence[str], export: Export) -> UserError:

@@ -14,6 +14,7 @@ _LOW_13_BITS = 0x1FFF  # these are 0 in a float32 that was computed in float16
 _USUAL_NANS = (0x7E00, 0x7FFF)
 _ENDS_OF_HALF = (0x7BFF, 0x7C00)  # 65,504, at which some devices stop, and infinity
 _BY_CHANCE = 1e-5
+_LEVELS_TO_TELL = 200
 
 
 class Doubt(IntEnum):
@@ -63,6 +64,18 @@ def doubts(data: Array, file_size: int = 0) -> Mapping[str, Doubt]:
         "int32": _integer_doubt(_as(data, "int32")),
         "int64": _integer_doubt(_as(data, "int64")),
     }
+
+
+def may_be_bfloat16(data: Array) -> bool:
+    """Read as float16, nearly all such values lie between 0.5 and 4, on both sides of 0."""
+    halves = _as(data, "uint16")
+    levels = np.unique(halves).view(np.float16)
+    levels = levels[np.isfinite(levels) & (levels != 0)]
+    if len(levels) < _LEVELS_TO_TELL or not halves[::2].any():
+        return False
+    sizes = np.abs(levels)
+    is_banded = ((sizes >= 0.5) & (sizes < 4)).mean() > 0.9 and np.median(sizes) > 1
+    return bool(is_banded and 0.1 < (levels < 0).mean() < 0.9)
 
 
 def byte_type(data: Array) -> str | None:

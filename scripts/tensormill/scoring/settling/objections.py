@@ -8,7 +8,7 @@ import numpy as np
 from tensormill.core.errors import UserError
 from tensormill.scoring.heads.base import Head
 from tensormill.scoring.outputs import Outputs
-from tensormill.scoring.settling import axes, padding
+from tensormill.scoring.settling import axes, bits, padding
 from tensormill.scoring.settling.reference import Reference
 from tensormill.scoring.settling.samples import Reading, Samples, reading_in_words
 from tensormill.scoring.signature import OutputSignature, Shape, Stated
@@ -29,6 +29,16 @@ class Objections:
     def require_no_better_layout(self, reading: Reading, like_reference: Sequence[Reading]) -> None:
         rivals = [each for each in like_reference if _stored(each) != _stored(reading)]
         self._require_no_better(reading, rivals, "in another layout")
+
+    def require_right_half(self, reading: Reading) -> None:
+        """bfloat16 keeps its order when it is read as float16, so a score would only look lower."""
+        for index, output in enumerate(reading if self.source.form == "bytes" else ()):
+            is_guessed = output.dtype == "float16" and not self.stated.type_of(index)
+            if is_guessed and bits.may_be_bfloat16(self.samples.excerpt(index)):
+                raise UserError(
+                    f"{self.source.origin}: the values of the output {output.name} look like "
+                    "bfloat16. Say which they are, with `dtype: bfloat16` or `dtype: float16`."
+                )
 
     def require_right_sign(self, reading: Reading) -> None:
         """A converter may turn a model's int8 into uint8, or the reverse."""

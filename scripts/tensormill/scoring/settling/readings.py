@@ -88,6 +88,7 @@ class Readings:
         reading = self._signed(reading)
         self._objections.require_no_filler(reading)
         self._objections.require_right_sign(reading)
+        self._objections.require_right_half(reading)
         if not self._described() or self._is_turned_unasked(reading):
             self._assume(reading, why)
         return reading

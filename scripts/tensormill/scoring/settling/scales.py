@@ -184,6 +184,8 @@ class Scales:
             cause += " (if the numbers are the values themselves, set `dtype: float32`)"
         elif self._readings.source.form == "bytes" and not self._stated.type_of(lacking[0]):
             cause += " (if the shape or type is wrong, give their `signature` in full)"
+            if first.dtype in ("uint16", "int16"):
+                cause += ". Float16 with garbage at the padding looks so too, and needs `dtype`"
         fitted = {index: self._fitted(index, reading[index]) for index in lacking}
         if all(fitted.values()):
             outputs = [fitted.get(index) or output for index, output in enumerate(reading)]

@@ -20,6 +20,7 @@ from tensormill.scoring.lazy import Array, Export, np
 from tensormill.scoring.metrics import TOP1_AGREEMENT, Metric
 from tensormill.scoring.options import KINDS, parsed_as, validated_by
 from tensormill.scoring.outputs import BadResultError, Named
+from tensormill.scoring.real_positions import is_stream
 from tensormill.scoring.runners.base import ModelNeeds
 from tensormill.scoring.tasks.base import (
     PREDICTIONS,
@@ -82,6 +83,7 @@ class Classification(Task):
     head: ClassScores
 
     def load_truth(self) -> Expected:
+        _require_classifiable(self.export)
         self._right = _right_labels(self.export)
         self._joined = WindowJoiner(self.export)
         self._labels = self._right[:, 0]
@@ -262,7 +264,9 @@ class Classification(Task):
         }
         if not count:
             self.notes.append("no labels, so no accuracy")
-            if self.export.manifest.stage == "audio":
+            if any("truth" in text for text in self.export.texts):
+                self.notes.append("the export has another kind of truth, so check `task`")
+            elif self.export.manifest.stage == "audio":
                 self.notes.append("for classes, give the dataset `label_type: classes`")
         elif unlabelled:
             self.notes.append(f"{counted(unlabelled, self.unit)} with no label, not counted")
@@ -421,6 +425,18 @@ class Classification(Task):
             stem = self.export.samples[original.rows[0]].stem
             best = [None if label == _NONE else label for label in self._ranking[index]]
             yield [f"{stem}.bin", path_cell(original.source), original.label, *best]
+
+
+def _require_classifiable(export: Export) -> None:
+    """This is the default task, so another may have been forgotten."""
+    if is_stream(export):
+        raise UserError(f"{export.folder} holds one long text. Set `task: language_model`.")
+    is_separate = export.provided.get("huggingface", {}).get("pairs") == "separate"
+    if is_separate and export.texts[0]["form"] != "words" and len(export.texts[0]["parts"]) == 2:
+        raise UserError(
+            f"{export.folder} holds the two texts of each pair apart, as an embedder takes them. "
+            "Set `task` to similarity or ranking, or for a classifier export `pairs: together`."
+        )
 
 
 def _right_labels(export: Export) -> Array:
