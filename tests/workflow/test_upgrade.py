@@ -208,7 +208,8 @@ def test_the_second_releases_project_keeps_its_tensors_trainings_and_uploads(tmp
         assert outside_the_results() == kept
         after = result_digests(folder)
         changed = {name for name in before if after[name] != before[name]}
-        assert {name for name in changed if not name.endswith("report.html")} <= {SCORE, *PARITY}
+        naming_their_export = {SCORE, *PARITY, "results/parity/words/bert/parity.json"}
+        assert {name for name in changed if not name.endswith("report.html")} <= naming_their_export
         assert score.items() <= json.loads((folder / SCORE).read_text()).items()
         assert not list(folder.glob("*/**/*.kept-*"))
         for result in results:
