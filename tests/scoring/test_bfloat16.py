@@ -6,6 +6,7 @@ import pytest
 
 from support.files import jpegs, write_tree
 from support.scoring import export, refusal, score, write_results
+from tensormill.scoring.settling.bits import may_be_bfloat16
 
 KEYS = {"task": "tensors", "against": "reference"}
 
@@ -39,3 +40,10 @@ def test_it_is_not_taken_for_float16(cli, write):
     assert "`dtype: bfloat16` or `dtype: float16`" in refusal(cli, **KEYS)
     write(lambda values: values.astype(np.float16))
     assert score(cli, **KEYS)["max_error"] < 1e-3
+
+
+def test_a_sure_classifiers_float16_logits_are_not_suspected():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        logits = rng.normal(2.8, 0.5, (872, 1)) * [1, -1]
+        assert not may_be_bfloat16(logits.astype(np.float16).ravel().view(np.uint8))

@@ -15,6 +15,7 @@ _USUAL_NANS = (0x7E00, 0x7FFF)
 _ENDS_OF_HALF = (0x7BFF, 0x7C00)  # 65,504, at which some devices stop, and infinity
 _BY_CHANCE = 1e-5
 _LEVELS_TO_TELL = 200
+_FIRST_FRACTION_BIT = 0x40  # of a bfloat16
 
 
 class Doubt(IntEnum):
@@ -69,13 +70,18 @@ def doubts(data: Array, file_size: int = 0) -> Mapping[str, Doubt]:
 def may_be_bfloat16(data: Array) -> bool:
     """Read as float16, nearly all such values lie between 0.5 and 4, on both sides of 0."""
     halves = _as(data, "uint16")
-    levels = np.unique(halves).view(np.float16)
-    levels = levels[np.isfinite(levels) & (levels != 0)]
+    values = halves.view(np.float16)
+    values = values[np.isfinite(values) & (values != 0)]
+    levels = np.unique(values)
     if len(levels) < _LEVELS_TO_TELL or not halves[::2].any():
         return False
     sizes = np.abs(levels)
     is_banded = ((sizes >= 0.5) & (sizes < 4)).mean() > 0.9 and np.median(sizes) > 1
-    return bool(is_banded and 0.1 < (levels < 0).mean() < 0.9)
+    # So do the logits of two classes. But by Benford's law, the first bit of a bfloat16's fraction
+    # is 0 in 58% of the values, and in a float16 that bit is noise.
+    excess = (values.view(np.uint16) & _FIRST_FRACTION_BIT == 0).mean() - 0.5
+    is_skewed = excess > max(0.04, 1.5 / math.sqrt(len(values)))
+    return bool(is_banded and is_skewed and 0.1 < (levels < 0).mean() < 0.9)
 
 
 def byte_type(data: Array) -> str | None:
